@@ -1,0 +1,128 @@
+package policer
+
+import (
+	"net/netip"
+	"time"
+)
+
+// A Policy is a list of rules that judge each packet together.
+type Policy struct {
+	Rules []Rule
+	// Monitor judges, charges and counts as usual, then passes every packet unchanged.
+	Monitor bool
+	// DropUnparsed drops packets whose headers are cut short or nested too deeply.
+	DropUnparsed bool
+}
+
+// A Rule exempts, blocks or limits the packets that it matches.
+// A field left at zero takes its default.
+type Rule struct {
+	Name  string
+	Match Match
+	// Exempt hides the packet from later rules.
+	Exempt bool
+	// Block drops every packet.
+	Block bool
+
+	// Per holds the fields that tell one flow from another.
+	Per Fields
+	// Prefix4 and Prefix6 are the leading bits of an address that name a flow.
+	Prefix4, Prefix6 int
+	Limit
+	// OverheadBytes is charged on top of each packet under a byte rate.
+	OverheadBytes int
+	Action        Action
+	// MaxDelay is the longest wait that a token bucket gives.
+	MaxDelay time.Duration
+	// MaxFlows is how many flows the rule's table holds.
+	MaxFlows  int
+	Overrides []Override
+}
+
+// A Match selects packets. Every field that is set must hold, by any of its values.
+// The zero Match selects every IP packet.
+type Match struct {
+	Src, Dst         []netip.Prefix
+	Proto            []uint8
+	SrcPort, DstPort []Range
+	// VLAN is the outermost tag's id, and 0 for an untagged packet.
+	VLAN []Range
+	DSCP []uint8
+	// SYN asks whether the packet is a TCP SYN without ACK.
+	SYN *bool
+	// Fragment asks whether the packet is a fragment, the first included.
+	Fragment *bool
+}
+
+// A Range is the numbers from First to Last, both included.
+type Range struct{ First, Last uint16 }
+
+// A Limit is a rate and the algorithm that holds a flow to it.
+type Limit struct {
+	Rate      Rate
+	Algorithm Algorithm
+	// Burst is the size of a bucket.
+	Burst Burst
+	// StartEmpty gives a new flow only the tokens that accrued since the rule began.
+	StartEmpty bool
+	// Window is the length of a fixed or sliding window.
+	Window time.Duration
+	// Slots divides a sliding window. Zero selects the weighted form.
+	Slots int
+}
+
+// A Burst is the size of a bucket. At most one of its fields is set.
+type Burst struct {
+	Packets, Bytes uint64
+	// Time stands for as much as the rate allows in that time.
+	Time time.Duration
+}
+
+// An Algorithm decides which packets are within a rate.
+type Algorithm uint8
+
+// The algorithms.
+const (
+	TokenBucket Algorithm = iota
+	LeakyBucket
+	FixedWindow
+	SlidingWindow
+)
+
+// An Action is what a rule does with excess packets. The zero Action drops them.
+type Action struct {
+	Kind ActionKind
+	// DSCP is the code point that ActionDSCP sets.
+	DSCP uint8
+	// Mark holds the firewall mark bits that ActionMark sets, and MarkMask selects them.
+	// A zero mask selects all.
+	Mark, MarkMask uint32
+}
+
+// An ActionKind is one way to treat excess packets.
+type ActionKind uint8
+
+// The actions.
+const (
+	ActionDrop ActionKind = iota
+	ActionDSCP
+	ActionECN
+	ActionMark
+	ActionDelay
+	ActionCount
+)
+
+// An Override treats some flows of a rule differently from the rest.
+type Override struct {
+	// Flows may name addresses by prefix. The longest Src wins, then the longest Dst.
+	Flows []Flow
+	Rate  Rate
+	Burst Burst
+	// Exempt frees the flows from this rule only.
+	Exempt bool
+	Block  bool
+	// Group names one allowance that all of its flows share.
+	Group string
+	// Until ends the override. The zero time never does.
+	Until time.Time
+}
