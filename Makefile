@@ -1,0 +1,55 @@
+# build, test and demo need only Go. docs/testing.md says what the other targets need.
+
+GO            ?= go
+GOLANGCI_LINT ?= golangci-lint
+CLANG_FORMAT  ?= clang-format-19
+FUZZTIME      ?= 30s
+# Extra flags for go test, such as -v or -run.
+TESTFLAGS     ?=
+
+.PHONY: build test demo bench generate lint cross fuzz guest-test test-kernels
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/weir ./cmd/weir
+
+test:
+	$(GO) test ./... $(TESTFLAGS)
+
+demo:
+	$(GO) run ./internal/demo
+
+bench:
+	$(GO) run ./cmd/weirbench
+
+generate:
+	$(GO) generate ./...
+
+lint:
+	$(CLANG_FORMAT) --dry-run --Werror $$(find bpf cmd internal -name '*.[ch]')
+	$(GO) vet -tags guest,soak ./...
+	$(GOLANGCI_LINT) run
+
+cross:
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./...
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build ./...
+
+# go test takes one fuzz target at a time.
+fuzz:
+	@set -e; for package in $$($(GO) list ./...); do \
+		for target in $$($(GO) test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			$(GO) test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
+
+# Runs any package's tests on Linux 6.1: make guest-test PKG=./loader TESTFLAGS='-v -run Attach'
+guest-test:
+	$(GO) build -o bin/inguest ./internal/guest/inguest
+	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -tags guest \
+		-exec '$(CURDIR)/bin/inguest -program ip -program tc -file $(CURDIR)/testdata' \
+		$(PKG) $(TESTFLAGS)
+
+test-kernels:
+	$(MAKE) guest-test PKG=./internal/conformance TESTFLAGS='-short $(TESTFLAGS)'
+
+-include deploy/*.mk
