@@ -46,7 +46,7 @@ fuzz:
 guest-test:
 	$(GO) build -o bin/inguest ./internal/guest/inguest
 	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -tags guest \
-		-exec '$(CURDIR)/bin/inguest -program ip -program tc -file $(CURDIR)/testdata' \
+		-exec '$(CURDIR)/bin/inguest -program ip -program tc $(addprefix -file ,$(wildcard $(CURDIR)/testdata))' \
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:

@@ -1,0 +1,22 @@
+#!/usr/local/bin/busybox sh
+# The guest's first process. The second serial port carries the command's output, and the
+# third its exit status.
+/usr/local/bin/busybox --install -s /bin
+export PATH=/usr/local/bin:/bin HOME=/tmp
+ln -s /bin/modprobe /sbin/modprobe
+mount -t devtmpfs dev /dev
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t tmpfs run /run
+chmod 1777 /tmp
+# Opening /dev/net/tun cannot load its module, and BBR is listed only once loaded.
+modprobe tun
+modprobe tcp_bbr
+ip link set lo up
+
+stty -F /dev/ttyS1 raw 115200
+{
+	sh /command </dev/null
+	echo $? >/dev/ttyS2
+} 2>&1 | cat >/dev/ttyS1
+reboot -f
