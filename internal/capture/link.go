@@ -1,0 +1,73 @@
+package capture
+
+import (
+	"fmt"
+
+	"github.com/weir/weir/policer"
+)
+
+// A LinkType is a number from tcpdump.org's list of link headers.
+type LinkType uint16
+
+// The link types that are usual for the links that the engines read.
+const (
+	LinkTypeNull     LinkType = 0
+	LinkTypeEthernet LinkType = 1
+	LinkTypePPP      LinkType = 9
+	LinkTypeRaw      LinkType = 101
+	LinkTypeSLL      LinkType = 113
+	LinkTypeSLL2     LinkType = 276
+)
+
+var links = map[LinkType]policer.Link{
+	LinkTypeEthernet: policer.LinkEthernet,
+	LinkTypeSLL:      policer.LinkSLL,
+	LinkTypeSLL2:     policer.LinkSLL2,
+	LinkTypeNull:     policer.LinkNull,
+	108:              policer.LinkNull, // OpenBSD's loop
+	LinkTypePPP:      policer.LinkPPP,
+	LinkTypeRaw:      policer.LinkIP,
+	12:               policer.LinkIP, // the older number of raw IP
+	14:               policer.LinkIP, // and OpenBSD's
+	228:              policer.LinkIP, // IPv4 only
+	229:              policer.LinkIP, // IPv6 only
+}
+
+// unreadLinks names the other link types that people are likely to capture.
+var unreadLinks = map[LinkType]string{
+	6: "Token Ring", 7: "ARCNET", 8: "SLIP", 10: "FDDI", 50: "PPP in HDLC", 51: "PPPoE without Ethernet",
+	100: "ATM RFC 1483", 104: "Cisco HDLC", 105: "IEEE 802.11", 107: "Frame Relay", 109: "IPsec enc",
+	117: "pflog", 119: "IEEE 802.11 with Prism", 123: "SunATM", 127: "IEEE 802.11 with radiotap",
+	140: "MTP2", 143: "DOCSIS", 163: "IEEE 802.11 with AVS", 178: "Juniper Ethernet",
+	187: "Bluetooth HCI", 189: "Linux USB", 192: "PPI", 195: "IEEE 802.15.4", 197: "ERF",
+	201: "Bluetooth HCI", 204: "PPP with direction", 220: "Linux USB", 227: "SocketCAN",
+	230: "IEEE 802.15.4", 231: "D-Bus", 239: "NFLOG", 242: "IP over InfiniBand", 247: "InfiniBand",
+	249: "USBPcap", 251: "Bluetooth LE", 252: "Wireshark upper PDU", 253: "netlink",
+	256: "Bluetooth LE", 258: "Apple PKTAP", 271: "vsock",
+}
+
+// A port is an interface that packets were captured on.
+type port struct {
+	linkType LinkType
+	link     policer.Link
+	readable bool
+	fcsBytes int
+	// The rest is known only in pcapng.
+	snapBytes      uint32
+	ticksPerSecond uint64
+	offsetSeconds  int64
+}
+
+func newPort(linkType LinkType) port {
+	link, readable := links[linkType]
+	return port{linkType: linkType, link: link, readable: readable, ticksPerSecond: 1e6}
+}
+
+func (p *port) refusal() error {
+	name := fmt.Sprint(p.linkType)
+	if known, ok := unreadLinks[p.linkType]; ok {
+		name = fmt.Sprintf("%s (%d)", known, p.linkType)
+	}
+	return fmt.Errorf("link type %s is not supported; capture Ethernet, Linux cooked (tcpdump -i any), "+
+		"raw IP, BSD loopback or PPP", name)
+}

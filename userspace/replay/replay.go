@@ -1,0 +1,51 @@
+// Package replay shows what a policy would have done to captured traffic.
+//
+// It needs no privileges and runs on any system. Given an engine from package userspace,
+// its verdicts are the ones that the kernel would give.
+//
+// A replay is open-loop: the capture goes on as it was recorded, where a real TCP sender
+// would have slowed down after the first drop.
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/policer"
+)
+
+// Run has the engine judge each packet of a capture, at the time that the capture gives it.
+// The capture is pcap or pcapng, with or without gzip, on the links of [policer.Link].
+// Run streams: its memory does not grow with the capture.
+//
+// Unless visit is nil, Run calls it with each packet and its decision. The packet's Data is
+// reused after visit returns. An error from visit ends the run and is returned as it is.
+//
+// A capture that is cut off is replayed up to its last whole packet, and the error then
+// wraps [io.ErrUnexpectedEOF].
+func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.Decision) error) error {
+	packets, err := capture.NewReader(r)
+	if err != nil {
+		return fmt.Errorf("reading the capture: %w", err)
+	}
+	for number := uint64(1); ; number++ {
+		record, err := packets.Next()
+		if err != nil {
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+		decision, err := engine.Judge(record.Packet)
+		if err != nil {
+			return fmt.Errorf("packet %d: %w", number, err)
+		}
+		if visit != nil {
+			if err := visit(record.Packet, decision); err != nil {
+				return err
+			}
+		}
+	}
+}
