@@ -45,7 +45,7 @@ func TestPublicCapturesReadAsByPcapgo(t *testing.T) {
 			}
 			for i, got := range ours {
 				data, info, err := theirs.ReadPacketData()
-				sameTime := info.Timestamp.IsZero() || info.Timestamp.UnixNano() == got.nanos
+				sameTime := info.Timestamp.Unix() < 0 || info.Timestamp.Unix() > lastSecond || info.Timestamp.UnixNano() == got.nanos
 				if err != nil || !sameTime || info.Length != got.length || string(data) != got.data {
 					t.Fatalf("packet %d: got %.9v, pcapgo has %+v, %v", i+1, got, info, err)
 				}

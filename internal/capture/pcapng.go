@@ -1,9 +1,6 @@
 package capture
 
-import (
-	"fmt"
-	"time"
-)
+import "fmt"
 
 const (
 	blockSection        = 0x0a0d0d0a
@@ -113,9 +110,11 @@ func (r *Reader) setTimedPacket(portID uint32, body []byte) error {
 	if err != nil {
 		return err
 	}
-	r.record.Untimed = false
-	r.record.Time, err = from.time(uint64(r.order.uint32(body[4:]))<<32 | uint64(r.order.uint32(body[8:])))
-	return err
+	at, known := from.time(uint64(r.order.uint32(body[4:]))<<32 | uint64(r.order.uint32(body[8:])))
+	if r.record.Untimed = !known; known {
+		r.record.Time = at
+	}
+	return nil
 }
 
 func (r *Reader) setSimplePacket(body []byte) error {
@@ -125,9 +124,6 @@ func (r *Reader) setSimplePacket(body []byte) error {
 		captured = min(length, r.ports[0].snapBytes)
 	}
 	r.record.Untimed = true
-	if r.packets == 0 {
-		r.record.Time = time.Unix(0, 0)
-	}
 	_, err := r.setNGPacket(0, body[simpleFieldBytes:], captured, length)
 	return err
 }

@@ -72,13 +72,14 @@ func (p *port) setResolution(resolution uint8) error {
 // keeps every sum of a time and a delay within 63 bits of nanoseconds.
 const lastSecond = math.MaxUint32
 
-func (p *port) time(ticks uint64) (time.Time, error) {
+// time reports false outside that range, where captures from a broken clock really lie.
+func (p *port) time(ticks uint64) (time.Time, bool) {
 	whole, fraction := ticks/p.ticksPerSecond, ticks%p.ticksPerSecond
 	seconds := int64(whole) + p.offsetSeconds
 	if whole > math.MaxInt64 || seconds < 0 || seconds > lastSecond {
-		return time.Time{}, corruptf("a packet's time is not between 1970 and 2106")
+		return time.Time{}, false
 	}
 	high, low := bits.Mul64(fraction, uint64(time.Second))
 	nanos, _ := bits.Div64(high, low, p.ticksPerSecond)
-	return time.Unix(seconds, int64(nanos)), nil
+	return time.Unix(seconds, int64(nanos)), true
 }

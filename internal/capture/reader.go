@@ -11,6 +11,7 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/weir/weir/policer"
 )
@@ -23,7 +24,8 @@ type Record struct {
 	policer.Packet
 	// LinkType is the file's own number for the link header, which Link does not keep.
 	LinkType LinkType
-	// Untimed says that the file holds no time for the packet, so it has that of the one before.
+	// Untimed says that the file holds no time from 1970 to 2106 for the packet,
+	// so it has that of the one before.
 	Untimed bool
 }
 
@@ -60,6 +62,7 @@ var (
 // NewReader reads the header of a pcap or pcapng file, which may be compressed with gzip.
 func NewReader(source io.Reader) (*Reader, error) {
 	r := &Reader{in: window{source: source}}
+	r.record.Time = time.Unix(0, 0)
 	err := r.readHeader()
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):

@@ -60,6 +60,10 @@ var goodFiles = map[string]struct {
 		},
 		[]seen{{0, 1, 50, "ab"}, {4000, 1, 1, "c"}, {4000, 1, 1, "d"}},
 	},
+	"pcapng from a broken clock": {
+		[][]byte{section(le), ngInterface(le, 1), ngPacket(le, 0, 5, 1, "a"), ngPacket(le, 0, math.MaxUint64, 1, "b")},
+		[]seen{{5000, 1, 1, "a"}, {5000, 1, 1, "b"}},
+	},
 	"pcapng with frame check sequences": {
 		[][]byte{section(le), ngInterface(le, 1, ngOption(le, 13, 32)), ngPacket(le, 0, 0, 6, "abFCS!")},
 		[]seen{{0, 1, 2, "ab"}},
@@ -138,7 +142,6 @@ func badFiles() map[string][][]byte {
 		"option claims 9 bytes":               {section(le), ngInterface(le, 1, uint16(2), uint16(9))},
 		"units of 10^-64 s":                   {section(le), ngInterface(le, 1, ngOption(le, 9, 64))},
 		"units of 2^-64 s":                    {section(le), ngInterface(le, 1, ngOption(le, 9, 0x80|64))},
-		"not between 1970 and 2106":           {ng, ngPacket(le, 0, math.MaxUint64, 1, "a")},
 		"over 65536 interfaces":               {ng, bytes.Repeat(ngInterface(le, 1), maxInterfaces)},
 	}
 }
