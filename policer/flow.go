@@ -1,6 +1,10 @@
 package policer
 
-import "net/netip"
+import (
+	"math"
+	"net/netip"
+	"strconv"
+)
 
 // Fields is a set of the packet fields that name a flow.
 type Fields uint8
@@ -28,4 +32,66 @@ type Flow struct {
 	VLAN             uint16
 	Proto            uint8
 	Fields           Fields
+}
+
+// flowFields has the fields in the order of their bits, which is their order in a name.
+var flowFields = []struct {
+	name   string
+	parse  func(*Flow, string) error
+	format func(Flow) string
+}{
+	{
+		"src", func(f *Flow, text string) (err error) { f.Src, err = parsePrefix(text); return err },
+		func(f Flow) string { return formatPrefix(f.Src) },
+	}, {
+		"dst", func(f *Flow, text string) (err error) { f.Dst, err = parsePrefix(text); return err },
+		func(f Flow) string { return formatPrefix(f.Dst) },
+	}, {
+		"proto", func(f *Flow, text string) (err error) { f.Proto, err = parseProto(text); return err },
+		func(f Flow) string { return formatProto(f.Proto) },
+	}, {
+		"sport", func(f *Flow, text string) (err error) { f.SrcPort, err = parsePort(text); return err },
+		func(f Flow) string { return strconv.Itoa(int(f.SrcPort)) },
+	}, {
+		"dport", func(f *Flow, text string) (err error) { f.DstPort, err = parsePort(text); return err },
+		func(f Flow) string { return strconv.Itoa(int(f.DstPort)) },
+	}, {
+		"vlan", func(f *Flow, text string) (err error) {
+			f.VLAN, err = parseNumber[uint16](text, 0, maxVLAN)
+			return err
+		},
+		func(f Flow) string { return strconv.Itoa(int(f.VLAN)) },
+	},
+}
+
+func parsePort(text string) (uint16, error) { return parseNumber[uint16](text, 0, math.MaxUint16) }
+
+// String returns the flow's name, such as src=192.0.2.7,dport=53 or group=NAME. The one
+// flow of a rule with [PerAll] is named all, and the zero Flow has an empty name.
+func (f Flow) String() string {
+	if f.Group != "" {
+		return "group=" + f.Group
+	}
+	if f.Fields == PerAll {
+		return "all"
+	}
+	name := make([]byte, 0, 160)
+	for i, field := range flowFields {
+		if f.Fields&(1<<i) != 0 {
+			name = append(append(append(append(name, field.name...), '='), field.format(f)...), ',')
+		}
+	}
+	return string(name[:max(len(name)-1, 0)])
+}
+
+// MarshalText returns the flow's name.
+func (f Flow) MarshalText() ([]byte, error) { return []byte(f.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote.
+func (f *Flow) UnmarshalText(text []byte) (err error) {
+	*f = Flow{}
+	if len(text) > 0 {
+		*f, err = ParseFlow(string(text), 0)
+	}
+	return err
 }

@@ -1,0 +1,160 @@
+package policer
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Set gives one key a value, spelled as for the flag of that name: a list is parted by commas,
+// and files start from the working directory. An empty value restores the default. The key
+// overrides-file replaces all overrides. Set does not check the rule as a whole.
+func (r *Rule) Set(key, value string) error {
+	k, err := findRuleKey(key)
+	if err != nil {
+		return err
+	}
+	changed := *r
+	if err := newReader("").set(&changed, new(origin), k, value); err != nil {
+		return err
+	}
+	*r = changed
+	return nil
+}
+
+// Get returns a key's value as [Rule.Set] takes it, or "" if the key is not set.
+func (r Rule) Get(key string) string {
+	k, err := findRuleKey(key)
+	if err != nil || k.rule == nil || !k.rule.isSet(&r) {
+		return ""
+	}
+	return strings.Join(k.rule.values(&r), ",")
+}
+
+func findRuleKey(name string) (*key, error) { return findKey(name, (*key).ofRule) }
+
+func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
+	value = strings.TrimSpace(value)
+	if k.name != keyOverridesFile {
+		if k.rule.clear(r); value == "" {
+			return nil
+		}
+		return rd.add(r, k, value)
+	}
+	if r.Overrides = nil; value == "" {
+		return nil
+	}
+	if err := r.checkTakesOverrides(k.name); err != nil {
+		return r.fault(place{}, err)
+	}
+	return rd.addOverridesFile(r, from, value)
+}
+
+// Change sets several keys as [Rule.Set] does, and validates the rule. Other keys keep their
+// values unless the change leaves them no meaning: a rate ends exempt and block, a window
+// has no burst, a packet rate has no burst in bytes. Overrides are never removed that way.
+// After an error the rule is as it was.
+func (r *Rule) Change(values map[string]string) error {
+	given, err := resolveKeys(values, findRuleKey)
+	if err != nil {
+		return err
+	}
+	changed, rd, from := *r, newReader(""), origin{keys: map[string]place{}}
+	for _, k := range keys {
+		value, ok := given[k.name]
+		if !ok {
+			continue
+		}
+		if err := rd.set(&changed, &from, k, value); err != nil {
+			return err
+		}
+		if value != "" {
+			from.keys[k.name] = place{}
+		}
+		switchKind(k.name, given, &changed.Exempt, &changed.Block)
+	}
+	for _, k := range keys {
+		if _, ok := given[k.name]; !ok && k.rule != nil && changed.outgrew(k) {
+			k.rule.clear(&changed)
+		}
+	}
+	if len(changed.Overrides) > 0 && needsFlows.check(keyOverrides, &changed) != nil {
+		return changed.fault(place{}, invalidf("its overrides would be lost: clear overrides-file in the same change to remove them all"))
+	}
+	if err := changed.validate(&from, new(tally)); err != nil {
+		return err
+	}
+	*r = changed
+	return nil
+}
+
+// outgrew reports whether a key's old value has no meaning for the changed rule.
+func (r *Rule) outgrew(k *key) bool {
+	return k.needs.check(k.name, r) != nil || k.name == "burst" && !r.Burst.fits(r.Rate)
+}
+
+// switchKind ends an earlier exempt or block if the key just set asks for another kind.
+func switchKind(name string, given map[string]string, exempt, block *bool) {
+	limits := given[name] != "" && (name == "rate" || name == "group")
+	if _, ok := given["exempt"]; !ok && (limits || name == "block" && *block) {
+		*exempt = false
+	}
+	if _, ok := given["block"]; !ok && (limits || name == "exempt" && *exempt) {
+		*block = false
+	}
+}
+
+// resolveKeys returns trimmed values by the proper names of their keys.
+func resolveKeys(values map[string]string, find func(string) (*key, error)) (map[string]string, error) {
+	given := make(map[string]string, len(values))
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		k, err := find(name)
+		if err != nil {
+			return nil, err
+		}
+		given[k.name] = strings.TrimSpace(values[name])
+	}
+	return given, nil
+}
+
+// Set gives one key a value as [Rule.Set] does. Flows come from [Rule.ParseFlow].
+func (o *Override) Set(key, value string) error {
+	k, err := findOverrideKey(key)
+	if err != nil {
+		return err
+	}
+	if value = strings.TrimSpace(value); value == "" {
+		k.override.clear(o)
+		return nil
+	}
+	return blame(k.name, k.override.add(o, value))
+}
+
+func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }
+
+// Change sets several keys as [Override.Set] does. A rate or group ends exempt and block, and
+// each of those ends the other and the limit. After an error the override is as it was.
+// Whether it suits its rule is for [Policy.Validate] to say.
+func (o *Override) Change(values map[string]string) error {
+	given, err := resolveKeys(values, findOverrideKey)
+	if err != nil {
+		return err
+	}
+	changed := *o
+	for _, k := range keys {
+		if value, ok := given[k.name]; ok {
+			if err := changed.Set(k.name, value); err != nil {
+				return err
+			}
+			switchKind(k.name, given, &changed.Exempt, &changed.Block)
+		}
+	}
+	for _, k := range keys {
+		_, ok := given[k.name]
+		if !ok && (changed.Exempt || changed.Block) && slices.Contains([]string{"rate", "burst", "group"}, k.name) {
+			k.override.clear(&changed)
+		}
+	}
+	*o = changed
+	return nil
+}

@@ -1,0 +1,72 @@
+package policer
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// ErrInvalid matches, by [errors.Is], every error about a wrong policy, key, unit or flow
+// name, and about a policy's file that cannot be read.
+var ErrInvalid = errors.New("invalid policy")
+
+// invalidError is ErrInvalid without its words.
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }
+
+func invalidf(format string, args ...any) error {
+	return invalidError{fmt.Errorf(format, args...)}
+}
+
+// quote shows a user's text on one short line.
+func quote(text string) string {
+	const maxRunes = 120
+	if quoted := fmt.Sprintf("%.*q", maxRunes, text); quoted != fmt.Sprintf("%.*q", maxRunes+1, text) {
+		return quoted + "..."
+	}
+	return strconv.Quote(text)
+}
+
+// unknown reports a word that is none of the known ones, and offers the nearest.
+func unknown(kind, word string, known []string) error {
+	folded := fmt.Sprintf("%.64s", strings.ToLower(word))
+	nearest, least := "", 0
+	for _, name := range known {
+		distance := levenshtein.ComputeDistance(folded, name)
+		if len(folded) > 2 && (strings.HasPrefix(name, folded) || strings.HasPrefix(folded, name)) {
+			distance = min(distance, 2)
+		}
+		if nearest == "" || distance < least {
+			nearest, least = name, distance
+		}
+	}
+	if least > max(2, len(folded)/3) {
+		return invalidf("unknown %s %s: the nearest is %q, of %s", kind, quote(word), nearest, strings.Join(known, ", "))
+	}
+	return invalidf("unknown %s %s: did you mean %q?", kind, quote(word), nearest)
+}
+
+// A place is where something was written. The zero place is nowhere.
+type place struct {
+	file string
+	line int
+}
+
+func (p place) String() string {
+	if p.line == 0 {
+		return p.file
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s line %d", p.file, p.line))
+}
+
+// wrap puts the place before an error.
+func (p place) wrap(err error) error {
+	if err == nil || p == (place{}) {
+		return err
+	}
+	return fmt.Errorf("%s: %w", p, err)
+}

@@ -1,0 +1,123 @@
+package policer
+
+import (
+	"fmt"
+	"math/bits"
+	"net/netip"
+	"strings"
+)
+
+// ParseFlow reads a flow's name, such as src=192.0.2.7,dport=53 or group=NAME. The name must
+// have exactly the fields in per, in any order; with one field the bare value will do.
+// If per is zero, the name may have any fields. A group's Flow has only Group set.
+func ParseFlow(name string, per Fields) (Flow, error) {
+	f, err := parseFlow(strings.TrimSpace(name), per)
+	if err != nil {
+		return Flow{}, fmt.Errorf("flow %w", err)
+	}
+	return f, nil
+}
+
+// ParseFlow reads the name of one of the rule's flows. An address is cut to the rule's
+// prefix length, so that any host of a /64 names the flow of that /64.
+func (r Rule) ParseFlow(name string) (Flow, error) {
+	if r.Per == 0 {
+		return Flow{}, invalidf("rule %s has no rate, and so no flows", quote(r.Name))
+	}
+	f, err := ParseFlow(name, r.Per)
+	f.Src, f.Dst = r.mask(f.Src), r.mask(f.Dst)
+	return f, err
+}
+
+func (r *Rule) mask(p netip.Prefix) netip.Prefix {
+	if length := r.prefixLength(p.Addr()); p.Bits() > length {
+		return netip.PrefixFrom(p.Addr(), length).Masked()
+	}
+	return p
+}
+
+func parseFlow(name string, per Fields) (Flow, error) {
+	var f Flow
+	first, rest, named := strings.Cut(name, "=")
+	switch {
+	case name == "":
+		return f, invalidf("is empty: name one, like %s", exampleFlow(per))
+	case named && strings.EqualFold(strings.TrimSpace(first), "group"):
+		group, err := parseName(strings.TrimSpace(rest))
+		if err != nil {
+			return f, fmt.Errorf("%s: the group's name %w", quote(name), err)
+		}
+		return Flow{Group: group}, nil
+	case strings.EqualFold(name, "all") && per&^PerAll == 0:
+		return Flow{Fields: PerAll}, nil
+	case !named && per.isSingle():
+		f.Fields = per
+		err := flowFields[bits.TrailingZeros8(uint8(per))].parse(&f, name)
+		return f, err
+	case !named:
+		return f, wrongFields(name, per)
+	}
+	for part := range strings.SplitSeq(name, ",") {
+		if err := f.addField(part); err != nil {
+			return f, fmt.Errorf("%s: %w", quote(name), err)
+		}
+	}
+	if per != 0 && f.Fields != per {
+		return f, wrongFields(name, per)
+	}
+	return f, f.checkFamily()
+}
+
+// addField reads one part of a name, such as dport=53.
+func (f *Flow) addField(part string) error {
+	word, value, named := strings.Cut(part, "=")
+	if !named {
+		return invalidf("%s does not name its field: write it like dport=53", quote(part))
+	}
+	i, err := parseChoice("field", strings.TrimSpace(word), fieldNames[:len(flowFields)])
+	if err != nil {
+		return err
+	}
+	if f.Fields&(1<<i) != 0 {
+		return invalidf("%s is given twice: a name has one value for each field", fieldNames[i])
+	}
+	f.Fields |= 1 << i
+	return flowFields[i].parse(f, strings.TrimSpace(value))
+}
+
+func (f Flow) checkFamily() error {
+	if f.Src.IsValid() && f.Dst.IsValid() && f.Src.Addr().Is4() != f.Dst.Addr().Is4() {
+		return invalidf("%s mixes IPv4 and IPv6: no packet has both", quote(f.String()))
+	}
+	return nil
+}
+
+func wrongFields(name string, per Fields) error {
+	if per == 0 {
+		return invalidf("%s does not name its fields: write it like %s", quote(name), exampleFlow(per))
+	}
+	return invalidf("%s does not have the fields of a rule that is per %s: write it like %s", quote(name), per, exampleFlow(per))
+}
+
+func exampleFlow(per Fields) Flow {
+	if per == 0 {
+		per = PerSrc
+	}
+	return Flow{
+		Src: netip.MustParsePrefix("192.0.2.7/32"), Dst: netip.MustParsePrefix("198.51.100.1/32"),
+		Proto: protoUDP, SrcPort: 40000, DstPort: 53, VLAN: 10, Fields: per,
+	}
+}
+
+// splitFlows splits several names in one text. Semicolons and line ends part any names;
+// commas and spaces part only those that cannot hold any themselves.
+func splitFlows(text string, per Fields) []string {
+	separators := ";\n"
+	if per.isSingle() {
+		separators = ";\n,"
+		if !strings.Contains(text, "=") {
+			separators = ";\n, \t"
+		}
+	}
+	return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) })
+}

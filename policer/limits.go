@@ -1,0 +1,53 @@
+package policer
+
+import "time"
+
+// What a policy may hold. The engines' integer arithmetic relies on the bounds of rates,
+// times and allowances.
+const (
+	maxRules     = 256
+	maxPrefixes  = 1_000_000 // in all matches together
+	maxOverrides = 1_000_000 // flows, in all overrides together
+	maxValues    = 65_536    // in a list of anything but addresses
+	maxShapes    = 256       // pairs of prefix lengths among one rule's overrides
+	maxNameBytes = 128
+	maxFileBytes = 512 << 20 // of a policy and the files that it names, together
+
+	maxRateUnits = 1 << 40
+	maxRateNanos = 1 << 55
+	maxAllowance = 1 << 60
+	minWindow    = time.Millisecond
+	maxWindow    = 31 * day
+	maxRefill    = 3650 * day
+	maxMaxDelay  = time.Hour
+
+	minSlots, maxSlots = 2, 16
+	maxOverheadBytes   = 1024
+	maxMaxFlows        = 1 << 24
+	maxVLAN            = 4095
+	maxDSCP            = 63
+)
+
+// A tally counts what a policy holds, so that reading stops at the first entry too many.
+type tally struct{ prefixes, overrides int }
+
+func (t *tally) addPrefixes(n int) error {
+	if t.prefixes += n; t.prefixes > maxPrefixes {
+		return invalidf("a policy holds at most 1,000,000 prefixes: merge neighbours into shorter prefixes")
+	}
+	return nil
+}
+
+func (t *tally) addOverrides(n int) error {
+	if t.overrides += n; t.overrides > maxOverrides {
+		return invalidf("a policy holds at most 1,000,000 overridden flows: name flows by prefix, or leave out those at the rule's own rate")
+	}
+	return nil
+}
+
+func checkRuleCount(n int) error {
+	if n > maxRules {
+		return invalidf("a policy holds at most %d rules, not %d: use overrides for limits that differ by address", maxRules, n)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package policer
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"time"
+)
+
+// UnmarshalBinary reads what [Policy.MarshalBinary] of this or an earlier release wrote.
+// Its errors are not [ErrInvalid], as no user wrote the data. After one, p is as it was.
+func (p *Policy) UnmarshalBinary(data []byte) error {
+	rest, ok := bytes.CutPrefix(data, []byte(storedMagic))
+	if !ok {
+		return errors.New("the data is not a stored weir policy")
+	}
+	d := decoder{rest: rest}
+	switch version := d.number(math.MaxUint64); {
+	case version > storedVersion:
+		return fmt.Errorf("the policy was stored by a newer weir, in format %d, and this one reads up to format %d: upgrade weir", version, storedVersion)
+	case version == 0:
+		d.fail(errors.New("it has no version"))
+	}
+	flags := d.number(storedMonitor | storedDropUnparsed)
+	read := Policy{Monitor: flags&storedMonitor != 0, DropUnparsed: flags&storedDropUnparsed != 0}
+	read.Rules = decodeList(&d, maxRules, d.rule)
+	if len(d.rest) > 0 {
+		d.fail(errors.New("bytes follow its end"))
+	}
+	if d.err == nil {
+		d.err = read.Validate()
+	}
+	if d.err != nil {
+		return errors.New("the stored policy is damaged: " + d.err.Error())
+	}
+	*p = read
+	return nil
+}
+
+// A decoder reads zeros after its first error, so that callers check only at the end.
+type decoder struct {
+	rest []byte
+	err  error
+}
+
+func (d *decoder) fail(err error) {
+	if d.err == nil && err != nil {
+		d.rest, d.err = nil, err
+	}
+}
+
+var errStoredNumber = errors.New("it is cut short, or a number is out of range")
+
+func (d *decoder) number(most uint64) uint64 {
+	n, size := binary.Uvarint(d.rest)
+	if size <= 0 || n > most {
+		d.fail(errStoredNumber)
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+// count reads the length of something that takes at least a byte for each of its items.
+func (d *decoder) count(most int) int {
+	n := int(d.number(uint64(most)))
+	if n > len(d.rest) {
+		d.fail(errStoredNumber)
+		return 0
+	}
+	return n
+}
+
+func (d *decoder) bytes() []byte {
+	n := d.count(maxNameBytes)
+	field := d.rest[:n]
+	d.rest = d.rest[n:]
+	return field
+}
+
+func (d *decoder) text() string { return string(d.bytes()) }
+
+func decodeList[T any](d *decoder, most int, item func() T) []T {
+	n := d.count(most)
+	if n == 0 {
+		return nil
+	}
+	list := make([]T, n)
+	for i := 0; i < n && d.err == nil; i++ {
+		list[i] = item()
+	}
+	return list
+}
+
+func (d *decoder) rule() Rule {
+	r := Rule{Name: d.text()}
+	for range d.count(len(keys)) {
+		k, err := findKey(d.text(), func(k *key) bool { return k.rule != nil })
+		d.fail(err)
+		for n := d.count(maxPrefixes); n > 0 && d.err == nil; n-- {
+			d.fail(k.rule.add(&r, d.text()))
+		}
+	}
+	rates := decodeList(d, maxOverrides, func() Rate {
+		rate, err := parseRate(d.text())
+		d.fail(err)
+		return rate
+	})
+	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(r.Per, rates) })
+	return r
+}
+
+func (d *decoder) override(per Fields, rates []Rate) Override {
+	flags := d.number(storedUntil<<1 - 1)
+	o := Override{Exempt: flags&storedExempt != 0, Block: flags&storedBlock != 0}
+	if flags&storedRate != 0 {
+		if i := int(d.number(maxOverrides)); i < len(rates) {
+			o.Rate = rates[i]
+		} else {
+			d.fail(errStoredNumber)
+		}
+	}
+	if flags&storedBurst != 0 {
+		o.Burst = Burst{d.number(maxAllowance), d.number(maxAllowance), time.Duration(d.number(math.MaxInt64))}
+	}
+	if flags&storedGroup != 0 {
+		o.Group = d.text()
+	}
+	if flags&storedUntil != 0 {
+		o.Until = time.Unix(0, int64(d.number(math.MaxInt64))).UTC()
+	}
+	o.Flows = decodeList(d, maxOverrides, func() Flow { return d.flow(per) })
+	return o
+}
+
+func (d *decoder) flow(per Fields) Flow {
+	prefix := func(field Fields) netip.Prefix {
+		if per&field == 0 {
+			return netip.Prefix{}
+		}
+		addr, _ := netip.AddrFromSlice(d.bytes()) // Validate refuses the zero address
+		return netip.PrefixFrom(addr, int(d.number(128)))
+	}
+	number := func(field Fields, most uint64) uint16 {
+		if per&field == 0 {
+			return 0
+		}
+		return uint16(d.number(most))
+	}
+	return Flow{
+		Fields: per, Src: prefix(PerSrc), Dst: prefix(PerDst), Proto: uint8(number(PerProto, math.MaxUint8)),
+		SrcPort: number(PerSrcPort, math.MaxUint16), DstPort: number(PerDstPort, math.MaxUint16), VLAN: number(PerVLAN, maxVLAN),
+	}
+}

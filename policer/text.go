@@ -1,0 +1,113 @@
+package policer
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+)
+
+// MarshalText returns a valid policy as YAML that [Parse] reads as an equal policy.
+// It names no other file, and leaves out the keys that are not set.
+func (p *Policy) MarshalText() ([]byte, error) {
+	if err := p.Validate(); err != nil {
+		return nil, err
+	}
+	var w textWriter
+	if p.Monitor {
+		w.WriteString("monitor: true\n")
+	}
+	if p.DropUnparsed {
+		w.WriteString("unparsed: drop\n")
+	}
+	if len(p.Rules) == 0 {
+		w.WriteString("rules: []\n")
+	} else {
+		w.WriteString("rules:\n")
+	}
+	for i := range p.Rules {
+		w.rule(&p.Rules[i])
+	}
+	return w.Bytes(), nil
+}
+
+// A textWriter writes YAML directly: an encoder's tree of a million overrides takes gigabytes.
+type textWriter struct{ bytes.Buffer }
+
+func (w *textWriter) rule(r *Rule) {
+	w.line("  - ", "name", []string{r.Name})
+	inMatch := false
+	for _, k := range keys {
+		if k.rule == nil || !k.rule.isSet(r) {
+			continue
+		}
+		indent := "    "
+		if k.inMatch {
+			if !inMatch {
+				w.WriteString("    match:\n")
+			}
+			indent, inMatch = "      ", true
+		}
+		w.line(indent, k.name, k.rule.values(r))
+	}
+	if len(r.Overrides) > 0 {
+		w.WriteString("    overrides:\n")
+	}
+	for i := range r.Overrides {
+		w.override(&r.Overrides[i])
+	}
+}
+
+func (w *textWriter) override(o *Override) {
+	names := make([]string, len(o.Flows))
+	for i, f := range o.Flows {
+		if names[i] = f.String(); f.Fields.isSingle() {
+			_, names[i], _ = strings.Cut(names[i], "=")
+		}
+	}
+	w.pair("      - {", keyFlow, names)
+	for _, k := range keys {
+		if k.override != nil && k.override.isSet(o) {
+			w.pair(", ", k.name, k.override.values(o))
+		}
+	}
+	w.WriteString("}\n")
+}
+
+// line writes a key on its own line, and a long list with a line for each item.
+func (w *textWriter) line(indent, name string, values []string) {
+	const maxInline = 8
+	if len(values) <= maxInline {
+		w.pair(indent, name, values)
+		w.WriteString("\n")
+		return
+	}
+	w.WriteString(indent + name + ":\n")
+	for _, value := range values {
+		w.WriteString(indent + "  - " + yamlScalar(value) + "\n")
+	}
+}
+
+func (w *textWriter) pair(before, name string, values []string) {
+	w.WriteString(before + name + ": ")
+	if len(values) == 1 {
+		w.WriteString(yamlScalar(values[0]))
+		return
+	}
+	separator := "["
+	for _, value := range values {
+		w.WriteString(separator + yamlScalar(value))
+		separator = ", "
+	}
+	w.WriteString("]")
+}
+
+// yamlScalar quotes all but the plainest text. Go's escapes are a subset of YAML's.
+func yamlScalar(text string) string {
+	special := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '-' || r > '9') && r != '=' && r != '_'
+	}
+	if text[0] == '-' || strings.ContainsFunc(text, special) || strings.EqualFold(text, "null") {
+		return strconv.Quote(text)
+	}
+	return text
+}

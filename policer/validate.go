@@ -1,0 +1,203 @@
+package policer
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Validate reports the first reason why the policy cannot be enforced, as an [ErrInvalid].
+// The engines call it, so a policy built in Go meets the same checks as one from a file.
+func (p *Policy) Validate() error {
+	if p == nil {
+		return invalidf("there is no policy")
+	}
+	return p.validate(make([]origin, len(p.Rules)))
+}
+
+// An origin says where the parts of a rule were written. It is zero for a rule built in Go.
+type origin struct {
+	rule place
+	// keys has every key that was written, also those given their default value.
+	keys      map[string]place
+	overrides []place
+}
+
+func (p *Policy) validate(origins []origin) error {
+	if err := checkRuleCount(len(p.Rules)); err != nil {
+		return err
+	}
+	var held tally
+	names := make(map[string]bool, len(p.Rules))
+	for i := range p.Rules {
+		r, from := &p.Rules[i], &origins[i]
+		if r.Name == "" {
+			return from.rule.wrap(invalidf("rule %d has no name: give it one, by which changes and counters know it", i+1))
+		}
+		if names[r.Name] {
+			return from.rule.wrap(invalidf("two rules are named %s: rename one", quote(r.Name)))
+		}
+		names[r.Name] = true
+		if err := r.validate(from, &held); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Rule) validate(from *origin, held *tally) error {
+	if err := checkName(r.Name); err != nil {
+		return from.rule.wrap(fmt.Errorf("a rule's name %w", err))
+	}
+	flows := 0
+	for i := range r.Overrides {
+		flows += len(r.Overrides[i].Flows)
+	}
+	if err := cmp.Or(held.addPrefixes(len(r.Match.Src)+len(r.Match.Dst)), held.addOverrides(flows)); err != nil {
+		return from.rule.wrap(err)
+	}
+	if name, err := r.check(from); err != nil {
+		return r.fault(cmp.Or(from.keys[name], from.rule), err)
+	}
+	return r.checkOverrides(from, flows)
+}
+
+// fault says in which rule and where an error lies.
+func (r *Rule) fault(at place, err error) error {
+	return at.wrap(fmt.Errorf("rule %s: %w", quote(r.Name), err))
+}
+
+// check returns the rule's first fault, and the key to blame for it.
+func (r *Rule) check(from *origin) (string, error) {
+	if name, err := r.checkKind(); err != nil {
+		return name, err
+	}
+	for _, k := range keys {
+		if _, written := from.keys[k.name]; written || k.rule != nil && k.rule.isSet(r) {
+			if err := k.needs.check(k.name, r); err != nil {
+				return k.name, err
+			}
+		}
+	}
+	if name, err := r.Match.check(); err != nil || !r.limits() {
+		return name, err
+	}
+	if name, err := r.checkRanges(); err != nil {
+		return name, err
+	}
+	if r.Action.Kind == ActionDelay && !r.isBucket() {
+		return "action", invalidf("action delay needs algorithm token-bucket or leaky-bucket: a window cannot space packets")
+	}
+	if err := r.Action.check(); err != nil {
+		return "action", err
+	}
+	if r.isBucket() {
+		return "burst", r.checkAllowance(&Override{})
+	}
+	return "window", r.checkAllowance(&Override{})
+}
+
+func (r *Rule) checkKind() (string, error) {
+	switch {
+	case r.Exempt && r.Block:
+		return "block", invalidf("exempt and block contradict each other: remove one")
+	case !r.limits():
+		return "", nil
+	case r.Rate == Rate{}:
+		return "", invalidf("it does nothing: give it a rate, exempt or block")
+	case r.Algorithm > SlidingWindow:
+		return "algorithm", unknown("algorithm", r.Algorithm.String(), algorithmNames)
+	}
+	return "per", r.Per.check()
+}
+
+// checkRanges checks the numbers and times that are set.
+func (r *Rule) checkRanges() (string, error) {
+	for _, n := range []struct {
+		name               string
+		value, least, most int
+	}{
+		{"prefix4", r.Prefix4, 1, 32},
+		{"prefix6", r.Prefix6, 1, 128},
+		{"slots", r.Slots, minSlots, maxSlots},
+		{"overhead", r.OverheadBytes, 0, maxOverheadBytes},
+		{"max-flows", r.MaxFlows, 1, maxMaxFlows},
+	} {
+		if n.value != 0 && (n.value < n.least || n.value > n.most) {
+			return n.name, invalidf("%s %d is out of range: it runs from %d to %d", n.name, n.value, n.least, n.most)
+		}
+	}
+	if r.MaxDelay < 0 || r.MaxDelay > maxMaxDelay {
+		return "max-delay", timeOutOfRange("max-delay", r.MaxDelay, time.Nanosecond, maxMaxDelay)
+	}
+	if window := cmp.Or(r.Window, r.Rate.period); !r.isBucket() && (window < minWindow || window > maxWindow) {
+		return "window", timeOutOfRange("window", window, minWindow, maxWindow)
+	}
+	return "", nil
+}
+
+func timeOutOfRange(name string, d, least, most time.Duration) error {
+	return invalidf("%s %s is out of range: it runs from %s to %s", name, formatDuration(d), formatDuration(least), formatDuration(most))
+}
+
+// checkAllowance checks the limit that an override's flows get. The empty override has the rule's own.
+func (r *Rule) checkAllowance(o *Override) error {
+	l, burst := r.limitOf(o), cmp.Or(o.Burst, r.Burst)
+	if !l.isBucket() {
+		if l.Rate.in(l.Window) == 0 {
+			return invalidf("rate %s allows less than one %s in a window of %s: lengthen the window", l.Rate, l.Rate.counts(), formatDuration(l.Window))
+		}
+		return nil
+	}
+	switch count := max(l.Burst.Packets, l.Burst.Bytes); {
+	case burst.Time < 0, burst.Time != 0 && burst.Packets|burst.Bytes != 0, burst.Packets != 0 && burst.Bytes != 0:
+		return invalidf("a burst is one of Packets, Bytes and a Time above zero: set only one")
+	case !burst.fits(l.Rate) && l.Rate.bytes:
+		return invalidf("burst %s has no unit of size, and rate %s counts bytes: write it like %[1]sB or %[1]skB, or as a time like 250ms", burst, l.Rate)
+	case !burst.fits(l.Rate):
+		return invalidf("burst %s is a size, and rate %s counts packets: write a count like 20, or a time like 250ms", burst, l.Rate)
+	case count == 0:
+		return invalidf("burst %s is less than one %s at rate %s: lengthen it", burst, l.Rate.counts(), l.Rate)
+	case count > min(l.Rate.in(maxRefill), maxAllowance):
+		return invalidf("burst %s is too large for rate %s: a bucket holds at most 2^60, and refills within 10 years", burst, l.Rate)
+	}
+	return nil
+}
+
+func (m *Match) check() (string, error) {
+	for i, prefixes := range [][]netip.Prefix{m.Src, m.Dst} {
+		for _, prefix := range prefixes {
+			if err := checkPrefix(prefix); err != nil {
+				return fieldNames[i], fmt.Errorf("%s %w", fieldNames[i], err)
+			}
+		}
+	}
+	for _, list := range []struct {
+		name   string
+		ranges []Range
+		most   uint16
+	}{{"sport", m.SrcPort, math.MaxUint16}, {"dport", m.DstPort, math.MaxUint16}, {"vlan", m.VLAN, maxVLAN}} {
+		for _, r := range list.ranges {
+			if r.First > r.Last || r.Last > list.most {
+				return list.name, invalidf("%s %s is not a rising range from 0 to %d", list.name, formatRange(r), list.most)
+			}
+		}
+	}
+	hasProto := func(wanted ...uint8) bool {
+		return len(m.Proto) == 0 || slices.ContainsFunc(m.Proto, func(p uint8) bool { return slices.Contains(wanted, p) })
+	}
+	switch {
+	case max(len(m.Proto), len(m.DSCP), len(m.SrcPort), len(m.DstPort), len(m.VLAN)) > maxValues:
+		return "", invalidf("a match lists at most %d values of a key other than src and dst: use ranges", maxValues)
+	case len(m.DSCP) > 0 && slices.Max(m.DSCP) > maxDSCP:
+		return "has-dscp", invalidf("has-dscp %d is out of range: code points run from 0 to %d", slices.Max(m.DSCP), maxDSCP)
+	case len(m.SrcPort)+len(m.DstPort) > 0 && !hasProto(protoTCP, protoUDP, protoSCTP):
+		return "proto", invalidf("no packet can match: only tcp, udp and sctp have ports, so change proto or remove the ports")
+	case m.SYN != nil && *m.SYN && !hasProto(protoTCP):
+		return "syn", invalidf("no packet can match: only tcp has syn, so change proto or remove syn")
+	}
+	return "", nil
+}

@@ -1,0 +1,167 @@
+package policer
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// overrideCheck remembers what a rule's earlier overrides said. Its maps hold their positions.
+type overrideCheck struct {
+	rule           *Rule
+	from           *origin
+	lasting, timed map[Flow]int
+	groups         map[string]int
+	shapes         map[shape]bool
+}
+
+// A shape is what one lookup in an engine covers.
+type shape struct {
+	is4              bool
+	srcBits, dstBits int
+}
+
+func (r *Rule) checkOverrides(from *origin, flows int) error {
+	if len(r.Overrides) == 0 {
+		return nil
+	}
+	if err := needsFlows.check(keyOverrides, r); err != nil {
+		return r.fault(from.rule, err)
+	}
+	c := overrideCheck{r, from, make(map[Flow]int, flows), map[Flow]int{}, map[string]int{}, map[shape]bool{}}
+	for i := range r.Overrides {
+		err := c.check(i)
+		switch o := &r.Overrides[i]; {
+		case err == nil:
+		case i < len(from.overrides):
+			return r.fault(from.overrides[i], err)
+		case len(o.Flows) > 0:
+			return r.fault(place{}, fmt.Errorf("override of %s: %w", o.Flows[0], err))
+		default:
+			return r.fault(place{}, err)
+		}
+	}
+	return nil
+}
+
+func (c *overrideCheck) check(i int) error {
+	o := &c.rule.Overrides[i]
+	if err := c.rule.checkOverride(o); err != nil {
+		return err
+	}
+	seen := c.lasting
+	if !o.Until.IsZero() {
+		seen = c.timed
+	}
+	for _, f := range o.Flows {
+		if err := c.rule.checkFlow(f); err != nil {
+			return err
+		}
+		if first, twice := seen[f]; twice {
+			return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
+		}
+		seen[f] = i
+		c.shapes[shape{f.Src.Addr().Is4() || f.Dst.Addr().Is4(), f.Src.Bits(), f.Dst.Bits()}] = true
+		if len(c.shapes) > maxShapes {
+			return invalidf("a rule's overrides use at most %d combinations of src and dst prefix length: use fewer lengths", maxShapes)
+		}
+	}
+	return c.checkGroup(i)
+}
+
+func (c *overrideCheck) checkGroup(i int) error {
+	o := &c.rule.Overrides[i]
+	if o.Group == "" {
+		return nil
+	}
+	first, known := c.groups[o.Group]
+	if !known {
+		c.groups[o.Group] = i
+		return nil
+	}
+	here, there := c.rule.limitOf(o), c.rule.limitOf(&c.rule.Overrides[first])
+	if here.Rate.units != there.Rate.units || here.Rate.nanos != there.Rate.nanos {
+		return invalidf("group %s has rate %s here and %s %s: give all of its flows the same", quote(o.Group), here.Rate, there.Rate, c.where(first))
+	}
+	if here.Burst != there.Burst {
+		return invalidf("group %s has burst %s here and %s %s: give all of its flows the same", quote(o.Group), here.Burst, there.Burst, c.where(first))
+	}
+	return nil
+}
+
+// where points to an earlier override.
+func (c *overrideCheck) where(i int) string {
+	if i < len(c.from.overrides) {
+		return "at " + c.from.overrides[i].String()
+	}
+	return "in the override of " + c.rule.Overrides[i].Flows[0].String()
+}
+
+func (o *Override) limits() bool { return o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" }
+
+// checkOverride checks all of an override but its flows.
+func (r *Rule) checkOverride(o *Override) error {
+	if !o.Until.IsZero() {
+		if err := checkUntil(o.Until); err != nil {
+			return fmt.Errorf("until %w", err)
+		}
+	}
+	if o.Group != "" {
+		if err := checkName(o.Group); err != nil {
+			return fmt.Errorf("group %w", err)
+		}
+	}
+	switch {
+	case len(o.Flows) == 0:
+		return invalidf("an override names no flow: give it one, like %s", exampleFlow(r.Per))
+	case o.Exempt && o.Block:
+		return invalidf("exempt and block contradict each other: remove one")
+	case (o.Exempt || o.Block) && o.limits():
+		return invalidf("an exempt or blocked flow has no rate, burst or group: remove one or the other")
+	case o.Exempt || o.Block:
+		return nil
+	case !o.limits():
+		return invalidf("the override changes nothing: give it a rate, burst, group, exempt or block")
+	case o.Rate != Rate{} && o.Rate.bytes != r.Rate.bytes:
+		return invalidf("rate %s counts %ss and the rule's rate %s counts %ss: use the same unit for both", o.Rate, o.Rate.counts(), r.Rate, r.Rate.counts())
+	case o.Burst != Burst{} && !r.isBucket():
+		return needsBucket.check("burst", r)
+	}
+	return r.checkAllowance(o)
+}
+
+// checkFlow accepts exactly the flows that [Rule.ParseFlow] returns, but for groups.
+func (r *Rule) checkFlow(f Flow) error {
+	if f.Group != "" {
+		return invalidf("flow %s names a group: override the group's own flows instead", quote(f.String()))
+	}
+	if f.Fields != r.Per || f.valued()&^f.Fields != 0 {
+		return fmt.Errorf("flow %w", wrongFields(f.String(), r.Per))
+	}
+	if f.VLAN > maxVLAN {
+		return invalidf("flow %s is out of range: vlan runs from 0 to %d", f, maxVLAN)
+	}
+	for i, prefix := range [...]netip.Prefix{f.Src, f.Dst} {
+		if f.Fields&(1<<i) == 0 {
+			continue
+		}
+		if err := checkPrefix(prefix); err != nil {
+			return fmt.Errorf("a flow's %s %w", fieldNames[i], err)
+		}
+		if length := r.prefixLength(prefix.Addr()); prefix.Bits() > length {
+			return invalidf("flow %s is narrower than the rule's flows, which are /%d: name %s instead", f, length, r.mask(prefix))
+		}
+	}
+	return f.checkFamily()
+}
+
+// valued returns the fields that are not zero.
+func (f Flow) valued() Fields {
+	var fields Fields
+	none := netip.Prefix{}
+	for i, set := range [...]bool{f.Src != none, f.Dst != none, f.Proto != 0, f.SrcPort != 0, f.DstPort != 0, f.VLAN != 0} {
+		if set {
+			fields |= 1 << i
+		}
+	}
+	return fields
+}
