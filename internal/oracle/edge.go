@@ -1,0 +1,43 @@
+package oracle
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+// Edge returns the first time, from the latest packet's on and within the horizon, at which the
+// flow of the packet has so little on record that the packet fits its limit under the rule.
+// Tests send there and a nanosecond before.
+func (m *Model) Edge(ruleIndex int, p Packet, horizon time.Duration) time.Time {
+	r := m.rules[ruleIndex]
+	key := p.Flow(r.Rule)
+	if o, _ := r.override(key, m.now); o.Group != "" {
+		key = policer.Flow{Group: o.Group}
+	}
+	f := r.flows[key]
+	if f == nil {
+		return m.now
+	}
+	first, _ := r.cost(p)
+	return m.now.Add(time.Duration(sort.Search(int(horizon), func(wait int) bool {
+		used := clone(f.meter).advance(f.limit, instant(m.now).add(whole(wait)))
+		return used.isZero() || used.add(first).cmp(f.limit.allowance) <= 0
+	})))
+}
+
+func clone(m meter) meter {
+	switch m := m.(type) {
+	case *bucket:
+		return new(*m)
+	case *fixedWindow:
+		return new(*m)
+	case *weightedWindow:
+		return new(*m)
+	}
+	w := *m.(*slottedWindow)
+	w.slots = slices.Clone(w.slots)
+	return &w
+}

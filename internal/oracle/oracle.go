@@ -1,0 +1,153 @@
+// Package oracle is a slow, plain model of what a policy means, in rational numbers. Tests hold
+// the engines to it, so it shares only types with them: it works out its own defaults, reads no
+// packet bytes, and never forgets a flow.
+package oracle
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+// A Model judges packets by a valid policy.
+type Model struct {
+	policy *policer.Policy
+	rules  []*rule
+	stats  policer.Stats
+	// now is the latest packet's time, and zero before the first.
+	now, changed time.Time
+}
+
+// New returns a model that has seen no packet.
+func New(p *policer.Policy) *Model {
+	m := new(Model)
+	m.Change(p)
+	return m
+}
+
+// Change replaces the policy, at the time of the latest packet.
+func (m *Model) Change(p *policer.Policy) {
+	old := m.rules
+	m.policy, m.rules, m.changed = p, nil, m.now
+	for _, written := range p.Rules {
+		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now}
+		r.stats.Name = r.Name
+		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
+			r.stats = old[i].stats
+			if r.shape() == old[i].shape() {
+				r.flows, r.born = old[i].flows, old[i].born
+			}
+		}
+		m.rules = append(m.rules, r)
+	}
+}
+
+// Reset forgets the flows, or all flows, of the rule, or of all rules.
+func (m *Model) Reset(name string, flows ...policer.Flow) {
+	for _, r := range m.rules {
+		if name != "" && name != r.Name {
+			continue
+		}
+		if len(flows) == 0 {
+			clear(r.flows)
+		}
+		for _, f := range flows {
+			delete(r.flows, f)
+		}
+	}
+}
+
+// Stats returns the counters.
+func (m *Model) Stats() policer.Stats {
+	stats := m.stats
+	for _, r := range m.rules {
+		stats.Rules = append(stats.Rules, r.stats)
+	}
+	return stats
+}
+
+// Judge charges and counts the packet.
+func (m *Model) Judge(p Packet) policer.Decision {
+	if m.now.IsZero() {
+		for _, r := range m.rules {
+			r.born = p.Time
+		}
+	}
+	if p.Time.After(m.now) {
+		m.now = p.Time
+	}
+
+	var d policer.Decision
+	switch {
+	case p.Unparsed && m.policy.DropUnparsed:
+		d.Verdict = policer.Drop
+	case !p.NonIP:
+		d = m.askRules(p)
+	}
+	d.Size, d.Monitor = p.Size, m.policy.Monitor
+
+	add(&m.stats.Total, p.Size)
+	add([]*policer.Count{&m.stats.Passed, &m.stats.Marked, &m.stats.Delayed, &m.stats.Dropped}[d.Verdict], p.Size)
+	if p.NonIP {
+		add(&m.stats.NonIP, p.Size)
+	}
+	if p.Unparsed {
+		add(&m.stats.Unparsed, p.Size)
+	}
+	return d
+}
+
+func (m *Model) askRules(p Packet) (d policer.Decision) {
+	var charges []func()
+	for _, r := range m.rules {
+		if !p.matches(r.Match) {
+			continue
+		}
+		add(&r.stats.Matched, p.Size)
+		if r.Exempt {
+			break
+		}
+		a := r.answer(p, m.now, m.changed)
+		if a.exceeded {
+			add(&r.stats.Exceeded, p.Size)
+		}
+		if a.charge != nil {
+			charges = append(charges, a.charge)
+		}
+		if a.verdict > d.Verdict {
+			d.Verdict, d.Rule = a.verdict, r.Name
+		}
+		d.Delay = max(d.Delay, a.wait)
+		if a.verdict == policer.Mark {
+			mark(&d, r.Action)
+		}
+	}
+	if d.Verdict == policer.Drop {
+		return policer.Decision{Verdict: policer.Drop, Rule: d.Rule}
+	}
+	for _, charge := range charges {
+		charge()
+	}
+	return d
+}
+
+func mark(d *policer.Decision, a policer.Action) {
+	switch a.Kind {
+	case policer.ActionDSCP:
+		d.TOS, d.TOSMask = d.TOS&ecnBits|a.DSCP<<2, d.TOSMask|^ecnBits
+	case policer.ActionECN:
+		d.TOS, d.TOSMask = d.TOS|ecnBits, d.TOSMask|ecnBits
+	case policer.ActionMark:
+		d.MarkMask = a.MarkMask
+		if a.MarkMask == 0 {
+			d.MarkMask = 1<<32 - 1
+		}
+		d.Mark = a.Mark & d.MarkMask
+	}
+}
+
+func add(to *policer.Count, size policer.Count) {
+	to.Packets += size.Packets
+	to.Bytes += size.Bytes
+}

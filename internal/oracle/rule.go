@@ -1,0 +1,138 @@
+package oracle
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+type rule struct {
+	policer.Rule
+	stats policer.RuleStats
+	flows map[policer.Flow]*flow
+	born  time.Time
+}
+
+// A flow is a record, with the limit that it was kept under.
+type flow struct {
+	meter
+	limit limit
+}
+
+// An answer is one rule's say on a packet.
+type answer struct {
+	verdict  policer.Verdict
+	exceeded bool
+	wait     time.Duration
+	// charge is nil where the packet costs the rule nothing.
+	charge func()
+}
+
+var drop = answer{verdict: policer.Drop, exceeded: true}
+
+func (r *rule) answer(p Packet, now, changed time.Time) answer {
+	key := p.Flow(r.Rule)
+	o, ended := r.override(key, now)
+	switch {
+	case r.Block || o.Block:
+		return drop
+	case o.Exempt:
+		return answer{}
+	case o.Group != "":
+		key = policer.Flow{Group: o.Group}
+	}
+	if ended.After(changed) {
+		changed = ended
+	}
+	l := limitOf(r.Rule, o)
+	f := r.flow(key, l, now, changed)
+
+	first, all := r.cost(p)
+	charge := func() {
+		f.charge(l, all)
+		r.flows[key] = f
+	}
+	used := f.advance(l, instant(now))
+	short := used.add(first).sub(l.allowance).atLeast(number{})
+
+	switch kind := r.Action.Kind; {
+	case isQueue(r.Rule) && short.isZero() && !used.isZero():
+		return answer{policer.Delay, true, used.div(l.perNano).duration(), charge}
+	case short.isZero():
+		return answer{charge: charge}
+	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
+		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
+	case kind == policer.ActionCount:
+		return answer{exceeded: true}
+	case kind == policer.ActionDSCP, kind == policer.ActionMark, kind == policer.ActionECN && p.TOS&ecnBits != 0:
+		return answer{verdict: policer.Mark, exceeded: true}
+	}
+	return drop
+}
+
+// cost returns what a packet is judged by, and what it is charged.
+func (r *rule) cost(p Packet) (first, all number) {
+	if !r.Rate.InBytes() {
+		return whole(1), whole(p.Size.Packets)
+	}
+	overhead := whole(r.OverheadBytes)
+	return overhead.add(whole(p.FirstBytes)), overhead.mul(whole(p.Size.Packets)).add(whole(p.Size.Bytes))
+}
+
+// flow returns the key's record under a limit that has held since changed, or a new record.
+func (r *rule) flow(key policer.Flow, l limit, now, changed time.Time) *flow {
+	if f := r.flows[key]; f != nil {
+		if !f.limit.equal(l) && !f.advance(f.limit, instant(changed)).isZero() {
+			f.convert(f.limit, l, isQueue(r.Rule))
+			f.limit = l
+		}
+		if !f.advance(f.limit, instant(now)).isZero() {
+			return f
+		}
+		delete(r.flows, key)
+	}
+	f := &flow{newMeter(r.Rule, instant(now)), l}
+	if r.StartEmpty {
+		accrued := l.perNano.mul(instant(now).sub(instant(r.born)))
+		f.charge(l, l.allowance.sub(accrued).atLeast(number{}))
+	}
+	return f
+}
+
+// override returns the override that holds for the key, or the zero one, and when the last of
+// those that would have won over it ended.
+func (r *rule) override(key policer.Flow, now time.Time) (winner policer.Override, ended time.Time) {
+	type row struct {
+		policer.Override
+		flow policer.Flow
+	}
+	var rows []row
+	for _, o := range r.Overrides {
+		for _, f := range o.Flows {
+			if covers(f, key) {
+				rows = append(rows, row{o, f})
+			}
+		}
+	}
+	slices.SortFunc(rows, func(a, b row) int {
+		return cmp.Or(b.flow.Src.Bits()-a.flow.Src.Bits(), b.flow.Dst.Bits()-a.flow.Dst.Bits(), b.Until.Compare(a.Until))
+	})
+	for _, o := range rows {
+		if o.Until.IsZero() || now.Before(o.Until) {
+			return o.Override, ended
+		}
+		if o.Until.After(ended) {
+			ended = o.Until
+		}
+	}
+	return policer.Override{}, ended
+}
+
+func covers(f, key policer.Flow) bool {
+	contains := func(outer, inner netip.Prefix) bool { return !outer.IsValid() || outer.Contains(inner.Addr()) }
+	return contains(f.Src, key.Src) && contains(f.Dst, key.Dst) &&
+		f.Proto == key.Proto && f.SrcPort == key.SrcPort && f.DstPort == key.DstPort && f.VLAN == key.VLAN
+}
