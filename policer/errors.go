@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/weir/weir/internal/spelling"
 )
 
 // ErrInvalid matches, by [errors.Is], every error about a wrong policy, key, unit or flow
@@ -33,18 +33,8 @@ func quote(text string) string {
 
 // unknown reports a word that is none of the known ones, and offers the nearest.
 func unknown(kind, word string, known []string) error {
-	folded := fmt.Sprintf("%.64s", strings.ToLower(word))
-	nearest, least := "", 0
-	for _, name := range known {
-		distance := levenshtein.ComputeDistance(folded, name)
-		if len(folded) > 2 && (strings.HasPrefix(name, folded) || strings.HasPrefix(folded, name)) {
-			distance = min(distance, 2)
-		}
-		if nearest == "" || distance < least {
-			nearest, least = name, distance
-		}
-	}
-	if least > max(2, len(folded)/3) {
+	nearest, near := spelling.Nearest(word, known)
+	if !near {
 		return invalidf("unknown %s %s: the nearest is %q, of %s", kind, quote(word), nearest, strings.Join(known, ", "))
 	}
 	return invalidf("unknown %s %s: did you mean %q?", kind, quote(word), nearest)

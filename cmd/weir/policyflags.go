@@ -1,0 +1,101 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/policer"
+)
+
+// flagRuleName is the name of the one rule that flags make.
+const flagRuleName = "default"
+
+// maxStdinBytes is just past what policer.Parse accepts, so that it is the one to refuse.
+const maxStdinBytes = 512<<20 + 1
+
+// policyFlags gives a command its policy, from a file or from the flags of one rule.
+type policyFlags struct {
+	cmd     *cobra.Command
+	path    string
+	monitor bool
+	rule    *ruleFlags
+
+	stdin []byte // kept, as it can be read only once
+	read  []string
+}
+
+func addPolicyFlags(cmd *cobra.Command) *policyFlags {
+	f := &policyFlags{cmd: cmd}
+	cmd.Flags().StringVarP(&f.path, "file", "f", "", "read the policy from this YAML `FILE`, or - for standard input")
+	cmd.Flags().BoolVar(&f.monitor, "monitor", false, "judge and count, but pass every packet unchanged")
+	f.rule = addRuleFlags(cmd)
+	return f
+}
+
+// fromFile reports whether the policy comes from -f, and not from rule flags.
+func (f *policyFlags) fromFile() bool { return f.cmd.Flags().Changed("file") }
+
+// files returns the paths that the last load read or tried to read.
+func (f *policyFlags) files() []string { return f.read }
+
+// load returns the valid policy. Each call reads its files again.
+func (f *policyFlags) load() (*policer.Policy, error) {
+	values, err := f.rule.values()
+	if err != nil {
+		return nil, err
+	}
+	var p *policer.Policy
+	switch {
+	case f.fromFile() && len(values) > 0:
+		return nil, usageErrorf("-f cannot be combined with %s: put the keys in the file, or use flags alone", flagNames(values))
+	case f.fromFile():
+		p, err = f.loadFile()
+	case len(values) > 0:
+		p, err = f.loadRule(values)
+	default:
+		return nil, usageErrorf("there is no policy: give -f POLICY.yaml, or a rule such as --per src --rate 10mbit")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if f.cmd.Flags().Changed("monitor") {
+		p.Monitor = f.monitor
+	}
+	return p, nil
+}
+
+func (f *policyFlags) loadFile() (p *policer.Policy, err error) {
+	switch f.path {
+	case "":
+		return nil, usageErrorf("-f is empty: name a policy file, or - for standard input")
+	case "-":
+		if f.stdin == nil {
+			if f.stdin, err = io.ReadAll(io.LimitReader(f.cmd.InOrStdin(), maxStdinBytes)); err != nil {
+				return nil, fmt.Errorf("read the policy from standard input: %w", err)
+			}
+		}
+		return policer.Parse(f.stdin)
+	}
+	p, f.read, err = policer.Load(f.path)
+	return p, err
+}
+
+func (f *policyFlags) loadRule(values map[string]string) (*policer.Policy, error) {
+	f.read = nil
+	for item := range strings.SplitSeq(values["src"]+","+values["dst"], ",") {
+		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
+			f.read = append(f.read, strings.TrimSpace(path))
+		}
+	}
+	if path, ok := values["overrides-file"]; ok {
+		f.read = append(f.read, path)
+	}
+	rule := policer.Rule{Name: flagRuleName}
+	if err := rule.Change(values); err != nil {
+		return nil, err
+	}
+	return &policer.Policy{Rules: []policer.Rule{rule}}, nil
+}

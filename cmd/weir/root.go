@@ -1,0 +1,87 @@
+package main
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir/internal/spelling"
+)
+
+var (
+	// commands has a constructor from each command's file.
+	commands []func() *cobra.Command
+	// finishers run on the root once it has all of its commands.
+	finishers []func(*cobra.Command)
+)
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "weir",
+		Short: "Police network traffic per flow",
+		Long: `weir holds each flow of packets to a rate, in the kernel at XDP or TC.
+It can also replay a capture through a policy, with the same verdicts and without root.`,
+		Example: `  sudo weir attach eth0 --per src --rate 10mbit
+  sudo weir status eth0
+  sudo weir detach eth0
+  weir replay capture.pcap --per flow --rate 20pps`,
+		Args:          refuseUnknownCommand,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
+	for _, finish := range finishers {
+		finish(root)
+	}
+	return root
+}
+
+// execute runs the command line. An error from before a command's own work is a usage error.
+func execute(root *cobra.Command) error {
+	started := false
+	for _, cmd := range root.Commands() {
+		if run := cmd.RunE; run != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) error {
+				started = true
+				return run(cmd, args)
+			}
+		}
+	}
+	cmd, err := root.ExecuteC()
+	if err == nil || started || errors.As(err, new(usageError)) {
+		return err
+	}
+	if !cmd.HasParent() && cmd.Flags().NArg() > 0 {
+		// The flags of a mistyped command are unknown too, but they are not the cause.
+		return refuseUnknownCommand(cmd, cmd.Flags().Args())
+	}
+	if unknown := (*pflag.NotExistError)(nil); errors.As(err, &unknown) && len(unknown.GetSpecifiedName()) > 1 {
+		var names []string
+		cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+		if nearest, near := spelling.Nearest(unknown.GetSpecifiedName(), names); near {
+			return usageErrorf("%w: did you mean --%s?", err, nearest)
+		}
+	}
+	return usageErrorf("%w: the usage is %q; see %s --help", err, strings.TrimSuffix(cmd.UseLine(), " [flags]"), cmd.CommandPath())
+}
+
+func refuseUnknownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	var names []string
+	for _, cmd := range root.Commands() {
+		if cmd.IsAvailableCommand() {
+			names = append(names, cmd.Name())
+		}
+	}
+	if nearest, near := spelling.Nearest(args[0], names); near {
+		return usageErrorf("unknown command %q: did you mean %q?", args[0], nearest)
+	}
+	return usageErrorf("unknown command %q: the commands are %s", args[0], strings.Join(names, ", "))
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/policer"
+)
+
+// ruleFlags has a flag for each key of a policy.
+type ruleFlags struct {
+	flags []*keyFlag
+	// cleared has the keys to put back to their defaults.
+	cleared []string
+}
+
+// addRuleFlags gives a command the keys of a rule.
+func addRuleFlags(cmd *cobra.Command) *ruleFlags {
+	return addKeyFlags(cmd, slices.DeleteFunc(policer.Keys(), func(k policer.Key) bool { return !k.ForRule }))
+}
+
+// addChangeFlags gives a command the keys of a rule and of an override, and --clear.
+func addChangeFlags(cmd *cobra.Command) *ruleFlags {
+	f := addKeyFlags(cmd, policer.Keys())
+	cmd.Flags().StringSliceVar(&f.cleared, "clear", nil, "put each `KEY...` back to its default")
+	return f
+}
+
+func addKeyFlags(cmd *cobra.Command, keys []policer.Key) *ruleFlags {
+	f := new(ruleFlags)
+	cmd.Flags().SortFlags = false
+	for _, k := range keys {
+		value := &keyFlag{key: k}
+		if flag := cmd.Flags().VarPF(value, k.Name, "", k.Help); k.Value == "" {
+			flag.NoOptDefVal = "true"
+		}
+		f.flags = append(f.flags, value)
+	}
+	return f
+}
+
+// values returns the keys that were given, as the Change of a rule or override takes them.
+func (f *ruleFlags) values() (map[string]string, error) {
+	values := map[string]string{}
+	for _, name := range f.cleared {
+		values[strings.ToLower(strings.TrimSpace(name))] = ""
+	}
+	for _, flag := range f.flags {
+		name := flag.key.Name
+		if len(flag.texts) == 0 {
+			continue
+		}
+		// An empty shell variable must not turn into "match everything".
+		if slices.Contains(flag.texts, "") {
+			return nil, usageErrorf("--%s is empty: give it a value, or leave it out", name)
+		}
+		if _, cleared := values[name]; cleared {
+			return nil, usageErrorf("--%s and --clear %[1]s contradict each other: give one", name)
+		}
+		if len(flag.texts) > 1 && !strings.HasSuffix(flag.key.Value, "...") {
+			return nil, usageErrorf("--%s is given twice: flags make one rule, so write a policy file for more", name)
+		}
+		values[name] = flag.String()
+	}
+	return values, nil
+}
+
+// flagNames lists the flags that gave the values, for a message.
+func flagNames(values map[string]string) string {
+	return "--" + strings.Join(slices.Sorted(maps.Keys(values)), ", --")
+}
+
+// A keyFlag keeps its texts unread: their meaning depends on the rule's other keys.
+type keyFlag struct {
+	key   policer.Key
+	texts []string
+}
+
+func (f *keyFlag) Set(text string) error {
+	f.texts = append(f.texts, strings.TrimSpace(text))
+	return nil
+}
+
+func (f *keyFlag) String() string { return strings.Join(f.texts, ",") }
+
+func (f *keyFlag) Type() string {
+	if f.key.Value == "" {
+		return "bool"
+	}
+	return f.key.Value
+}
