@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/explain"
+)
+
+func init() { commands = append(commands, newCheckCommand) }
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check (-f POLICY | RULE FLAGS)",
+		Short: "Explain a policy and its memory, without root",
+		Long: `Check reads a policy and the files that it names, and says what each rule does with its
+defaults filled in. It exits with status 2 if the policy is wrong, and touches no interface.`,
+		Example: `  weir check -f policy.yaml
+  weir check --proto udp --dport 53 --per src --rate 100pps`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return usageErrorf("unexpected argument %q: name a policy file with -f, and give a switch its value like --syn=false", args[0])
+			}
+			return nil
+		},
+	}
+	flags := addPolicyFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		p, err := flags.load()
+		if err != nil {
+			return err
+		}
+		var text strings.Builder
+		text.WriteString(explain.Policy(p))
+		for _, hint := range explain.Hints(p, time.Now()) {
+			fmt.Fprintln(&text, "hint:", hint)
+		}
+		_, err = fmt.Fprint(cmd.OutOrStdout(), text.String())
+		return err
+	}
+	return cmd
+}
