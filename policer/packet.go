@@ -1,6 +1,11 @@
 package policer
 
-import "time"
+import (
+	"net/netip"
+	"time"
+
+	"github.com/weir/weir/internal/packet"
+)
 
 // A Packet is a frame as it arrived or was captured.
 type Packet struct {
@@ -16,6 +21,38 @@ type Packet struct {
 	Link Link
 }
 
+func (p Packet) parse(info *packet.Info) {
+	packet.Parse(info, packet.Frame{Data: p.Data, Length: p.Length, Link: packet.Link(p.Link)})
+}
+
+// Flow returns the packet's 5-tuple, with zeros for what cannot be read.
+// A frame that is not IP has the zero Flow.
+func (p Packet) Flow() Flow {
+	var info packet.Info
+	p.parse(&info)
+	if info.Flags&packet.NonIP != 0 {
+		return Flow{}
+	}
+	src, dst := info.Src.Addr(info.Family), info.Dst.Addr(info.Family)
+	return Flow{
+		Fields: PerFlow,
+		Src:    netip.PrefixFrom(src, src.BitLen()),
+		Dst:    netip.PrefixFrom(dst, dst.BitLen()),
+		Proto:  info.Proto, SrcPort: info.SrcPort, DstPort: info.DstPort,
+	}
+}
+
+// Rewrite sets the decision's DSCP and ECN bits in the packet's data, and keeps the checksum
+// right. Under Monitor it changes nothing.
+func (d Decision) Rewrite(p Packet) {
+	if d.TOSMask == 0 || d.Monitor {
+		return
+	}
+	var info packet.Info
+	p.parse(&info)
+	packet.SetTOS(p.Data, &info, d.TOS, d.TOSMask)
+}
+
 // A Link is a kind of link header. The zero Link is Ethernet.
 type Link uint8
 
@@ -29,5 +66,6 @@ const (
 	LinkSLL2
 	// LinkNull is the BSD loopback header, in either byte order.
 	LinkNull
+	// LinkPPP is PPP, with or without HDLC's address and control octets.
 	LinkPPP
 )

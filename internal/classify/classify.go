@@ -1,0 +1,142 @@
+// Package classify finds the rules that see a packet, in time that does not grow with their number.
+//
+// Each field's value leads to the set of rules that accept it, and the sets are intersected.
+// New builds the tables that both engines use; Match is the twin of bpf/classify.h.
+package classify
+
+import (
+	"math/bits"
+
+	"github.com/weir/weir/internal/packet"
+)
+
+// MaxRules is how many rules a RuleSet holds.
+const MaxRules = 256
+
+// A RuleSet has one bit for each rule of a policy.
+type RuleSet [MaxRules / 64]uint64
+
+// Has reports whether the rule with this index is in the set.
+func (s *RuleSet) Has(rule int) bool { return s[rule/64]>>(rule%64)&1 == 1 }
+
+// Pop removes the first rule of the set and returns its index, or -1 if the set is empty.
+func (s *RuleSet) Pop() int {
+	for i := range s {
+		if word := s[i]; word != 0 {
+			s[i] &= word - 1
+			return i*64 + bits.TrailingZeros64(word)
+		}
+	}
+	return -1
+}
+
+func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
+
+func (s *RuleSet) keep(other *RuleSet) {
+	s[0] &= other[0]
+	s[1] &= other[1]
+	s[2] &= other[2]
+	s[3] &= other[3]
+}
+
+// Fields is a set of the fields that some rule asks about.
+type Fields uint32
+
+// The fields.
+const (
+	Src Fields = 1 << iota
+	Dst
+	Proto
+	SrcPort
+	DstPort
+	VLAN
+	DSCP
+)
+
+// Where each small field's values start in Classifier.Classes.
+const (
+	protoBase   = 0
+	dscpBase    = protoBase + 1<<8
+	vlanBase    = dscpBase + 1<<6
+	dstPortBase = vlanBase + 1<<12
+	srcPortBase = dstPortBase + 1<<16
+)
+
+// A Range is the addresses from First up to the next Range's.
+type Range struct {
+	First packet.Address
+	// Set is an index into Classifier.Sets.
+	Set uint64
+}
+
+// A Span is a run of Classifier.Ranges that covers every address of one family.
+type Span struct{ First, Count uint32 }
+
+// Index is the fixed-size part of a classifier, laid out as struct classifier in bpf/types.h.
+type Index struct {
+	// ByFlags holds the rules that accept each combination of flags.
+	ByFlags  [packet.Unparsed]RuleSet
+	Exempt   RuleSet
+	Src, Dst [2]Span
+	Fields   Fields
+	// SearchSteps is the most halvings that any Span needs.
+	SearchSteps uint32
+}
+
+// A Classifier holds the lookup tables of one policy. It does not change once built.
+type Classifier struct {
+	Index
+	Sets []RuleSet
+	// Classes holds an index into Sets for each value of the small fields.
+	Classes []uint32
+	Ranges  []Range
+}
+
+// Match returns the rules that see the packet: those that match, up to the first exempt one.
+func (c *Classifier) Match(p *packet.Info) RuleSet {
+	if p.Flags&packet.NonIP != 0 {
+		return RuleSet{}
+	}
+	rules := c.ByFlags[p.Flags%packet.Unparsed]
+	if c.Fields != 0 {
+		c.keepMatching(&rules, p)
+	}
+	for i := range rules {
+		if exempt := rules[i] & c.Exempt[i]; exempt != 0 {
+			rules[i] &= exempt ^ (exempt - 1)
+			clear(rules[i+1:])
+			break
+		}
+	}
+	return rules
+}
+
+func (c *Classifier) keepMatching(rules *RuleSet, p *packet.Info) {
+	byValue := func(field Fields, index int) {
+		if c.Fields&field != 0 {
+			rules.keep(&c.Sets[c.Classes[index]])
+		}
+	}
+	byValue(Proto, protoBase+int(p.Proto))
+	byValue(DSCP, dscpBase+int(p.TOS>>2))
+	byValue(VLAN, vlanBase+int(p.VLAN))
+	byValue(DstPort, dstPortBase+int(p.DstPort))
+	byValue(SrcPort, srcPortBase+int(p.SrcPort))
+	if c.Fields&Src != 0 {
+		rules.keep(c.search(c.Src[p.Family], p.Src))
+	}
+	if c.Fields&Dst != 0 {
+		rules.keep(c.search(c.Dst[p.Family], p.Dst))
+	}
+}
+
+func (c *Classifier) search(span Span, address packet.Address) *RuleSet {
+	for span.Count > 1 {
+		half := span.Count / 2
+		if !address.Less(c.Ranges[span.First+half].First) {
+			span.First += half
+		}
+		span.Count -= half
+	}
+	return &c.Sets[c.Ranges[span.First].Set]
+}

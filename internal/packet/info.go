@@ -1,0 +1,66 @@
+// Package packet reads from a frame the few fields that a policer needs.
+// It is the twin of bpf/parse.h, and the two are fuzzed against each other.
+package packet
+
+// MaxLengthBytes is the longest frame that an engine judges. It keeps a charge within the
+// range where the kernel's 64-bit arithmetic is exact.
+const MaxLengthBytes = 4 << 20
+
+// A Frame is the parser's input.
+type Frame struct {
+	// Data starts at the link header, and may be cut short.
+	Data []byte
+	// Length is the whole length in bytes. Less than len(Data) means len(Data).
+	Length int
+	// MTU, if set, makes a longer TCP or UDP packet an aggregate.
+	MTU  int
+	Link Link
+}
+
+// Info is what the parser found. It has the layout of struct packet in bpf/types.h.
+type Info struct {
+	Src, Dst         Address
+	SrcPort, DstPort uint16
+	VLAN             uint16
+	Proto            uint8
+	TOS              uint8
+	// Bytes and Segments count all of an aggregate, and FirstBytes its first segment.
+	Bytes, Segments, FirstBytes uint32
+	IPOffset                    uint16
+	Family                      Family
+	Flags                       Flags
+}
+
+// Selectors returns the fields of a flow's name that are not addresses, as one word.
+func (i *Info) Selectors() uint64 {
+	return uint64(i.SrcPort) | uint64(i.DstPort)<<16 | uint64(i.VLAN)<<32 | uint64(i.Proto)<<48
+}
+
+// Flags are facts about a packet.
+type Flags uint8
+
+// The flags. Rules can tell apart those below Unparsed.
+const (
+	SYN Flags = 1 << iota
+	Fragment
+	// HasPorts is set for TCP, UDP and SCTP, unless the ports are missing.
+	HasPorts
+	// Discovery marks IPv6 neighbour discovery.
+	Discovery
+	// HasIP says that the IP header could be read.
+	HasIP
+	Unparsed
+	NonIP
+)
+
+// IP protocol numbers.
+const (
+	protoHopByHop    = 0
+	protoTCP         = 6
+	protoUDP         = 17
+	protoRouting     = 43
+	protoFragment    = 44
+	ProtoICMPv6      = 58
+	protoDestination = 60
+	protoSCTP        = 132
+)

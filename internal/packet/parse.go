@@ -1,0 +1,239 @@
+package packet
+
+import "encoding/binary"
+
+const (
+	maxTags       = 4
+	maxLabels     = 8
+	maxExtensions = 8
+	// paddedBytes is Ethernet's least payload: only so short a packet can carry padding.
+	paddedBytes = 46
+	// maxSegments keeps the debt of one aggregate at the slowest rate within 63 bits of time.
+	maxSegments = 1<<15 - 1
+	jumboBytes  = 8
+)
+
+// A parser walks a frame's headers. Each step reports false if its header cannot be read.
+type parser struct {
+	info *Info
+	data []byte
+	// offset is where the next header starts, and end where the packet ends on the wire.
+	offset, end int
+	// jumboBytes is the size of BIG TCP's own header, which its segments do not carry.
+	jumboBytes int
+}
+
+// Parse fills info from the frame.
+func Parse(info *Info, f Frame) {
+	*info = Info{Segments: 1}
+	p := parser{info: info, data: f.Data, end: max(f.Length, len(f.Data))}
+	etherType, ok := p.encapsulation(f.Link)
+	info.IPOffset = uint16(p.offset)
+
+	var hopLimit uint8
+	hasTransport := false
+	switch {
+	case !ok:
+	case etherType == etherIPv4:
+		hasTransport, ok = p.ipv4()
+	case etherType == etherIPv6:
+		hopLimit, hasTransport, ok = p.ipv6()
+	default:
+		info.Flags = NonIP
+	}
+	if hasTransport {
+		ok = p.transport(hopLimit)
+	}
+	if !ok {
+		info.Flags |= Unparsed
+	}
+	info.Bytes = uint32(p.end - int(info.IPOffset))
+	info.FirstBytes = info.Bytes
+	if f.MTU > 0 && int(info.Bytes) > f.MTU {
+		p.splitAt(f.MTU)
+	}
+}
+
+// peek returns the next n bytes, or nil if the packet or its capture ends first.
+func (p *parser) peek(n int) []byte {
+	if p.offset+n > min(len(p.data), p.end) {
+		return nil
+	}
+	return p.data[p.offset : p.offset+n]
+}
+
+// encapsulation skips the link header, VLAN tags, PPPoE and MPLS labels.
+func (p *parser) encapsulation(link Link) (etherType uint16, ok bool) {
+	if etherType, p.offset, ok = link.Header(p.data); !ok {
+		return 0, false
+	}
+	for tags := 0; etherType == etherVLAN || etherType == etherQinQ || etherType == etherOldQinQ; tags++ {
+		tag := p.peek(4)
+		if tag == nil || tags == maxTags {
+			return 0, false
+		}
+		if tags == 0 {
+			p.info.VLAN = binary.BigEndian.Uint16(tag) & 0xfff
+		}
+		etherType = binary.BigEndian.Uint16(tag[2:])
+		p.offset += 4
+	}
+	if etherType == etherPPPoE {
+		session := p.peek(8)
+		if session == nil {
+			return 0, false
+		}
+		etherType = pppType(binary.BigEndian.Uint16(session[6:]))
+		p.offset += 8
+	}
+	if etherType == etherMPLS || etherType == etherMPLSMulticast {
+		return p.labels()
+	}
+	return etherType, true
+}
+
+// labels skips a label stack. MPLS does not name its payload, so the IP version must tell.
+func (p *parser) labels() (etherType uint16, ok bool) {
+	for range maxLabels {
+		label := p.peek(5)
+		if label == nil {
+			break
+		}
+		p.offset += 4
+		if label[2]&1 == 0 {
+			continue
+		}
+		switch label[4] >> 4 {
+		case 4:
+			return etherIPv4, true
+		case 6:
+			return etherIPv6, true
+		}
+		return etherOther, true
+	}
+	return 0, false
+}
+
+func (p *parser) trimPadding(ipBytes int) {
+	if size := p.end - p.offset; size <= paddedBytes && ipBytes < size {
+		p.end = p.offset + ipBytes
+	}
+}
+
+func (p *parser) ipv4() (hasTransport, ok bool) {
+	header := p.peek(20)
+	if header == nil || header[0]>>4 != 4 || header[0]&15 < 5 {
+		return false, false
+	}
+	p.info.Flags |= HasIP
+	p.info.TOS, p.info.Proto = header[1], header[9]
+	p.info.Src, p.info.Dst = address4(header[12:]), address4(header[16:])
+	// Segmentation offload leaves the total length at zero.
+	if total := int(binary.BigEndian.Uint16(header[2:])); total >= 20 {
+		p.trimPadding(total)
+	}
+	fragment := binary.BigEndian.Uint16(header[6:])
+	if fragment&0x3fff != 0 {
+		p.info.Flags |= Fragment
+	}
+	p.offset += int(header[0]&15) * 4
+	ok = p.offset <= p.end
+	return ok && fragment&0x1fff == 0, ok
+}
+
+func (p *parser) ipv6() (hopLimit uint8, hasTransport, ok bool) {
+	header := p.peek(40)
+	if header == nil || header[0]>>4 != 6 {
+		return 0, false, false
+	}
+	p.info.Flags |= HasIP
+	p.info.Family = IPv6
+	p.info.TOS, p.info.Proto = header[0]<<4|header[1]>>4, header[6]
+	p.info.Src, p.info.Dst = address6(header[8:]), address6(header[24:])
+	p.trimPadding(40 + int(binary.BigEndian.Uint16(header[4:])))
+	p.offset += 40
+	hasTransport, ok = p.extensions()
+	return header[7], hasTransport, ok
+}
+
+func (p *parser) extensions() (hasTransport, ok bool) {
+	for seen := 0; ; seen++ {
+		kind := p.info.Proto
+		if kind != protoHopByHop && kind != protoRouting && kind != protoFragment && kind != protoDestination {
+			return true, true
+		}
+		header := p.peek(8)
+		if header == nil || seen == maxExtensions {
+			return false, false
+		}
+		p.info.Proto = header[0]
+		if kind == protoFragment {
+			p.info.Flags |= Fragment
+			p.offset += 8
+			if binary.BigEndian.Uint16(header[2:])>>3 != 0 {
+				return false, true
+			}
+			continue
+		}
+		if kind == protoHopByHop && header[1] == 0 && header[2] == 0xc2 {
+			p.jumboBytes = jumboBytes
+		}
+		if p.offset += 8 + int(header[1])*8; p.offset > p.end {
+			return false, false
+		}
+	}
+}
+
+// transport reads ports and flags, and leaves the offset at a TCP or UDP payload.
+func (p *parser) transport(hopLimit uint8) bool {
+	proto := p.info.Proto
+	if proto == ProtoICMPv6 && p.info.Family == IPv6 {
+		header := p.peek(4)
+		if header != nil && header[0] >= 133 && header[0] <= 137 && hopLimit == 255 && p.info.Flags&Fragment == 0 {
+			p.info.Flags |= Discovery
+		}
+		return header != nil
+	}
+	if proto != protoTCP && proto != protoUDP && proto != protoSCTP {
+		return true
+	}
+	ports := p.peek(4)
+	if ports == nil {
+		return false
+	}
+	p.info.Flags |= HasPorts
+	p.info.SrcPort, p.info.DstPort = binary.BigEndian.Uint16(ports), binary.BigEndian.Uint16(ports[2:])
+
+	room := p.end - p.offset
+	switch proto {
+	case protoUDP:
+		p.offset += 8
+		return room >= 8
+	case protoSCTP:
+		return room >= 12
+	}
+	header := p.peek(14)
+	if header == nil {
+		p.offset += 20
+		return false
+	}
+	if header[13]&0x12 == 0x02 {
+		p.info.Flags |= SYN
+	}
+	p.offset += max(int(header[12]>>4)*4, 20)
+	return room >= 20
+}
+
+// splitAt counts a TCP or UDP packet as segments of mtu bytes, each with its own headers.
+func (p *parser) splitAt(mtu int) {
+	info := p.info
+	headerBytes := p.offset - int(info.IPOffset) - p.jumboBytes
+	payloadBytes := p.end - p.offset
+	if info.Flags&(HasPorts|Fragment) != HasPorts || info.Proto == protoSCTP ||
+		mtu <= headerBytes || payloadBytes <= mtu-headerBytes {
+		return
+	}
+	segments := min((payloadBytes-1)/(mtu-headerBytes)+1, maxSegments)
+	info.Segments, info.FirstBytes = uint32(segments), uint32(mtu)
+	info.Bytes = uint32(payloadBytes + segments*headerBytes)
+}

@@ -1,0 +1,90 @@
+package userspace
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/compile"
+	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/internal/table"
+	"github.com/weir/weir/policer"
+)
+
+// Judge charges and counts the packet and says what becomes of it. It allocates nothing, and
+// neither changes nor keeps the packet's data. It fails only for a packet longer than 4 MiB.
+func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
+	if length := max(p.Length, len(p.Data)); length > packet.MaxLengthBytes {
+		return d, fmt.Errorf("a packet of %d bytes is over the limit of %d", length, packet.MaxLengthBytes)
+	}
+	var info packet.Info
+	packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
+	d.Size = policer.Count{Packets: uint64(info.Segments), Bytes: uint64(info.Bytes)}
+
+	e.mu.Lock()
+	e.advanceTo(p.Time)
+	d.Monitor = e.program.Monitor
+	if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
+		d.Verdict = policer.Drop
+	} else {
+		e.judge(&info, &d)
+	}
+	add(&e.totals.ByVerdict[d.Verdict], &info)
+	if info.Flags&packet.NonIP != 0 {
+		add(&e.totals.NonIP, &info)
+	}
+	if info.Flags&packet.Unparsed != 0 {
+		add(&e.totals.Unparsed, &info)
+	}
+	e.mu.Unlock()
+	return d, nil
+}
+
+func add(count *policer.Count, p *packet.Info) {
+	count.Packets += uint64(p.Segments)
+	count.Bytes += uint64(p.Bytes)
+}
+
+func (e *Engine) advanceTo(arrival time.Time) {
+	e.nowNanos = max(e.nowNanos, compile.Clock{}.Nanos(arrival))
+	if !e.started {
+		e.started = true
+		for i := range e.program.Rules {
+			e.program.Rules[i].BornNanos = e.nowNanos
+		}
+	}
+}
+
+// judge asks every rule before it charges any, so that a drop charges none.
+func (e *Engine) judge(p *packet.Info, d *policer.Decision) {
+	rules := e.program.Classifier.Match(p)
+	visits, dropped := e.visits[:0], false
+	for index := rules.Pop(); index >= 0; index = rules.Pop() {
+		visits = visits[:len(visits)+1]
+		v := &visits[len(visits)-1]
+		e.look(v, index, p)
+		dropped = dropped || v.answer == drop
+	}
+	for i := range visits {
+		v := &visits[i]
+		if v.wantsCharge() && !dropped {
+			e.charge(v)
+		}
+		e.count(v, p)
+		e.note(v, d)
+	}
+	if dropped {
+		d.Delay, d.Mark, d.MarkMask, d.TOS, d.TOSMask = 0, 0, 0, 0, 0
+	}
+}
+
+func (e *Engine) count(v *visit, p *packet.Info) {
+	counter := table.Exceeded
+	if v.answer == conform {
+		counter = table.Conformed
+	}
+	add(&e.counters[v.rule.Counter].Counts[counter], p)
+	if v.slot != nil {
+		v.slot.Add(counter, p.Segments, p.Bytes)
+		v.slot.Offered += min(^v.slot.Offered, 1)
+	}
+}
