@@ -33,7 +33,7 @@ func (t *Table) String() string {
 		cells := make([]string, len(row))
 		for i, cell := range row {
 			padding := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell))
-			if i < t.names {
+			if t.IsName(i) {
 				cells[i] = cell + padding
 			} else {
 				cells[i] = padding + cell
@@ -43,3 +43,12 @@ func (t *Table) String() string {
 	}
 	return text.String()
 }
+
+// Header returns the first row, for those who lay the table out in another way.
+func (t *Table) Header() []string { return t.rows[0] }
+
+// Rows returns the rows under the header.
+func (t *Table) Rows() [][]string { return t.rows[1:] }
+
+// IsName reports whether a column is aligned left.
+func (t *Table) IsName(column int) bool { return column < t.names }
