@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/display"
+)
+
+const (
+	// A run that ends before progressAfter shows no bar at all.
+	progressAfter, progressEvery = 500 * time.Millisecond, 100 * time.Millisecond
+	progressCells                = 24
+)
+
+// A progressBar keeps one line up to date on a terminal, and elsewhere writes nothing.
+type progressBar struct {
+	out      io.Writer
+	timeline *capture.Timeline
+	due      time.Time
+	shown    int
+}
+
+func newProgressBar(timeline *capture.Timeline) *progressBar {
+	out := io.Discard
+	if isTerminal(os.Stderr) {
+		out = os.Stderr
+	}
+	return &progressBar{out: out, timeline: timeline, due: time.Now().Add(progressAfter)}
+}
+
+func (b *progressBar) update(packets uint64) {
+	if time.Now().Before(b.due) {
+		return
+	}
+	read, size := b.timeline.Progress()
+	line := fmt.Sprintf("%s, %s", display.Counted(packets, "packet"), display.Bytes(uint64(read)))
+	if size > 0 {
+		read = min(read, size) // A file may still be growing.
+		line = fmt.Sprintf("[%-*s] %3d%%  %s", progressCells, strings.Repeat("#", int(progressCells*read/size)), 100*read/size, line)
+	}
+	fmt.Fprintf(b.out, "\r%-*s", b.shown, line)
+	b.due, b.shown = time.Now().Add(progressEvery), max(b.shown, len(line))
+}
+
+func (b *progressBar) erase() {
+	if b.shown > 0 {
+		fmt.Fprintf(b.out, "\r%*s\r", b.shown, "")
+	}
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

@@ -1,0 +1,101 @@
+package userspace
+
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/compile"
+	"github.com/weir/weir/policer"
+)
+
+// A Limiter holds each key to a rate, by the same exact arithmetic as an [Engine]. A key is
+// whatever the caller limits by: an address, a user, a struct of several. Amounts are in the
+// rate's unit: bytes for a byte rate, and otherwise events.
+//
+// Its memory is fixed when it is made. With more keys than [MaxKeys] it forgets an idle key,
+// which changes no answer, or failing that one that has asked for little. So a flood of new
+// keys does not free a heavy one, and no new key is refused for lack of room.
+//
+// A Limiter is safe for concurrent use, and has no goroutine to stop. Make one with [NewLimiter].
+type Limiter[K comparable] struct {
+	rule  compile.Rule
+	limit compile.Limit
+	keys  keyTable[K]
+
+	// origin is the time of the first request. It keeps a monotonic reading if that had one.
+	origin  time.Time
+	started sync.Once
+}
+
+// A LimiterOption changes a default of [NewLimiter].
+type LimiterOption struct{ apply func(*policer.Rule) }
+
+// MaxKeys sets how many keys a Limiter holds with under 0.1% forgotten early, from 1 to
+// 16,777,216. The default is 65,536, which 0 also selects.
+func MaxKeys(n int) LimiterOption {
+	return LimiterOption{func(rule *policer.Rule) { rule.MaxFlows = n }}
+}
+
+// NewLimiter returns a limiter that gives every key the limit, with the defaults of a policy's
+// rule. Under StartEmpty, tokens accrue from the first request for any key.
+// The error for a wrong limit is a [policer.ErrInvalid].
+func NewLimiter[K comparable](limit policer.Limit, options ...LimiterOption) (*Limiter[K], error) {
+	rule := policer.Rule{Name: "limiter", Per: policer.PerSrc, Limit: limit}
+	for _, option := range options {
+		if option.apply != nil {
+			option.apply(&rule)
+		}
+	}
+	if err := (&policer.Policy{Rules: []policer.Rule{rule}}).Validate(); err != nil {
+		return nil, err
+	}
+	rule = rule.WithDefaults()
+	l := &Limiter[K]{rule: compile.NewRule(&rule), limit: compile.NewLimit(rule.Limit)}
+	l.rule.BornNanos = originNanos
+	l.keys = newKeyTable[K](&l.rule, maphash.MakeSeed())
+	return l, nil
+}
+
+// Allow reports whether the key may have one unit now, and charges it if so. It allocates nothing.
+func (l *Limiter[K]) Allow(key K) bool { return l.allow(l.now(), key, 1) }
+
+// AllowN reports whether the key may have n units at the given time, and charges them if so.
+// It allocates nothing. A time before the key's latest charge counts as that. Zero units are always
+// allowed, and a negative number never. While callers of [Limiter.Wait] are in line for the
+// key, others are refused.
+func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
+	if n <= 0 || uint64(n) > l.limit.Allowance {
+		return n == 0
+	}
+	l.started.Do(func() { l.origin = now })
+	return l.allow(nanosSinceOrigin(now.Sub(l.origin)), key, uint64(n))
+}
+
+func (l *Limiter[K]) allow(nowNanos uint64, key K, units uint64) bool {
+	set, tag := l.keys.locate(key)
+	m := meter{rule: &l.rule, limit: &l.limit}
+	set.mu.Lock()
+	entry := l.keys.bind(&m, set, tag, key, nowNanos)
+	nowNanos = entry.offer(nowNanos, units, &l.limit)
+	_, allowed := m.ask(nowNanos, units)
+	if allowed = allowed && set.lineFor(key) == nil; allowed {
+		m.charge(nowNanos, units)
+		entry.chargedAtNanos = nowNanos
+	}
+	set.mu.Unlock()
+	return allowed
+}
+
+// now reads only the monotonic clock, which takes half as long as time.Now.
+func (l *Limiter[K]) now() uint64 {
+	l.started.Do(func() { l.origin = time.Now() })
+	return nanosSinceOrigin(time.Since(l.origin))
+}
+
+// originNanos puts the origin where times may lie 146 years to either side of it.
+const originNanos = 1 << 62
+
+func nanosSinceOrigin(since time.Duration) uint64 {
+	return uint64(min(max(since, -originNanos), originNanos-1) + originNanos)
+}
