@@ -6,12 +6,15 @@ import (
 	"unicode"
 )
 
-// looksLikeAddress tells a mistyped address from a title: it finds two dots among digits,
-// a start of digits and a dot, or colons among hexadecimal digits that no time of day has.
-var looksLikeAddress = regexp.MustCompile(`\d+\.\w+\.\w+\.\d|^\d[\d.,/]*$|::|(?i:[0-9a-f]{3,4}:[0-9a-f]+:)`)
+var (
+	// meantAsAddress tells a mistyped first address from a title, by its dots or colons.
+	meantAsAddress = regexp.MustCompile(`\d\.\d+\.\d+\.\d|^\d+\.\d|^\S+\.\S+$|::|^[[:xdigit:]]+:\w`)
+	// meantAsExtent finds a prefix length or the rest of a range that stands apart from its address.
+	meantAsExtent = regexp.MustCompile(`^(/|-\d|\d{1,3}$)`)
+)
 
-// addAddressFile reads a list with an address or prefix on each line. It skips a title
-// above them, comments after # or ;, and the quotes and empty cells of a spreadsheet.
+// addAddressFile reads a list with an address or prefix at the start of each line.
+// It skips a title above them, and comments and remarks beside them.
 func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 	text, err := rd.readFile(path)
 	if err != nil {
@@ -20,14 +23,17 @@ func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 	at, found := place{file: path}, false
 	for line := range strings.Lines(text) {
 		at.line++
-		line, err := listEntry(line)
-		if err != nil {
-			return at.wrap(err)
-		}
-		if line == "" || !found && !looksLikeAddress.MatchString(line) {
+		line, _, _ = strings.Cut(line, "#")
+		line = strings.TrimSpace(line)
+		words := strings.FieldsFunc(line, isListSeparator)
+		// Some published lists start comments with a semicolon.
+		if len(words) == 0 || line[0] == ';' || !found && !meantAsAddress.MatchString(line) {
 			continue
 		}
-		if err := rd.addAddress(r, k, line); err != nil {
+		if err := checkRemark(words[1:]); err != nil {
+			return at.wrap(err)
+		}
+		if err := rd.addAddress(r, k, words[0]); err != nil {
 			return at.wrap(err)
 		}
 		found = true
@@ -39,18 +45,14 @@ func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 	return nil
 }
 
-// listEntry returns a line without its comment and what a spreadsheet puts around a cell.
-func listEntry(line string) (string, error) {
-	line, _, _ = strings.Cut(line, "#")
-	line, remark, _ := strings.Cut(line, ";")
-	if remark = trimCell(remark); remark != "" {
-		if _, err := parsePrefix(remark); err == nil {
-			return "", invalidf("%s follows a semicolon, which starts a comment: put each address on its own line, or use #", quote(remark))
+func isListSeparator(r rune) bool { return unicode.IsSpace(r) || r == '"' || r == ',' || r == ';' }
+
+// checkRemark refuses words after an address that may be meant as more than a remark.
+func checkRemark(words []string) error {
+	for i, word := range words {
+		if _, err := parsePrefix(word); err == nil || i == 0 && meantAsExtent.MatchString(word) {
+			return invalidf("%s follows the address: write one address or prefix a line, like 192.0.2.0/24, and # before a remark", quote(word))
 		}
 	}
-	return trimCell(line), nil
-}
-
-func trimCell(text string) string {
-	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '"' || r == ',' || r == ';' })
+	return nil
 }

@@ -95,7 +95,7 @@ func (r *Rule) outgrew(k *key) bool {
 
 // switchKind ends an earlier exempt or block if the key just set asks for another kind.
 func switchKind(name string, given map[string]string, exempt, block *bool) {
-	limits := given[name] != "" && (name == "rate" || name == "group")
+	limits := given[name] != "" && (name == "rate" || name == "burst" || name == "group")
 	if _, ok := given["exempt"]; !ok && (limits || name == "block" && *block) {
 		*exempt = false
 	}
@@ -132,7 +132,7 @@ func (o *Override) Set(key, value string) error {
 
 func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }
 
-// Change sets several keys as [Override.Set] does. A rate or group ends exempt and block, and
+// Change sets several keys as [Override.Set] does. A rate, burst or group ends exempt and block, and
 // each of those ends the other and the limit. After an error the override is as it was.
 // Whether it suits its rule is for [Policy.Validate] to say.
 func (o *Override) Change(values map[string]string) error {

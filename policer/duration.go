@@ -77,13 +77,16 @@ func formatDuration(d time.Duration) string {
 	return strconv.FormatInt(count, 10) + unit
 }
 
-// parseUntil reads RFC 3339, also with a space for the T.
+// parseUntil reads RFC 3339, and the forms that databases export: a space for the T,
+// and a zone like +0100 or +01.
 func parseUntil(text string) (time.Time, error) {
-	until, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1))
-	if err != nil {
-		return time.Time{}, invalidf("%s is not a date, time and zone: write it like 2030-01-31T18:00:00Z or 2030-01-31T19:00:00+01:00", quote(text))
+	normal := strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+		if until, err := time.Parse("2006-01-02T15:04:05"+zone, normal); err == nil {
+			return until.UTC(), checkUntil(until)
+		}
 	}
-	return until.UTC(), checkUntil(until)
+	return time.Time{}, invalidf("%s is not a date, time and zone: write it like 2030-01-31T18:00:00Z or 2030-01-31T19:00:00+01:00", quote(text))
 }
 
 // checkUntil keeps a time within what 64 bits of Unix nanoseconds hold.

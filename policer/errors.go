@@ -60,3 +60,11 @@ func (p place) wrap(err error) error {
 	}
 	return fmt.Errorf("%s: %w", p, err)
 }
+
+// blame names a key before an error in its value.
+func blame(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}

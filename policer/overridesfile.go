@@ -101,7 +101,7 @@ func (s *sheet) next() ([]string, place, error) {
 }
 
 // noteColumns are for people, and are not read.
-var noteColumns = []string{"comment", "note"}
+var noteColumns = []string{"comment", "description", "note", "remark"}
 
 func (s *sheet) readHeader() error {
 	cells, at, err := s.next()
@@ -112,7 +112,7 @@ func (s *sheet) readHeader() error {
 		name := strings.ToLower(cell)
 		var k *key
 		switch {
-		case name == "", slices.Contains(noteColumns, name), name[0] == '#':
+		case name == "", slices.Contains(noteColumns, strings.TrimSuffix(name, "s")), name[0] == '#':
 		case slices.Contains(s.header, name):
 			return at.wrap(invalidf("there are two %s columns: remove one", name))
 		case name != keyFlow:

@@ -1,0 +1,87 @@
+package policer
+
+import (
+	"errors"
+	"io/fs"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+// files holds the texts of the files that a policy under test may name.
+type files map[string]string
+
+func parseWith(text string, named files) (*Policy, error) {
+	folder := fstest.MapFS{}
+	for name, content := range named {
+		folder[name] = &fstest.MapFile{Data: []byte(content)}
+	}
+	return (&reader{open: func(path string) (fs.File, error) { return folder.Open(path) }}).parse([]byte(text))
+}
+
+func mustParse(t testing.TB, text string) *Policy {
+	t.Helper()
+	p, err := parseWith(text, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+// oneRule is a policy with a rule named r that has these keys.
+func oneRule(keys string) string { return "rules: [{name: r, " + keys + "}]" }
+
+func mustRule(t testing.TB, keys string) Rule {
+	t.Helper()
+	return mustParse(t, oneRule(keys)).Rules[0]
+}
+
+func mustRate(t testing.TB, text string) Rate {
+	t.Helper()
+	r, err := ParseRate(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+// wantInvalid checks for an ErrInvalid on one line that has each of the parts.
+func wantInvalid(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	if !errors.Is(err, ErrInvalid) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got error %v, want one line of ErrInvalid with %q", err, parts)
+		return
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("error %q lacks %q", err, part)
+		}
+	}
+}
+
+func wantEqual[T any](t testing.TB, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+// wantRoundTrips checks that a valid policy comes back from its text and from its stored form.
+func wantRoundTrips(t testing.TB, p *Policy) {
+	t.Helper()
+	text, err := p.MarshalText()
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, mustParse(t, string(text)), p)
+	stored, err := p.MarshalBinary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	read := new(Policy)
+	if err := read.UnmarshalBinary(stored); err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, read, p)
+}

@@ -1,0 +1,106 @@
+package policer
+
+import "go.yaml.in/yaml/v3"
+
+func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
+	entries, err := d.entries(n, "a rule, like {name: clients, per: src, rate: 10mbit}")
+	if err != nil {
+		return err
+	}
+	var overrides []entry
+	for _, e := range entries {
+		switch e.name {
+		case "name":
+			err = d.eachValue(e, false, func(text string) (err error) {
+				r.Name, err = parseName(text)
+				return blame(e.name, err)
+			})
+		case "match":
+			err = d.match(r, from, e.value)
+		case keyOverrides, keyOverridesFile:
+			overrides = append(overrides, e)
+		default:
+			err = d.ruleKey(r, from, e, func(k *key) bool { return k.ofRule() && !k.inMatch }, "name", "match", keyOverrides)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// Overrides come last, as the names of their flows depend on per and the prefix lengths.
+	for _, e := range overrides {
+		if err := r.checkTakesOverrides(e.name); err != nil {
+			return r.fault(e.at, err)
+		}
+		if err := d.overrides(r, from, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *document) match(r *Rule, from *origin, n *yaml.Node) error {
+	entries, err := d.entries(n, "keys under match, like {proto: udp, dport: 53}")
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if err := d.ruleKey(r, from, e, (*key).ofMatch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *document) ruleKey(r *Rule, from *origin, e entry, belongs func(*key) bool, others ...string) error {
+	k, err := findKey(e.name, belongs, others...)
+	if err != nil {
+		return e.at.wrap(err)
+	}
+	from.keys[k.name] = e.at
+	return d.eachValue(e, k.isList(), func(text string) error { return d.add(r, k, text) })
+}
+
+func (d *document) overrides(r *Rule, from *origin, e entry) error {
+	if e.name == keyOverridesFile {
+		return d.eachValue(e, true, func(name string) error { return d.addOverridesFile(r, from, name) })
+	}
+	if isNull(e.value) {
+		return nil
+	}
+	for _, n := range items(e.value) {
+		r.Overrides, from.overrides = append(r.Overrides, Override{}), append(from.overrides, d.at(n))
+		if err := d.override(r, &r.Overrides[len(r.Overrides)-1], n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *document) override(r *Rule, o *Override, n *yaml.Node) error {
+	entries, err := d.entries(n, "an override, like {flow: 192.0.2.7, rate: 50mbit}")
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		var k *key
+		if e.name == keyFlow {
+			err = d.eachValue(e, true, func(text string) error { return d.addFlows(r, o, text) })
+		} else if k, err = findKey(e.name, (*key).ofOverride, keyFlow); err == nil {
+			err = d.eachValue(e, false, func(text string) error { return blame(k.name, k.override.add(o, text)) })
+		} else {
+			err = e.at.wrap(err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkTakesOverrides says why flows cannot be read for the rule, if they cannot.
+func (r *Rule) checkTakesOverrides(name string) error {
+	if _, err := r.checkKind(); err != nil {
+		return err
+	}
+	return needsFlows.check(name, r)
+}

@@ -1,0 +1,140 @@
+package policer
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"testing"
+	"time"
+)
+
+type draw struct{ *rand.Rand }
+
+func (d draw) of(texts ...string) string { return texts[d.IntN(len(texts))] }
+
+// name favours what YAML would read as something other than text.
+func (d draw) name() string {
+	piece := func() string {
+		return d.of("", "", "a", "null", "~", "true", "010", "-", "- ", ": ", " #", ",", "[", "}", `"`, "'", `\`, "@", "*", "&", "!", "<<", "=", "---", "é", "\u00a0", "😀", "|", "%", "?")
+	}
+	for {
+		if name := piece() + piece() + piece(); checkName(name) == nil {
+			return name
+		}
+	}
+}
+
+func (d draw) prefix(is4 bool) netip.Prefix {
+	raw := make([]byte, 16)
+	if is4 {
+		raw = raw[:4]
+	}
+	for i := range raw {
+		raw[i] = byte(d.IntN(256) * d.IntN(2))
+	}
+	addr, _ := netip.AddrFromSlice(raw)
+	return netip.PrefixFrom(addr, min(d.IntN(2*addr.BitLen()), addr.BitLen())).Masked()
+}
+
+func (d draw) value(k *key) string {
+	number := fmt.Sprint(1 + d.Uint64N(1<<d.IntN(24)))
+	duration := fmt.Sprint(1+d.IntN(2000), d.of("ns", "us", "ms", "s", "min", "h"))
+	switch k.value {
+	case "":
+		return d.of("true", "false", "false")
+	case addressList:
+		list := d.prefix(true).String()
+		for range d.IntN(12) {
+			list += "," + d.prefix(d.IntN(2) == 0).String()
+		}
+		return list
+	case "FIELD...":
+		return d.of(fieldNames...) + d.of("", ",src", ",dst,vlan")
+	case "PORT...", "ID...":
+		return d.of("", "0-", "7,") + number
+	case "RATE":
+		return number + d.of("", ".5", ".001") + d.of("", "k", "M", "Ki", "Gi") + d.of("bit", "pps", "B/s", "B/day", "p/min", "bit/"+duration, "p/"+duration)
+	case "BURST":
+		return d.of(number, number+"B", number+"KiB", duration)
+	case "TIME":
+		return duration
+	case "ACTION":
+		return d.of("ecn", "count", "delay", "delay", "dscp="+number, "mark="+number, "mark="+number+"/0xffffffff")
+	case "DATE":
+		return formatUntil(time.Unix(0, 1+d.Int64N(1<<62)))
+	case "STATE":
+		return "empty"
+	}
+	if k.name == "group" {
+		return d.name()
+	}
+	return d.of(number, d.of(algorithmNames...))
+}
+
+// rule tries random changes, and keeps those that leave the rule valid.
+func (d draw) rule(name string) Rule {
+	r := Rule{Name: name, Block: true}
+	for range 60 {
+		k := keys[d.IntN(len(keys))]
+		if r.Per == 0 && d.IntN(4) == 0 {
+			_ = r.Change(settings("per=src rate=1pps"))
+		} else if k.rule != nil {
+			_ = r.Change(map[string]string{k.name: d.value(k)})
+		}
+	}
+	for range d.IntN(20) {
+		var o Override
+		for range 1 + d.IntN(3) {
+			is4 := d.IntN(2) == 0
+			f := Flow{d.prefix(is4), d.prefix(is4), "", uint16(d.Uint32()), uint16(d.Uint32()), uint16(d.IntN(4096)), uint8(d.Uint32()), r.Per}
+			f, _ = r.ParseFlow(f.String())
+			o.Flows = append(o.Flows, f)
+		}
+		for _, k := range keys {
+			if k.override != nil && d.IntN(3) == 0 {
+				_ = o.Set(k.name, d.value(k))
+			}
+		}
+		more := r
+		if more.Overrides = append(more.Overrides, o); more.Change(nil) == nil {
+			r = more
+		}
+	}
+	return r
+}
+
+func TestRandomPoliciesComeBackEqual(t *testing.T) {
+	used := map[string]bool{keyOverridesFile: true}
+	for seed := range uint64(400) {
+		d := draw{rand.New(rand.NewPCG(seed, 0))}
+		p := &Policy{Monitor: d.IntN(2) == 0, DropUnparsed: d.IntN(2) == 0}
+		for i := range d.IntN(4) {
+			r := d.rule([]string{d.name(), d.name() + "1", d.name() + "2"}[i])
+			p.Rules = append(p.Rules, r)
+			for _, k := range keys {
+				used[k.name] = used[k.name] || k.rule != nil && k.rule.isSet(&r) ||
+					k.override != nil && len(r.Overrides) > 0 && k.override.isSet(&r.Overrides[0])
+			}
+		}
+		wantRoundTrips(t, p)
+		wantDefaultsHold(t, p)
+		if t.Failed() {
+			t.Fatalf("with seed %d", seed)
+		}
+	}
+	for _, k := range keys {
+		if !used[k.name] {
+			t.Errorf("no random policy had %s", k.name)
+		}
+	}
+}
+
+// wantDefaultsHold checks that filling in the defaults leaves a valid rule with none left to fill.
+func wantDefaultsHold(t testing.TB, p *Policy) {
+	t.Helper()
+	for _, r := range p.Rules {
+		full := r.WithDefaults()
+		wantEqual(t, (&Policy{Rules: []Rule{full}}).Validate(), nil)
+		wantEqual(t, full.WithDefaults(), full)
+	}
+}
