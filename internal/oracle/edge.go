@@ -22,10 +22,22 @@ func (m *Model) Edge(ruleIndex int, p Packet, horizon time.Duration) time.Time {
 		return m.now
 	}
 	first, _ := r.cost(p)
-	return m.now.Add(time.Duration(sort.Search(int(horizon), func(wait int) bool {
-		used := clone(f.meter).advance(f.limit, instant(m.now).add(whole(wait)))
-		return used.isZero() || used.add(first).cmp(f.limit.allowance) <= 0
-	})))
+	// The search keeps the record as of the latest time that was too early, and goes on from there.
+	early := f.meter
+	fits := func(wait int) bool {
+		probe := clone(early)
+		used := probe.advance(f.limit, instant(m.now).add(whole(wait)))
+		if used.isZero() || used.add(first).cmp(f.limit.allowance) <= 0 {
+			return true
+		}
+		early = probe
+		return false
+	}
+	from, to := 0, 0
+	for to < int(horizon) && !fits(to) {
+		from, to = to, min(4*to+1, int(horizon))
+	}
+	return m.now.Add(time.Duration(from + sort.Search(to-from, func(i int) bool { return fits(from + i) })))
 }
 
 func clone(m meter) meter {

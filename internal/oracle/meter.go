@@ -1,6 +1,10 @@
 package oracle
 
-import "github.com/weir/weir/policer"
+import (
+	"slices"
+
+	"github.com/weir/weir/policer"
+)
 
 // A meter is one flow's record under one algorithm. Times are nanoseconds, and never go back.
 type meter interface {
@@ -75,38 +79,35 @@ func (w *weightedWindow) convert(_, to limit, _ bool) {
 	w.previous, w.current = w.previous.atMost(to.allowance), w.current.atMost(to.allowance)
 }
 
-// A slottedWindow's slots run from the oldest to the current one; length and end are a slot's.
+// A slottedWindow's slots run from the oldest to the current one, and booked is their sum.
+// length and end are a slot's.
 type slottedWindow struct {
-	length, end, debt number
-	slots             []number
-}
-
-func (w *slottedWindow) booked() (sum number) {
-	for _, n := range w.slots {
-		sum = sum.add(n)
-	}
-	return sum
+	length, end, booked, debt number
+	slots                     []number
 }
 
 func (w *slottedWindow) advance(l limit, now number) number {
-	for now.cmp(w.end) >= 0 && !w.booked().add(w.debt).isZero() {
-		w.slots, w.end = append(w.slots[1:], number{}), w.end.add(w.length)
+	for now.cmp(w.end) >= 0 && !w.booked.isZero() {
+		w.booked, w.end = w.booked.sub(w.slots[0]), w.end.add(w.length)
+		w.slots = append(w.slots[1:], number{})
 		w.charge(l, number{})
 	}
-	return w.booked().add(w.debt)
+	return w.booked.add(w.debt)
 }
 
 // charge books as much as the window has room for, and owes the rest.
 func (w *slottedWindow) charge(l limit, cost number) {
 	owed := w.debt.add(cost)
-	fits := l.allowance.sub(w.booked()).atLeast(number{}).atMost(owed)
+	fits := l.allowance.sub(w.booked).atMost(owed)
 	current := &w.slots[len(w.slots)-1]
-	*current, w.debt = current.add(fits), owed.sub(fits)
+	*current, w.booked, w.debt = current.add(fits), w.booked.add(fits), owed.sub(fits)
 }
 
+// convert books the debt at once, and keeps as much as one allowance, the newest first.
 func (w *slottedWindow) convert(_, to limit, _ bool) {
-	for i, n := range w.slots {
-		w.slots[i] = n.atMost(to.allowance)
+	w.booked = number{}
+	for i, n := range slices.Backward(w.slots) {
+		w.slots[i], w.debt = n.add(w.debt).atMost(to.allowance.sub(w.booked)), number{}
+		w.booked = w.booked.add(w.slots[i])
 	}
-	w.debt = number{}
 }

@@ -4,6 +4,7 @@
 package oracle
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -34,9 +35,9 @@ func (m *Model) Change(p *policer.Policy) {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now}
 		r.stats.Name = r.Name
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
-			r.stats = old[i].stats
+			r.stats, r.born = old[i].stats, old[i].born
 			if r.shape() == old[i].shape() {
-				r.flows, r.born = old[i].flows, old[i].born
+				r.flows = old[i].flows
 			}
 		}
 		m.rules = append(m.rules, r)
@@ -139,11 +140,9 @@ func mark(d *policer.Decision, a policer.Action) {
 	case policer.ActionECN:
 		d.TOS, d.TOSMask = d.TOS|ecnBits, d.TOSMask|ecnBits
 	case policer.ActionMark:
-		d.MarkMask = a.MarkMask
-		if a.MarkMask == 0 {
-			d.MarkMask = 1<<32 - 1
-		}
-		d.Mark = a.Mark & d.MarkMask
+		// The later mark wins the bits that its mask selects.
+		mask := cmp.Or(a.MarkMask, 1<<32-1)
+		d.Mark, d.MarkMask = d.Mark&^mask|a.Mark&mask, d.MarkMask|mask
 	}
 }
 

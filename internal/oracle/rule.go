@@ -85,7 +85,8 @@ func (r *rule) cost(p Packet) (first, all number) {
 // flow returns the key's record under a limit that has held since changed, or a new record.
 func (r *rule) flow(key policer.Flow, l limit, now, changed time.Time) *flow {
 	if f := r.flows[key]; f != nil {
-		if !f.limit.equal(l) && !f.advance(f.limit, instant(changed)).isZero() {
+		if !f.limit.equal(l) && !clone(f.meter).advance(f.limit, instant(now)).isZero() {
+			f.advance(f.limit, instant(changed))
 			f.convert(f.limit, l, isQueue(r.Rule))
 			f.limit = l
 		}

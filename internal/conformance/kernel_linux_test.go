@@ -1,0 +1,60 @@
+//go:build datapath
+
+package conformance
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/policer"
+)
+
+// A kernelEngine also checks, for every packet, that the program did what its decision says.
+type kernelEngine struct {
+	*datapath.Runner
+	xdp bool
+}
+
+func startKernel(t testing.TB, p *policer.Policy, xdp bool) engine {
+	t.Helper()
+	return kernelEngine{newRunner(t, p, xdp), xdp}
+}
+
+func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		t.Skip("the kernel engines need root")
+	}
+	r, err := datapath.NewRunner(p, xdp)
+	must(t, err)
+	t.Cleanup(func() { must(t, r.Close()) })
+	return r
+}
+
+func (e kernelEngine) Judge(p policer.Packet) (policer.Decision, error) {
+	got, err := e.Inspect(p)
+	d := got.Decision
+	if err != nil {
+		return d, err
+	}
+	if got.Dropped == d.Forwarded() {
+		return d, fmt.Errorf("dropped is %t under the decision %+v", got.Dropped, d)
+	}
+	want := p
+	want.Data = bytes.Clone(p.Data)
+	d.Rewrite(want)
+	if !got.Dropped && !bytes.Equal(got.Data, want.Data) {
+		return d, fmt.Errorf("under the decision %+v the program left\n%x, want\n%x", d, got.Data, want.Data)
+	}
+	wantMark, wantDeparture := d.Mark, d.Delay > 0
+	if d.Monitor || e.xdp {
+		wantMark, wantDeparture = 0, false
+	}
+	if got.Mark != wantMark || (got.DepartureNanos != 0) != wantDeparture {
+		return d, fmt.Errorf("mark %#x and departure %d under the decision %+v", got.Mark, got.DepartureNanos, d)
+	}
+	return d, nil
+}

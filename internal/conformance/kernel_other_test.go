@@ -1,0 +1,14 @@
+//go:build !linux || !datapath
+
+package conformance
+
+import (
+	"testing"
+
+	"github.com/weir/weir/policer"
+)
+
+func startKernel(t testing.TB, _ *policer.Policy, _ bool) engine {
+	t.Skip("the kernel engines need Linux")
+	return nil
+}

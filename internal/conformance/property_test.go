@@ -1,0 +1,154 @@
+package conformance
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+var seedFactor = flag.Int("seeds", 1, "try this many times as many seeds in the property tests")
+
+// forSeeds has the test drive the Go engine, and for some seeds does the same to every engine:
+// a kernel program takes a verifier's pass to start.
+func forSeeds(t *testing.T, kernelSeeds int, test func(t *testing.T, seed int) *subject) {
+	kernelSeeds = scaled(kernelSeeds, 1) * *seedFactor
+	for seed := range kernelSeeds * scaled(3, 1) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			s := test(t, seed)
+			if s.stats(); seed < kernelSeeds {
+				s.repeatOnEveryEngine(t)
+			}
+		})
+	}
+}
+
+func (s *subject) repeatOnEveryEngine(t *testing.T) {
+	onEveryEngine(t, s.firstPolicy, func(_ *testing.T, other *subject) { other.repeat(s.history) })
+}
+
+// Each draw holds sixteen limits on one rule, as overrides, so that one program tries many rates.
+func TestEachAlgorithmEqualsTheOracle(t *testing.T) {
+	for i, form := range forms {
+		t.Run(form.name, func(t *testing.T) {
+			forSeeds(t, 4, func(t *testing.T, seed int) *subject {
+				d := newDraw(seed, i)
+				inBytes := seed%2 == 0
+				before := d.withManyLimits(d.ruleOfAnyRate(form, inBytes))
+				s := inGo.start(t, &policer.Policy{Rules: []policer.Rule{before}})
+				for _, o := range before.Overrides {
+					s.passes(2, d.frameOf(before, o))
+				}
+				// Every flow now has a record to carry over to a limit of another magnitude.
+				d.now += d.duration(1, ms)
+				s.send(frame{at: d.now})
+				rule := d.withManyLimits(before)
+				s.change(&policer.Policy{Rules: []policer.Rule{rule}})
+				for _, o := range rule.Overrides {
+					s.send(d.frameOf(rule, o))
+				}
+				for _, o := range rule.Overrides {
+					for range scaled(25, 10) {
+						d.sendAtAnEdge(s, 0, d.frameOf(rule, o))
+					}
+				}
+				return s
+			})
+		})
+	}
+}
+
+func TestPoliciesEqualTheOracleThroughChanges(t *testing.T) {
+	for _, count := range []int{1, 2, 5} {
+		t.Run(fmt.Sprint(count, " rules"), func(t *testing.T) {
+			forSeeds(t, 4, func(t *testing.T, seed int) *subject {
+				d := newDraw(seed, 100+count)
+				s := inGo.start(t, d.policy(count))
+				for range 3 {
+					d.traffic(s, scaled(150, 50))
+					s.change(d.changed(s.policy))
+				}
+				d.traffic(s, scaled(150, 50))
+				return s
+			})
+		})
+	}
+}
+
+// On Linux 6.1 this is also the test that the verifier accepts all of the program at once.
+func TestLargestPolicyWithEveryFeature(t *testing.T) {
+	const mostRules = 256
+	d := newDraw(0, mostRules)
+	p := d.policy(mostRules)
+	p.DropUnparsed, p.Monitor = true, false
+	for i := range p.Rules {
+		// Else one of so many rules would drop nearly every packet, and little would be charged.
+		p.Rules[i].Match.SrcPort = []policer.Range{{First: uint16(i % 64), Last: uint16(i % 64)}}
+	}
+	wantEveryFeature(t, p)
+	s := inGo.start(t, p)
+	d.ports = 64
+	d.traffic(s, scaled(2000, 200))
+	s.repeatOnEveryEngine(t)
+}
+
+func wantEveryFeature(t *testing.T, p *policer.Policy) {
+	seen := map[string]bool{}
+	for _, r := range p.Rules {
+		seen[fmt.Sprint("algorithm ", r.Algorithm, r.Slots > 0)] = true
+		seen[fmt.Sprint("action ", r.Action.Kind)] = true
+		seen[fmt.Sprint("rule ", r.Exempt, r.Block, r.StartEmpty)] = true
+		for _, o := range r.Overrides {
+			seen[fmt.Sprint("override ", o.Exempt, o.Block, o.Group != "")] = true
+			seen[fmt.Sprint("until ", o.Until.IsZero())] = true
+		}
+	}
+	equal(t, fmt.Sprint("features among ", seen), len(seen), 5+6+4+4+2)
+}
+
+// sendAtAnEdge mostly sends the frame just where its flow stops exceeding the rule, and a
+// nanosecond before. Otherwise it sends at once, on the way there, or after any idle time.
+func (d *draw) sendAtAnEdge(s *subject, ruleIndex int, f frame) {
+	s.t.Helper()
+	_, facts := f.build()
+	wait := max(0, s.model.Edge(ruleIndex, facts, min(40*year, max(0, lastTime-d.now)/4)).Sub(epoch)-d.now)
+	switch n := d.IntN(20); {
+	case n < 10 && wait > 0:
+		f.at = d.now + wait - 1
+		s.send(f)
+		d.now += wait
+	case n == 10:
+		d.now += time.Duration(d.Int64N(int64(2*wait + 1)))
+	case n == 11:
+		d.now += d.duration(1, min(d.idle, max(4, lastTime-d.now)/4))
+	case n == 12:
+		d.now += d.duration(1, 1+wait)
+	}
+	f.at = d.now
+	s.send(f)
+}
+
+// traffic sends frames of all kinds, and now and then resets a rule or turns the clock back.
+func (d *draw) traffic(s *subject, frames int) {
+	s.t.Helper()
+	f := d.frame()
+	for range frames {
+		if d.chance(3) {
+			f = d.frame()
+		}
+		i := d.IntN(len(s.policy.Rules))
+		switch r := s.policy.Rules[i]; {
+		case d.chance(100):
+			s.reset(r.Name)
+		case d.chance(50):
+			f.at = d.now - d.duration(1, time.Second)
+			if len(s.history) > 0 {
+				s.send(f)
+			}
+		default:
+			d.sendAtAnEdge(s, i, f)
+		}
+	}
+}

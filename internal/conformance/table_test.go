@@ -1,0 +1,142 @@
+package conformance
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+func source(i int) string {
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, 10<<24+uint32(i)))).String()
+}
+
+// flood sends, for a second, one packet from each of many sources, and between them 1,000 from
+// the zero frame's. It returns how many of each kind passed.
+func (s *subject) flood(sources int) (heavy, newcomers int) {
+	s.withoutOracle()
+	for i := range sources {
+		at := time.Duration(i) * time.Second / time.Duration(sources)
+		if i%(sources/1000) == 0 {
+			heavy += s.passes(1, frame{at: at})
+		}
+		newcomers += s.passes(1, frame{at: at, src: source(i)})
+	}
+	return heavy, newcomers
+}
+
+func TestFloodOfNewSourcesFreesNoHeavySender(t *testing.T) {
+	// Even the short flood brings more sources in one packet's 100 ms than the table has room for.
+	sources, maxFlows := scaled(100_000, 5000), scaled(1024, 32)
+	p := rules(t, fmt.Sprint("per: src, rate: 10/s, burst: 10, max-flows: ", maxFlows))
+	onEveryEngine(t, p, func(t *testing.T, s *subject) {
+		heavy, newcomers := s.flood(sources)
+		equal(t, "the heavy sender's packets", heavy, 10+9)
+		equal(t, "newcomers", newcomers, sources)
+		if s.stats().Rules[0].Evicted == 0 {
+			t.Error("no eviction was counted")
+		}
+	})
+}
+
+func TestFloodStaysWithinAnAggregateRule(t *testing.T) {
+	p := rules(t, "per: src, rate: 1/s, burst: 10, max-flows: 64", "per: all, rate: 2000/s, burst: 100")
+	onEveryEngine(t, p, func(t *testing.T, s *subject) {
+		heavy, newcomers := s.flood(scaled(20_000, 5000))
+		equal(t, "passed", heavy+newcomers, 100+1999)
+	})
+}
+
+func TestFloodTouchesNoOtherRuleOrGroup(t *testing.T) {
+	p := rules(t,
+		"match: {dport: 0}, per: src, rate: 1/day, burst: 1, max-flows: 16, overrides: [{flow: 172.16.0.1, group: ann}]",
+		"match: {dport: 1}, per: src, rate: 1/day, burst: 1, max-flows: 16")
+	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
+		s.want("pass", frame{src: "172.16.0.1"})
+		s.want("pass", frame{dport: 1})
+		s.flood(2000)
+		s.want("drop", frame{src: "172.16.0.1"})
+		s.want("drop", frame{dport: 1})
+	})
+}
+
+func TestForgettingCleanFlowsChangesNoVerdict(t *testing.T) {
+	for _, algorithm := range []string{"token-bucket, burst: 2", "fixed-window", "sliding-window", "sliding-window, slots: 3"} {
+		t.Run(algorithm, func(t *testing.T) {
+			onEveryEngine(t, rules(t, "per: src, rate: 2/s, max-flows: 16, algorithm: "+algorithm), func(_ *testing.T, s *subject) {
+				for i := range scaled(600, 200) {
+					s.wantPasses(2, 3, frame{src: source(i % 150), at: time.Duration(i) * 500 * ms})
+				}
+			})
+		})
+	}
+}
+
+func TestTableHoldsMaxFlows(t *testing.T) {
+	for per, maxFlows := range map[string]int{"src": scaled(65536, 2000), "flow": scaled(10_000, 1000)} {
+		t.Run(per, func(t *testing.T) {
+			p := rules(t, fmt.Sprintf("per: %s, rate: 1/day, burst: 1, max-flows: %d", per, maxFlows))
+			onEveryEngine(t, p, func(t *testing.T, s *subject) {
+				s.withoutOracle()
+				for i := range maxFlows {
+					s.want("pass", frame{src: source(i)})
+				}
+				evicted := int(s.stats().Rules[0].Evicted)
+				if evicted*1000 >= maxFlows {
+					t.Errorf("%d of %d flows were forgotten early", evicted, maxFlows)
+				}
+				equal(t, "flows held", len(s.flows("a")), maxFlows-evicted)
+			})
+		})
+	}
+}
+
+// No oracle says which flow a full table forgets, but all engines must forget the same one.
+func TestFullTablesAgree(t *testing.T) {
+	for _, keys := range []string{
+		"per: src, burst: 3", "per: flow, algorithm: fixed-window",
+		"per: [src, dst], algorithm: sliding-window", "per: src, algorithm: sliding-window, slots: 16",
+	} {
+		t.Run(keys, func(t *testing.T) {
+			p := rules(t, "rate: 3/s, max-flows: 32, "+keys)
+			onEveryEngine(t, p, func(t *testing.T, s *subject) {
+				twin := variant{inGo.engine, s.variant.padded}.start(t, p)
+				s.withoutOracle()
+				twin.withoutOracle()
+				d := newDraw(1, 0)
+				for range scaled(6000, 1500) {
+					d.now += d.duration(1, 20*ms)
+					n := int(d.magnitude(1, 2000))
+					f := frame{at: d.now, src: oneOf(d, source(n), fmt.Sprintf("2001:db8::%x", n))}
+					equal(t, f.String(), s.send(f), twin.send(f))
+				}
+				equal(t, "counters", s.stats(), twin.stats())
+				equal(t, "flows", s.flows(""), twin.flows(""))
+				if stats := s.stats(); stats.Rules[0].Evicted == 0 || stats.Dropped == (policer.Count{}) {
+					t.Errorf("the traffic was too light to show anything: %+v", stats)
+				}
+			})
+		})
+	}
+}
+
+func TestJudgeAllocatesNothing(t *testing.T) {
+	d := newDraw(0, 0)
+	s := inGo.start(t, d.policy(40))
+	packets := make([]policer.Packet, 5000)
+	for i := range packets {
+		f := d.frame()
+		f.at = time.Duration(i) * ms
+		packets[i], _ = f.build()
+	}
+	equal(t, "allocations", testing.AllocsPerRun(1, func() {
+		for _, p := range packets {
+			if _, err := s.engine.Judge(p); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}), 0)
+}
