@@ -7,7 +7,7 @@ FUZZTIME      ?= 30s
 # Extra flags for go test, such as -v or -run.
 TESTFLAGS     ?=
 
-.PHONY: build test demo bench generate lint cross fuzz guest-test test-kernels
+.PHONY: build test demo bench generate lint cross fuzz mutants guest-test test-kernels
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/weir ./cmd/weir
@@ -42,6 +42,9 @@ fuzz:
 		done; \
 	done
 
+mutants:
+	$(GO) run ./internal/mutants
+
 # Runs any package's tests on Linux 6.1: make guest-test PKG=./loader TESTFLAGS='-v -run Attach'
 guest-test:
 	$(GO) build -o bin/inguest ./internal/guest/inguest
@@ -50,6 +53,6 @@ guest-test:
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:
-	$(MAKE) guest-test PKG=./internal/conformance TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG='./internal/conformance ./loader ./cmd/weir' TESTFLAGS='-short $(TESTFLAGS)'
 
 -include deploy/*.mk

@@ -99,9 +99,9 @@ func TestRatesPast32BitsAreExact(t *testing.T) {
 		t.Run(rate, func(t *testing.T) {
 			onEveryEngine(t, rules(t, "per: all, burst: 2MiB, rate: "+rate), func(_ *testing.T, s *subject) {
 				s.want("pass", frame{size: 2 << 20})
-				for i := range time.Duration(50) {
-					s.want("drop", frame{at: (i+1)*c.takes - 1, size: c.bytes})
-					s.want("pass drop", frame{at: (i + 1) * c.takes, size: c.bytes})
+				for at := c.takes; at <= 50*c.takes; at += c.takes {
+					s.want("drop", frame{at: at - 1, size: c.bytes})
+					s.want("pass drop", frame{at: at, size: c.bytes})
 				}
 			})
 		})

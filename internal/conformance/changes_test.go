@@ -96,11 +96,12 @@ func TestFailedChangeLeavesTheOldPolicy(t *testing.T) {
 	onEveryEngine(t, rules(t, "per: src, rate: 1/day, burst: 2"), func(t *testing.T, s *subject) {
 		s.want("pass", frame{})
 		refusal := errors.New("refused")
-		for want, edit := range map[error]func(*policer.Policy) error{
-			refusal:            func(p *policer.Policy) error { p.Monitor = true; return refusal },
-			policer.ErrInvalid: func(p *policer.Policy) error { p.Rules[0].Exempt, p.Rules[0].Block = true, true; return nil },
-		} {
-			if err := s.engine.Update(edit); !errors.Is(err, want) {
+		for want, returned := range map[error]error{refusal: refusal, policer.ErrInvalid: nil} {
+			err := s.engine.Update(func(p *policer.Policy) error {
+				p.Monitor, p.Rules[0].Exempt, p.Rules[0].Block = true, true, true
+				return returned
+			})
+			if !errors.Is(err, want) {
 				t.Fatalf("got %v, want %v", err, want)
 			}
 		}

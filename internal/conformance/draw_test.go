@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/policer"
@@ -147,7 +148,7 @@ func (d *draw) withManyLimits(r policer.Rule) policer.Rule {
 // withOverride adds the override if the rule stays valid.
 func withOverride(r policer.Rule, o policer.Override) policer.Rule {
 	with := r
-	if with.Overrides = append(r.Overrides[:len(r.Overrides):len(r.Overrides)], o); valid(with) {
+	if with.Overrides = slices.Concat(r.Overrides, []policer.Override{o}); valid(with) {
 		return with
 	}
 	return r

@@ -29,7 +29,9 @@ func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
 		t.Skip("the kernel engines need root")
 	}
 	r, err := datapath.NewRunner(p, xdp)
-	must(t, err)
+	if err != nil {
+		t.Fatalf("the program does not load: %v", err)
+	}
 	t.Cleanup(func() { must(t, r.Close()) })
 	return r
 }

@@ -2,9 +2,12 @@ package conformance
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/weir/weir/policer"
 )
 
 // race has every CPU send all of the frames at one instant, and returns how often each passed.
@@ -91,30 +94,32 @@ func TestRaceToInsert(t *testing.T) {
 	})
 }
 
+func TestRaceInAFullTableDropsNoConformingPacket(t *testing.T) {
+	onEveryEngine(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(t *testing.T, s *subject) {
+		passed, sent := s.race(sources(scaled(5000, 500)))
+		equal(t, "passed", sum(passed), sent)
+	})
+}
+
+// A racer that loses at the last rule must leave the earlier ones uncharged.
 func TestRaceUnderSeveralRules(t *testing.T) {
-	// A racer that loses at the last rule must give back what it paid the first two.
-	const keys, spare = 2000, 500
-	p := rules(t, "per: all, rate: 1/s, burst: 2500", "per: src, rate: 2/s, algorithm: sliding-window", "per: [src, dport], rate: 1/s, burst: 1")
-	for name, count := range map[string][]int{"two rules": {0, 2}, "three rules": {0, 1, 2}} {
+	const (
+		keys, allowance = 1000, 1500
+		total           = "per: all, rate: 1/s, burst: 1500"
+		window          = "per: src, rate: 2/s, algorithm: sliding-window"
+		once            = "per: [src, dport], rate: 1/s, burst: 1"
+	)
+	for name, p := range map[string]*policer.Policy{"two": rules(t, total, once), "three": rules(t, total, window, once)} {
 		t.Run(name, func(t *testing.T) {
-			chosen := p.Clone()
-			chosen.Rules = nil
-			for _, i := range count {
-				chosen.Rules = append(chosen.Rules, p.Rules[i])
-			}
-			onEveryEngine(t, chosen, func(t *testing.T, s *subject) {
+			onEveryEngine(t, p, func(t *testing.T, s *subject) {
 				passed, _ := s.race(sources(keys))
-				for i, n := range passed {
-					if n > 1 {
-						t.Fatalf("%s passed %d times on a burst of 1", source(i), n)
-					}
-				}
-				left := 0
+				equal(t, "the most that one key passed", slices.Max(passed), 1)
+				afterwards := 0
 				for _, f := range sources(keys) {
 					f.dport = 1
-					left += s.passes(1, f)
+					afterwards += s.passes(1, f)
 				}
-				equal(t, "passed in the race and after it", sum(passed)+left, keys+spare)
+				equal(t, "passed in the race and after it", sum(passed)+afterwards, allowance)
 			})
 		})
 	}
