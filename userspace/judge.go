@@ -1,7 +1,6 @@
 package userspace
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/weir/weir/internal/compile"
@@ -14,7 +13,7 @@ import (
 // neither changes nor keeps the packet's data. It fails only for a packet longer than 4 MiB.
 func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
 	if length := max(p.Length, len(p.Data)); length > packet.MaxLengthBytes {
-		return d, fmt.Errorf("a packet of %d bytes is over the limit of %d", length, packet.MaxLengthBytes)
+		return d, packet.CheckLength(length)
 	}
 	var info packet.Info
 	packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})

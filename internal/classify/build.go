@@ -75,13 +75,13 @@ func (b *builder) addValues(field Fields, base, count int, of func(*policer.Matc
 	if b.Fields&field == 0 {
 		return
 	}
-	b.Classes = append(b.Classes, make([]uint32, base+count-len(b.Classes))...)
+	b.Classes = append(b.Classes, make([]uint64, base+count-len(b.Classes))...)
 	ranges := s.ranges(b.setID)
 	for value := range count {
 		if len(ranges) > 1 && ranges[1].First[1] == uint64(value) {
 			ranges = ranges[1:]
 		}
-		b.Classes[base+value] = uint32(ranges[0].Set)
+		b.Classes[base+value] = ranges[0].Set
 	}
 }
 

@@ -88,7 +88,7 @@ type Classifier struct {
 	Index
 	Sets []RuleSet
 	// Classes holds an index into Sets for each value of the small fields.
-	Classes []uint32
+	Classes []uint64
 	Ranges  []Range
 }
 

@@ -137,6 +137,18 @@ func (r *Rule) SharedPages(groups int) uint32 {
 	return 1 << bits.Len32(table.Pages(uint64(groups), r.SlotShift)-1)
 }
 
+// SameTable reports whether a valid rule keeps the flows of the one that it replaces.
+func SameTable(old, next policer.Rule) bool {
+	before, after := bareRule(old), bareRule(next)
+	return after.canKeepFlows(&before)
+}
+
+func bareRule(source policer.Rule) Rule {
+	source.Overrides = nil
+	source = source.WithDefaults()
+	return NewRule(&source)
+}
+
 // TableBytes returns the memory that a valid rule's flows and groups take.
 func TableBytes(source policer.Rule) uint64 {
 	groups := map[string]bool{}
@@ -145,8 +157,6 @@ func TableBytes(source policer.Rule) uint64 {
 			groups[group] = true
 		}
 	}
-	source.Overrides = nil
-	source = source.WithDefaults()
-	rule := NewRule(&source)
+	rule := bareRule(source)
 	return uint64(rule.KeyedPages()+rule.SharedPages(len(groups))) * table.PageBytes
 }

@@ -2,9 +2,19 @@
 // It is the twin of bpf/parse.h, and the two are fuzzed against each other.
 package packet
 
+import "fmt"
+
 // MaxLengthBytes is the longest frame that an engine judges. It keeps a charge within the
 // range where the kernel's 64-bit arithmetic is exact.
 const MaxLengthBytes = 4 << 20
+
+// CheckLength refuses a frame that is too long.
+func CheckLength(bytes int) error {
+	if bytes > MaxLengthBytes {
+		return fmt.Errorf("a packet of %d bytes is over the limit of %d", bytes, MaxLengthBytes)
+	}
+	return nil
+}
 
 // A Frame is the parser's input.
 type Frame struct {

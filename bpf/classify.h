@@ -1,0 +1,94 @@
+/* From a packet to the rules that see it. internal/classify builds the tables. */
+#pragma once
+
+#include "maps.h"
+
+enum field {
+	FIELD_SRC = 1 << 0,
+	FIELD_DST = 1 << 1,
+	FIELD_PROTO = 1 << 2,
+	FIELD_SRC_PORT = 1 << 3,
+	FIELD_DST_PORT = 1 << 4,
+	FIELD_VLAN = 1 << 5,
+	FIELD_DSCP = 1 << 6,
+};
+
+/* Where each small field's values start in weir_classes. */
+enum {
+	PROTO_BASE = 0,
+	DSCP_BASE = PROTO_BASE + (1 << 8),
+	VLAN_BASE = DSCP_BASE + (1 << 6),
+	DST_PORT_BASE = VLAN_BASE + (1 << 12),
+	SRC_PORT_BASE = DST_PORT_BASE + (1 << 16),
+};
+
+INLINE void keep(struct rule_set *rules, u32 set, int words)
+{
+	const struct rule_set *other = element(&weir_sets, set);
+
+	for (int i = 0; other && i < words; i++)
+		rules->words[i] &= other->words[i];
+}
+
+INLINE void keep_by_value(struct rule_set *rules, enum field field, u32 index, int words)
+{
+	const u64 *set = config.classifier.fields & field ? element(&weir_classes, index) : NULL;
+
+	if (set)
+		keep(rules, *set, words);
+}
+
+/* Returns the set of the last range that starts at or before the address. */
+GLOBAL int search_ranges(u32 first, u32 count, u64 high, u64 low)
+{
+	const struct range *range;
+
+	for (u32 step = 0; step < config.classifier.search_steps && count > 1; step++) {
+		u32 half = count / 2;
+
+		range = element(&weir_ranges, first + half);
+		if (!range)
+			break;
+		if (high > range->first[0] || (high == range->first[0] && low >= range->first[1]))
+			first += half;
+		count -= half;
+	}
+	range = element(&weir_ranges, first);
+	return range ? range->set : 0;
+}
+
+INLINE void keep_by_address(struct rule_set *rules, enum field field, const struct range_span *span,
+			    const u64 *address, int words)
+{
+	if (config.classifier.fields & field)
+		keep(rules, search_ranges(span->first, span->count, address[0], address[1]), words);
+}
+
+/* Finds the rules that match, up to the first exempt one, in so many words of the set. */
+INLINE void classify(struct rule_set *rules, const struct packet *p, int words)
+{
+	const struct classifier *c = &config.classifier;
+
+	for (int i = 0; i < words; i++)
+		rules->words[i] = c->by_flags[p->flags % UNPARSED].words[i];
+	if (c->fields) {
+		keep_by_value(rules, FIELD_PROTO, PROTO_BASE + p->proto, words);
+		keep_by_value(rules, FIELD_DSCP, DSCP_BASE + (p->tos >> 2), words);
+		keep_by_value(rules, FIELD_VLAN, VLAN_BASE + p->vlan, words);
+		keep_by_value(rules, FIELD_DST_PORT, DST_PORT_BASE + p->dst_port, words);
+		keep_by_value(rules, FIELD_SRC_PORT, SRC_PORT_BASE + p->src_port, words);
+		keep_by_address(rules, FIELD_SRC, &c->src[p->family & 1], p->src, words);
+		keep_by_address(rules, FIELD_DST, &c->dst[p->family & 1], p->dst, words);
+	}
+	if (!config.has_exempt)
+		return;
+	u64 seen = ~0ULL;
+
+	for (int i = 0; i < words; i++) {
+		u64 exempt = rules->words[i] & c->exempt.words[i];
+
+		rules->words[i] &= seen & (exempt ^ (exempt - 1));
+		if (exempt)
+			seen = 0;
+	}
+}

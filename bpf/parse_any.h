@@ -1,0 +1,155 @@
+/* The parser for every packet. It copies each header out, so none needs to be in the linear area.
+ */
+#pragma once
+
+#include "headers.h"
+
+#define MAX_TAGS       4
+#define MAX_LABELS     8
+#define MAX_EXTENSIONS 8
+#define ETH_P_OTHER    0
+#define CUT_SHORT      (-1)
+
+INLINE bool peek(context *ctx, const struct frame *f, void *to, u32 bytes)
+{
+	return has(f, bytes) && !load_bytes(ctx, f->offset, to, bytes);
+}
+
+/* MPLS does not name its payload, so the IP version must tell. */
+INLINE int skip_labels(context *ctx, struct frame *f, u8 *label)
+{
+	for (int i = 0; i < MAX_LABELS && peek(ctx, f, label, 5); i++) {
+		f->offset += 4;
+		if (!(label[2] & 1))
+			continue;
+		if (label[4] >> 4 == 4)
+			return ETH_P_IP;
+		return label[4] >> 4 == 6 ? ETH_P_IPV6 : ETH_P_OTHER;
+	}
+	return CUT_SHORT;
+}
+
+INLINE u16 ppp_type(u16 protocol)
+{
+	if (protocol == 0x0021)
+		return ETH_P_IP;
+	if (protocol == 0x0057)
+		return ETH_P_IPV6;
+	return protocol == 0x0281 || protocol == 0x0283 ? ETH_P_MPLS_UC : ETH_P_OTHER;
+}
+
+/* Skips the link header, VLAN tags, PPPoE and MPLS labels, and returns the type behind them. */
+GLOBAL int skip_encapsulation(context *ctx, struct packet *p, struct frame *f)
+{
+	u8 header[16] __attribute__((aligned(8)));
+
+	if (!p || !f)
+		return CUT_SHORT;
+	u16 type = f->ether_type;
+
+	if (!config.no_ethernet) {
+		if (!peek(ctx, f, header, ETH_HLEN))
+			return CUT_SHORT;
+		type = be16(header + 12);
+		f->offset = ETH_HLEN;
+	}
+	for (int i = 0; i <= MAX_TAGS && is_vlan(type); i++) {
+		if (i + f->has_tag >= MAX_TAGS || !peek(ctx, f, header, 4))
+			return CUT_SHORT;
+		if (i + f->has_tag == 0)
+			p->vlan = be16(header) & 0xfff;
+		type = be16(header + 2);
+		f->offset += 4;
+	}
+	if (type == ETH_P_PPP_SES) {
+		if (!peek(ctx, f, header, 8))
+			return CUT_SHORT;
+		type = ppp_type(be16(header + 6));
+		f->offset += 8;
+	}
+	if (type == ETH_P_MPLS_UC || type == ETH_P_MPLS_MC)
+		return skip_labels(ctx, f, header);
+	return type;
+}
+
+enum next {
+	NEXT_UNREADABLE,
+	NEXT_NOTHING,
+	NEXT_TRANSPORT
+};
+
+INLINE enum next parse_ipv4(context *ctx, struct packet *p, struct frame *f, u8 *header)
+{
+	if (!peek(ctx, f, header, 20) || header[0] >> 4 != 4 || (header[0] & 15) < 5)
+		return NEXT_UNREADABLE;
+	read_ipv4(p, f, header);
+	if (be16(header + 6) & 0x3fff)
+		p->flags |= FRAGMENT;
+	f->offset += (header[0] & 15) * 4;
+	if (f->offset > f->end)
+		return NEXT_UNREADABLE;
+	return be16(header + 6) & 0x1fff ? NEXT_NOTHING : NEXT_TRANSPORT;
+}
+
+INLINE enum next parse_ipv6(context *ctx, struct packet *p, struct frame *f, u8 *header)
+{
+	if (!peek(ctx, f, header, 40) || header[0] >> 4 != 6)
+		return NEXT_UNREADABLE;
+	read_ipv6(p, f, header);
+	for (int i = 0; i < MAX_EXTENSIONS; i++) {
+		u8 kind = p->proto;
+
+		if (!is_extension(kind))
+			return NEXT_TRANSPORT;
+		if (!peek(ctx, f, header, 8))
+			return NEXT_UNREADABLE;
+		p->proto = header[0];
+		if (kind == IPPROTO_FRAGMENT) {
+			p->flags |= FRAGMENT;
+			f->offset += 8;
+			if (be16(header + 2) >> 3)
+				return NEXT_NOTHING;
+			continue;
+		}
+		if (kind == IPPROTO_HOPOPTS && header[1] == 0 && header[2] == IPV6_TLV_JUMBO)
+			f->jumbo_bytes = 8;
+		f->offset += 8 + header[1] * 8;
+		if (f->offset > f->end)
+			return NEXT_UNREADABLE;
+	}
+	return is_extension(p->proto) ? NEXT_UNREADABLE : NEXT_TRANSPORT;
+}
+
+GLOBAL int parse_transport(context *ctx, struct packet *p, struct frame *f)
+{
+	u8 header[TCP_FLAG_BYTES] __attribute__((aligned(8))) = {};
+
+	if (!p || !f)
+		return false;
+	if (!peek(ctx, f, header, TCP_FLAG_BYTES))
+		peek(ctx, f, header, PORT_BYTES);
+	return read_transport(p, f, (struct transport){be32(header), be16(header + 12)});
+}
+
+GLOBAL int parse_any(context *ctx, struct packet *p, struct frame *f)
+{
+	u8 header[40] __attribute__((aligned(8)));
+	enum next next = NEXT_UNREADABLE;
+
+	if (!p || !f)
+		return 0;
+	int type = skip_encapsulation(ctx, p, f);
+
+	p->ip_offset = f->offset;
+	if (type == ETH_P_IP) {
+		next = parse_ipv4(ctx, p, f, header);
+	} else if (type == ETH_P_IPV6) {
+		next = parse_ipv6(ctx, p, f, header);
+	} else if (type != CUT_SHORT) {
+		p->flags = NON_IP;
+		return 0;
+	}
+	if (next == NEXT_UNREADABLE || (next == NEXT_TRANSPORT && !parse_transport(ctx, p, f)))
+		p->flags |= UNPARSED;
+	return 0;
+}

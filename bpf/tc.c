@@ -1,0 +1,56 @@
+#include <linux/pkt_cls.h>
+
+#include "maps.h"
+
+typedef struct __sk_buff context;
+
+#define load_bytes bpf_skb_load_bytes
+/* The kernel may hold a checksum of the whole packet. */
+#define store_bytes(ctx, offset, from, bytes)                                                      \
+	bpf_skb_store_bytes(ctx, offset, from, bytes, BPF_F_RECOMPUTE_CSUM)
+
+#include "parse.h"
+
+INLINE void describe(context *skb, struct frame *f)
+{
+	f->end = skb->len;
+	if (config.no_ethernet)
+		f->ether_type = bpf_ntohs(skb->protocol);
+	if (unlikely(skb->vlan_present)) {
+		f->has_tag = 1;
+		f->tag = skb->vlan_tci;
+	}
+}
+
+/* wire_len would be simpler, but what it includes differs between kernels. */
+INLINE void split_aggregate(context *skb, struct packet *p, const struct frame *f)
+{
+	u32 segment_bytes = skb->gso_size;
+
+	if (segment_bytes)
+		split(p, f, segment_bytes, skb->gso_segs);
+}
+
+INLINE void schedule(context *skb, const struct decision *d, u64 now_ns)
+{
+	if (config.actions & 1 << ACTION_MARK && d->mark_mask)
+		skb->mark = (skb->mark & ~d->mark_mask) | d->mark;
+	/* The sender's own pacing may already have chosen a later departure. */
+	if (config.actions & 1 << ACTION_DELAY && d->delay_ns && now_ns + d->delay_ns > skb->tstamp)
+		skb->tstamp = now_ns + d->delay_ns;
+}
+
+#include "weir.h"
+
+/* TC_ACT_UNSPEC hands the packet on to other programs on the hook. */
+SEC("tc")
+int short_policy(context *skb)
+{
+	return police(skb, true) ? TC_ACT_UNSPEC : TC_ACT_SHOT;
+}
+
+SEC("tc")
+int long_policy(context *skb)
+{
+	return police(skb, false) ? TC_ACT_UNSPEC : TC_ACT_SHOT;
+}

@@ -1,0 +1,261 @@
+/* The structures that Go writes or reads. A test holds each to the layout of its Go twin. */
+#pragma once
+
+#include <stdbool.h>
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+
+#define INLINE static __always_inline
+/*
+ * The verifier checks a global function once, apart from its callers, and that keeps 256 rules
+ * within its limits. It also assumes that a pointer argument may be NULL.
+ */
+#define GLOBAL __attribute__((noinline))
+
+#define likely(x)	     __builtin_expect(!!(x), 1)
+#define unlikely(x)	     __builtin_expect(!!(x), 0)
+#define READ_ONCE(x)	     (*(const volatile typeof(x) *)&(x))
+#define WRITE_ONCE(x, value) (*(volatile typeof(x) *)&(x) = (value))
+
+INLINE u64 min(u64 a, u64 b)
+{
+	return a < b ? a : b;
+}
+
+INLINE u64 max(u64 a, u64 b)
+{
+	return a > b ? a : b;
+}
+
+#define MAX_RULES  256
+#define RULE_WORDS (MAX_RULES / 64)
+
+enum family {
+	IPV4,
+	IPV6
+};
+
+enum packet_flags {
+	SYN = 1 << 0,
+	FRAGMENT = 1 << 1,
+	HAS_PORTS = 1 << 2,
+	DISCOVERY = 1 << 3,
+	HAS_IP = 1 << 4,
+	UNPARSED = 1 << 5,
+	NON_IP = 1 << 6,
+};
+
+/* Addresses are 128-bit numbers, high word first. IPv4 fills the top 32 bits. */
+struct packet {
+	u64 src[2], dst[2];
+	u16 src_port, dst_port, vlan;
+	u8 proto, tos;
+	u32 bytes, segments, first_bytes;
+	u16 ip_offset;
+	u8 family, flags;
+};
+
+struct rule_set {
+	u64 words[RULE_WORDS];
+};
+
+struct range {
+	u64 first[2];
+	u64 set;
+};
+
+struct range_span {
+	u32 first, count;
+};
+
+struct classifier {
+	struct rule_set by_flags[UNPARSED];
+	struct rule_set exempt;
+	struct range_span src[2], dst[2];
+	u32 fields, search_steps;
+};
+
+enum per {
+	PER_SRC = 1 << 0,
+	PER_DST = 1 << 1,
+	PER_ALL = 1 << 6
+};
+
+struct key_format {
+	u64 address_mask[2][2];
+	u64 selector_mask;
+	u8 fields;
+	bool is_long;
+	u8 prefix_bits[2];
+};
+
+enum kind {
+	ABSENT,
+	LIMITING,
+	EXEMPTING,
+	BLOCKING
+};
+enum algorithm {
+	TOKEN_BUCKET,
+	LEAKY_BUCKET,
+	FIXED_WINDOW,
+	WEIGHTED_WINDOW,
+	SLOTTED_WINDOW
+};
+enum action {
+	ACTION_DROP,
+	ACTION_DSCP,
+	ACTION_ECN,
+	ACTION_MARK,
+	ACTION_DELAY,
+	ACTION_COUNT
+};
+enum verdict {
+	VERDICT_PASS,
+	VERDICT_MARK,
+	VERDICT_DELAY,
+	VERDICT_DROP
+};
+
+struct rule {
+	struct key_format key;
+	u64 born_ns, max_delay_ns, window_ns;
+	u32 limit_id, table, max_flows, sets;
+	u32 mark, mark_mask, overhead_bytes;
+	u32 first_shape[2], shapes[2];
+	u16 counter;
+	u8 lock_rank, kind, algorithm, action, dscp, slots, slot_shift;
+	bool in_bytes, start_empty, has_overrides;
+};
+
+/* An exact length of time: ns + remainder / limit.units. */
+struct span {
+	u64 ns, remainder;
+};
+
+struct limit {
+	u64 units, ns;
+	struct span unit, depth;
+	u64 allowance, memory_ns;
+};
+
+struct treatment {
+	u32 limit_id, group;
+	u8 kind;
+};
+
+struct override_key {
+	u64 words[5];
+	u64 shape;
+};
+
+struct override {
+	u64 until_ns;
+	struct treatment temporary, lasting;
+};
+
+struct shape {
+	u64 mask[4];
+};
+
+#define PAGE_BYTES    8192
+#define WAY_BITS      5
+#define WAYS	      ((1 << WAY_BITS) - 1)
+#define LIMIT_ID_BITS 24
+#define MAX_SLOTS     16
+
+struct page {
+	u64 words[PAGE_BYTES / 8];
+};
+
+struct set {
+	u8 tags[WAYS + 1];
+	u32 lock, hand;
+	u64 busy_until_ns;
+};
+
+enum counter {
+	CONFORMED,
+	EXCEEDED
+};
+
+struct slot {
+	u16 version;
+	u8 offered, kind;
+	u32 stamp;
+	u64 clean_at_ns, packed;
+	u64 bytes[2];
+	u32 packets[2];
+	u64 key[2];
+};
+
+struct window {
+	u64 start_ns, current, previous;
+};
+
+struct tail {
+	u64 key[3];
+	struct window window;
+};
+
+struct ring {
+	u64 head;
+	u64 booked[MAX_SLOTS];
+};
+
+struct count {
+	u64 packets, bytes;
+};
+
+struct totals {
+	struct count by_verdict[VERDICT_DROP + 1];
+	struct count non_ip, unparsed;
+};
+
+#define TALLIES 4
+
+struct tally {
+	u64 owner;
+	u32 packets, bytes;
+};
+
+struct rule_counters {
+	struct count counts[2];
+	u64 evicted;
+	struct tally tallies[TALLIES];
+};
+
+struct decision {
+	u64 delay_ns;
+	u32 mark, mark_mask;
+	u8 tos, tos_mask, verdict, rule;
+};
+
+/* A test run takes its clock and the packet's true size from here, and leaves what it found. */
+struct probe {
+	u64 now_ns;
+	u32 length, captured, mtu;
+	bool report;
+	struct packet packet;
+	struct decision decision;
+};
+
+struct config {
+	u64 seed[5];
+	u32 stamp, rule_count, max_shapes;
+	/* One bit for each algorithm and action that some rule has. */
+	u8 algorithms, actions;
+	bool has_exempt, has_groups, monitor, drop_unparsed;
+	bool egress, no_ethernet, weakly_ordered, testing;
+	struct rule rules[MAX_RULES];
+	u8 by_lock_rank[MAX_RULES];
+	struct classifier classifier;
+};

@@ -1,0 +1,69 @@
+/*
+ * A packet's way, for either hook. Before including this, a hook defines its context type and:
+ *
+ *   load_bytes, store_bytes   copy from and to the packet
+ *   describe                  fill in what the context knows of the frame
+ *   split_aggregate           count a GSO or GRO aggregate as its segments
+ *   schedule                  apply the decision's firewall mark and delay
+ */
+#pragma once
+
+#include "judge_long.h"
+
+/* Returns whether the packet goes on. */
+INLINE bool police(context *ctx, bool is_short)
+{
+	struct probe *probe = config.testing ? element(&weir_probe, 0) : NULL;
+	struct decision d = {};
+	struct frame f = {};
+	struct packet p;
+	u64 now_ns = 0;
+
+	describe(ctx, &f);
+	if (config.testing)
+		f.captured = f.end;
+	if (probe && probe->report) {
+		f.end = probe->length;
+		f.captured = probe->captured;
+	}
+	parse(ctx, &p, &f);
+	if (probe)
+		split_at(&p, &f, probe->mtu);
+	else
+		split_aggregate(ctx, &p, &f);
+
+	if (config.drop_unparsed && p.flags & UNPARSED)
+		d.verdict = VERDICT_DROP;
+	else if (likely(!(p.flags & NON_IP)))
+		now_ns = is_short ? judge_short(&p, probe, &d) : judge_long(&p, probe, &d);
+	count_packet(&p, d.verdict);
+	if (probe && probe->report) {
+		probe->packet = p;
+		probe->decision = d;
+	}
+
+	if (config.monitor)
+		return true;
+	if (d.verdict == VERDICT_DROP)
+		return false;
+	if (config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) && d.tos_mask)
+		set_tos(ctx, &p, d.tos, d.tos_mask);
+	schedule(ctx, &d, now_ns);
+	return true;
+}
+
+char weir_license[] SEC("license") = "Dual MIT/GPL";
+
+/* Never loaded. It puts these types into the object's BTF, where a test compares them with Go's. */
+struct twins {
+	struct slot slot;
+	struct tail tail;
+	struct ring ring;
+	struct set set;
+	struct limit limit;
+	struct totals totals;
+	struct rule_counters rule_counters;
+	struct probe probe;
+	struct range range;
+	struct shape shape;
+} twins SEC(".data.twins");

@@ -1,0 +1,37 @@
+#include "maps.h"
+
+typedef struct xdp_md context;
+
+#define load_bytes  bpf_xdp_load_bytes
+#define store_bytes bpf_xdp_store_bytes
+
+#include "parse.h"
+
+INLINE void describe(context *ctx, struct frame *f)
+{
+	const u8 *start = (const u8 *)(long)ctx->data;
+
+	if (config.no_ethernet)
+		f->ether_type = start + 1 <= (const u8 *)(long)ctx->data_end && *start >> 4 == 6
+					? ETH_P_IPV6
+					: ETH_P_IP;
+	f->end = bpf_xdp_get_buff_len(ctx);
+}
+
+/* XDP runs before GRO, and has no firewall mark or departure time. */
+#define split_aggregate(ctx, packet, frame) ((void)0)
+#define schedule(ctx, decision, now_ns)	    ((void)(now_ns))
+
+#include "weir.h"
+
+SEC("xdp.frags")
+int short_policy(context *ctx)
+{
+	return police(ctx, true) ? XDP_PASS : XDP_DROP;
+}
+
+SEC("xdp.frags")
+int long_policy(context *ctx)
+{
+	return police(ctx, false) ? XDP_PASS : XDP_DROP;
+}
