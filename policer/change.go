@@ -95,7 +95,7 @@ func (r *Rule) outgrew(k *key) bool {
 
 // switchKind ends an earlier exempt or block if the key just set asks for another kind.
 func switchKind(name string, given map[string]string, exempt, block *bool) {
-	limits := given[name] != "" && (name == "rate" || name == "burst" || name == "group")
+	limits := given[name] != "" && isLimitKey(name)
 	if _, ok := given["exempt"]; !ok && (limits || name == "block" && *block) {
 		*exempt = false
 	}
@@ -103,6 +103,8 @@ func switchKind(name string, given map[string]string, exempt, block *bool) {
 		*block = false
 	}
 }
+
+func isLimitKey(name string) bool { return name == keyRate || name == "burst" || name == "group" }
 
 // resolveKeys returns trimmed values by the proper names of their keys.
 func resolveKeys(values map[string]string, find func(string) (*key, error)) (map[string]string, error) {
@@ -151,7 +153,7 @@ func (o *Override) Change(values map[string]string) error {
 	}
 	for _, k := range keys {
 		_, ok := given[k.name]
-		if !ok && (changed.Exempt || changed.Block) && slices.Contains([]string{"rate", "burst", "group"}, k.name) {
+		if !ok && (changed.Exempt || changed.Block) && isLimitKey(k.name) {
 			k.override.clear(&changed)
 		}
 	}

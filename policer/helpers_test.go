@@ -2,7 +2,6 @@ package policer
 
 import (
 	"errors"
-	"io/fs"
 	"reflect"
 	"strings"
 	"testing"
@@ -17,7 +16,9 @@ func parseWith(text string, named files) (*Policy, error) {
 	for name, content := range named {
 		folder[name] = &fstest.MapFile{Data: []byte(content)}
 	}
-	return (&reader{open: func(path string) (fs.File, error) { return folder.Open(path) }}).parse([]byte(text))
+	rd := newReader("")
+	rd.open = folder.Open
+	return rd.parse([]byte(text))
 }
 
 func mustParse(t testing.TB, text string) *Policy {

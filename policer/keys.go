@@ -39,6 +39,7 @@ type key struct {
 }
 
 const (
+	keyRate          = "rate"
 	keyOverrides     = "overrides"
 	keyOverridesFile = "overrides-file"
 	addressList      = "PREFIX..."
@@ -93,7 +94,7 @@ var keys = []*key{
 		name: "prefix6", value: "BITS", help: "bits of an IPv6 address that name a flow (default 128)", needs: needsAddress,
 		rule: number(func(r *Rule) *int { return &r.Prefix6 }, 1, 128),
 	}, {
-		name: "rate", value: "RATE", help: "each flow's rate, such as 10mbit, 1GiB/h, 100pps or 10/min", needs: needsRate,
+		name: keyRate, value: "RATE", help: "each flow's rate, such as 10mbit, 1GiB/h, 100pps or 10/min", needs: needsRate,
 		rule:     one(func(r *Rule) *Rate { return &r.Rate }, parseRate, Rate.String),
 		override: one(func(o *Override) *Rate { return &o.Rate }, parseRate, Rate.String),
 	}, {

@@ -108,6 +108,7 @@ func TestValidateGuardsPoliciesBuiltInGo(t *testing.T) {
 		"a flow's src":              func(r *Rule) { r.Overrides[0].Flows[0].Src = unmasked },
 		"name 192.0.2.0/24 instead": func(r *Rule) { r.Prefix4 = 24 },
 		"1970 to 2200":              func(r *Rule) { r.Overrides[0].Until = time.Unix(0, 0) },
+		"spaces at an end":          func(r *Rule) { r.Overrides[0].Block, r.Overrides[0].Group = false, "a " },
 		"names no flow":             func(r *Rule) { r.Overrides[0].Flows = nil },
 	} {
 		p := mustParse(t, oneRule("per: src, rate: 10pps, overrides: [{flow: 192.0.2.7, block: true}]"))

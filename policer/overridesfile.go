@@ -136,7 +136,7 @@ func (rd *reader) readRow(s *sheet, cells []string, r *Rule, o *Override) error 
 		switch {
 		case cell == "":
 		case s.columns[i] != nil:
-			err = blame(s.header[i], s.columns[i].override.add(o, cell))
+			err = rd.addToOverride(o, s.columns[i], cell)
 		case s.header[i] == keyFlow:
 			err = rd.addFlows(r, o, cell)
 		}

@@ -86,7 +86,7 @@ func (d *document) override(r *Rule, o *Override, n *yaml.Node) error {
 		if e.name == keyFlow {
 			err = d.eachValue(e, true, func(text string) error { return d.addFlows(r, o, text) })
 		} else if k, err = findKey(e.name, (*key).ofOverride, keyFlow); err == nil {
-			err = d.eachValue(e, false, func(text string) error { return blame(k.name, k.override.add(o, text)) })
+			err = d.eachValue(e, false, func(text string) error { return d.addToOverride(o, k, text) })
 		} else {
 			err = e.at.wrap(err)
 		}

@@ -22,10 +22,12 @@ type reader struct {
 	files     []string
 	bytesRead int64
 	held      tally
+	// rates saves exact arithmetic on each row of an export, which has few different ones.
+	rates map[string]Rate
 }
 
 func newReader(folder string) *reader {
-	return &reader{folder: folder, open: func(path string) (fs.File, error) { return os.Open(path) }}
+	return &reader{folder: folder, open: func(path string) (fs.File, error) { return os.Open(path) }, rates: map[string]Rate{}}
 }
 
 // resolve returns the path of a file that a policy names.
@@ -110,6 +112,22 @@ func (rd *reader) addAddress(r *Rule, k *key, text string) error {
 		return err
 	}
 	return k.rule.add(r, text)
+}
+
+// addToOverride gives an override the value of a key.
+func (rd *reader) addToOverride(o *Override, k *key, text string) error {
+	if k.name != keyRate {
+		return blame(k.name, k.override.add(o, text))
+	}
+	if rate, known := rd.rates[text]; known {
+		o.Rate = rate
+		return nil
+	}
+	if err := k.override.add(o, text); err != nil {
+		return blame(k.name, err)
+	}
+	rd.rates[text] = o.Rate
+	return nil
 }
 
 // addFlows gives an override of the rule the flows that a text names.

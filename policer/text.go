@@ -12,7 +12,7 @@ func (p *Policy) MarshalText() ([]byte, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	var w textWriter
+	w := textWriter{rates: map[Rate][]string{}}
 	if p.Monitor {
 		w.WriteString("monitor: true\n")
 	}
@@ -31,7 +31,10 @@ func (p *Policy) MarshalText() ([]byte, error) {
 }
 
 // A textWriter writes YAML directly: an encoder's tree of a million overrides takes gigabytes.
-type textWriter struct{ bytes.Buffer }
+type textWriter struct {
+	bytes.Buffer
+	rates map[Rate][]string // spelled once, as many overrides share a few
+}
 
 func (w *textWriter) rule(r *Rule) {
 	w.line("  - ", "name", []string{r.Name})
@@ -66,7 +69,14 @@ func (w *textWriter) override(o *Override) {
 	}
 	w.pair("      - {", keyFlow, names)
 	for _, k := range keys {
-		if k.override != nil && k.override.isSet(o) {
+		switch {
+		case k.override == nil || !k.override.isSet(o):
+		case k.name == keyRate:
+			if w.rates[o.Rate] == nil {
+				w.rates[o.Rate] = k.override.values(o)
+			}
+			w.pair(", ", k.name, w.rates[o.Rate])
+		default:
 			w.pair(", ", k.name, k.override.values(o))
 		}
 	}

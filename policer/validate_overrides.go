@@ -3,21 +3,40 @@ package policer
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
-// overrideCheck remembers what a rule's earlier overrides said. Its maps hold their positions.
+// overrideCheck remembers what a rule's earlier overrides said.
 type overrideCheck struct {
-	rule           *Rule
-	from           *origin
-	lasting, timed map[Flow]int
-	groups         map[string]int
-	shapes         map[shape]bool
+	rule    *Rule
+	from    *origin
+	targets map[target]struct{}
+	groups  map[string]int // the position of each one's first override
+	shapes  map[shape]bool
 }
 
 // A shape is what one lookup in an engine covers.
 type shape struct {
 	is4              bool
-	srcBits, dstBits int
+	srcBits, dstBits uint8
+}
+
+// A target is what at most one override applies to. Unlike a Flow it is small and has no
+// pointers, so a map of a million is quick to fill.
+type target struct {
+	src, dst               [16]byte
+	srcPort, dstPort, vlan uint16
+	proto                  uint8
+	timed                  bool
+	shape
+}
+
+func targetOf(f *Flow, timed bool) target {
+	src, dst := f.Src.Addr(), f.Dst.Addr()
+	return target{
+		src.As16(), dst.As16(), f.SrcPort, f.DstPort, f.VLAN, f.Proto, timed,
+		shape{src.Is4() || dst.Is4(), uint8(f.Src.Bits()), uint8(f.Dst.Bits())},
+	}
 }
 
 func (r *Rule) checkOverrides(from *origin, flows int) error {
@@ -27,7 +46,7 @@ func (r *Rule) checkOverrides(from *origin, flows int) error {
 	if err := needsFlows.check(keyOverrides, r); err != nil {
 		return r.fault(from.rule, err)
 	}
-	c := overrideCheck{r, from, make(map[Flow]int, flows), map[Flow]int{}, map[string]int{}, map[shape]bool{}}
+	c := overrideCheck{r, from, make(map[target]struct{}, flows), map[string]int{}, map[shape]bool{}}
 	for i := range r.Overrides {
 		err := c.check(i)
 		switch o := &r.Overrides[i]; {
@@ -48,19 +67,19 @@ func (c *overrideCheck) check(i int) error {
 	if err := c.rule.checkOverride(o); err != nil {
 		return err
 	}
-	seen := c.lasting
-	if !o.Until.IsZero() {
-		seen = c.timed
-	}
 	for _, f := range o.Flows {
 		if err := c.rule.checkFlow(f); err != nil {
 			return err
 		}
-		if first, twice := seen[f]; twice {
+		t := targetOf(&f, !o.Until.IsZero())
+		known := len(c.targets)
+		if c.targets[t] = struct{}{}; len(c.targets) == known {
+			first := slices.IndexFunc(c.rule.Overrides, func(o Override) bool {
+				return o.Until.IsZero() != t.timed && slices.Contains(o.Flows, f)
+			})
 			return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
 		}
-		seen[f] = i
-		c.shapes[shape{f.Src.Addr().Is4() || f.Dst.Addr().Is4(), f.Src.Bits(), f.Dst.Bits()}] = true
+		c.shapes[t.shape] = true
 		if len(c.shapes) > maxShapes {
 			return invalidf("a rule's overrides use at most %d combinations of src and dst prefix length: use fewer lengths", maxShapes)
 		}
@@ -76,6 +95,9 @@ func (c *overrideCheck) checkGroup(i int) error {
 	first, known := c.groups[o.Group]
 	if !known {
 		c.groups[o.Group] = i
+		return blame("group", checkName(o.Group))
+	}
+	if other := &c.rule.Overrides[first]; o.Rate == other.Rate && o.Burst == other.Burst {
 		return nil
 	}
 	here, there := c.rule.limitOf(o), c.rule.limitOf(&c.rule.Overrides[first])
@@ -98,16 +120,11 @@ func (c *overrideCheck) where(i int) string {
 
 func (o *Override) limits() bool { return o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" }
 
-// checkOverride checks all of an override but its flows.
+// checkOverride checks all of an override but its flows and its group.
 func (r *Rule) checkOverride(o *Override) error {
 	if !o.Until.IsZero() {
 		if err := checkUntil(o.Until); err != nil {
 			return fmt.Errorf("until %w", err)
-		}
-	}
-	if o.Group != "" {
-		if err := checkName(o.Group); err != nil {
-			return fmt.Errorf("group %w", err)
 		}
 	}
 	switch {

@@ -7,7 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/compile"
+	"github.com/weir/weir/internal/display"
 	"github.com/weir/weir/internal/explain"
+	"github.com/weir/weir/policer"
 )
 
 func init() { commands = append(commands, newCheckCommand) }
@@ -35,6 +38,7 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 		}
 		var text strings.Builder
 		text.WriteString(explain.Policy(p))
+		text.WriteString("\n" + tableMemory(p))
 		for _, hint := range explain.Hints(p, time.Now()) {
 			fmt.Fprintln(&text, "hint:", hint)
 		}
@@ -42,4 +46,21 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 		return err
 	}
 	return cmd
+}
+
+// tableMemory says what the flow tables take, which is fixed when the policy is attached.
+func tableMemory(p *policer.Policy) string {
+	var total uint64
+	var shares []string
+	for _, r := range p.Rules {
+		if r.Rate != (policer.Rate{}) {
+			bytes := compile.TableBytes(r)
+			total += bytes
+			shares = append(shares, fmt.Sprintf("  %s: %s\n", r.Name, display.Bytes(bytes)))
+		}
+	}
+	if len(shares) == 1 {
+		shares = nil
+	}
+	return fmt.Sprintf("Flow tables take %s for each interface and direction.\n%s", display.Bytes(total), strings.Join(shares, ""))
 }

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+)
+
+func TestFlagsReportTheirFilesAfterAFailure(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for line, want := range map[string][]string{
+		"-f p.yaml": {"p.yaml"},
+		"--src @a,10.0.0.1 --dst @b --per src --rate 1pps --overrides-file c.csv": {"a", "b", "c.csv"},
+	} {
+		cmd := new(cobra.Command)
+		flags := addPolicyFlags(cmd)
+		if err := cmd.ParseFlags(strings.Fields(line)); err != nil {
+			t.Fatal(err)
+		}
+		for range 2 {
+			if _, err := flags.load(); err == nil || !slices.Equal(flags.files(), want) {
+				t.Errorf("%s: got files %q and error %v, want %q and an error", line, flags.files(), err, want)
+			}
+		}
+	}
+}
+
+func TestChangeFlags(t *testing.T) {
+	values := func(line string) (map[string]string, error) {
+		cmd := new(cobra.Command)
+		flags := addChangeFlags(cmd)
+		if err := cmd.ParseFlags(strings.Fields(line)); err != nil {
+			t.Fatal(err)
+		}
+		return flags.values()
+	}
+	got, err := values("--group a --block=false --clear burst,Until")
+	if want := map[string]string{"group": "a", "block": "false", "burst": "", "until": ""}; err != nil || !maps.Equal(got, want) {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+	if _, err := values("--burst 5 --clear burst"); !errors.As(err, new(usageError)) {
+		t.Errorf("setting and clearing one key gave %v, want a usage error", err)
+	}
+}

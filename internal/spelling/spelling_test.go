@@ -1,0 +1,21 @@
+package spelling
+
+import "testing"
+
+func TestNearest(t *testing.T) {
+	known := []string{"rate", "burst", "algorithm", "max-flows"}
+	for _, c := range []struct {
+		word, want string
+		near       bool
+	}{
+		{"brust", "burst", true},
+		{"MAX_FLOWS", "max-flows", true},
+		{"algo", "algorithm", true},
+		{"rate-limit", "rate", true},
+		{"outburst", "burst", false},
+	} {
+		if got, near := Nearest(c.word, known); got != c.want || near != c.near {
+			t.Errorf("%s: got %s, %t; want %s, %t", c.word, got, near, c.want, c.near)
+		}
+	}
+}
