@@ -3,10 +3,12 @@ package report
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/policer"
 )
 
 // The plotting area within the picture that page.html lays out.
@@ -41,10 +43,43 @@ type tick struct {
 type frame struct {
 	intervals int64
 	width     time.Duration
-	inBytes   bool
+	// merged is how many of the recorded intervals make one of the frame's.
+	merged  int64
+	inBytes bool
 	// limit is in packets or bytes a second, and zero for none.
 	limit      float64
 	limitLabel string
+}
+
+func newFrame(rule *policer.Rule, intervals int64, width time.Duration) *frame {
+	f := &frame{intervals: intervals, width: width, merged: 1, inBytes: rule.Rate.InBytes()}
+	if !limits(rule) {
+		return f
+	}
+	units, nanos := rule.Rate.Ratio()
+	f.limit, f.limitLabel = float64(units)/float64(nanos)*1e9, "limit "+rule.Rate.String()
+	if rule.Per != policer.PerAll {
+		f.limitLabel += " for each flow"
+	}
+	if len(rule.Overrides) > 0 {
+		f.limitLabel += " without an override"
+	}
+
+	// In an interval too short for two packets at the limit, every packet looks like a breach.
+	const fewestIntervals, fullPacketBytes = 10, 1500
+	twoPackets := 2.0
+	if f.inBytes {
+		twoPackets *= fullPacketBytes
+	}
+	for f.limit*f.width.Seconds() < twoPackets {
+		wider := widerInterval(f.width)
+		merged := int64(wider / width)
+		if intervals/merged < fewestIntervals {
+			break
+		}
+		f.width, f.merged, f.intervals = wider, merged, (intervals+merged-1)/merged
+	}
+	return f
 }
 
 func (f *frame) draw(s series, plotHeight float64) chart {
@@ -54,6 +89,8 @@ func (f *frame) draw(s series, plotHeight float64) chart {
 		shown, label = 8, func(bits float64) string { return display.BitRate(bits / 8) }
 	}
 	perSecond := shown / f.width.Seconds()
+	s = slices.Clone(s)
+	s.coarsen(f.merged)
 	points := make([]point, f.intervals)
 	c := chart{Bottom: plotTop + plotHeight}
 	peak := f.limit * shown

@@ -5,7 +5,7 @@ import (
 	_ "embed"
 	"fmt"
 	"html/template"
-	"strings"
+	"path/filepath"
 
 	"github.com/weir/weir/internal/display"
 	"github.com/weir/weir/internal/explain"
@@ -23,14 +23,14 @@ const (
 
 type page struct {
 	*trial.Result
-	Captures, Interval string
-	Sections           []section
+	Captures string
+	Sections []section
 }
 
 // A section is the part of the page about one rule.
 type section struct {
-	Name, Meaning string
-	Charts        []chart
+	Name, Meaning, Interval string
+	Charts                  []chart
 }
 
 // Finish writes the page.
@@ -39,14 +39,18 @@ func (r *Recorder) Finish(result *trial.Result) error {
 	if err != nil {
 		return err
 	}
-	unit, unitName := timeUnit(r.width)
-	p := page{Result: result, Captures: strings.Join(r.captures, ", "), Interval: fmt.Sprint(int64(r.width/unit), " ", unitName)}
-	if len(r.captures) > 3 {
-		p.Captures = fmt.Sprintf("%s and %d more", r.captures[0], len(r.captures)-1)
+	p := page{Result: result, Captures: filepath.Base(r.captures[0])}
+	if len(r.captures) > 1 {
+		p.Captures += fmt.Sprintf(" and %d more", len(r.captures)-1)
 	}
 	for i := range r.rules {
 		rule := &result.Policy.Rules[i]
-		p.Sections = append(p.Sections, section{rule.Name, explain.Rule(*rule), r.charts(i, rule, &result.Tallies[i])})
+		f := newFrame(rule, r.intervals, r.width)
+		unit, unitName := timeUnit(f.width)
+		p.Sections = append(p.Sections, section{
+			Name: rule.Name, Meaning: explain.Rule(*rule), Interval: fmt.Sprint(int64(f.width/unit), " ", unitName),
+			Charts: r.charts(i, f, result),
+		})
 	}
 	out := bufio.NewWriter(r.out)
 	if err := layout.Execute(out, p); err != nil {
@@ -57,24 +61,13 @@ func (r *Recorder) Finish(result *trial.Result) error {
 
 // charts draws all of a rule's traffic and then its worst flows, since it is a single
 // flow that can be held against the limit.
-func (r *Recorder) charts(index int, rule *policer.Rule, tally *trial.Tally) []chart {
-	all := &r.rules[index]
+func (r *Recorder) charts(index int, f *frame, result *trial.Result) []chart {
+	all, counted, tally := &r.rules[index], &result.Rules[index], &result.Tallies[index]
 	if all.packets == 0 {
 		return nil
 	}
-	f := frame{intervals: r.intervals, width: r.width, inBytes: all.inBytes}
-	if limits(rule) {
-		units, nanos := rule.Rate.Ratio()
-		f.limit, f.limitLabel = float64(units)/float64(nanos)*1e9, "limit "+rule.Rate.String()
-		if rule.Per != policer.PerAll {
-			f.limitLabel += " for each flow"
-		}
-		if len(rule.Overrides) > 0 {
-			f.limitLabel += " without an override"
-		}
-	}
 	charts := []chart{f.draw(all.series, ruleChartHeight)}
-	charts[0].Title = "All that the rule matched"
+	charts[0].Title, charts[0].Remark = "All flows", exceeded(counted.Exceeded, counted.Matched)
 	if all.keys.Fields == 0 {
 		return charts
 	}
@@ -89,12 +82,15 @@ func (r *Recorder) charts(index int, rule *policer.Rule, tally *trial.Tally) []c
 			continue
 		}
 		c := f.draw(flow.series, flowChartHeight)
-		c.Title = worst.Flow.String()
-		c.Remark = fmt.Sprintf("%s of %s exceeded", display.Count(worst.Exceeded.Packets), display.Counted(worst.Matched.Packets, "packet"))
+		c.Title, c.Remark = worst.Flow.String(), exceeded(worst.Exceeded, worst.Matched)
 		if flow.packets < worst.Matched.Packets {
 			c.Remark += fmt.Sprintf("; only the last %s are drawn", display.Count(flow.packets))
 		}
 		charts = append(charts, c)
 	}
 	return charts
+}
+
+func exceeded(part, whole policer.Count) string {
+	return fmt.Sprintf("%s of %s exceeded", display.Count(part.Packets), display.Counted(whole.Packets, "packet"))
 }
