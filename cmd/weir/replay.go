@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/trial"
 	"github.com/weir/weir/policer"
 )
@@ -63,7 +62,7 @@ func (c *replayCommand) run(captures []string) error {
 	if err != nil {
 		return err
 	}
-	timeline, err := capture.OpenTimeline(captures, c.cmd.InOrStdin())
+	timeline, err := t.Open(captures, c.cmd.InOrStdin())
 	if err != nil {
 		return err
 	}

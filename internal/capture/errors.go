@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/packet"
 )
 
 // A CutOffError says that a capture ends inside a record. It is an io.ErrUnexpectedEOF.
@@ -29,11 +30,11 @@ func corruptf(format string, args ...any) error {
 }
 
 func checkLengths(captured, length uint32) error {
-	if captured <= length && length <= MaxPacketBytes {
+	if captured <= length && length <= packet.MaxLengthBytes {
 		return nil
 	}
-	if length > MaxPacketBytes {
-		return corruptf("a packet claims %d bytes, and the limit is %d", length, MaxPacketBytes)
+	if length > packet.MaxLengthBytes {
+		return corruptf("a packet claims %d bytes, and the limit is %d", length, packet.MaxLengthBytes)
 	}
 	return corruptf("a record claims %d bytes of a %d-byte packet", captured, length)
 }

@@ -88,7 +88,7 @@ func drain(next func() (*Record, error)) ([]seen, error) {
 }
 
 func readAll(parts ...[]byte) ([]seen, error) {
-	r, err := NewReader(bytes.NewReader(slices.Concat(parts...)))
+	r, err := NewReader(bytes.NewReader(slices.Concat(parts...)), Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/pcapgo"
+
+	"github.com/weir/weir/internal/packet"
 )
 
 func pcapgoReader(file []byte) (gopacket.PacketDataSource, error) {
@@ -18,7 +20,7 @@ func pcapgoReader(file []byte) (gopacket.PacketDataSource, error) {
 	}
 	r, err := pcapgo.NewReader(bytes.NewReader(file))
 	if err == nil {
-		r.SetSnaplen(MaxPacketBytes)
+		r.SetSnaplen(packet.MaxLengthBytes)
 	}
 	return r, err
 }

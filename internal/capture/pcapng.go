@@ -69,7 +69,7 @@ func (r *Reader) takeBlock() (kind uint32, body []byte, err error) {
 	}
 	if err := r.in.need(int(length)); err != nil {
 		// A wrong length that points past the end of the file must not pass for a cut.
-		if got := r.in.unread; kind == blockEnhancedPacket && len(got) >= 24 &&
+		if got := r.in.unread; !r.in.pinned && kind == blockEnhancedPacket && len(got) >= 24 &&
 			int64(length)-int64(r.order.uint32(got[20:])) > maxOptionsBytes {
 			err = corruptf("a block claims %d bytes for a packet of %d", length, r.order.uint32(got[20:]))
 		}
@@ -112,8 +112,9 @@ func (r *Reader) setTimedPacket(portID uint32, body []byte) error {
 	}
 	at, known := from.time(uint64(r.order.uint32(body[4:]))<<32 | uint64(r.order.uint32(body[8:])))
 	if r.record.Untimed = !known; known {
-		r.record.Time = at
+		r.latest = at
 	}
+	r.record.Time = r.latest
 	return nil
 }
 
@@ -123,7 +124,7 @@ func (r *Reader) setSimplePacket(body []byte) error {
 	if len(r.ports) > 0 && r.ports[0].snapBytes != 0 {
 		captured = min(length, r.ports[0].snapBytes)
 	}
-	r.record.Untimed = true
+	r.record.Time, r.record.Untimed = r.latest, true
 	_, err := r.setNGPacket(0, body[simpleFieldBytes:], captured, length)
 	return err
 }

@@ -13,11 +13,9 @@ import (
 	"io"
 	"time"
 
+	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
-
-// MaxPacketBytes is the longest frame that the engines take. BIG TCP stays far below it.
-const MaxPacketBytes = 4 << 20
 
 // A Record is a captured packet.
 type Record struct {
@@ -27,7 +25,20 @@ type Record struct {
 	// Untimed says that the file holds no time from 1970 to 2106 for the packet,
 	// so it has that of the one before.
 	Untimed bool
+	// Info is the parsed packet.
+	Info packet.Info
 }
+
+// Options says how to hand over packets. The zero Options will do.
+type Options struct {
+	// MTU goes into every packet.
+	MTU int
+	// Expect, unless nil, is shown each batch of packets before Next returns the first of them.
+	Expect func([]*packet.Info)
+}
+
+// batchPackets is enough for an engine to overlap its cache misses.
+const batchPackets = 32
 
 // A Format is what a Writer must know before the first packet.
 type Format struct {
@@ -43,8 +54,17 @@ type Reader struct {
 	in      window
 	order   byteOrder
 	format  Format
-	record  Record
+	options Options
 	packets uint64
+
+	// ready is what Next has yet to return of batch, and err what comes after that.
+	batch [batchPackets]Record
+	infos [batchPackets]*packet.Info
+	ready []Record
+	err   error
+	// record is the one being read, and latest the time of the one before.
+	record *Record
+	latest time.Time
 
 	// recordHeaderBytes and only describe a pcap file, and ports the current pcapng section.
 	recordHeaderBytes int
@@ -60,9 +80,8 @@ var (
 )
 
 // NewReader reads the header of a pcap or pcapng file, which may be compressed with gzip.
-func NewReader(source io.Reader) (*Reader, error) {
-	r := &Reader{in: window{source: source}}
-	r.record.Time = time.Unix(0, 0)
+func NewReader(source io.Reader, options Options) (*Reader, error) {
+	r := &Reader{in: window{source: source}, options: options, latest: time.Unix(0, 0)}
 	err := r.readHeader()
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
@@ -103,17 +122,39 @@ func (r *Reader) Format() Format { return r.format }
 // Next returns the next packet, which the caller may change and which is good until the
 // next call. At the end the error is io.EOF, or a *CutOffError inside a record.
 func (r *Reader) Next() (*Record, error) {
-	var err error
-	if r.format.NG {
-		err = r.readNGPacket()
-	} else {
-		err = r.readPcapPacket()
+	if len(r.ready) == 0 {
+		if r.readBatch(); len(r.ready) == 0 {
+			return nil, r.err
+		}
 	}
-	if err != nil {
-		return nil, r.explain(err)
+	record := &r.ready[0]
+	r.ready = r.ready[1:]
+	return record, nil
+}
+
+// readBatch waits for one packet, and takes those after it that are already in the window.
+func (r *Reader) readBatch() {
+	n := 0
+	for ; n < batchPackets && r.err == nil; n++ {
+		r.record, r.in.pinned = &r.batch[n], n > 0
+		var err error
+		if r.format.NG {
+			err = r.readNGPacket()
+		} else {
+			err = r.readPcapPacket()
+		}
+		if err != nil {
+			if !errors.Is(err, errPinned) {
+				r.err = r.explain(err)
+			}
+			break
+		}
+		r.infos[n] = &r.record.Info
+		r.packets++
 	}
-	r.packets++
-	return &r.record, nil
+	if r.ready = r.batch[:n]; r.options.Expect != nil {
+		r.options.Expect(r.infos[:n])
+	}
 }
 
 // setPacket fills in the record but for its time, once checkLengths has passed the lengths.
@@ -123,7 +164,8 @@ func (r *Reader) setPacket(from *port, data []byte, length int) {
 		length -= from.fcsBytes
 		data = data[:min(len(data), length)]
 	}
-	record := &r.record
+	record := r.record
 	record.Data, record.Length = data[:len(data):len(data)], length
-	record.Link, record.LinkType = from.link, from.linkType
+	record.Link, record.LinkType, record.MTU = from.link, from.linkType, r.options.MTU
+	packet.Parse(&record.Info, packet.Frame{Data: data, Length: length, MTU: record.MTU, Link: packet.Link(from.link)})
 }

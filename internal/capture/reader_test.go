@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"github.com/weir/weir/internal/packet"
 )
 
 var big = strings.Repeat("x", 3*windowBytes+1)
@@ -80,7 +82,7 @@ func TestGoodFiles(t *testing.T) {
 			"data with EOF":  iotest.DataErrReader(bytes.NewReader(gzipped(file))),
 			"two gzip parts": bytes.NewReader(slices.Concat(gzipped(file[:30]), gzipped(file[30:]))),
 		} {
-			r, err := NewReader(source)
+			r, err := NewReader(source, Options{})
 			if err != nil {
 				t.Fatalf("%s, %s: %v", name, way, err)
 			}
@@ -163,7 +165,7 @@ func TestBadFilesAreRefusedInBoundedMemory(t *testing.T) {
 
 func TestAReadErrorIsNotTakenForTheEnd(t *testing.T) {
 	broken := errors.New("disk on fire")
-	r, err := NewReader(io.MultiReader(bytes.NewReader(pcapHeader(le, magicMicros, 1)), iotest.ErrReader(broken)))
+	r, err := NewReader(io.MultiReader(bytes.NewReader(pcapHeader(le, magicMicros, 1)), iotest.ErrReader(broken)), Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -176,7 +178,7 @@ func TestReadingDoesNotAllocate(t *testing.T) {
 	records := slices.Repeat([]seen{{1e9, 1, 100, strings.Repeat("x", 100)}}, 5000)
 	for _, format := range []Format{{LinkType: 1}, {NG: true}} {
 		file, _ := writeAll(format, records...)
-		r, _ := NewReader(bytes.NewReader(file))
+		r, _ := NewReader(bytes.NewReader(file), Options{})
 		allocations := testing.AllocsPerRun(1, func() {
 			for range 2400 {
 				if _, err := r.Next(); err != nil {
@@ -207,7 +209,7 @@ func FuzzReader(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file []byte) {
 		records, _ := readAll(file)
 		for _, s := range records {
-			if len(s.data) > s.length || s.length > MaxPacketBytes || s.nanos < 0 {
+			if len(s.data) > s.length || s.length > packet.MaxLengthBytes || s.nanos < 0 {
 				t.Fatalf("read %+v", s)
 			}
 		}

@@ -17,6 +17,7 @@ type Timeline struct {
 	inputs     []*input
 	firstTaken bool
 	format     Format
+	options    Options
 	warnings   []error
 
 	readBytes, sizeBytes int64
@@ -29,13 +30,14 @@ type input struct {
 	position int
 	// next is the time of the next packet. While reader is nil the file waits, closed.
 	next   time.Time
+	record *Record
 	reader *Reader
 	file   *os.File
 }
 
 // OpenTimeline checks that each path holds a capture. The path "-" stands for stdin.
-func OpenTimeline(paths []string, stdin io.Reader) (*Timeline, error) {
-	t := &Timeline{}
+func OpenTimeline(paths []string, stdin io.Reader, options Options) (*Timeline, error) {
+	t := &Timeline{options: options}
 	for position, path := range paths {
 		if err := t.add(&input{name: path, position: position}, stdin); err != nil {
 			t.Close()
@@ -91,7 +93,7 @@ func (t *Timeline) open(in *input) (err error) {
 }
 
 func (t *Timeline) start(in *input, source io.Reader) (err error) {
-	if in.reader, err = NewReader(countingReader{source, &t.readBytes}); err != nil {
+	if in.reader, err = NewReader(countingReader{source, &t.readBytes}, t.options); err != nil {
 		in.close()
 		return fmt.Errorf("%s: %w", in.name, err)
 	}
@@ -102,7 +104,7 @@ func (t *Timeline) start(in *input, source io.Reader) (err error) {
 func (t *Timeline) advance(in *input) (more bool, err error) {
 	record, err := in.reader.Next()
 	if err == nil {
-		in.next = record.Time
+		in.record, in.next = record, record.Time
 		return true, nil
 	}
 	in.close()
@@ -125,7 +127,7 @@ func (t *Timeline) Next() (*Record, error) {
 			}
 		} else if !t.firstTaken {
 			t.firstTaken = true
-			return &first.reader.record, nil
+			return first.record, nil
 		}
 		more, err := t.advance(first)
 		if err != nil {
@@ -136,7 +138,7 @@ func (t *Timeline) Next() (*Record, error) {
 			t.inputs = rest
 		case len(rest) == 0 || first.before(rest[0]):
 			t.firstTaken = true
-			return &first.reader.record, nil
+			return first.record, nil
 		default:
 			place := sort.Search(len(rest), func(i int) bool { return first.before(rest[i]) })
 			copy(t.inputs, rest[:place])
@@ -178,7 +180,7 @@ func (in *input) close() {
 	if in.file != nil {
 		_ = in.file.Close() // It was only read.
 	}
-	in.file, in.reader = nil, nil
+	in.file, in.reader, in.record = nil, nil, nil
 }
 
 type countingReader struct {

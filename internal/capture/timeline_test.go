@@ -22,7 +22,7 @@ func save(t *testing.T, file []byte) string {
 
 func openTimeline(t *testing.T, stdin []byte, paths ...string) *Timeline {
 	t.Helper()
-	timeline, err := OpenTimeline(paths, bytes.NewReader(stdin))
+	timeline, err := OpenTimeline(paths, bytes.NewReader(stdin), Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +101,7 @@ func TestTimelineGoesOnPastACutAndNamesTheFile(t *testing.T) {
 	}
 
 	bad := save(t, []byte("not a capture"))
-	if _, err := OpenTimeline([]string{cut, bad}, nil); err == nil || !strings.HasPrefix(err.Error(), bad) {
+	if _, err := OpenTimeline([]string{cut, bad}, nil, Options{}); err == nil || !strings.HasPrefix(err.Error(), bad) {
 		t.Errorf("got %v", err)
 	}
 }

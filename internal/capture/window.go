@@ -17,7 +17,11 @@ type window struct {
 	buffer []byte
 	unread []byte
 	err    error
+	// pinned says that bytes already taken are still in use, so the buffer must not be refilled.
+	pinned bool
 }
+
+var errPinned = errors.New("the window is pinned")
 
 // need makes unread at least n bytes long. It returns io.EOF only if no byte is left.
 func (w *window) need(n int) error {
@@ -28,6 +32,9 @@ func (w *window) need(n int) error {
 }
 
 func (w *window) fill(n int) error {
+	if w.pinned {
+		return errPinned
+	}
 	if n > len(w.buffer) {
 		w.buffer = make([]byte, max(windowBytes, 1<<bits.Len(uint(n-1))))
 	}

@@ -3,6 +3,8 @@ package capture
 import (
 	"bytes"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -26,6 +28,19 @@ func TestWrittenFilesReadBack(t *testing.T) {
 		}
 		if got, err := readAll(file); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%+v: got %.9v, %v", format, got, err)
+		}
+	}
+}
+
+func TestPacketsSurviveEveryRefillOfTheWindow(t *testing.T) {
+	var want []seen
+	for i := range 6000 {
+		want = append(want, seen{int64(i) * 1000, 1, 2000, strings.Repeat(strconv.Itoa(i), i%97)})
+	}
+	for _, format := range []Format{{LinkType: 1}, {NG: true}} {
+		file, _ := writeAll(format, want...)
+		if got, err := readAll(file); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%+v: %d packets differ from those written, %v", format, len(got), err)
 		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/classify"
-	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/internal/table"
 	"github.com/weir/weir/internal/trial"
 	"github.com/weir/weir/policer"
@@ -82,9 +81,7 @@ func (r *Recorder) Observe(j *trial.Judged) error {
 	r.makeRoom(arrival + j.Delay)
 	arrives, leaves := int64(arrival/r.width), int64((arrival+j.Delay)/r.width)
 
-	var info packet.Info
-	trial.Parse(&info, &j.Packet)
-	rules := r.classifier.Match(&info)
+	rules := r.classifier.Match(&j.Info)
 	for i := rules.Pop(); i >= 0; i = rules.Pop() {
 		rule, amount := &r.rules[i], j.Size.Packets
 		if rule.inBytes {
@@ -93,7 +90,7 @@ func (r *Recorder) Observe(j *trial.Judged) error {
 		rule.add(&j.Decision, amount, arrives, leaves)
 		if rule.keys.Fields != 0 {
 			flow := flowKey{rule: i}
-			rule.keys.Make(&flow.key, &info)
+			rule.keys.Make(&flow.key, &j.Info)
 			r.follow(flow).add(&j.Decision, amount, arrives, leaves)
 		}
 	}

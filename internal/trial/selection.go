@@ -14,16 +14,9 @@ func NewSelection(addresses policer.Match) *Selection {
 	return &Selection{classify.New([]policer.Rule{{Match: addresses}})}
 }
 
-func (s *Selection) has(p *policer.Packet) bool {
-	var info packet.Info
-	Parse(&info, p)
+func (s *Selection) has(info packet.Info) bool {
 	// Rules overlook neighbour discovery, but it has a direction like any other packet.
 	info.Flags &^= packet.Discovery
 	rules := s.classifier.Match(&info)
 	return rules.Has(0)
-}
-
-// Parse fills in the fields that tell which rules and flows a packet belongs to.
-func Parse(info *packet.Info, p *policer.Packet) {
-	packet.Parse(info, packet.Frame{Data: p.Data, Length: p.Length, Link: packet.Link(p.Link)})
 }

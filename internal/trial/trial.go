@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/direct"
 	"github.com/weir/weir/policer"
 )
 
@@ -54,10 +55,15 @@ const (
 	usualMTU        = 1500
 )
 
+// Open returns the timeline to give to Run. The path "-" stands for stdin.
+func (t *Trial) Open(paths []string, stdin io.Reader) (*capture.Timeline, error) {
+	return capture.OpenTimeline(paths, stdin, capture.Options{MTU: t.MTU, Expect: direct.To(t.Engine).Expect})
+}
+
 // Run judges the whole timeline.
 func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 	var input inputFacts
-	judged := &Judged{}
+	engine, judged := direct.To(t.Engine), &Judged{}
 	for {
 		record, err := timeline.Next()
 		if err != nil {
@@ -69,12 +75,12 @@ func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 		if judged.Number++; judged.Number%progressPackets == 0 && t.Progress != nil {
 			t.Progress(judged.Number)
 		}
-		if t.Only != nil && !t.Only.has(&record.Packet) {
+		if t.Only != nil && !t.Only.has(record.Info) {
 			input.leftOut++
 			continue
 		}
-		record.MTU, judged.Record = t.MTU, record
-		if judged.Decision, err = t.Engine.Judge(record.Packet); err != nil {
+		judged.Record = record
+		if err := engine.Judge(&record.Packet, &record.Info, &judged.Decision); err != nil {
 			return nil, fmt.Errorf("packet %d: %w", judged.Number, err)
 		}
 		judged.ArrivalNanos = input.add(judged)

@@ -13,6 +13,7 @@ import (
 	"io"
 
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/direct"
 	"github.com/weir/weir/policer"
 )
 
@@ -26,7 +27,8 @@ import (
 // A capture that is cut off is replayed up to its last whole packet, and the error then
 // wraps [io.ErrUnexpectedEOF].
 func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.Decision) error) error {
-	packets, err := capture.NewReader(r)
+	judge, decision := direct.To(engine), new(policer.Decision)
+	packets, err := capture.NewReader(r, capture.Options{Expect: judge.Expect})
 	if err != nil {
 		return fmt.Errorf("reading the capture: %w", err)
 	}
@@ -38,12 +40,11 @@ func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.
 			}
 			return err
 		}
-		decision, err := engine.Judge(record.Packet)
-		if err != nil {
+		if err := judge.Judge(&record.Packet, &record.Info, decision); err != nil {
 			return fmt.Errorf("packet %d: %w", number, err)
 		}
 		if visit != nil {
-			if err := visit(record.Packet, decision); err != nil {
+			if err := visit(record.Packet, *decision); err != nil {
 				return err
 			}
 		}

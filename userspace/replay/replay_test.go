@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 	"github.com/weir/weir/userspace/replay"
@@ -53,6 +56,29 @@ func TestWhatIsNoCaptureIsNeitherWholeNorCutOff(t *testing.T) {
 		if err := replay.Run(strings.NewReader(text), engine, nil); err == nil || errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("%q: got %v", text, err)
 		}
+	}
+}
+
+// Run has a shorter way into a userspace.Engine than its Judge, and looks ahead among many flows.
+func TestTheShortWayGivesTheSameDecisions(t *testing.T) {
+	var file bytes.Buffer
+	w, random := capture.NewWriter(&file, capture.Format{LinkType: capture.LinkTypeRaw}), rand.New(rand.NewPCG(5, 5))
+	for i := range int64(40_000) {
+		record := capture.Record{LinkType: capture.LinkTypeRaw}
+		record.Time, record.Data = time.Unix(0, i*1e5), []byte{0: 0x45, 9: 1, 14: byte(random.IntN(50)), 15: byte(random.Int()), 19: 0}
+		must(0, w.Write(&record))
+	}
+	must(0, w.Flush())
+	policy := must(policer.Parse([]byte("rules: [{name: a, per: src, rate: 1/s, burst: 1, max-flows: 4096}, {name: b, per: all, rate: 9kpps}]")))
+	short, twin := must(userspace.New(policy)), must(userspace.New(policy))
+	err := replay.Run(&file, short, func(p policer.Packet, got policer.Decision) error {
+		if want := must(twin.Judge(p)); got != want {
+			t.Fatalf("at %v: got %+v, want %+v", p.Time, got, want)
+		}
+		return nil
+	})
+	if stats := must(short.Stats()); err != nil || stats.Dropped.Packets == 0 || stats.Rules[0].Evicted == 0 {
+		t.Errorf("got %+v, %v", stats, err)
 	}
 }
 
