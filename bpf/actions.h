@@ -33,7 +33,6 @@ INLINE void note(const struct rule *rule, const struct visit *v, struct decision
 		raise_verdict(d, v, VERDICT_DROP);
 	} else if (does(rule, ACTION_DELAY) && v->answer == ANSWER_WAIT) {
 		raise_verdict(d, v, VERDICT_DELAY);
-		d->delay_ns = max(d->delay_ns, v->wait_ns);
 	} else if (does(rule, ACTION_DSCP) && v->answer == ANSWER_MARK) {
 		raise_verdict(d, v, VERDICT_MARK);
 		d->tos = (d->tos & ECN_BITS) | rule->dscp << 2;

@@ -1,4 +1,4 @@
-/* Getting a flow's slot locked and under the right limit, where one try at the lock will not do. */
+/* Getting a flow's slot locked, where one try at the lock will not do. */
 #pragma once
 
 #include "evict.h"
@@ -11,23 +11,28 @@ enum claim {
 	CLAIM_GONE
 };
 
-/* Locks the slot that the flow was seen in, and moves it to the visit's limit if it must. */
-GLOBAL int lock_slot(struct visit *v, struct page *page, u64 now_ns)
+/* Locks the slot that the flow was seen in, unless it has been evicted since. */
+INLINE enum claim lock_slot(struct visit *v, struct page *page)
 {
-	if (!v || !page)
-		return CLAIM_FAILED;
 	struct slot *slot = slot_in(page, v->slot);
 
 	if (!lock(lock_of(slot)))
 		return CLAIM_FAILED;
-	if (!v->shared && !key_is_at(rule_at(v->rule), v, page, v->slot)) {
-		unlock(lock_of(slot));
-		v->slot = NO_SLOT;
-		return CLAIM_GONE;
-	}
+	if (v->shared || key_is_at(rule_at(v->rule), v, page, v->slot))
+		return CLAIM_LOCKED;
+	unlock(lock_of(slot));
+	v->slot = NO_SLOT;
+	return CLAIM_GONE;
+}
+
+/* Makes a locked slot and the visit agree on the limit. */
+INLINE void agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
+{
+	struct slot *slot = slot_in(page, v->slot);
+
 	if (limit_is_settled(slot)) {
 		v->limit_id = limit_id_of(slot);
-		return CLAIM_LOCKED;
+		return;
 	}
 	if (limit_id_of(slot) != v->limit_id)
 		convert(v, page, now_ns);
@@ -35,7 +40,16 @@ GLOBAL int lock_slot(struct visit *v, struct page *page, u64 now_ns)
 	/* A reader that sees the stamp trusts the limit. */
 	fence();
 	WRITE_ONCE(slot->stamp, v->stamp);
-	return CLAIM_LOCKED;
+}
+
+/* Moves a flow to the limit that now applies to it. */
+GLOBAL int retune(struct visit *v, struct page *page, u64 now_ns)
+{
+	if (v && page && lock_slot(v, page) == CLAIM_LOCKED) {
+		agree_on_limit(v, page, now_ns);
+		unlock(lock_of(slot_in(page, v->slot)));
+	}
+	return 0;
 }
 
 INLINE void count_eviction(const struct rule *rule)
@@ -82,7 +96,7 @@ GLOBAL int claim(struct visit *v, struct page *page, u64 now_ns, u64 busy_until_
 	if (!v || !page)
 		return false;
 	if (v->slot != NO_SLOT) {
-		enum claim result = lock_slot(v, page, now_ns);
+		enum claim result = lock_slot(v, page);
 
 		if (result != CLAIM_GONE)
 			return result == CLAIM_LOCKED;
@@ -95,7 +109,7 @@ GLOBAL int claim(struct visit *v, struct page *page, u64 now_ns, u64 busy_until_
 		return false;
 	v->slot = ways_tagged(set, v->tag) ? find_away_from_home(v, page) : NO_SLOT;
 	if (v->slot != NO_SLOT)
-		locked = lock_slot(v, page, now_ns) == CLAIM_LOCKED;
+		locked = lock_slot(v, page) == CLAIM_LOCKED;
 	else
 		locked = insert(rule, v, page, now_ns, busy_until_ns);
 	unlock(&set->lock);

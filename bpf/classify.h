@@ -22,15 +22,15 @@ enum {
 	SRC_PORT_BASE = DST_PORT_BASE + (1 << 16),
 };
 
-INLINE void keep(struct rule_set *rules, u32 set, int words)
+INLINE void keep(u64 *rules, u32 set, int words)
 {
 	const struct rule_set *other = element(&weir_sets, set);
 
 	for (int i = 0; other && i < words; i++)
-		rules->words[i] &= other->words[i];
+		rules[i] &= other->words[i];
 }
 
-INLINE void keep_by_value(struct rule_set *rules, enum field field, u32 index, int words)
+INLINE void keep_by_value(u64 *rules, enum field field, u32 index, int words)
 {
 	const u64 *set = config.classifier.fields & field ? element(&weir_classes, index) : NULL;
 
@@ -57,7 +57,7 @@ GLOBAL int search_ranges(u32 first, u32 count, u64 high, u64 low)
 	return range ? range->set : 0;
 }
 
-INLINE void keep_by_address(struct rule_set *rules, enum field field, const struct range_span *span,
+INLINE void keep_by_address(u64 *rules, enum field field, const struct range_span *span,
 			    const u64 *address, int words)
 {
 	if (config.classifier.fields & field)
@@ -65,12 +65,12 @@ INLINE void keep_by_address(struct rule_set *rules, enum field field, const stru
 }
 
 /* Finds the rules that match, up to the first exempt one, in so many words of the set. */
-INLINE void classify(struct rule_set *rules, const struct packet *p, int words)
+INLINE void classify(u64 *rules, const struct packet *p, int words)
 {
 	const struct classifier *c = &config.classifier;
 
 	for (int i = 0; i < words; i++)
-		rules->words[i] = c->by_flags[p->flags % UNPARSED].words[i];
+		rules[i] = c->by_flags[p->flags % UNPARSED].words[i];
 	if (c->fields) {
 		keep_by_value(rules, FIELD_PROTO, PROTO_BASE + p->proto, words);
 		keep_by_value(rules, FIELD_DSCP, DSCP_BASE + (p->tos >> 2), words);
@@ -85,9 +85,9 @@ INLINE void classify(struct rule_set *rules, const struct packet *p, int words)
 	u64 seen = ~0ULL;
 
 	for (int i = 0; i < words; i++) {
-		u64 exempt = rules->words[i] & c->exempt.words[i];
+		u64 exempt = rules[i] & c->exempt.words[i];
 
-		rules->words[i] &= seen & (exempt ^ (exempt - 1));
+		rules[i] &= seen & (exempt ^ (exempt - 1));
 		if (exempt)
 			seen = 0;
 	}

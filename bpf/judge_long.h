@@ -55,14 +55,14 @@ GLOBAL int look_next(struct work *work, const struct packet *p)
 	return !is_empty(&work->to_look);
 }
 
-GLOBAL int hold_next(struct work *work, const struct packet *p)
+GLOBAL int hold_next(struct work *work, const struct packet *p, struct decision *d)
 {
-	if (!work || !p)
+	if (!work || !p || !d)
 		return false;
 	u32 index = config.by_lock_rank[pop(&work->to_hold)];
 	struct visit *v = &work->visits[index];
 
-	work->dropped = !holds_up(index, v, page_of(index, v->shared, v->page), p, work->now_ns);
+	work->dropped = !holds_up(index, v, page_of(index, v->shared, v->page), p, work->now_ns, d);
 	return !work->dropped && !is_empty(&work->to_hold);
 }
 
@@ -84,7 +84,7 @@ GLOBAL int classify_work(struct work *work, const struct packet *p)
 {
 	if (!work || !p)
 		return false;
-	classify(&work->to_look, p, RULE_WORDS);
+	classify(work->to_look.words, p, RULE_WORDS);
 	work->to_settle = work->to_look;
 	work->to_hold = (struct rule_set){};
 	work->dropped = false;
@@ -98,7 +98,7 @@ GLOBAL int take_steps(struct work *work, const struct packet *p, struct decision
 	for (u32 i = 0; i < config.rule_count && look_next(work, p); i++)
 		;
 	if (!work->dropped && !is_empty(&work->to_hold))
-		for (u32 i = 0; i < config.rule_count && hold_next(work, p); i++)
+		for (u32 i = 0; i < config.rule_count && hold_next(work, p, d); i++)
 			;
 	for (u32 i = 0; i < config.rule_count && settle_next(work, p, d); i++)
 		;

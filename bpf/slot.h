@@ -16,7 +16,6 @@ enum answer {
 /* It holds offsets and no pointers, so that global functions and maps can take it. */
 struct visit {
 	u64 key[5];
-	u64 wait_ns;
 	/* When the last override that would have won ended. */
 	u64 ended_at_ns;
 	u32 page;

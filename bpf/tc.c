@@ -4,6 +4,11 @@
 
 typedef struct __sk_buff context;
 
+#define SECTION "tc"
+/* Not TC_ACT_OK, which would hide the packet from other programs on the hook. */
+#define FORWARD TC_ACT_UNSPEC
+#define DISCARD TC_ACT_SHOT
+
 #define load_bytes bpf_skb_load_bytes
 /* The kernel may hold a checksum of the whole packet. */
 #define store_bytes(ctx, offset, from, bytes)                                                      \
@@ -41,16 +46,3 @@ INLINE void schedule(context *skb, const struct decision *d, u64 now_ns)
 }
 
 #include "weir.h"
-
-/* TC_ACT_UNSPEC hands the packet on to other programs on the hook. */
-SEC("tc")
-int short_policy(context *skb)
-{
-	return police(skb, true) ? TC_ACT_UNSPEC : TC_ACT_SHOT;
-}
-
-SEC("tc")
-int long_policy(context *skb)
-{
-	return police(skb, false) ? TC_ACT_UNSPEC : TC_ACT_SHOT;
-}

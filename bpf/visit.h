@@ -53,18 +53,17 @@ INLINE struct page *aim(u32 index, struct visit *v, const struct packet *p)
 	return page;
 }
 
-INLINE void answer(const struct meter *m, struct visit *v, const struct packet *p, u64 now_ns)
+/* Returns the wait. */
+INLINE u64 answer(const struct meter *m, struct visit *v, const struct packet *p, u64 now_ns)
 {
 	u64 wait_ns = 0;
 
 	if (!ask(m, now_ns, first_units(m->rule, p), &wait_ns)) {
 		v->answer = excess_answer(m->rule, p);
-	} else if (wait_ns) {
-		v->answer = ANSWER_WAIT;
-		v->wait_ns = wait_ns;
-	} else {
-		v->answer = ANSWER_CONFORM;
+		return 0;
 	}
+	v->answer = wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
+	return wait_ns;
 }
 
 /* Whether the slot still holds the flow, under the limit that the visit assumes. */
@@ -89,9 +88,8 @@ INLINE struct page *choose_limit(u32 index, struct visit *v, struct page *page, 
 		return page;
 	struct slot *slot = slot_in(page, v->slot);
 
-	if ((slot->stamp != v->stamp || limit_id_of(slot) != v->limit_id) &&
-	    lock_slot(v, page, now_ns) == CLAIM_LOCKED)
-		unlock(lock_of(slot));
+	if (slot->stamp != v->stamp || limit_id_of(slot) != v->limit_id)
+		retune(v, page, now_ns);
 	return page;
 }
 
@@ -143,7 +141,7 @@ INLINE u64 busy_until(const struct rule *rule, const struct visit *v, const stru
 }
 
 INLINE void hold(const struct rule *rule, struct visit *v, struct page *page,
-		 const struct packet *p, u64 now_ns)
+		 const struct packet *p, u64 now_ns, struct decision *d)
 {
 	bool locked = v->slot != NO_SLOT && try_lock(lock_of(slot_in(page, v->slot)));
 
@@ -151,17 +149,22 @@ INLINE void hold(const struct rule *rule, struct visit *v, struct page *page,
 		unlock(lock_of(slot_in(page, v->slot)));
 		locked = false;
 	}
-	if (unlikely(!locked) && !claim(v, page, now_ns, busy_until(rule, v, p, now_ns))) {
-		v->answer = ANSWER_DROP;
-		return;
+	if (unlikely(!locked)) {
+		if (!claim(v, page, now_ns, busy_until(rule, v, p, now_ns))) {
+			v->answer = ANSWER_DROP;
+			return;
+		}
+		agree_on_limit(v, page, now_ns);
 	}
 	v->locked = true;
 	const struct limit *limit = element(&weir_limits, v->limit_id);
 
 	if (limit) {
 		struct meter m = meter_for(rule, limit, page, v->slot);
+		u64 wait_ns = answer(&m, v, p, now_ns);
 
-		answer(&m, v, p, now_ns);
+		if (does(rule, ACTION_DELAY))
+			d->delay_ns = max(d->delay_ns, wait_ns);
 	}
 }
 

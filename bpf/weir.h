@@ -1,5 +1,6 @@
 /*
- * A packet's way, for either hook. Before including this, a hook defines its context type and:
+ * A packet's way, for either hook. Before including this, a hook defines its context type,
+ * its SECTION, the return codes FORWARD and DISCARD, and:
  *
  *   load_bytes, store_bytes   copy from and to the packet
  *   describe                  fill in what the context knows of the frame
@@ -10,14 +11,9 @@
 
 #include "judge_long.h"
 
-/* Returns whether the packet goes on. */
-INLINE bool police(context *ctx, bool is_short)
+INLINE void read_packet(context *ctx, const struct probe *probe, struct packet *p)
 {
-	struct probe *probe = config.testing ? element(&weir_probe, 0) : NULL;
-	struct decision d = {};
 	struct frame f = {};
-	struct packet p;
-	u64 now_ns = 0;
 
 	describe(ctx, &f);
 	if (config.testing)
@@ -26,16 +22,27 @@ INLINE bool police(context *ctx, bool is_short)
 		f.end = probe->length;
 		f.captured = probe->captured;
 	}
-	parse(ctx, &p, &f);
+	parse(ctx, p, &f);
 	if (probe)
-		split_at(&p, &f, probe->mtu);
+		split_at(p, &f, probe->mtu);
 	else
-		split_aggregate(ctx, &p, &f);
+		split_aggregate(ctx, p, &f);
+}
 
+/* Returns whether the packet goes on. */
+INLINE bool police(context *ctx, int most_rules)
+{
+	struct probe *probe = config.testing ? element(&weir_probe, 0) : NULL;
+	struct decision d = {};
+	struct packet p;
+	u64 now_ns = 0;
+
+	read_packet(ctx, probe, &p);
 	if (config.drop_unparsed && p.flags & UNPARSED)
 		d.verdict = VERDICT_DROP;
 	else if (likely(!(p.flags & NON_IP)))
-		now_ns = is_short ? judge_short(&p, probe, &d) : judge_long(&p, probe, &d);
+		now_ns = most_rules <= 2 ? judge_short(most_rules, &p, probe, &d)
+					 : judge_long(&p, probe, &d);
 	count_packet(&p, d.verdict);
 	if (probe && probe->report) {
 		probe->packet = p;
@@ -51,6 +58,17 @@ INLINE bool police(context *ctx, bool is_short)
 	schedule(ctx, &d, now_ns);
 	return true;
 }
+
+#define PROGRAM(name, most_rules)                                                                  \
+	SEC(SECTION) int name(context *ctx)                                                        \
+	{                                                                                          \
+		return police(ctx, most_rules) ? FORWARD : DISCARD;                                \
+	}
+
+/* The loader takes the first that has room for the policy. */
+PROGRAM(one_rule, 1)
+PROGRAM(two_rules, 2)
+PROGRAM(many_rules, MAX_RULES)
 
 char weir_license[] SEC("license") = "Dual MIT/GPL";
 

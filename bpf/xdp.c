@@ -2,6 +2,10 @@
 
 typedef struct xdp_md context;
 
+#define SECTION "xdp.frags"
+#define FORWARD XDP_PASS
+#define DISCARD XDP_DROP
+
 #define load_bytes  bpf_xdp_load_bytes
 #define store_bytes bpf_xdp_store_bytes
 
@@ -23,15 +27,3 @@ INLINE void describe(context *ctx, struct frame *f)
 #define schedule(ctx, decision, now_ns)	    ((void)(now_ns))
 
 #include "weir.h"
-
-SEC("xdp.frags")
-int short_policy(context *ctx)
-{
-	return police(ctx, true) ? XDP_PASS : XDP_DROP;
-}
-
-SEC("xdp.frags")
-int long_policy(context *ctx)
-{
-	return police(ctx, false) ? XDP_PASS : XDP_DROP;
-}

@@ -115,9 +115,9 @@ func (l *loading) loadProgram() error {
 	if l.probe != nil {
 		l.given["weir_probe"] = l.probe.Map
 	}
-	program := l.spec.Programs["long_policy"]
-	if len(l.compiled.Rules) <= shortPolicyRules {
-		program = l.spec.Programs["short_policy"]
+	program := l.spec.Programs["many_rules"]
+	if rules := len(l.compiled.Rules); rules <= shortPolicyRules {
+		program = l.spec.Programs[[...]string{"one_rule", "one_rule", "two_rules"}[rules]]
 	}
 	program.Name, l.spec.Programs = ProgramName, map[string]*ebpf.ProgramSpec{ProgramName: program}
 

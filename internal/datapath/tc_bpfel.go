@@ -32,8 +32,9 @@ const (
 	tcMapWeirTables    = "weir_tables"
 	tcMapWeirTotals    = "weir_totals"
 	tcMapWeirWork      = "weir_work"
-	tcProgLongPolicy   = "long_policy"
-	tcProgShortPolicy  = "short_policy"
+	tcProgManyRules    = "many_rules"
+	tcProgOneRule      = "one_rule"
+	tcProgTwoRules     = "two_rules"
 	tcVarConfig        = "config"
 	tcVarTwins         = "twins"
 )
@@ -80,8 +81,9 @@ type tcSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcProgramSpecs struct {
-	LongPolicy  *ebpf.ProgramSpec `ebpf:"long_policy"`
-	ShortPolicy *ebpf.ProgramSpec `ebpf:"short_policy"`
+	ManyRules *ebpf.ProgramSpec `ebpf:"many_rules"`
+	OneRule   *ebpf.ProgramSpec `ebpf:"one_rule"`
+	TwoRules  *ebpf.ProgramSpec `ebpf:"two_rules"`
 }
 
 // tcMapSpecs contains maps before they are loaded into the kernel.
@@ -185,14 +187,16 @@ type tcVariables struct {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcPrograms struct {
-	LongPolicy  *ebpf.Program `ebpf:"long_policy"`
-	ShortPolicy *ebpf.Program `ebpf:"short_policy"`
+	ManyRules *ebpf.Program `ebpf:"many_rules"`
+	OneRule   *ebpf.Program `ebpf:"one_rule"`
+	TwoRules  *ebpf.Program `ebpf:"two_rules"`
 }
 
 func (p *tcPrograms) Close() error {
 	return _TcClose(
-		p.LongPolicy,
-		p.ShortPolicy,
+		p.ManyRules,
+		p.OneRule,
+		p.TwoRules,
 	)
 }
 

@@ -32,8 +32,9 @@ const (
 	xdpMapWeirTables    = "weir_tables"
 	xdpMapWeirTotals    = "weir_totals"
 	xdpMapWeirWork      = "weir_work"
-	xdpProgLongPolicy   = "long_policy"
-	xdpProgShortPolicy  = "short_policy"
+	xdpProgManyRules    = "many_rules"
+	xdpProgOneRule      = "one_rule"
+	xdpProgTwoRules     = "two_rules"
 	xdpVarConfig        = "config"
 	xdpVarTwins         = "twins"
 )
@@ -80,8 +81,9 @@ type xdpSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpProgramSpecs struct {
-	LongPolicy  *ebpf.ProgramSpec `ebpf:"long_policy"`
-	ShortPolicy *ebpf.ProgramSpec `ebpf:"short_policy"`
+	ManyRules *ebpf.ProgramSpec `ebpf:"many_rules"`
+	OneRule   *ebpf.ProgramSpec `ebpf:"one_rule"`
+	TwoRules  *ebpf.ProgramSpec `ebpf:"two_rules"`
 }
 
 // xdpMapSpecs contains maps before they are loaded into the kernel.
@@ -185,14 +187,16 @@ type xdpVariables struct {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpPrograms struct {
-	LongPolicy  *ebpf.Program `ebpf:"long_policy"`
-	ShortPolicy *ebpf.Program `ebpf:"short_policy"`
+	ManyRules *ebpf.Program `ebpf:"many_rules"`
+	OneRule   *ebpf.Program `ebpf:"one_rule"`
+	TwoRules  *ebpf.Program `ebpf:"two_rules"`
 }
 
 func (p *xdpPrograms) Close() error {
 	return _XdpClose(
-		p.LongPolicy,
-		p.ShortPolicy,
+		p.ManyRules,
+		p.OneRule,
+		p.TwoRules,
 	)
 }
 
