@@ -1,0 +1,119 @@
+package loader
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/vishvananda/netns"
+
+	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/policer"
+)
+
+// An Attachment is a handle on the policy that runs on one interface in one direction.
+//
+// Every call looks at the interface afresh, so a handle follows renames and the changes of
+// other processes. It is safe for concurrent use, from any thread: it stays with the network
+// namespace in which it was opened, and keeps that alive until Close.
+type Attachment struct {
+	index     int
+	direction Direction
+	cache     tableCache
+
+	mu        sync.Mutex
+	namespace netns.NsHandle
+	// name is the last that was seen, for errors.
+	name  string
+	notes []string
+}
+
+// Info says where the policy runs now.
+func (a *Attachment) Info() (info Info, err error) {
+	err = a.read(func(dev *device, now *running) error {
+		monitor, err := datapath.StoredMonitor(now.program)
+		if err != nil {
+			return kernelError("read the running policy", err)
+		}
+		info = Info{Interface: dev.name, Direction: a.direction, Hook: now.site.hook(), Monitor: monitor}
+		return nil
+	})
+	return info, err
+}
+
+// Notes returns what the operator should know about the last change through this handle:
+// why TC was chosen, and what may not work as expected.
+func (a *Attachment) Notes() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.notes)
+}
+
+// Policy returns a copy of the running policy, without overrides that have ended.
+func (a *Attachment) Policy() (p *policer.Policy, err error) {
+	err = a.read(func(_ *device, now *running) (err error) {
+		p, err = storedPolicy(now)
+		return err
+	})
+	return p, err
+}
+
+// Stats returns the counters since the first Attach.
+func (a *Attachment) Stats() (stats policer.Stats, err error) {
+	err = a.withTables(func(tables *datapath.Datapath) (err error) {
+		stats, err = tables.Stats()
+		return err
+	})
+	return stats, err
+}
+
+// Flows visits the flows of a rule, or of all rules if rule is empty, in no order. It stops
+// at visit's first error, and returns it.
+func (a *Attachment) Flows(rule string, visit func(policer.FlowStats) error) error {
+	return a.withTables(func(tables *datapath.Datapath) error { return tables.Flows(rule, visit) })
+}
+
+// Reset forgets what the flows have used. No flows means all of the rule's, and an empty rule
+// means all rules.
+func (a *Attachment) Reset(rule string, flows ...policer.Flow) error {
+	return a.write(func(*device) error {
+		if err := a.withTables(func(tables *datapath.Datapath) error { return tables.Reset(rule, flows...) }); err != nil {
+			return callerError{err}
+		}
+		return nil
+	})
+}
+
+// Detach stops policing. It is no error if that has happened already. The handle still needs Close.
+func (a *Attachment) Detach() error {
+	defer a.cache.drop()
+	err := a.write(func(dev *device) error {
+		now, err := find(dev, a.direction)
+		if err != nil {
+			return err
+		}
+		defer now.program.Close()
+		return now.site.detach(now.program)
+	})
+	if errors.Is(err, ErrNotAttached) {
+		return nil
+	}
+	return err
+}
+
+// Close releases the handle. The policy goes on running.
+func (a *Attachment) Close() error {
+	a.cache.close()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.namespace.IsOpen() {
+		return nil
+	}
+	return a.namespace.Close()
+}
+
+func (a *Attachment) setNotes(notes []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.notes = notes
+}

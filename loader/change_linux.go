@@ -1,0 +1,122 @@
+package loader
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/policer"
+)
+
+// Update calls change with a copy of the running policy, and puts the result in its place.
+// Each packet sees the old policy or the new one, and on any error the old one stays. Rules
+// keep their counters by name, and their flows unless their key, unit, algorithm, window, slots
+// or max-flows changed. Other writers wait meanwhile, so change must not write to the interface.
+func (a *Attachment) Update(change func(*policer.Policy) error) error {
+	return a.write(func(dev *device) error {
+		now, err := find(dev, a.direction)
+		if err != nil {
+			return err
+		}
+		defer now.program.Close()
+		tables, err := openTables(now)
+		if err != nil {
+			return err
+		}
+		defer tables.Close()
+		previous, err := storedPolicy(now)
+		if err != nil {
+			return err
+		}
+		next := previous.Clone()
+		if err := change(next); err != nil {
+			return callerError{err}
+		}
+		if err := next.Validate(); err != nil {
+			return callerError{err}
+		}
+		plan := Plan{Policy: withoutEnded(next), Previous: previous}
+		return a.swap(dev, now, tables, plan, Options{Direction: a.direction})
+	})
+}
+
+// attachOver is Attach on an interface that has a policy. Unlike Update it needs nothing of the
+// running program, which another release may have attached.
+func (a *Attachment) attachOver(dev *device, now *running, p *policer.Policy, o Options) error {
+	if hook := now.site.hook(); o.Hook != Auto && o.Hook != hook {
+		return fmt.Errorf("attached at %v, and a change cannot move it to %v: detach first", hook, o.Hook)
+	}
+	plan := Plan{Policy: p}
+	tables, err := openTables(now)
+	if errors.Is(err, ErrLayout) {
+		plan.Notes = []string{"flows and counters start afresh, because another release of weir laid out the running tables"}
+		plan.Previous, _ = storedPolicy(now) // It only serves to say what changed.
+		return a.swap(dev, now, nil, plan, o)
+	}
+	if err != nil {
+		return err
+	}
+	defer tables.Close()
+	if plan.Previous, err = storedPolicy(now); err != nil {
+		return err
+	}
+	return a.swap(dev, now, tables, plan, o)
+}
+
+// swap loads a new program over the running one's tables, if any, and trades the two.
+func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, plan Plan, o Options) error {
+	plan.Attached, plan.Hook = true, now.site.hook()
+	kept := plan.Previous
+	if tables == nil {
+		kept = nil
+	}
+	if err := prepare(&plan, dev, o, kept); err != nil {
+		return err
+	}
+	a.setNotes(plan.Notes)
+	// After an upgrade the same policy still needs the new program.
+	if kept != nil && tables.SameBuild() && samePolicy(kept, plan.Policy) {
+		return nil
+	}
+	path, err := load(&plan, dev, o.Direction, tables)
+	if err != nil {
+		return err
+	}
+	defer path.Close()
+	if err := now.site.replace(now.program, path.Program()); err != nil {
+		return fmt.Errorf("cannot swap in the new program, so the old policy stays: %w", err)
+	}
+	a.cache.drop()
+	return nil
+}
+
+func samePolicy(a, b *policer.Policy) bool {
+	storedA, errA := a.MarshalBinary()
+	storedB, errB := b.MarshalBinary()
+	return errA == nil && errB == nil && bytes.Equal(storedA, storedB)
+}
+
+func storedPolicy(now *running) (*policer.Policy, error) {
+	p, err := datapath.StoredPolicy(now.program)
+	if err != nil {
+		return nil, kernelError("read the running policy", err)
+	}
+	return withoutEnded(p), nil
+}
+
+// withoutEnded returns the policy less the overrides whose time is up. It shares all else with p.
+func withoutEnded(p *policer.Policy) *policer.Policy {
+	now := time.Now()
+	ended := func(o policer.Override) bool { return !o.Until.IsZero() && !now.Before(o.Until) }
+	live := *p
+	live.Rules = slices.Clone(p.Rules)
+	for i, r := range live.Rules {
+		if slices.ContainsFunc(r.Overrides, ended) {
+			live.Rules[i].Overrides = slices.DeleteFunc(slices.Clone(r.Overrides), ended)
+		}
+	}
+	return &live
+}

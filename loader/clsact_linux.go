@@ -1,0 +1,132 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/shell"
+)
+
+// filterHandle spells "weir". Other tools count from 1, and replace what they find there.
+const filterHandle = 0x77656972
+
+// A clsactSite is a filter of the clsact qdisc, for kernels without tcx.
+type clsactSite struct {
+	dev       *device
+	direction Direction
+	priority  uint16
+}
+
+func (clsactSite) hook() Hook { return TC }
+
+func (s clsactSite) attach(p *ebpf.Program) (note string, err error) {
+	kind, err := filterQdisc(s.dev)
+	switch {
+	case err != nil:
+		return "", err
+	case kind == "ingress" && s.direction == Egress:
+		return "", fmt.Errorf("its ingress qdisc stands where egress needs clsact; remove it, with its filters: tc qdisc del dev %s ingress",
+			shell.Word(s.dev.name))
+	case kind == "":
+		qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+			LinkIndex: s.dev.index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
+		}}
+		if err := netlink.QdiscAdd(qdisc); err != nil {
+			return "", fmt.Errorf("add the clsact qdisc: %w", err)
+		}
+		defer func() {
+			if err != nil {
+				_ = netlink.QdiscDel(qdisc)
+			}
+		}()
+	}
+	return s.addFilter(p)
+}
+
+// addFilter takes the first priority that will have it. BPF filters for all protocols can
+// share one, and there the newest runs first; any other kind of filter answers EINVAL.
+func (s clsactSite) addFilter(p *ebpf.Program) (note string, err error) {
+	defer runtime.KeepAlive(p)
+	const lastPriority = 1024
+	for s.priority = 1; ; s.priority++ {
+		err = netlink.FilterAdd(s.filter(p.FD()))
+		if !errors.Is(err, unix.EINVAL) || s.priority == lastPriority {
+			break
+		}
+	}
+	if s.priority > 1 {
+		note = fmt.Sprintf("other TC filters run before weir's, at priorities below %d, and weir does not see the packets that they settle", s.priority)
+	}
+	return note, err
+}
+
+func (s clsactSite) replace(_, next *ebpf.Program) error {
+	defer runtime.KeepAlive(next)
+	return netlink.FilterReplace(s.filter(next.FD()))
+}
+
+// detach leaves the qdisc: another tool may have added it, or be about to use it.
+func (s clsactSite) detach(*ebpf.Program) error { return netlink.FilterDel(s.filter(-1)) }
+
+func (s clsactSite) filter(fd int) netlink.Filter {
+	return &netlink.BpfFilter{
+		FilterAttrs: netlink.FilterAttrs{
+			LinkIndex: s.dev.index, Parent: filterParent(s.direction),
+			Priority: s.priority, Handle: filterHandle, Protocol: unix.ETH_P_ALL,
+		},
+		Fd: fd, Name: datapath.ProgramName, DirectAction: true,
+	}
+}
+
+func clsactOccupants(dev *device, d Direction) ([]occupant, error) {
+	filters, err := dump(func() ([]netlink.Filter, error) { return netlink.FilterList(dev, filterParent(d)) })
+	if err != nil {
+		return nil, fmt.Errorf("list TC filters: %w", err)
+	}
+	var occupants []occupant
+	for _, f := range filters {
+		if f, ok := f.(*netlink.BpfFilter); ok && f.Handle == filterHandle && f.Id != 0 {
+			occupants = append(occupants, occupant{clsactSite{dev, d, f.Priority}, ebpf.ProgramID(f.Id)})
+		}
+	}
+	if len(occupants) > 0 && d == Egress {
+		// An ingress qdisc lists its filters whichever direction is asked for.
+		if kind, err := filterQdisc(dev); kind != "clsact" {
+			return nil, err
+		}
+	}
+	return occupants, nil
+}
+
+func filterParent(d Direction) uint32 {
+	if d == Egress {
+		return netlink.HANDLE_MIN_EGRESS
+	}
+	return netlink.HANDLE_MIN_INGRESS
+}
+
+// filterQdisc returns clsact or ingress, which share one handle, or nothing.
+func filterQdisc(dev *device) (kind string, err error) {
+	qdiscs, err := qdiscsOf(dev)
+	if i := slices.IndexFunc(qdiscs, holdsFilters); i >= 0 {
+		kind = qdiscs[i].Type()
+	}
+	return kind, err
+}
+
+func holdsFilters(q netlink.Qdisc) bool { return q.Attrs().Parent == netlink.HANDLE_CLSACT }
+
+func qdiscsOf(dev *device) ([]netlink.Qdisc, error) {
+	qdiscs, err := dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(dev) })
+	if err != nil {
+		return nil, fmt.Errorf("list qdiscs: %w", err)
+	}
+	return qdiscs, nil
+}

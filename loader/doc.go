@@ -1,0 +1,14 @@
+// Package loader runs a policy in the Linux kernel, on an interface's XDP or TC hook.
+//
+// [Attach] puts a policy on an interface, where it stays with no process running. The
+// interface is the only state: [Open] and [List] find an attachment again from any process,
+// and the kernel frees it with the interface. An [Attachment] reads the policy, counters and
+// flows, and changes the policy atomically. Other tools' programs are never replaced or removed.
+//
+// [NewEngine] loads the same program without attaching it, to judge packets one at a time.
+//
+// All of this needs Linux 6.1 or later, CAP_SYS_ADMIN and CAP_NET_ADMIN. Without the
+// capabilities, errors match [os.ErrPermission]. On other systems the package builds, and
+// errors match [errors.ErrUnsupported]. Interfaces are looked up in the network namespace of
+// the calling thread. Writers take turns through a lock on /run/weir/lock.
+package loader

@@ -1,0 +1,31 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Errors to test for with errors.Is.
+var (
+	// ErrNoInterface says that the interface does not exist, or no longer does.
+	ErrNoInterface = errors.New("no such interface")
+	// ErrNotAttached says that no policy runs there. An Attachment gives it once it is
+	// detached, and together with ErrNoInterface once its interface is gone.
+	ErrNotAttached = errors.New("no policy is attached")
+	// ErrLayout says that another release attached the program, with tables that this one
+	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach replaces it.
+	ErrLayout = errors.New("attached by a release of weir with another table layout")
+)
+
+// A causedError has a message for people, and a cause for errors.Is that it does not print.
+type causedError struct {
+	message string
+	cause   error
+}
+
+func (e causedError) Error() string { return e.message }
+func (e causedError) Unwrap() error { return e.cause }
+
+func errorOf(cause error, format string, args ...any) error {
+	return causedError{fmt.Sprintf(format, args...), cause}
+}

@@ -1,0 +1,94 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/explain"
+	"github.com/weir/weir/internal/shell"
+	"github.com/weir/weir/policer"
+)
+
+// needs holds what a policy asks of its hook.
+type needs struct{ mark, delay, vlan bool }
+
+func needsOf(p *policer.Policy) needs {
+	some := func(has func(policer.Rule) bool) bool { return slices.ContainsFunc(p.Rules, has) }
+	return needs{
+		mark:  some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionMark }),
+		delay: some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay }),
+		vlan:  some(func(r policer.Rule) bool { return len(r.Match.VLAN) > 0 || r.Per&policer.PerVLAN != 0 }),
+	}
+}
+
+// isNIC lets tests have a veth taken for hardware.
+var isNIC = (*device).isNIC
+
+// chooseHook settles Auto for a first attachment, and says why if it passes over XDP.
+func chooseHook(dev *device, d Direction, n needs) (h Hook, why string) {
+	switch {
+	case d == Egress:
+		return TC, ""
+	case !isNIC(dev):
+		return TC, "XDP gains nothing on a virtual interface"
+	case dev.nativeXDP != 0 || dev.genericXDP != 0:
+		return TC, "another program has the XDP hook"
+	case n.mark:
+		return TC, "XDP cannot set a firewall mark"
+	case n.vlan:
+		return TC, "a NIC may hide VLAN tags from XDP"
+	}
+	return XDP, ""
+}
+
+// checkFit refuses a policy that the interface could not enforce at the hook, and returns
+// warnings. wayToTC tells the operator how to get from XDP to TC.
+func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {
+	n := needsOf(p)
+	switch {
+	case n.delay && d == Ingress:
+		return nil, errors.New("action delay works only on egress, where packets can wait in a qdisc: use --egress, or another action")
+	case h == XDP && n.mark:
+		return nil, fmt.Errorf("action mark needs the TC hook, not XDP: %s", wayToTC)
+	case h == XDP && n.vlan && stripsVLAN(dev):
+		return nil, fmt.Errorf("the interface strips VLAN tags before XDP sees them: %s, or run: ethtool -K %s rxvlan off",
+			wayToTC, shell.Word(dev.name))
+	}
+	if err := explain.CheckMTU(p, dev.Attrs().MTU); err != nil || !n.delay {
+		return nil, err
+	}
+	qdiscs, err := qdiscsOf(dev)
+	if err != nil {
+		return nil, err
+	}
+	warning, err := checkFQ(dev, qdiscs, backlogOf(p, dev.Attrs().MTU))
+	if warning != "" {
+		warnings = []string{warning}
+	}
+	return warnings, err
+}
+
+// stripsVLAN reports whether receive VLAN offload is on. If that cannot be read, it may be.
+func stripsVLAN(dev *device) bool {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(fd)
+	const flagRxVLAN = 1 << 8 // ETH_FLAG_RXVLAN
+	value := &struct{ command, flags uint32 }{command: unix.ETHTOOL_GFLAGS}
+	request := struct {
+		name [unix.IFNAMSIZ]byte
+		data unsafe.Pointer
+		_    [16]byte
+	}{data: unsafe.Pointer(value)}
+	copy(request.name[:], dev.name)
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+	runtime.KeepAlive(value)
+	return errno != 0 || value.flags&flagRxVLAN != 0
+}

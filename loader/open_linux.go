@@ -1,0 +1,81 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Open returns a handle on the policy that runs on the interface named dev, or ErrNotAttached.
+func Open(dev string, d Direction) (*Attachment, error) {
+	a, err := newAttachment(dev, d)
+	if err != nil {
+		return nil, err
+	}
+	return a.ifAttached()
+}
+
+// List returns a handle on each policy in the network namespace, by interface index and with
+// ingress first. The caller closes them.
+func List() ([]*Attachment, error) {
+	if err := checkPrivileges(); err != nil {
+		return nil, err
+	}
+	links, err := dump(netlink.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list interfaces: %w", err)
+	}
+	var all []*Attachment
+	for _, link := range links {
+		for _, d := range []Direction{Ingress, Egress} {
+			a, err := handleOn(link.Attrs().Name, link.Attrs().Index, d)
+			if err == nil {
+				a, err = a.ifAttached()
+			}
+			switch {
+			case err == nil:
+				all = append(all, a)
+			case !errors.Is(err, ErrNotAttached):
+				for _, a := range all {
+					_ = a.Close()
+				}
+				return nil, err
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *Attachment) int { return a.index - b.index })
+	return all, nil
+}
+
+func newAttachment(dev string, d Direction) (*Attachment, error) {
+	if d > Egress {
+		return nil, fmt.Errorf("no such direction: %v", d)
+	}
+	if err := checkPrivileges(); err != nil {
+		return nil, err
+	}
+	index, err := indexOf(dev)
+	if err != nil {
+		return nil, err
+	}
+	return handleOn(dev, index, d)
+}
+
+func handleOn(name string, index int, d Direction) (*Attachment, error) {
+	namespace, err := threadNamespace()
+	if err != nil {
+		return nil, err
+	}
+	return &Attachment{name: name, index: index, direction: d, namespace: namespace}, nil
+}
+
+// ifAttached returns the handle if a policy runs there, and otherwise closes it.
+func (a *Attachment) ifAttached() (*Attachment, error) {
+	if err := a.read(func(*device, *running) error { return nil }); err != nil {
+		_ = a.Close()
+		return nil, err
+	}
+	return a, nil
+}

@@ -1,0 +1,105 @@
+package loader
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/policer"
+)
+
+// A Direction says which of an interface's packets are policed.
+type Direction uint8
+
+// The directions. Each has its own attachment, limits and counters.
+const (
+	Ingress Direction = iota
+	Egress
+)
+
+// String returns ingress or egress.
+func (d Direction) String() string { return nameOf(d, directionNames) }
+
+// MarshalText returns the same as String.
+func (d Direction) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote, in any letter case.
+func (d *Direction) UnmarshalText(text []byte) error { return parseName(d, text, directionNames) }
+
+// A Hook is the place in the kernel where the program runs.
+type Hook uint8
+
+// The hooks.
+const (
+	// Auto takes XDP on a real NIC's ingress if that hook is free, the driver agrees and the
+	// policy has no mark, delay or vlan. Otherwise it takes TC. On an interface that is
+	// attached already it keeps the hook.
+	Auto Hook = iota
+	// XDP runs in the driver, on ingress only.
+	XDP
+	// TC is tcx or, before Linux 6.6, a clsact filter.
+	TC
+)
+
+// String returns auto, xdp or tc.
+func (h Hook) String() string { return nameOf(h, hookNames) }
+
+// MarshalText returns the same as String.
+func (h Hook) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote, in any letter case.
+func (h *Hook) UnmarshalText(text []byte) error { return parseName(h, text, hookNames) }
+
+// Options says where Attach puts a policy. The zero value is ingress, at the best hook.
+type Options struct {
+	Direction Direction
+	Hook      Hook
+	// Approve, if set, is asked before anything changes, and its error stops Attach. No other
+	// writer can change the interface meanwhile, so it must not do so itself.
+	Approve func(Plan) error
+}
+
+// A Plan is what Attach is about to do. Its policies are for reading only.
+type Plan struct {
+	// Policy is the policy that will run, without overrides that have ended.
+	Policy *policer.Policy
+	// Previous is the policy that it replaces. It is nil if nothing is attached, or if a
+	// later release stored it in a form that this one cannot read.
+	Previous *policer.Policy
+	// Notes are for the operator: why TC was chosen, and what may not work as expected.
+	Notes []string
+	// Hook is XDP or TC. Under Auto, a driver that refuses XDP still turns it into TC.
+	Hook Hook
+	// Attached says that the interface has a policy in this direction already.
+	Attached bool
+}
+
+// Info says where an attachment runs.
+type Info struct {
+	Interface string    `json:"interface"`
+	Direction Direction `json:"direction"`
+	Hook      Hook      `json:"hook"`
+	// Monitor is the running policy's Monitor.
+	Monitor bool `json:"monitor"`
+}
+
+var (
+	directionNames = []string{Ingress: "ingress", Egress: "egress"}
+	hookNames      = []string{Auto: "auto", XDP: "xdp", TC: "tc"}
+)
+
+func nameOf[E ~uint8](value E, names []string) string {
+	if int(value) >= len(names) {
+		return fmt.Sprintf("%T(%d)", value, uint8(value))
+	}
+	return names[value]
+}
+
+func parseName[E ~uint8](value *E, text []byte, names []string) error {
+	i := slices.Index(names, strings.ToLower(strings.TrimSpace(string(text))))
+	if i < 0 {
+		return fmt.Errorf("%q is not one of %s", text, strings.Join(names, ", "))
+	}
+	*value = E(i)
+	return nil
+}

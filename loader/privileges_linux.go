@@ -1,0 +1,51 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+const withoutRoot = "`weir replay` tries a policy on a capture without privileges"
+
+// checkPrivileges names the capabilities that are missing, which the kernel's EPERM does not.
+// CAP_BPF is not enough: opening a program by its id takes CAP_SYS_ADMIN.
+func checkPrivileges() error {
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
+		return fmt.Errorf("read capabilities: %w", err)
+	}
+	var missing []string
+	if sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
+		missing = append(missing, "CAP_SYS_ADMIN")
+	}
+	if sets[0].Effective&(1<<unix.CAP_NET_ADMIN) == 0 {
+		missing = append(missing, "CAP_NET_ADMIN")
+	}
+	if missing != nil {
+		return errorOf(os.ErrPermission, "missing %s: run as root, with sudo; %s", strings.Join(missing, " and "), withoutRoot)
+	}
+	return nil
+}
+
+// kernelError puts a failure of the bpf system call in one line. The library's own text blames
+// the memlock limit for EPERM, which has not applied since Linux 5.11, and quotes the verifier.
+func kernelError(doing string, err error) error {
+	switch {
+	case errors.Is(err, unix.EPERM):
+		return errorOf(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace, "+
+			"and the bpf system call; %s", doing, withoutRoot)
+	case errors.Is(err, unix.ENOMEM):
+		return errorOf(err, "not enough memory to %s: lower max-flows; `weir check` shows what each rule takes", doing)
+	case errors.As(err, new(*ebpf.VerifierError)), errors.Is(err, ebpf.ErrNotSupported):
+		var name unix.Utsname
+		_ = unix.Uname(&name)
+		return errorOf(err, "Linux %s did not accept weir's program: it needs 6.1 or later; on such a kernel this is a bug, "+
+			"so please report it with the policy", unix.ByteSliceToString(name.Release[:]))
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}

@@ -1,0 +1,91 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/datapath"
+)
+
+// A site is a place on an interface that can hold a program: XDP, tcx or a clsact filter.
+// Each change is one call to the kernel, so a process that dies leaves no half of it.
+type site interface {
+	hook() Hook
+	// attach returns a note if other tools' filters run first.
+	attach(*ebpf.Program) (note string, err error)
+	replace(old, next *ebpf.Program) error
+	detach(*ebpf.Program) error
+}
+
+// An occupant is a program at a site, whoever put it there.
+type occupant struct {
+	site site
+	id   ebpf.ProgramID
+}
+
+// A running is weir's program at its site.
+type running struct {
+	occupant
+	program *ebpf.Program
+}
+
+// find returns weir's program on the device, or ErrNotAttached. The caller closes the program.
+func find(dev *device, d Direction) (*running, error) {
+	occupants, err := occupantsOf(dev, d)
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range occupants {
+		program, err := ebpf.NewProgramFromID(o.id)
+		if errors.Is(err, os.ErrNotExist) {
+			// It was swapped out since the listing, so the listing is stale.
+			if dev, err = readDevice(dev.index); err != nil {
+				return nil, err
+			}
+			return find(dev, d)
+		}
+		if err != nil {
+			return nil, kernelError("open a program", err)
+		}
+		info, err := program.Info()
+		if err == nil && info.Name == datapath.ProgramName {
+			return &running{o, program}, nil
+		}
+		_ = program.Close()
+		if err != nil {
+			return nil, kernelError("read a program", err)
+		}
+	}
+	return nil, fmt.Errorf("%w; `weir status` lists the interfaces that have one", ErrNotAttached)
+}
+
+func occupantsOf(dev *device, d Direction) ([]occupant, error) {
+	var xdp []occupant
+	if d == Ingress && dev.nativeXDP != 0 {
+		xdp = []occupant{{xdpSite{dev.index}, dev.nativeXDP}}
+	}
+	tcx, err := tcxSite{dev.index, d}.occupants()
+	if err != nil && !errors.Is(err, errNoTCX) {
+		return nil, err
+	}
+	clsact, err := clsactOccupants(dev, d)
+	return append(append(xdp, tcx...), clsact...), err
+}
+
+// forceClsact lets tests take the path of kernels before 6.6.
+var forceClsact = func(*device) bool { return false }
+
+// newSite returns the site for a first attachment at the hook.
+func newSite(dev *device, d Direction, h Hook) site {
+	if h == XDP {
+		return xdpSite{dev.index}
+	}
+	tcx := tcxSite{dev.index, d}
+	if _, err := tcx.occupants(); forceClsact(dev) || errors.Is(err, errNoTCX) {
+		return clsactSite{dev: dev, direction: d}
+	}
+	return tcx
+}

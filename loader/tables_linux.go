@@ -1,0 +1,76 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/datapath"
+)
+
+func openTables(now *running) (*datapath.Datapath, error) {
+	tables, err := datapath.Open(now.program)
+	if errors.Is(err, datapath.ErrLayout) {
+		return nil, fmt.Errorf("%w; it keeps policing, and `weir attach` replaces it with empty tables", ErrLayout)
+	}
+	if err != nil {
+		return nil, kernelError("open the flow tables", err)
+	}
+	return tables, nil
+}
+
+// openedTables are the maps of the program with this id.
+type openedTables struct {
+	*datapath.Datapath
+	id ebpf.ProgramID
+}
+
+// A tableCache keeps a program's maps open between calls, so that a handle that is polled does
+// not open them each time. A caller takes them out while it works, and so needs no lock.
+type tableCache struct {
+	mu     sync.Mutex
+	idle   *openedTables
+	closed bool
+}
+
+func (c *tableCache) take(now *running) (*openedTables, error) {
+	c.mu.Lock()
+	idle := c.idle
+	c.idle = nil
+	c.mu.Unlock()
+	if idle != nil && idle.id == now.id {
+		return idle, nil
+	}
+	if idle != nil {
+		_ = idle.Close()
+	}
+	tables, err := openTables(now)
+	return &openedTables{tables, now.id}, err
+}
+
+// keep holds tables for the next call, in place of any others.
+func (c *tableCache) keep(tables *openedTables) {
+	c.mu.Lock()
+	if !c.closed {
+		c.idle, tables = tables, c.idle
+	}
+	c.mu.Unlock()
+	if tables != nil {
+		_ = tables.Close()
+	}
+}
+
+// drop lets the kernel free a program that no longer runs.
+func (c *tableCache) drop() { c.keep(nil) }
+
+func (c *tableCache) close() {
+	c.mu.Lock()
+	idle := c.idle
+	c.idle, c.closed = nil, true
+	c.mu.Unlock()
+	if idle != nil {
+		_ = idle.Close()
+	}
+}
