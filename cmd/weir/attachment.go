@@ -1,0 +1,102 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/loader"
+)
+
+// addEgressFlag gives --egress to a command that works on one direction.
+func addEgressFlag(cmd *cobra.Command) func() loader.Direction {
+	egress := cmd.Flags().Bool("egress", false, "mean the packets that the interface sends, not those that it receives")
+	return func() loader.Direction {
+		if *egress {
+			return loader.Egress
+		}
+		return loader.Ingress
+	}
+}
+
+// addDirectionFlags gives --ingress and --egress to a command that works on both unless one is named.
+func addDirectionFlags(cmd *cobra.Command) func() []loader.Direction {
+	ingress := cmd.Flags().Bool("ingress", false, "only the packets that the interface receives")
+	egress := cmd.Flags().Bool("egress", false, "only the packets that the interface sends")
+	return func() []loader.Direction {
+		switch {
+		case *ingress == *egress:
+			return []loader.Direction{loader.Ingress, loader.Egress}
+		case *egress:
+			return []loader.Direction{loader.Egress}
+		}
+		return []loader.Direction{loader.Ingress}
+	}
+}
+
+// addHookFlags gives --egress and --hook to a command that attaches.
+func addHookFlags(cmd *cobra.Command) func() loader.Options {
+	direction := addEgressFlag(cmd)
+	hook := new(loader.Hook)
+	cmd.Flags().TextVar(hook, "hook", loader.Auto, "run at this `HOOK`: auto, xdp or tc")
+	return func() loader.Options { return loader.Options{Direction: direction(), Hook: *hook} }
+}
+
+// addFlowFlag gives --flow to a command, and has it refuse an empty one, which a shell makes
+// of an unset variable and which must not come to mean the whole rule.
+func addFlowFlag(cmd *cobra.Command, help string) func() ([]string, error) {
+	var names []string
+	cmd.Flags().Func("flow", help, func(name string) error {
+		names = append(names, strings.TrimSpace(name))
+		return nil
+	})
+	return func() ([]string, error) {
+		if slices.Contains(names, "") {
+			return nil, usageErrorf("--flow is empty: name a flow as `weir flows` prints it, or leave the flag out")
+		}
+		return names, nil
+	}
+}
+
+// withAttachment runs f on the interface's attachment. If there is none, but one in the other
+// direction, the error says so.
+func withAttachment(dev string, d loader.Direction, f func(*loader.Attachment) error) error {
+	a, err := loader.Open(dev, d)
+	if err == nil {
+		defer a.Close()
+		return f(a)
+	}
+	if errors.Is(err, loader.ErrNotAttached) {
+		if other, errOther := loader.Open(dev, opposite(d)); errOther == nil {
+			defer other.Close()
+			return fmt.Errorf("%s has a policy on %v, but none on %v: %s", dev, opposite(d), d, wayToOpposite(d))
+		}
+	}
+	return err
+}
+
+func opposite(d loader.Direction) loader.Direction { return loader.Egress - d }
+
+func wayToOpposite(d loader.Direction) string {
+	if d == loader.Egress {
+		return "leave out --egress"
+	}
+	return "add --egress"
+}
+
+func printJSON[T any](w io.Writer, list []T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(list)
+}
+
+func printLines(w io.Writer, prefix string, lines []string) {
+	for _, line := range lines {
+		fmt.Fprintln(w, prefix+line)
+	}
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/edit"
+	"github.com/weir/weir/internal/flowrank"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+func init() { commands = append(commands, newFlowsCommand) }
+
+// flowsOnTerminal is how many flows a person is shown who asked for no number.
+const flowsOnTerminal = 20
+
+func newFlowsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "flows DEV",
+		Short: "List flows, the most exceeded first",
+		Long: `Flows lists what each flow in the rules' tables has sent: the most exceeded first, then the most
+matched. The names that it prints are the ones that --flow takes.`,
+		Example: `  sudo weir flows eth0 --top 10
+  sudo weir flows eth0 --rule dns --json`,
+		Args: cobra.ExactArgs(1),
+	}
+	direction := addEgressFlag(cmd)
+	rule := cmd.Flags().String("rule", "", "list only the flows of this `RULE`")
+	top := cmd.Flags().Int("top", 0, fmt.Sprintf("list the first `N` flows, or all for 0 (default: %d on a terminal, else all)", flowsOnTerminal))
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON list")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case *top < 0:
+			return usageErrorf("--top %d is below zero: give a number of flows, or 0 for all", *top)
+		case !cmd.Flags().Changed("top") && !*asJSON && term.IsTerminal(int(os.Stdout.Fd())):
+			*top = flowsOnTerminal
+		}
+		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
+			if cmd.Flags().Changed("rule") {
+				if err := checkRuleRuns(a, *rule); err != nil {
+					return err
+				}
+			}
+			ranking, all := flowrank.New(*top), uint64(0)
+			err := a.Flows(*rule, func(f policer.FlowStats) error {
+				all++
+				return ranking.Add(f)
+			})
+			switch {
+			case err != nil:
+				return err
+			case *asJSON:
+				return printJSON(cmd.OutOrStdout(), ranking.Sorted())
+			}
+			_, err = io.WriteString(cmd.OutOrStdout(), flowTable(ranking.Sorted(), all))
+			return err
+		})
+	}
+	return cmd
+}
+
+// checkRuleRuns reads names from the counters, which is quick however large the policy.
+func checkRuleRuns(a *loader.Attachment, name string) error {
+	stats, err := a.Stats()
+	var names []string
+	for _, r := range stats.Rules {
+		names = append(names, r.Name)
+	}
+	if err != nil || slices.Contains(names, name) {
+		return err
+	}
+	return edit.NoSuchRule(name, names)
+}
+
+func flowTable(flows []policer.FlowStats, all uint64) string {
+	if all == 0 {
+		return "no flows yet\n"
+	}
+	table := display.NewTable(2, append([]string{"rule", "flow"}, usageHeader...)...)
+	for _, f := range flows {
+		table.Add(append([]string{f.Rule, f.Flow.String()}, usageCells(f.Matched, f.Exceeded)...)...)
+	}
+	if shown := uint64(len(flows)); shown < all {
+		return fmt.Sprintf("%v%s of %s; --top 0 lists all\n", table, display.Count(shown), display.Counted(all, "flow"))
+	}
+	return table.String()
+}

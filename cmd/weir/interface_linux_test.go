@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+// TestOnInterfaces runs testdata/interface/*.txtar, each on a host of its own that has a peer on eth0.
+func TestOnInterfaces(t *testing.T) {
+	testnet.RequireRoot(t)
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/interface",
+		Setup: func(env *testscript.Env) error {
+			pair, err := testnet.NewPair(testnet.Options{})
+			if err == nil {
+				env.Values["pair"] = pair
+				env.Defer(pair.Close)
+			}
+			// An emulated guest needs longer to run the commands that must fit into such a wait.
+			env.Setenv("BRIEFLY", map[bool]string{false: "2s", true: "15s"}[testing.Short()])
+			return err
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"host": scriptHost, "send": scriptSend, "await": scriptAwait, "hangup": scriptHangup,
+		},
+	})
+}
+
+func pairOf(ts *testscript.TestScript) *testnet.Pair { return ts.Value("pair").(*testnet.Pair) }
+
+func execOnHost(ts *testscript.TestScript, args []string) error {
+	return pairOf(ts).Host.Do(func() error { return ts.Exec(args[0], args[1:]...) })
+}
+
+// scriptHost is "host [STATUS] PROGRAM ARG...". A failure must be one line on standard error.
+func scriptHost(ts *testscript.TestScript, _ bool, args []string) {
+	want, err := strconv.Atoi(args[0])
+	if err == nil {
+		args = args[1:]
+	}
+	err = execOnHost(ts, args)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == want && strings.Count(ts.ReadFile("stderr"), "\n") == 1 {
+		return
+	}
+	if err != nil || want != 0 {
+		ts.Fatalf("got %v, want exit status %d and at most one line of error", err, want)
+	}
+}
+
+// scriptAwait is "await SHELL-LINE": it repeats the line on the host until it succeeds.
+func scriptAwait(ts *testscript.TestScript, _ bool, args []string) {
+	for start := time.Now(); execOnHost(ts, []string{"sh", "-c", args[0]}) != nil; time.Sleep(200 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			ts.Fatalf("gave up waiting")
+		}
+	}
+}
+
+// scriptSend is "send SOURCE SENT ARRIVED": the peer sends the host packets of 100 bytes.
+func scriptSend(ts *testscript.TestScript, _ bool, args []string) {
+	pair := pairOf(ts)
+	to := netip.AddrPortFrom(pair.Host.Addr4, 9)
+	receiver, err := pair.Host.NewReceiver(to)
+	ts.Check(err)
+	defer receiver.Close()
+	sender, err := pair.Peer.NewSender(netip.AddrPortFrom(netip.MustParseAddr(args[0]), 4000), to)
+	ts.Check(err)
+	defer sender.Close()
+	sent, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	ts.Check(sender.Send(sent))
+	got, err := receiver.Drain()
+	ts.Check(err)
+	if strconv.Itoa(len(got)) != args[2] {
+		ts.Fatalf("%d packets arrived", len(got))
+	}
+}
+
+// scriptHangup is "hangup SHELL-LINE": it runs the line in a session whose connection then dies,
+// and whose whole process group is killed.
+func scriptHangup(ts *testscript.TestScript, _ bool, args []string) {
+	shell := exec.Command("sh", "-ec", args[0]+" >/dev/null; echo; sleep 600")
+	shell.Stderr, shell.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Setsid: true}
+	out, err := shell.StdoutPipe()
+	ts.Check(err)
+	ts.Check(pairOf(ts).Host.Start(shell))
+	_, err = bufio.NewReader(out).ReadString('\n')
+	for _, signal := range []syscall.Signal{syscall.SIGHUP, syscall.SIGKILL} {
+		_ = syscall.Kill(-shell.Process.Pid, signal)
+	}
+	_ = shell.Wait()
+	ts.Check(err)
+}
+
+func TestCommandsReportReplaceAndDetachAnUnknownLayout(t *testing.T) {
+	pair := testnet.New(t, testnet.Options{})
+	policy, err := policer.Parse([]byte("rules: [{name: default, block: true}]"))
+	for _, d := range []loader.Direction{loader.Ingress, loader.Egress} {
+		err = errors.Join(err, pair.Host.Do(func() error {
+			datapath.Layout++
+			defer func() { datapath.Layout-- }()
+			a, err := loader.Attach(testnet.Device, policy, loader.Options{Direction: d})
+			if err != nil {
+				return err
+			}
+			return a.Close()
+		}))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, step := range []struct {
+		line   string
+		status int
+		says   string
+	}{
+		{"status", 1, "eth0 egress, at TC"},
+		{"status eth0 --json", 1, `"error": "eth0 ingress: attached by a release of weir with another table layout`},
+		{"show eth0", 0, "block: true"},
+		{"set eth0 other --exempt", 1, "`weir attach` replaces it"},
+		{"attach eth0 --block", 0, "start afresh"},
+		{"detach eth0 --egress", 0, "detached"},
+		{"status", 0, "dropped"},
+	} {
+		var out strings.Builder
+		cmd := exec.CommandContext(t.Context(), "weir", strings.Fields(step.line)...)
+		cmd.Stdout, cmd.Stderr = &out, &out
+		if err := pair.Host.Run(cmd); cmd.ProcessState.ExitCode() != step.status || !strings.Contains(out.String(), step.says) {
+			t.Errorf("weir %s: got %v and\n%swant status %d and %q", step.line, err, &out, step.status, step.says)
+		}
+	}
+}
+
+func TestWithoutRootTheErrorNamesTheCapabilities(t *testing.T) {
+	pair := testnet.New(t, testnet.Options{})
+	for _, line := range []string{"attach eth0 --block", "detach eth0", "status", "flows eth0", "set eth0 r --block", "confirm eth0"} {
+		var out strings.Builder
+		// Only root can reach the test binary by its path.
+		cmd := &exec.Cmd{Path: "/proc/self/exe", Args: strings.Fields("weir " + line), Dir: "/", Stderr: &out}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		err := pair.Host.Run(cmd)
+		if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(out.String(), "CAP_SYS_ADMIN and CAP_NET_ADMIN") || !strings.Contains(out.String(), "weir replay") {
+			t.Errorf("weir %s: got %v and %q", line, err, &out)
+		}
+	}
+}

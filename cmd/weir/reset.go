@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+func init() { commands = append(commands, newResetCommand) }
+
+func newResetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reset DEV [RULE] [--flow FLOW]",
+		Short: "Forget what flows have used",
+		Long: `Reset makes flows start anew: all of them, those of one rule, or the ones named. A name with a
+prefix means every flow under it. The policy and the counters of status stay as they are.`,
+		Example: `  sudo weir reset eth0
+  sudo weir reset eth0 ssh --flow 203.0.113.9`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	direction := addEgressFlag(cmd)
+	flowNames := addFlowFlag(cmd, "forget only this `FLOW`, in every rule that has such flows unless RULE is given")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		names, err := flowNames()
+		if err != nil {
+			return err
+		}
+		return withAttachment(args[0], direction(), func(a *loader.Attachment) (err error) {
+			rule, what := "", "all flows"
+			if len(args) == 2 {
+				rule, what = args[1], "all flows of rule "+args[1]
+				if err := checkRuleRuns(a, rule); err != nil {
+					return err
+				}
+			}
+			if names == nil {
+				err = a.Reset(rule)
+			} else {
+				var n uint64
+				n, err = resetNamed(a, rule, names)
+				what = display.Counted(n, "flow")
+			}
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s %v: forgot %s\n", args[0], direction(), what)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+// resetNamed returns how many of the flows in the tables went by the names.
+func resetNamed(a *loader.Attachment, rule string, names []string) (n uint64, err error) {
+	p, err := a.Policy()
+	if err != nil {
+		return 0, err
+	}
+	wanted, err := parseInRules(p, rule, names)
+	if err != nil {
+		return 0, err
+	}
+	for rule, patterns := range wanted {
+		var flows []policer.Flow
+		err := a.Flows(rule, func(f policer.FlowStats) error {
+			if slices.ContainsFunc(patterns, func(pattern policer.Flow) bool { return covers(pattern, f.Flow) }) {
+				flows = append(flows, f.Flow)
+			}
+			return nil
+		})
+		if err == nil && len(flows) > 0 {
+			err = a.Reset(rule, flows...)
+		}
+		if err != nil {
+			return n, err
+		}
+		n += uint64(len(flows))
+	}
+	return n, nil
+}
+
+// parseInRules reads each name as a flow of the rule or, if that is empty, of every rule that it suits.
+func parseInRules(p *policer.Policy, rule string, names []string) (map[string][]policer.Flow, error) {
+	byRule := map[string][]policer.Flow{}
+	for _, name := range names {
+		var suits bool
+		var refusal error
+		for _, r := range p.Rules {
+			if r.Name != rule && (rule != "" || r.Per == 0) {
+				continue
+			}
+			flow, err := r.ParseFlow(name)
+			if refusal = cmp.Or(refusal, err); err == nil {
+				byRule[r.Name], suits = append(byRule[r.Name], flow), true
+			}
+		}
+		if !suits {
+			return nil, cmp.Or(refusal, usageErrorf("no rule has a rate, so there are no flows"))
+		}
+	}
+	return byRule, nil
+}
+
+// covers reports whether the flow is the pattern, or lies under its prefixes.
+func covers(pattern, flow policer.Flow) bool {
+	within := func(outer, inner netip.Prefix) bool {
+		return outer == inner || outer.Bits() < inner.Bits() && outer.Contains(inner.Addr())
+	}
+	if !within(pattern.Src, flow.Src) || !within(pattern.Dst, flow.Dst) {
+		return false
+	}
+	flow.Src, flow.Dst = pattern.Src, pattern.Dst
+	return flow == pattern
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+func init() { commands = append(commands, newStatusCommand) }
+
+// A statusEntry is one attachment, with its counters or the reason why they cannot be read.
+type statusEntry struct {
+	loader.Info
+	*policer.Stats
+	Error string `json:"error,omitempty"`
+}
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [DEV]",
+		Short: "Print the counters of one interface, or of all",
+		Long: `Status prints what each attachment has passed, marked, delayed and dropped, and what each of its
+rules has seen. It fails if DEV is given and has nothing attached.`,
+		Example: `  sudo weir status
+  sudo weir status eth0 --json`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	directions := addDirectionFlags(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON list, with an object for each attachment")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		attachments, err := attachmentsOf(args, directions())
+		for _, a := range attachments {
+			defer a.Close()
+		}
+		if err != nil {
+			return err
+		}
+		// One attachment that cannot be read must not hide the others.
+		entries, failure := readStatus(attachments, directions())
+		if *asJSON {
+			return cmp.Or(printJSON(cmd.OutOrStdout(), entries), failure)
+		}
+		var text strings.Builder
+		for i, entry := range entries {
+			if i > 0 {
+				text.WriteString("\n")
+			}
+			entry.print(&text)
+		}
+		if len(entries) == 0 && failure == nil {
+			text.WriteString("no interface has a policy attached\n")
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), text.String())
+		return cmp.Or(err, failure)
+	}
+	return cmd
+}
+
+// attachmentsOf opens those of the one interface in args, or else all.
+func attachmentsOf(args []string, directions []loader.Direction) (all []*loader.Attachment, err error) {
+	if len(args) == 0 {
+		return loader.List()
+	}
+	for _, d := range directions {
+		a, err := loader.Open(args[0], d)
+		if err == nil {
+			all = append(all, a)
+		} else if !errors.Is(err, loader.ErrNotAttached) {
+			return all, err
+		}
+	}
+	if all == nil {
+		where := args[0]
+		if len(directions) == 1 {
+			where += " " + directions[0].String()
+		}
+		return nil, fmt.Errorf("%s: %w; `weir attach` puts one there", where, loader.ErrNotAttached)
+	}
+	return all, nil
+}
+
+func readStatus(attachments []*loader.Attachment, directions []loader.Direction) (entries []statusEntry, failure error) {
+	entries = []statusEntry{}
+	for _, a := range attachments {
+		info, err := a.Info()
+		if err == nil && slices.Contains(directions, info.Direction) {
+			var stats policer.Stats
+			if stats, err = a.Stats(); err == nil {
+				stats.Rules = append([]policer.RuleStats{}, stats.Rules...)
+				entries = append(entries, statusEntry{Info: info, Stats: &stats})
+			} else if !errors.Is(err, loader.ErrNotAttached) {
+				entries = append(entries, statusEntry{Info: info, Error: err.Error()})
+			}
+		}
+		if !errors.Is(err, loader.ErrNotAttached) {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	return entries, failure
+}
+
+func (e statusEntry) print(w io.Writer) {
+	fmt.Fprintf(w, "%s %v, at %s\n", e.Interface, e.Direction, strings.ToUpper(e.Hook.String()))
+	if e.Monitor {
+		fmt.Fprintln(w, "monitor: verdicts are only counted, and every packet passes")
+	}
+	printPending(w, e.Interface, e.Direction, 0)
+	if e.Stats == nil {
+		fmt.Fprintln(w, "it is policing, but its counters cannot be read")
+		return
+	}
+	verdicts := display.NewTable(1, "", "packets", "bytes", "share")
+	add := func(name string, c policer.Count, always bool) {
+		if always || c.Packets > 0 {
+			verdicts.Add(name, display.Count(c.Packets), display.Bytes(c.Bytes), display.Percent(c.Packets, e.Total.Packets))
+		}
+	}
+	add("total", e.Total, true)
+	add("passed", e.Passed, true)
+	add("marked", e.Marked, false)
+	add("delayed", e.Delayed, false)
+	add("dropped", e.Dropped, true)
+	add("(not IP)", e.NonIP, false)
+	add("(unparsed)", e.Unparsed, false)
+	rules := display.NewTable(1, slices.Concat([]string{"rule"}, usageHeader, []string{"evicted"})...)
+	for _, r := range e.Rules {
+		rules.Add(slices.Concat([]string{r.Name}, usageCells(r.Matched, r.Exceeded), []string{display.Count(r.Evicted)})...)
+	}
+	fmt.Fprintf(w, "%v\n%v", verdicts, rules)
+}
+
+var usageHeader = []string{"matched", "bytes", "exceeded", "bytes", "share"}
+
+// usageCells are the columns that rules and flows have in common.
+func usageCells(matched, exceeded policer.Count) []string {
+	return []string{
+		display.Count(matched.Packets), display.Bytes(matched.Bytes),
+		display.Count(exceeded.Packets), display.Bytes(exceeded.Bytes), display.Percent(exceeded.Packets, matched.Packets),
+	}
+}
