@@ -70,7 +70,8 @@ func policyFile(t testing.TB, name string) *policer.Policy {
 func wantSameTraces(t *testing.T, p *policer.Policy, packets []policer.Packet) {
 	reference := inGo.start(t, p)
 	want := reference.trace(packets)
-	if reference.stats().Dropped.Packets == 0 {
+	wantStats, wantFlows := reference.stats(), reference.flows("")
+	if wantStats.Dropped.Packets == 0 {
 		t.Error("the policy drops nothing, so the comparison shows little")
 	}
 	onEveryEngine(t, p, func(t *testing.T, s *subject) {
@@ -79,8 +80,8 @@ func wantSameTraces(t *testing.T, p *policer.Policy, packets []policer.Packet) {
 				t.Fatalf("packet %d, %x:\n got %+v\nwant %+v", i+1, packets[i].Data, got, want[i])
 			}
 		}
-		equal(t, "counters", s.stats(), reference.stats())
-		equal(t, "flows", s.flows(""), reference.flows(""))
+		equal(t, "counters", s.stats(), wantStats)
+		equal(t, "flows", s.flows(""), wantFlows)
 	})
 }
 

@@ -83,21 +83,29 @@ func (v variant) start(t testing.TB, p *policer.Policy) *subject {
 	return s
 }
 
-// check runs the test, and then holds the counters to the oracle's.
-func (v variant) check(t *testing.T, p *policer.Policy, test func(*testing.T, *subject)) {
-	t.Run(v.String(), func(t *testing.T) {
-		s := v.start(t, p)
-		test(t, s)
-		s.stats()
-	})
+// onEveryEngine runs the test on a fresh engine of each kind and shape, and then holds the
+// counters to the oracle's.
+func onEveryEngine(t *testing.T, p *policer.Policy, test func(*testing.T, *subject)) {
+	forVariants(t, p, (*testing.T).Parallel, test)
 }
 
-// onEveryEngine runs the test on a fresh engine of each kind and shape.
-func onEveryEngine(t *testing.T, p *policer.Policy, test func(*testing.T, *subject)) {
+// onEachEngineAlone is onEveryEngine for races, which need all CPUs to themselves.
+func onEachEngineAlone(t *testing.T, p *policer.Policy, test func(*testing.T, *subject)) {
+	forVariants(t, p, func(*testing.T) {}, test)
+}
+
+func forVariants(t *testing.T, p *policer.Policy, schedule func(*testing.T), test func(*testing.T, *subject)) {
 	for _, name := range engineNames {
-		variant{name, false}.check(t, p, test)
-		if len(p.Rules) <= smallPolicyRules {
-			variant{name, true}.check(t, p, test)
+		for _, v := range []variant{{name, false}, {name, true}} {
+			if v.padded && len(p.Rules) > smallPolicyRules {
+				continue
+			}
+			t.Run(v.String(), func(t *testing.T) {
+				schedule(t)
+				s := v.start(t, p)
+				test(t, s)
+				s.stats()
+			})
 		}
 	}
 }

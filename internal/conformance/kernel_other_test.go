@@ -1,4 +1,4 @@
-//go:build !linux || !datapath
+//go:build !linux
 
 package conformance
 

@@ -1,5 +1,3 @@
-//go:build datapath
-
 package conformance
 
 import (

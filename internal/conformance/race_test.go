@@ -73,7 +73,7 @@ func TestRaceOnOneKey(t *testing.T) {
 		"per: src, burst: 1000, algorithm: leaky-bucket, action: delay",
 	} {
 		t.Run(keys, func(t *testing.T) {
-			onEveryEngine(t, rules(t, "rate: 1000/s, "+keys), func(t *testing.T, s *subject) {
+			onEachEngineAlone(t, rules(t, "rate: 1000/s, "+keys), func(t *testing.T, s *subject) {
 				passed, sent := s.race(make([]frame, 1500))
 				equal(t, "passed", sum(passed), 1000)
 				stats := s.stats()
@@ -86,7 +86,7 @@ func TestRaceOnOneKey(t *testing.T) {
 }
 
 func TestRaceToInsert(t *testing.T) {
-	onEveryEngine(t, rules(t, "per: src, rate: 1/s, burst: 1"), func(t *testing.T, s *subject) {
+	onEachEngineAlone(t, rules(t, "per: src, rate: 1/s, burst: 1"), func(t *testing.T, s *subject) {
 		passed, _ := s.race(sources(scaled(10_000, 1000)))
 		for i, n := range passed {
 			equal(t, source(i), n, 1)
@@ -95,7 +95,7 @@ func TestRaceToInsert(t *testing.T) {
 }
 
 func TestRaceInAFullTableDropsNoConformingPacket(t *testing.T) {
-	onEveryEngine(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(t *testing.T, s *subject) {
+	onEachEngineAlone(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(t *testing.T, s *subject) {
 		passed, sent := s.race(sources(scaled(5000, 500)))
 		equal(t, "passed", sum(passed), sent)
 	})
@@ -111,7 +111,7 @@ func TestRaceUnderSeveralRules(t *testing.T) {
 	)
 	for name, p := range map[string]*policer.Policy{"two": rules(t, total, once), "three": rules(t, total, window, once)} {
 		t.Run(name, func(t *testing.T) {
-			onEveryEngine(t, p, func(t *testing.T, s *subject) {
+			onEachEngineAlone(t, p, func(t *testing.T, s *subject) {
 				passed, _ := s.race(sources(keys))
 				equal(t, "the most that one key passed", slices.Max(passed), 1)
 				afterwards := 0
