@@ -17,25 +17,30 @@ func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
 	}
 	var info packet.Info
 	packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
-	d.Size = policer.Count{Packets: uint64(info.Segments), Bytes: uint64(info.Bytes)}
+	e.judgeParsed(&info, p.Time, &d)
+	return d, nil
+}
+
+func (e *Engine) judgeParsed(info *packet.Info, arrival time.Time, d *policer.Decision) {
+	*d = policer.Decision{}
+	d.Size.Packets, d.Size.Bytes = uint64(info.Segments), uint64(info.Bytes)
 
 	e.mu.Lock()
-	e.advanceTo(p.Time)
+	e.advanceTo(arrival)
 	d.Monitor = e.program.Monitor
 	if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
 		d.Verdict = policer.Drop
 	} else {
-		e.judge(&info, &d)
+		e.judge(info, d)
 	}
-	add(&e.totals.ByVerdict[d.Verdict], &info)
+	add(&e.totals.ByVerdict[d.Verdict], info)
 	if info.Flags&packet.NonIP != 0 {
-		add(&e.totals.NonIP, &info)
+		add(&e.totals.NonIP, info)
 	}
 	if info.Flags&packet.Unparsed != 0 {
-		add(&e.totals.Unparsed, &info)
+		add(&e.totals.Unparsed, info)
 	}
 	e.mu.Unlock()
-	return d, nil
 }
 
 func add(count *policer.Count, p *packet.Info) {

@@ -26,7 +26,9 @@ type parser struct {
 // Parse fills info from the frame.
 func Parse(info *Info, f Frame) {
 	*info = Info{Segments: 1}
-	p := parser{info: info, data: f.Data, end: max(f.Length, len(f.Data))}
+	// Field by field: a literal is built aside and copied, which stalls on its own stores.
+	var p parser
+	p.info, p.data, p.end = info, f.Data, max(f.Length, len(f.Data))
 	etherType, ok := p.encapsulation(f.Link)
 	info.IPOffset = uint16(p.offset)
 
@@ -127,7 +129,7 @@ func (p *parser) ipv4() (hasTransport, ok bool) {
 	}
 	p.info.Flags |= HasIP
 	p.info.TOS, p.info.Proto = header[1], header[9]
-	p.info.Src, p.info.Dst = address4(header[12:]), address4(header[16:])
+	p.info.Src[0], p.info.Dst[0] = uint64(binary.BigEndian.Uint32(header[12:]))<<32, uint64(binary.BigEndian.Uint32(header[16:]))<<32
 	// Segmentation offload leaves the total length at zero.
 	if total := int(binary.BigEndian.Uint16(header[2:])); total >= 20 {
 		p.trimPadding(total)

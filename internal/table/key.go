@@ -71,19 +71,23 @@ func (f *KeyFormat) Make(key *Key, p *packet.Info) {
 		*key = Key{Words: [5]uint64{selectors}, Kind: KindIPv4}
 		return
 	}
-	first, second := f.order(p.Src, p.Dst)
+	first, second := f.order(&p.Src, &p.Dst)
 	mask := &f.AddressMask[p.Family]
 	key.Words[0], key.Words[1] = first[0]&mask[0], first[1]&mask[1]
 	key.Words[2], key.Words[3] = second[0]&mask[0], second[1]&mask[1]
 	key.Words[4], key.Kind = selectors, Kind(p.Family)+1
 }
 
-func (f *KeyFormat) order(src, dst packet.Address) (first, second packet.Address) {
+// noAddress is only read.
+var noAddress packet.Address
+
+// order takes pointers, as Go keeps no array in registers.
+func (f *KeyFormat) order(src, dst *packet.Address) (first, second *packet.Address) {
 	switch f.Fields & addressFields {
 	case policer.PerSrc:
-		return src, second
+		return src, &noAddress
 	case policer.PerDst:
-		return dst, second
+		return dst, &noAddress
 	}
 	return src, dst
 }
@@ -112,7 +116,7 @@ func (f *KeyFormat) Cover(flow *policer.Flow) (key Key, mask Mask) {
 	if f.Fields&addressFields == 0 {
 		return key, Mask{^uint64(0)}
 	}
-	first, second := f.order(packet.Mask(flow.Src.Bits()), packet.Mask(flow.Dst.Bits()))
+	first, second := f.order(new(packet.Mask(flow.Src.Bits())), new(packet.Mask(flow.Dst.Bits())))
 	mask = Mask{first[0], first[1], second[0], second[1]}
 	return key.Under(&mask), mask
 }
