@@ -1,0 +1,67 @@
+//go:build linux
+
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+// A section is one part of the benchmark, which can run alone.
+type section struct {
+	name      string
+	measure   func(*bench) error
+	needsRoot bool
+	// programs are those that it needs on the PATH, beside Go.
+	programs []string
+}
+
+var sections = []section{
+	// kernel
+
+	// library
+
+	// scale
+
+	// accuracy
+}
+
+func main() {
+	b := &bench{out: os.Stdout}
+	flag.BoolVar(&b.quick, "quick", false, "shrink every size, to try the benchmark itself; the figures mean nothing")
+	flag.StringVar(&b.chartPath, "chart", "", "draw cost against flows into this SVG `file`")
+	flag.Parse()
+	if err := run(b, flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "weirbench:", err)
+		os.Exit(1)
+	}
+}
+
+// run measures the named sections, or all. A missed target is a result and no error.
+func run(b *bench, names []string) error {
+	var known []string
+	for _, s := range sections {
+		known = append(known, s.name)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("no section is named %q: choose from %s", name, strings.Join(known, ", "))
+		}
+	}
+	b.describeMachine()
+	for _, s := range sections {
+		if len(names) > 0 && !slices.Contains(names, s.name) {
+			continue
+		}
+		if lack := s.lacks(); lack != "" {
+			b.say("Section %s was not measured: it needs %s.", s.name, lack)
+		} else if err := s.measure(b); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	b.listTargets()
+	return nil
+}
