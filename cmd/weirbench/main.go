@@ -20,7 +20,10 @@ type section struct {
 }
 
 var sections = []section{
-	// kernel
+	{name: "xdp", measure: measureXDP, needsRoot: true},
+	{name: "tc", measure: measureTC, needsRoot: true, programs: []string{"nft", "iptables"}},
+	{name: "variants", measure: measureVariants, needsRoot: true},
+	{name: "floods", measure: measureFloods, needsRoot: true},
 
 	// library
 

@@ -1,0 +1,37 @@
+//go:build linux
+
+package main
+
+import (
+	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+// newLink gives a contender a veth pair and namespaces of its own.
+func (r *race) newLink() (*testnet.Pair, error) {
+	pair, err := testnet.NewPair(testnet.Options{})
+	if err == nil {
+		r.atEnd(pair.Close)
+	}
+	return pair, err
+}
+
+// attachWeir attaches rules, given as a YAML list, as the weir command would.
+func (r *race) attachWeir(pair *testnet.Pair, hook loader.Hook, rules string) (attachment *loader.Attachment, err error) {
+	policy, err := policer.Parse([]byte("rules: [" + rules + "]"))
+	if err != nil {
+		return nil, err
+	}
+	err = pair.Host.Do(func() (err error) {
+		attachment, err = loader.Attach(testnet.Device, policy, loader.Options{Hook: hook})
+		return err
+	})
+	if err == nil {
+		r.atEnd(func() { _ = attachment.Close() })
+	}
+	return attachment, err
+}
+
+// perSource is the rule that the targets speak of.
+func perSource(w workload) string { return "{name: sources, " + w.bucketRule("src") + "}" }

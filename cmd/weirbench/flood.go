@@ -1,0 +1,95 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/display"
+)
+
+func measureFloods(b *bench) error {
+	if err := measureNewSources(b); err != nil {
+		return err
+	}
+	if len(allowedCores) < 2 {
+		b.say("Scaling was not measured: it needs two cores.")
+		return nil
+	}
+	return measureScaling(b)
+}
+
+func measureNewSources(b *bench) error {
+	const lru = "LRU hash"
+	// A first packet conforms, and at this rate its source stays on record.
+	flood := workload{allowance: overRate, sourceMask: 1<<32 - 1}
+	flood.name, flood.passes = "each new", true
+	table := display.NewTable(0, "table size", lru, weir, "LRU/weir")
+	for _, flows := range size(b, []int{1 << 16, 1 << 20}, []int{1 << 10}) {
+		flood.tableFlows = flows
+		costs, err := compete(flood, b.xdpSchedule(), peerAtXDP(lru, "xdp_lru"), weirAtXDP(weir, perSource))
+		if err != nil {
+			return err
+		}
+		lead := costs[lru].times(costs[weir])
+		table.Add(append(row(flows, costs, lru, weir), fixed(lead, 2))...)
+		b.atLeast(fmt.Sprintf("new sources, full table of %s: speed against an LRU hash", display.Count(uint64(flows))), lead, 1.5)
+	}
+	b.show("Every packet from a new source, XDP: ns a packet", table)
+	return nil
+}
+
+func measureScaling(b *bench) error {
+	aggregate := func(w workload) string { return "{name: all, per: all, rate: " + w.rate() + "}" }
+	cases := []struct {
+		workload
+		entry
+		bound float64
+	}{
+		{fromSources(1, overRate), peerAtXDP("floor: nothing shared", "xdp_floor"), 0},
+		{fromSources(1, overRate), peerAtXDP("textbook: one flooding flow", "xdp_textbook"), 0},
+		{fromSources(1, overRate), weirAtXDP("weir: one flooding flow", perSource), 1.7},
+		{fromSources(defaultMaxFlows, conformingAtXDP), weirAtXDP("weir: 65,536 conforming flows", perSource), 0},
+		{fromSources(1, conformingAtXDP), weirAtXDP("weir: conforming under per: all", aggregate), 0},
+	}
+	table := display.NewTable(1, "traffic", "one core", "two cores", "ratio")
+	for _, c := range cases {
+		costs, err := compete(c.workload, size(b, schedule{7, 1 << 22}, schedule{1, 1 << 12}), onCores(1, c.entry), onCores(2, c.entry))
+		if err != nil {
+			return err
+		}
+		one, two := costs["1"], costs["2"]
+		table.Add(c.entry.name, fixed(1000/one.median(), 1), fixed(1000/two.median(), 1), fixed(one.times(two), 2))
+		if c.bound > 0 {
+			b.atLeast(c.entry.name+", two cores against one", one.times(two), c.bound)
+		}
+	}
+	b.show("Scaling at XDP: million packets a second", table)
+	return nil
+}
+
+// onCores makes each of so many cores send a whole slice. It takes the time until the last has finished.
+func onCores(cores int, e entry) entry {
+	return entry{fmt.Sprint(cores), func(r *race) (contender, error) {
+		c, err := e.enter(r)
+		send := c.send
+		c.send = func(packets int, inOrder bool) (float64, error) {
+			var senders sync.WaitGroup
+			errs, start := make([]error, cores), time.Now()
+			for core := range cores {
+				senders.Go(func() {
+					errs[core] = onCore(core, func() error {
+						_, err := send(packets, inOrder)
+						return err
+					})
+				})
+			}
+			senders.Wait()
+			return float64(time.Since(start)) / float64(cores*packets), errors.Join(errs...)
+		}
+		return c, err
+	}}
+}

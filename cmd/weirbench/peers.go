@@ -1,0 +1,67 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"maps"
+
+	"github.com/cilium/ebpf"
+)
+
+// A peer is one loaded program of bpf/peers.c, with maps of its own.
+type peer struct {
+	program *ebpf.Program
+	maps    map[string]*ebpf.Map
+}
+
+// tables names the map that each policer keeps its flows in.
+var tables = map[string]string{
+	"xdp_one_line": "lines", "tc_one_line": "lines",
+	"xdp_textbook": "buckets", "tc_textbook": "buckets",
+	"xdp_lru": "recent_buckets",
+}
+
+func (r *race) loadPeer(name string) (*peer, error) {
+	spec, err := loadPeers()
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(spec.Programs, func(other string, _ *ebpf.ProgramSpec) bool { return other != name })
+	if table := spec.Maps[tables[name]]; table != nil {
+		table.MaxEntries = uint32(r.tableFlows)
+		if table.Type == ebpf.Hash {
+			// Room to spare keeps its chains short.
+			table.MaxEntries *= 2
+		}
+	}
+	frame, sourceOffset, err := r.frame(anyAddress)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(
+		spec.Variables["packet_ns"].Set(uint64(r.packetTime())),
+		spec.Variables["burst_ns"].Set(uint64(r.packetTime())*uint64(r.burst)),
+		spec.Variables["line_mask"].Set(uint32(r.tableFlows-1)),
+		spec.Variables["source_offset"].Set(uint32(sourceOffset)),
+		spec.Variables["generator_offset"].Set(uint32(len(frame)-generatorBytes)),
+	)
+	if err != nil {
+		return nil, err
+	}
+	collection, err := ebpf.NewCollection(spec)
+	if err != nil {
+		return nil, err
+	}
+	r.atEnd(collection.Close)
+	return &peer{collection.Programs[name], collection.Maps}, nil
+}
+
+func (p *peer) passed() (sum uint64, err error) {
+	var perCPU []uint64
+	err = p.maps["verdicts"].Lookup(uint32(1), &perCPU)
+	for _, packets := range perCPU {
+		sum += packets
+	}
+	return sum, err
+}

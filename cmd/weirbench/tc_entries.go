@@ -1,0 +1,134 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/loader"
+)
+
+// A hook is a place for policers on a packet's way in. A sink there counts and drops what is left.
+type hook struct {
+	name    string
+	addSink func(*race, *testnet.Pair) (passed func() (uint64, error), err error)
+}
+
+// An installer puts a policer ahead of a hook's sink.
+type installer func(*race, *testnet.Pair) error
+
+// with enters a policer at the hook or, given nil, the sink alone.
+func (h hook) with(name string, install installer) entry {
+	return entry{name, func(r *race) (c contender, err error) {
+		pair, err := r.newLink()
+		if err != nil {
+			return c, err
+		}
+		sender, err := r.newFrameSender(pair)
+		if err != nil {
+			return c, err
+		}
+		c.send, c.passes = sender.send, r.passes || install == nil
+		if c.passed, err = h.addSink(r, pair); err != nil || install == nil {
+			return c, err
+		}
+		return c, install(r, pair)
+	}}
+}
+
+var tcHook = hook{"drop at TC", func(r *race, pair *testnet.Pair) (func() (uint64, error), error) {
+	sink, err := r.attachPeer(pair, "tc_sink")
+	return sink.passed, err
+}}
+
+func (r *race) attachPeer(pair *testnet.Pair, program string) (*peer, error) {
+	p, err := r.loadPeer(program)
+	if err != nil {
+		return nil, err
+	}
+	return p, pair.Host.Do(func() error {
+		attached, err := link.AttachTCX(link.TCXOptions{
+			Interface: pair.Host.Link.Attrs().Index, Program: p.program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head(),
+		})
+		if err == nil {
+			r.atEnd(func() { _ = attached.Close() })
+		}
+		return err
+	})
+}
+
+func installPeer(program string) installer {
+	return func(r *race, pair *testnet.Pair) error {
+		_, err := r.attachPeer(pair, program)
+		return err
+	}
+}
+
+func installWeir(r *race, pair *testnet.Pair) error {
+	_, err := r.attachWeir(pair, loader.TC, perSource(r.workload))
+	return err
+}
+
+// nftHook is netdev ingress, the earliest that nftables has.
+var nftHook = hook{"drop in nftables", func(_ *race, pair *testnet.Pair) (func() (uint64, error), error) {
+	_, err := runOnHost(pair, `nft add table netdev t; add chain netdev t c { type filter hook ingress device `+testnet.Device+
+		` priority 0; }; add rule netdev t c counter drop`)
+	return counterIn(pair, "nft list chain netdev t c", `counter packets (\d+)`), err
+}}
+
+// installNftables sets no timeout, so that nothing is refreshed or expires.
+func installNftables(r *race, pair *testnet.Pair) error {
+	_, err := runOnHost(pair, fmt.Sprintf(`nft add set netdev t s { type ipv4_addr; flags dynamic; size %d; };
+		insert rule netdev t c add @s { ip saddr limit rate over %s burst %d packets } drop`, 2*r.tableFlows, r.rate(), r.burst))
+	return err
+}
+
+// iptablesHook is the raw table's PREROUTING, the earliest that iptables has.
+var iptablesHook = hook{"drop in iptables", func(_ *race, pair *testnet.Pair) (func() (uint64, error), error) {
+	_, err := runOnHost(pair, "iptables -t raw -A PREROUTING -m comment --comment sink -j DROP")
+	return counterIn(pair, "iptables -t raw -v -S PREROUTING", `sink -c (\d+)`), err
+}}
+
+func installHashlimit(r *race, pair *testnet.Pair) error {
+	const dayMillis, mostBuckets = 86_400_000, 1 << 20
+	_, err := runOnHost(pair, fmt.Sprintf(`iptables -t raw -I PREROUTING -m hashlimit --hashlimit-name sources --hashlimit-mode srcip
+		--hashlimit-above %s --hashlimit-burst %d --hashlimit-htable-size %d --hashlimit-htable-max %d
+		--hashlimit-htable-expire %[5]d --hashlimit-htable-gcinterval %[5]d -j DROP`,
+		r.rate(), r.burst, min(2*r.tableFlows, mostBuckets), 2*r.tableFlows, dayMillis))
+	return err
+}
+
+// runOnHost runs a command, split at spaces, in the policer's namespace.
+func runOnHost(pair *testnet.Pair, command string) (output []byte, err error) {
+	words := strings.Fields(command)
+	err = pair.Host.Do(func() (err error) {
+		output, err = exec.Command(words[0], words[1:]...).CombinedOutput()
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: %s", words[0], err, output)
+	}
+	return output, nil
+}
+
+func counterIn(pair *testnet.Pair, command, pattern string) func() (uint64, error) {
+	return func() (uint64, error) {
+		output, err := runOnHost(pair, command)
+		if err != nil {
+			return 0, err
+		}
+		found := regexp.MustCompile(pattern).FindSubmatch(output)
+		if found == nil {
+			return 0, fmt.Errorf("%s shows no counter: %s", command, output)
+		}
+		return strconv.ParseUint(string(found[1]), 10, 64)
+	}
+}
