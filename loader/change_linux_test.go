@@ -38,7 +38,7 @@ func TestAChangeKeepsFlowsAndCountersUntilAReset(t *testing.T) {
 		r.attach("name: other, match: {proto: tcp}, block: true", tenEach)
 		equal(r, "packets through after the change", r.through(heavy, 5), 0)
 		equal(r, "matched", r.stats(a).Rules[1].Matched, packets(30, 100))
-		flow, err := policer.ParseFlow(heavy, policer.PerSrc)
+		flow, err := policer.Rule{Per: policer.PerSrc}.ParseFlow(heavy)
 		r.check(err)
 		r.check(a.Reset("ten", flow))
 		equal(r, "packets through after a reset", r.through(heavy, 25), 10)
@@ -105,7 +105,7 @@ func TestAFailedChangeLeavesTheOldPolicy(t *testing.T) {
 func TestAnOverrideEndsByItselfAndGoesWithTheNextChange(t *testing.T) {
 	each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
 		a := r.attach(tenEach)
-		flow, err := policer.ParseFlow(heavy, policer.PerSrc)
+		flow, err := policer.Rule{Per: policer.PerSrc}.ParseFlow(heavy)
 		r.check(err)
 		var until time.Time
 		r.check(a.Update(func(p *policer.Policy) error {

@@ -39,7 +39,7 @@ func ExampleAttachment_Update() {
 	defer attachment.Close()
 	err = attachment.Update(func(p *policer.Policy) error {
 		rule := &p.Rules[0]
-		flow, err := policer.ParseFlow("203.0.113.9", rule.Per)
+		flow, err := rule.ParseFlow("203.0.113.9")
 		if err != nil {
 			return err
 		}

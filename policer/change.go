@@ -119,13 +119,8 @@ func resolveKeys(values map[string]string, find func(string) (*key, error)) (map
 	return given, nil
 }
 
-// Set gives one key a value as [Rule.Set] does. Flows come from [Rule.ParseFlow].
-func (o *Override) Set(key, value string) error {
-	k, err := findOverrideKey(key)
-	if err != nil {
-		return err
-	}
-	if value = strings.TrimSpace(value); value == "" {
+func (o *Override) set(k *key, value string) error {
+	if value == "" {
 		k.override.clear(o)
 		return nil
 	}
@@ -134,9 +129,9 @@ func (o *Override) Set(key, value string) error {
 
 func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }
 
-// Change sets several keys as [Override.Set] does. A rate, burst or group ends exempt and block, and
+// Change sets keys, spelled as for [Rule.Set]. A rate, burst or group ends exempt and block, and
 // each of those ends the other and the limit. After an error the override is as it was.
-// Whether it suits its rule is for [Policy.Validate] to say.
+// Its flows come from [Rule.ParseFlow], and [Policy.Validate] says whether it suits its rule.
 func (o *Override) Change(values map[string]string) error {
 	given, err := resolveKeys(values, findOverrideKey)
 	if err != nil {
@@ -145,7 +140,7 @@ func (o *Override) Change(values map[string]string) error {
 	changed := *o
 	for _, k := range keys {
 		if value, ok := given[k.name]; ok {
-			if err := changed.Set(k.name, value); err != nil {
+			if err := changed.set(k, value); err != nil {
 				return err
 			}
 			switchKind(k.name, given, &changed.Exempt, &changed.Block)

@@ -97,13 +97,3 @@ func (l Limit) burstCount(isQueue bool) uint64 {
 	}
 	return max(l.Rate.in(span), least)
 }
-
-// Allowance returns the most packets or bytes that a flow may send at once: a bucket's
-// burst, or rate × window rounded down. A leaky queue has a default burst of its own, so
-// take its limit from [Rule.WithDefaults].
-func (l Limit) Allowance() uint64 {
-	if l.isBucket() {
-		return l.burstCount(false)
-	}
-	return l.Rate.in(cmp.Or(l.Window, l.Rate.period))
-}

@@ -78,8 +78,8 @@ func ExampleRule_Change() {
 	if err := rule.Change(map[string]string{"algorithm": "fixed-window"}); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("rate %q, burst %q, allowance %d\n", rule.Get("rate"), rule.Get("burst"), rule.Allowance())
-	// Output: rate "100pps", burst "", allowance 100
+	fmt.Printf("rate %q, burst %q, per %q\n", rule.Get("rate"), rule.Get("burst"), rule.Get("per"))
+	// Output: rate "100pps", burst "", per "src"
 }
 
 func ExampleRule_ParseFlow() {

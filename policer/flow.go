@@ -91,7 +91,7 @@ func (f Flow) MarshalText() ([]byte, error) { return []byte(f.String()), nil }
 func (f *Flow) UnmarshalText(text []byte) (err error) {
 	*f = Flow{}
 	if len(text) > 0 {
-		*f, err = ParseFlow(string(text), 0)
+		*f, err = parseFlowName(string(text), 0)
 	}
 	return err
 }

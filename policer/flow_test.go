@@ -22,7 +22,7 @@ func TestFlowNames(t *testing.T) {
 		{PerSrc, "group=Smith, J=1", "group=Smith, J=1"},
 		{PerAll, "all", "all"},
 	} {
-		f, err := ParseFlow(c.name, c.per)
+		f, err := parseFlowName(c.name, c.per)
 		if err != nil || f.String() != c.want {
 			t.Errorf("%q is %q, %v; want %q", c.name, f, err, c.want)
 		}
@@ -32,7 +32,7 @@ func TestFlowNames(t *testing.T) {
 		wantEqual(t, json.Unmarshal(text, &read), nil)
 		wantEqual(t, read, f)
 	}
-	got, _ := ParseFlow("src=192.0.2.7,dst=10.0.0.0/8,proto=tcp,sport=1,dport=2,vlan=3", PerFlow|PerVLAN)
+	got, _ := parseFlowName("src=192.0.2.7,dst=10.0.0.0/8,proto=tcp,sport=1,dport=2,vlan=3", PerFlow|PerVLAN)
 	wantEqual(t, got, Flow{
 		Src: netip.MustParsePrefix("192.0.2.7/32"), Dst: netip.MustParsePrefix("10.0.0.0/8"),
 		Proto: 6, SrcPort: 1, DstPort: 2, VLAN: 3, Fields: PerFlow | PerVLAN,
@@ -60,7 +60,7 @@ func TestFlowNameRefusals(t *testing.T) {
 		{PerAll, "192.0.2.7", "like all"},
 		{0, "192.0.2.7", "does not name its fields"},
 	} {
-		_, err := ParseFlow(c.name, c.per)
+		_, err := parseFlowName(c.name, c.per)
 		wantInvalid(t, err, c.want)
 	}
 }

@@ -7,10 +7,8 @@ import (
 	"strings"
 )
 
-// ParseFlow reads a flow's name, such as src=192.0.2.7,dport=53 or group=NAME. The name must
-// have exactly the fields in per, in any order; with one field the bare value will do.
-// If per is zero, the name may have any fields. A group's Flow has only Group set.
-func ParseFlow(name string, per Fields) (Flow, error) {
+// parseFlowName reads a name with exactly the fields in per or, if per is zero, with any.
+func parseFlowName(name string, per Fields) (Flow, error) {
 	f, err := parseFlow(strings.TrimSpace(name), per)
 	if err != nil {
 		return Flow{}, fmt.Errorf("flow %w", err)
@@ -18,13 +16,14 @@ func ParseFlow(name string, per Fields) (Flow, error) {
 	return f, nil
 }
 
-// ParseFlow reads the name of one of the rule's flows. An address is cut to the rule's
-// prefix length, so that any host of a /64 names the flow of that /64.
+// ParseFlow reads the name of one of the rule's flows, such as src=192.0.2.7,dport=53 or
+// group=NAME. It has the fields of Per, in any order; with one field the bare value will do.
+// An address is cut to the rule's prefix length, so that any host of a /64 names that /64.
 func (r Rule) ParseFlow(name string) (Flow, error) {
 	if r.Per == 0 {
 		return Flow{}, invalidf("rule %s has no rate, and so no flows", quote(r.Name))
 	}
-	f, err := ParseFlow(name, r.Per)
+	f, err := parseFlowName(name, r.Per)
 	f.Src, f.Dst = r.mask(f.Src), r.mask(f.Dst)
 	return f, err
 }

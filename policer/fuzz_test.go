@@ -70,7 +70,7 @@ func FuzzFlowName(f *testing.F) {
 	f.Add("2001:db8::/56", uint8(PerSrc))
 	f.Add("group=a", uint8(PerDst))
 	f.Fuzz(func(t *testing.T, name string, per uint8) {
-		wantReadsBack(t, name, func(name string) (Flow, error) { return ParseFlow(name, Fields(per)) }, Flow.String)
+		wantReadsBack(t, name, func(name string) (Flow, error) { return parseFlowName(name, Fields(per)) }, Flow.String)
 	})
 }
 

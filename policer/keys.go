@@ -5,29 +5,17 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/policykeys"
 )
 
-// A Key describes one of the settings of a rule or an override. It has the same name in a
-// policy file, as a flag, and for [Rule.Set] and [Override.Set].
-type Key struct {
-	Name string
-	// Value is a placeholder for the key's value, such as RATE. It is empty for a key that
-	// is true or false, and ends in "..." for one that takes a list.
-	Value string
-	Help  string
-	// ForRule and ForOverride say what has the key.
-	ForRule, ForOverride bool
-}
-
-// Keys returns every key, in the order in which a policy is written.
-func Keys() []Key {
-	list := make([]Key, len(keys))
-	for i, k := range keys {
-		list[i] = Key{k.name, k.value, k.help, k.ofRule(), k.ofOverride()}
+func init() {
+	for _, k := range keys {
+		policykeys.All = append(policykeys.All, policykeys.Key{Name: k.name, Value: k.value, Help: k.help, ForRule: k.ofRule()})
 	}
-	return list
 }
 
+// A key is a setting of a rule or an override.
 type key struct {
 	name, value, help string
 	// inMatch keys stand under "match" in a file.

@@ -92,7 +92,7 @@ func (d draw) rule(name string) Rule {
 		}
 		for _, k := range keys {
 			if k.override != nil && d.IntN(3) == 0 {
-				_ = o.Set(k.name, d.value(k))
+				_ = o.set(k, d.value(k))
 			}
 		}
 		more := r

@@ -35,6 +35,4 @@ type FlowStats struct {
 	Flow     Flow   `json:"flow"`
 	Matched  Count  `json:"matched"`
 	Exceeded Count  `json:"exceeded"`
-	// Idle says that the flow has nothing on record, so its entry may go to another.
-	Idle bool `json:"-"`
 }

@@ -136,7 +136,7 @@ func TestDefaults(t *testing.T) {
 		"rate: 1tbit, algorithm: sliding-window, window: 31 days": 125e9 * 86400 * 31,
 	} {
 		r := mustRule(t, "per: src, "+keys).WithDefaults()
-		if got := r.Allowance(); got != want {
+		if got := max(r.Burst.Packets, r.Burst.Bytes, r.Rate.in(r.Window)); got != want {
 			t.Errorf("%s: allowance %d, want %d", keys, got, want)
 		}
 	}

@@ -109,7 +109,7 @@ func (e *Engine) Flows(rule string, visit func(policer.FlowStats) error) error {
 	if err != nil {
 		return err
 	}
-	return table.Visit(selected, e.nowNanos, visit)
+	return table.Visit(selected, visit)
 }
 
 // Reset forgets what flows have used under the named rule, or under every rule if the name is

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/policer"
+	"github.com/weir/weir/internal/policykeys"
 )
 
 // ruleFlags has a flag for each key of a policy.
@@ -19,17 +19,17 @@ type ruleFlags struct {
 
 // addRuleFlags gives a command the keys of a rule.
 func addRuleFlags(cmd *cobra.Command) *ruleFlags {
-	return addKeyFlags(cmd, slices.DeleteFunc(policer.Keys(), func(k policer.Key) bool { return !k.ForRule }))
+	return addKeyFlags(cmd, slices.DeleteFunc(slices.Clone(policykeys.All), func(k policykeys.Key) bool { return !k.ForRule }))
 }
 
 // addChangeFlags gives a command the keys of a rule and of an override, and --clear.
 func addChangeFlags(cmd *cobra.Command) *ruleFlags {
-	f := addKeyFlags(cmd, policer.Keys())
+	f := addKeyFlags(cmd, policykeys.All)
 	cmd.Flags().StringSliceVar(&f.cleared, "clear", nil, "put each `KEY...` back to its default")
 	return f
 }
 
-func addKeyFlags(cmd *cobra.Command, keys []policer.Key) *ruleFlags {
+func addKeyFlags(cmd *cobra.Command, keys []policykeys.Key) *ruleFlags {
 	f := new(ruleFlags)
 	cmd.Flags().SortFlags = false
 	for _, k := range keys {
@@ -75,7 +75,7 @@ func flagNames(values map[string]string) string {
 
 // A keyFlag keeps its texts unread: their meaning depends on the rule's other keys.
 type keyFlag struct {
-	key   policer.Key
+	key   policykeys.Key
 	texts []string
 }
 

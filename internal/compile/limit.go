@@ -44,7 +44,7 @@ type Limit struct {
 
 // NewLimit compiles a limit whose defaults are filled in.
 func NewLimit(source policer.Limit) Limit {
-	l := Limit{Allowance: source.Allowance()}
+	l := Limit{Allowance: Allowance(source)}
 	l.Units, l.Nanos = source.Rate.Ratio()
 	l.Unit = Span{l.Nanos / l.Units, l.Nanos % l.Units}
 
@@ -61,6 +61,18 @@ func NewLimit(source policer.Limit) Limit {
 		l.MemoryNanos = l.Depth.Ceil() + l.TimeFor(maxCharge).Ceil() + uint64(time.Hour)
 	}
 	return l
+}
+
+// Allowance returns the most units that a flow may send at once under a limit whose defaults
+// are filled in: a bucket's burst, or rate × window rounded down.
+func Allowance(source policer.Limit) uint64 {
+	if source.Window == 0 {
+		return max(source.Burst.Packets, source.Burst.Bytes)
+	}
+	units, nanos := source.Rate.Ratio()
+	high, low := bits.Mul64(units, uint64(source.Window))
+	allowance, _ := bits.Div64(high, low, nanos)
+	return allowance
 }
 
 // TimeFor returns the time that so many units take at the rate.

@@ -121,7 +121,7 @@ func TestReset(t *testing.T) {
 				s.wantPasses(each[i], 2, f)
 			}
 		}
-		flow, err := policer.ParseFlow(host6, policer.PerSrc)
+		flow, err := policer.Rule{Per: policer.PerSrc}.ParseFlow(host6)
 		must(t, err)
 		wantPassed(1, 1, 1, 1)
 		s.reset("a", flow)

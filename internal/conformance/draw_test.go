@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/compile"
 	"github.com/weir/weir/policer"
 )
 
@@ -160,7 +161,7 @@ func (d *draw) frameOf(r policer.Rule, o policer.Override) frame {
 	f, allowance := frame{at: d.now, src: o.Flows[0].Src.Addr().String()}, 1500
 	if r.Rate.InBytes() {
 		r.Rate, r.Burst, r.Overrides = o.Rate, cmp.Or(o.Burst, r.Burst), nil
-		allowance = int(min(r.WithDefaults().Allowance(), largestFrame)) - r.OverheadBytes
+		allowance = int(min(compile.Allowance(r.WithDefaults().Limit), largestFrame)) - r.OverheadBytes
 	}
 	f.size = max(28, allowance/(1+d.IntN(6))+oneOf(d, 0, 0, 0, 1, -1))
 	if d.chance(8) {

@@ -73,7 +73,7 @@ func (d *Datapath) Flows(rule string, visit func(policer.FlowStats) error) error
 	if err != nil {
 		return err
 	}
-	return table.Visit(selected, d.clock().NowNanos, visit)
+	return table.Visit(selected, visit)
 }
 
 // Reset forgets what the flows, or all flows, have used under the named rule, or every rule.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/policykeys"
 	"github.com/weir/weir/policer"
 )
 
@@ -52,7 +53,7 @@ func keyChanges(before, after policer.Rule) []string {
 	before.Overrides, after.Overrides = nil, nil
 	fullBefore, fullAfter := before.WithDefaults(), after.WithDefaults()
 	var lines []string
-	for _, k := range policer.Keys() {
+	for _, k := range policykeys.All {
 		if before.Get(k.Name) != after.Get(k.Name) {
 			lines = append(lines, k.Name+" "+valueChange(shown(before, fullBefore, k.Name), shown(after, fullAfter, k.Name)))
 		}

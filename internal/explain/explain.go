@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/weir/weir/internal/compile"
 	"github.com/weir/weir/internal/display"
 	"github.com/weir/weir/policer"
 )
@@ -91,7 +92,7 @@ func action(r policer.Rule) string {
 }
 
 func algorithm(r policer.Rule) string {
-	allowance := amount(r.Allowance(), r.Rate)
+	allowance := amount(compile.Allowance(r.Limit), r.Rate)
 	var text string
 	switch {
 	case r.Algorithm == policer.TokenBucket && r.StartEmpty:

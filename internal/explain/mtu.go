@@ -3,6 +3,7 @@ package explain
 import (
 	"fmt"
 
+	"github.com/weir/weir/internal/compile"
 	"github.com/weir/weir/policer"
 )
 
@@ -31,8 +32,8 @@ func tooSmall(p *policer.Policy, mtu int) string {
 			return fmt.Sprintf("%s allows %s at once, but a full-size packet (MTU %d) costs %d and would always exceed: %s",
 				whose, amount(allowed, r.Rate), mtu, cost, way)
 		}
-		if r.Allowance() < cost {
-			return describe(fmt.Sprintf("rule %q", r.Name), r.Allowance())
+		if compile.Allowance(r.Limit) < cost {
+			return describe(fmt.Sprintf("rule %q", r.Name), compile.Allowance(r.Limit))
 		}
 		for _, o := range r.Overrides {
 			if !o.Exempt && !o.Block && allowance(r, o) < cost {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/internal/compile"
 	"github.com/weir/weir/internal/display"
 	"github.com/weir/weir/policer"
 )
@@ -49,5 +50,5 @@ func effect(r policer.Rule, o policer.Override) string {
 // allowance returns that of an override which limits. Both it and its rule have their defaults.
 func allowance(r policer.Rule, o policer.Override) uint64 {
 	r.Rate, r.Burst = o.Rate, o.Burst
-	return r.Allowance()
+	return compile.Allowance(r.Limit)
 }

@@ -70,16 +70,16 @@ func (f *Flows) keys() iter.Seq2[int, *Key] {
 }
 
 // Visit calls visit for each flow that has counted a packet, and stops at its first error.
-func Visit(rules []*Flows, nowNanos uint64, visit func(policer.FlowStats) error) error {
+func Visit(rules []*Flows, visit func(policer.FlowStats) error) error {
 	for _, f := range rules {
-		if err := f.visit(nowNanos, visit); err != nil {
+		if err := f.visit(visit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (f *Flows) visit(nowNanos uint64, visit func(policer.FlowStats) error) error {
+func (f *Flows) visit(visit func(policer.FlowStats) error) error {
 	for slot, flow := range f.slots() {
 		conformed, exceeded := slot.Count(Conformed), slot.Count(Exceeded)
 		if pending, ok := f.Pending[slot]; ok {
@@ -89,9 +89,7 @@ func (f *Flows) visit(nowNanos uint64, visit func(policer.FlowStats) error) erro
 		if matched.Packets == 0 {
 			continue
 		}
-		err := visit(policer.FlowStats{
-			Rule: f.Rule, Flow: *flow, Matched: matched, Exceeded: exceeded, Idle: slot.CleanAtNanos <= nowNanos,
-		})
+		err := visit(policer.FlowStats{Rule: f.Rule, Flow: *flow, Matched: matched, Exceeded: exceeded})
 		if err != nil {
 			return err
 		}
