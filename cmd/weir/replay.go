@@ -58,6 +58,7 @@ have slowed down after a drop.`,
 }
 
 func (c *replayCommand) run(captures []string) error {
+	defer c.engines.close()
 	t, err := c.newTrial(captures)
 	if err != nil {
 		return err

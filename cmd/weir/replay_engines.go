@@ -1,21 +1,29 @@
 package main
 
 import (
+	"errors"
+	"os"
+	"strings"
+
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/internal/explain"
 	"github.com/weir/weir/internal/trial"
+	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 )
 
 // replayEngines starts the engines of a replay: one, and one more for each rate of a sweep.
 type replayEngines struct {
-	mtu int
+	name     string
+	mtu      int
+	inKernel []*loader.Engine
 }
 
 func (e *replayEngines) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&e.mtu, "mtu", 0, "count longer TCP and UDP packets as segments of `N` bytes")
+	flags.StringVar(&e.name, "engine", "userspace", "judge with this `ENGINE`: userspace, or as root the kernel's xdp or tc program")
 }
 
 func (e *replayEngines) start(policy *policer.Policy) (trial.Engine, error) {
@@ -27,5 +35,33 @@ func (e *replayEngines) start(policy *policer.Policy) (trial.Engine, error) {
 			return nil, err
 		}
 	}
-	return userspace.New(policy)
+	switch strings.ToLower(e.name) {
+	case "userspace":
+		return userspace.New(policy)
+	case "xdp":
+		return e.startInKernel(policy, loader.XDP)
+	case "tc":
+		return e.startInKernel(policy, loader.TC)
+	}
+	return nil, usageErrorf("--engine %q is unknown: give userspace, xdp or tc", e.name)
+}
+
+func (e *replayEngines) startInKernel(policy *policer.Policy, hook loader.Hook) (trial.Engine, error) {
+	engine, err := loader.NewEngine(policy, hook)
+	// The loader's own advice is to use weir replay.
+	if errors.Is(err, os.ErrPermission) {
+		return nil, errors.New("--engine " + hook.String() + " needs root, with CAP_SYS_ADMIN and CAP_NET_ADMIN: " +
+			"use sudo, or leave --engine out for the same verdicts without privileges")
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.inKernel = append(e.inKernel, engine)
+	return engine, nil
+}
+
+func (e *replayEngines) close() {
+	for _, engine := range e.inKernel {
+		_ = engine.Close() // It is attached to nothing, so the end of the process frees it too.
+	}
 }

@@ -126,7 +126,7 @@ func (o *replayOutputs) discardOnExit() (exit func()) {
 	go func() {
 		if s, ok := <-signals; ok {
 			o.files.Discard()
-			fmt.Fprintf(os.Stderr, "weir: stopped by %v; no file was replaced\n", s)
+			fmt.Fprintf(os.Stderr, "weir: replay was stopped (%v), and its unfinished files were removed\n", s)
 			os.Exit(exitFailed)
 		}
 	}()

@@ -44,8 +44,12 @@ func (t *Tolerance) Type() string { return "SHARE" }
 // Check fails if more was dropped than the tolerance allows. Exactly as much is allowed.
 func (t *Tolerance) Check(stats *policer.Stats) error {
 	dropped, total := stats.Dropped.Packets, stats.Total.Packets
-	if t.most == nil || dropped == 0 {
+	if t.most == nil {
 		return nil
+	}
+	// A test that has lost its traffic must not go on passing.
+	if total == 0 {
+		return errors.New("--max-dropped had no packets to check: look at the capture, and at --only-src and --only-dst")
 	}
 	amount := new(big.Rat).SetUint64(dropped)
 	if t.percent {
