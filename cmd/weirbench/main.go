@@ -25,7 +25,7 @@ var sections = []section{
 	{name: "variants", measure: measureVariants, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},
 
-	// library
+	{name: "library", measure: measureLibrary},
 
 	// scale
 
