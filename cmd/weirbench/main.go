@@ -27,7 +27,7 @@ var sections = []section{
 
 	{name: "library", measure: measureLibrary},
 
-	// scale
+	{name: "scale", measure: measureScale, needsRoot: true},
 
 	// accuracy
 }
