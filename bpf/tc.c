@@ -7,7 +7,6 @@ typedef struct __sk_buff context;
 #define SECTION "tc"
 /* Not TC_ACT_OK, which would hide the packet from other programs on the hook. */
 #define FORWARD TC_ACT_UNSPEC
-#define DISCARD TC_ACT_SHOT
 
 #define load_bytes bpf_skb_load_bytes
 /* The kernel may hold a checksum of the whole packet. */
@@ -43,6 +42,18 @@ INLINE void schedule(context *skb, const struct decision *d, u64 now_ns)
 	/* The sender's own pacing may already have chosen a later departure. */
 	if (config.actions & 1 << ACTION_DELAY && d->delay_ns && now_ns + d->delay_ns > skb->tstamp)
 		skb->tstamp = now_ns + d->delay_ns;
+}
+
+/*
+ * On egress TC_ACT_SHOT tells a local sender that the packet never left. TCP then sees no loss,
+ * so it never shrinks its aggregates, and it aborts the connection after 15 refusals in 7.5 s.
+ * A redirect to no interface frees the packet and reports success: a loss like any other.
+ */
+INLINE int discard(context *skb, const struct packet *p)
+{
+	if (config.egress && p->proto == IPPROTO_TCP && skb->sk)
+		return bpf_redirect(0, 0);
+	return TC_ACT_SHOT;
 }
 
 #include "weir.h"

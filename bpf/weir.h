@@ -1,11 +1,12 @@
 /*
  * A packet's way, for either hook. Before including this, a hook defines its context type,
- * its SECTION, the return codes FORWARD and DISCARD, and:
+ * its SECTION, the return code FORWARD, and:
  *
  *   load_bytes, store_bytes   copy from and to the packet
  *   describe                  fill in what the context knows of the frame
  *   split_aggregate           count a GSO or GRO aggregate as its segments
  *   schedule                  apply the decision's firewall mark and delay
+ *   discard                   choose the return code that drops the packet
  */
 #pragma once
 
@@ -29,8 +30,7 @@ INLINE void read_packet(context *ctx, const struct probe *probe, struct packet *
 		split_aggregate(ctx, p, &f);
 }
 
-/* Returns whether the packet goes on. */
-INLINE bool police(context *ctx, int most_rules)
+INLINE int police(context *ctx, int most_rules)
 {
 	struct probe *probe = config.testing ? element(&weir_probe, 0) : NULL;
 	struct decision d = {};
@@ -50,19 +50,19 @@ INLINE bool police(context *ctx, int most_rules)
 	}
 
 	if (config.monitor)
-		return true;
+		return FORWARD;
 	if (d.verdict == VERDICT_DROP)
-		return false;
+		return discard(ctx, &p);
 	if (config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) && d.tos_mask)
 		set_tos(ctx, &p, d.tos, d.tos_mask);
 	schedule(ctx, &d, now_ns);
-	return true;
+	return FORWARD;
 }
 
 #define PROGRAM(name, most_rules)                                                                  \
 	SEC(SECTION) int name(context *ctx)                                                        \
 	{                                                                                          \
-		return police(ctx, most_rules) ? FORWARD : DISCARD;                                \
+		return police(ctx, most_rules);                                                    \
 	}
 
 /* The loader takes the first that has room for the policy. */

@@ -4,7 +4,6 @@ typedef struct xdp_md context;
 
 #define SECTION "xdp.frags"
 #define FORWARD XDP_PASS
-#define DISCARD XDP_DROP
 
 #define load_bytes  bpf_xdp_load_bytes
 #define store_bytes bpf_xdp_store_bytes
@@ -25,5 +24,7 @@ INLINE void describe(context *ctx, struct frame *f)
 /* XDP runs before GRO, and has no firewall mark or departure time. */
 #define split_aggregate(ctx, packet, frame) ((void)0)
 #define schedule(ctx, decision, now_ns)	    ((void)(now_ns))
+
+#define discard(ctx, packet) XDP_DROP
 
 #include "weir.h"
