@@ -1,0 +1,97 @@
+package recipes
+
+import (
+	"testing"
+	"time"
+)
+
+// A bucket passes its burst and what it earns in the time, less the token that comes too late.
+
+func TestDNSHoldsEachNetworkToItsRate(t *testing.T) {
+	play(t, recipe(t, "dns.yaml"), 2*time.Second,
+		stream{src: "203.0.113.0", hosts: 256, port: 53, packets: 10_000, passed: 400 + 2*200 - 1},
+		stream{src: "2001:db8:1::", hosts: 1 << 16, port: 53, packets: 10_000, passed: 400 + 2*200 - 1},
+		stream{src: "192.0.2.7", port: 53, packets: 100, passed: 100},
+		stream{src: "198.51.100.9", port: 53, packets: 8000, passed: 8000},
+		stream{src: "203.0.113.9", kind: syn, port: 53, packets: 1000, passed: 20 + 2*10 - 1},
+		// The exemption holds for whoever uses the address, but only for TCP.
+		stream{src: "192.0.2.53", kind: syn, port: 53, packets: 1000, passed: 1000},
+	)
+	play(t, recipe(t, "dns.yaml"), time.Second, stream{src: "192.0.2.53", port: 53, packets: 2000, passed: 400 + 200 - 1})
+}
+
+func TestDNSCapsASpoofedFloodButCannotPickItOut(t *testing.T) {
+	stats := play(t, recipe(t, "dns.yaml"), time.Second,
+		stream{src: "10.0.0.1", hosts: 60_000, stride: 256, port: 53, packets: 60_000, passed: 2000 + 20_000, slack: 101},
+		stream{src: "192.0.2.7", port: 53, packets: 101, passed: 50, slack: 49},
+		stream{src: "192.0.2.7", kind: syn, port: 53, packets: 10, passed: 10},
+	)
+	if perSource := stats.Rules[1]; perSource.Name != "queries" || perSource.Exceeded.Packets != 0 {
+		t.Errorf("the per-source rule should have stopped nothing: %+v", perSource)
+	}
+}
+
+func TestSSHSlowsGuessingAndLocksNobodyElseOut(t *testing.T) {
+	play(t, recipe(t, "ssh.yaml"), 3*time.Minute,
+		stream{src: "203.0.113.9", kind: syn, port: 22, packets: 1800, passed: 3 * 6},
+		stream{src: "2001:db8:bad::", hosts: 1800, kind: syn, port: 22, packets: 1800, passed: 3 * 6},
+		stream{src: "198.51.100.0", hosts: 256, kind: syn, port: 22, packets: 1800, passed: 3 * 30},
+		// An open session, even from the guesser's address; an admin's script; a user elsewhere.
+		stream{src: "203.0.113.9", kind: ack, port: 22, packets: 5000, passed: 5000},
+		stream{src: "192.0.2.5", kind: syn, port: 22, packets: 500, passed: 500},
+		stream{src: "2001:db8:a::5", kind: syn, port: 22, packets: 500, passed: 500},
+		stream{src: "192.0.2.99", kind: syn, port: 22, packets: 9, passed: 9},
+	)
+}
+
+func TestSubscribersGetTheirPlans(t *testing.T) {
+	// At 1,250 bytes, 1 Mbit/s is 100 packets a second. The default burst adds a quarter.
+	play(t, recipe(t, "subscribers.yaml"), time.Second,
+		stream{dst: "100.64.0.10", bytes: 1250, packets: 10_000, passed: 5000 + 1250 - 1},
+		stream{dst: "2001:db8:0:b07::1", bytes: 1250, packets: 30_000, passed: 20_000 + 5000 - 1},
+		stream{dst: "100.64.0.12", bytes: 1250, packets: 10},
+		stream{dst: "2001:db8:0:c00::1", bytes: 1250, packets: 10},
+		stream{dst: "100.64.0.99", bytes: 1250, packets: 1000, passed: 200 + 65_536/1250},
+		stream{dst: "192.0.2.7", bytes: 1250, packets: 1000, passed: 1000},
+	)
+}
+
+func TestSubscribersIPv4AndIPv6CountTogether(t *testing.T) {
+	// Either would fit the plan alone. Which of the two loses is not promised.
+	stats := play(t, recipe(t, "subscribers.yaml"), time.Second,
+		stream{dst: "100.64.0.10", bytes: 1250, packets: 5000, passed: 2500, slack: 2500},
+		stream{dst: "2001:db8:0:a01::1", bytes: 1250, packets: 5000, passed: 2500, slack: 2500},
+	)
+	if want := uint64(5000 + 1250 - 1); stats.Passed.Packets != want {
+		t.Errorf("%d passed, want %d", stats.Passed.Packets, want)
+	}
+}
+
+func TestTenantIsGreenThenYellowThenRed(t *testing.T) {
+	const committed, peak = 10_000 + 2500 - 1, 20_000 + 5000 - 1
+	for _, tenant := range []stream{
+		{src: "203.0.113.1", hosts: 60, packets: 10_000, passed: 10_000},
+		{src: "2001:db8:7::1", packets: 20_000, passed: committed, marked: 20_000 - committed},
+		{src: "203.0.113.1", hosts: 60, packets: 40_000, passed: committed, marked: peak - committed, slack: 1},
+	} {
+		tenant.bytes = 1250
+		play(t, recipe(t, "tenant.yaml"), time.Second, tenant, stream{src: "203.0.113.64", packets: 100, passed: 100})
+	}
+}
+
+func TestGameGoesOnUnderAFlood(t *testing.T) {
+	play(t, recipe(t, "game.yaml"), time.Second,
+		stream{src: "10.0.0.1", hosts: 50_000, port: 27015, packets: 50_000, passed: 1250 + 5000 - 1},
+		stream{src: "172.16.0.1", hosts: 5000, kind: laterFragment, packets: 5000, passed: 125 + 500 - 1},
+		stream{src: "198.51.100.7", port: 27015, packets: 128, passed: 128},
+		// Being listed frees nobody from the per-source limit.
+		stream{src: "2001:db8:5::9", port: 27015, packets: 5000, passed: 75 + 150 - 1},
+	)
+}
+
+func TestGameHoldsOneFlooderAndSparesNewcomers(t *testing.T) {
+	play(t, recipe(t, "game.yaml"), time.Second,
+		stream{src: "203.0.113.9", port: 27015, packets: 20_000, passed: 75 + 150 - 1},
+		stream{src: "192.0.2.7", port: 27015, packets: 128, passed: 128},
+	)
+}
