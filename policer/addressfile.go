@@ -7,8 +7,9 @@ import (
 )
 
 var (
-	// meantAsAddress tells a mistyped first address from a title, by its dots or colons.
-	meantAsAddress = regexp.MustCompile(`\d\.\d+\.\d+\.\d|^\d+\.\d|^\S+\.\S+$|::|^[[:xdigit:]]+:\w`)
+	// meantAsAddress tells a mistyped first address from a title, by its dots or colons,
+	// or as the long number that a spreadsheet has made of it.
+	meantAsAddress = regexp.MustCompile(`\d\.\d+\.\d+\.\d|^\d+\.\d|^\S+\.\S+$|::|^[[:xdigit:]]+:\w|^"?[\d.,]{7}`)
 	// meantAsExtent finds a prefix length or the rest of a range that stands apart from its address.
 	meantAsExtent = regexp.MustCompile(`^(/|-\d|\d{1,3}$)`)
 )
@@ -30,7 +31,7 @@ func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 		if len(words) == 0 || line[0] == ';' || !found && !meantAsAddress.MatchString(line) {
 			continue
 		}
-		if err := checkRemark(words[1:]); err != nil {
+		if err := checkRemark(words); err != nil {
 			return at.wrap(err)
 		}
 		if err := rd.addAddress(r, k, words[0]); err != nil {
@@ -47,12 +48,20 @@ func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 
 func isListSeparator(r rune) bool { return unicode.IsSpace(r) || r == '"' || r == ',' || r == ';' }
 
-// checkRemark refuses words after an address that may be meant as more than a remark.
+// checkRemark refuses a line whose words after the first may be meant as more than a remark.
 func checkRemark(words []string) error {
-	for i, word := range words {
-		if _, err := parsePrefix(word); err == nil || i == 0 && meantAsExtent.MatchString(word) {
+	for i, word := range words[1:] {
+		switch {
+		case isPrefix(word) && !isPrefix(words[0]):
+			return invalidf("%s stands before the address %s: put the addresses in the first column", quote(words[0]), word)
+		case isPrefix(word), i == 0 && meantAsExtent.MatchString(word) && isPrefix(words[0]):
 			return invalidf("%s follows the address: write one address or prefix a line, like 192.0.2.0/24, and # before a remark", quote(word))
 		}
 	}
 	return nil
+}
+
+func isPrefix(word string) bool {
+	_, err := parsePrefix(word)
+	return err == nil
 }

@@ -66,6 +66,18 @@ func TestOverridesFileRefusals(t *testing.T) {
 	}
 }
 
+func TestNamesMayHoldJoiners(t *testing.T) {
+	const name = "نامه\u200cای 👨\u200d💻"
+	p, err := parseSheet("flow,group\n192.0.2.7," + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, p.Rules[0].Overrides[0].Group, name)
+	wantRoundTrips(t, p)
+	_, err = parseSheet("flow,group\n192.0.2.7,a\u202eb")
+	wantInvalid(t, err, "invisible characters")
+}
+
 func TestOverridesFileWithOnlyAHeaderHasNone(t *testing.T) {
 	got, err := parseSheet("flow,rate\n")
 	wantEqual(t, err, nil)
@@ -91,18 +103,21 @@ func TestAddressListAsPeopleSaveIt(t *testing.T) {
 
 func TestAddressListRefusals(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                         "lists no address",
-		"# none today\n":           "lists no address",
-		"192.0.2.x\n10.0.0.1\n":    `list line 1: "192.0.2.x" is not an address`,
-		"2001:db8:1\n10.0.0.1\n":   "list line 1",
-		"example.com\n10.0.0.1\n":  "list line 1",
-		"deny 10.0.0.2\n10.0.0.1":  "list line 1",
-		"10.0.0.1\n\noffice\n":     `list line 3: "office" is not an address`,
-		"10.0.0.1;10.0.0.2\n":      `"10.0.0.2" follows the address`,
-		"10.0.0.1 - 10.0.0.9\n":    `"10.0.0.9" follows the address`,
-		"10.0.0.0 255.0.0.0\n":     "follows the address",
-		"net,length\n10.0.0.0,8\n": `list line 2: "8" follows the address`,
-		"10.0.0.0 /8\n":            "follows the address",
+		"":                           "lists no address",
+		"# none today\n":             "lists no address",
+		"192.0.2.x\n10.0.0.1\n":      `list line 1: "192.0.2.x" is not an address`,
+		"2001:db8:1\n10.0.0.1\n":     "list line 1",
+		"example.com\n10.0.0.1\n":    "list line 1",
+		"deny 10.0.0.2\n10.0.0.1":    "list line 1",
+		"10.0.0.1\n\noffice\n":       `list line 3: "office" is not an address`,
+		"10.0.0.1;10.0.0.2\n":        `"10.0.0.2" follows the address`,
+		"10.0.0.1 - 10.0.0.9\n":      `"10.0.0.9" follows the address`,
+		"10.0.0.0 255.0.0.0\n":       "follows the address",
+		"net,length\n10.0.0.0,8\n":   `list line 2: "8" follows the address`,
+		"why,address\nscan,10.0.0.1": `list line 2: "scan" stands before the address 10.0.0.1`,
+		"192168100200\n10.0.0.1\n":   `list line 1: "192168100200" is not an address`,
+		"192,168,100,200\n10.0.0.1":  "list line 1",
+		"10.0.0.0 /8\n":              "follows the address",
 	} {
 		_, err := parseList(text)
 		wantInvalid(t, err, want)

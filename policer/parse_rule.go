@@ -19,6 +19,8 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 			err = d.match(r, from, e.value)
 		case keyOverrides, keyOverridesFile:
 			overrides = append(overrides, e)
+		case "monitor", "unparsed":
+			err = e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; a rule that only watches has action: count", e.name))
 		default:
 			err = d.ruleKey(r, from, e, func(k *key) bool { return k.ofRule() && !k.inMatch }, "name", "match", keyOverrides)
 		}

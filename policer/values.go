@@ -173,11 +173,14 @@ func checkName(name string) error {
 		return invalidf("%s is too long: the limit is %d bytes", quote(name), maxNameBytes)
 	case strings.ContainsRune(name, utf8.RuneError):
 		return invalidf("%s is not UTF-8: save the file as UTF-8", quote(name))
-	case name != strings.TrimSpace(name), strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) }):
+	case name != strings.TrimSpace(name), strings.ContainsFunc(name, isInvisible):
 		return invalidf("%s has invisible characters, or spaces at an end: remove them", quote(name))
 	}
 	return nil
 }
+
+// isInvisible leaves out the two joiners, which Persian, Indic scripts and emoji are spelled with.
+func isInvisible(r rune) bool { return !unicode.IsGraphic(r) && !unicode.Is(unicode.Join_Control, r) }
 
 func parseName(text string) (string, error) {
 	// A copy, so that a name does not keep its whole file in memory.

@@ -3,6 +3,7 @@ package policer
 import (
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -45,6 +46,9 @@ func parseYAML(text string) (*yaml.Node, error) {
 	}
 }
 
+// bareIPv6 finds the addresses whose colons YAML takes for its own.
+var bareIPv6 = regexp.MustCompile(`[\s\[,]::|::([\s\],}]|$)`)
+
 func syntaxError(err error, text string) error {
 	cause := strings.TrimPrefix(err.Error(), "yaml: ")
 	advice := "check the indentation, brackets and quotes near there"
@@ -53,6 +57,10 @@ func syntaxError(err error, text string) error {
 		advice = "indent with spaces, not tabs, and put quotes around a value that starts with @, % or `"
 	case strings.Contains(text, "\u00a0"):
 		advice = "the text has no-break spaces, as if copied from a web page, so replace them with plain ones"
+	case strings.Contains(cause, "could not find expected ':'"):
+		advice = "write each key like rate: 10mbit, with a space after the colon"
+	case bareIPv6.MatchString(text):
+		advice = `put quotes around an IPv6 address that starts or ends with ::, like "::1", and ` + advice
 	}
 	return invalidf("not valid YAML: %.200s: %s", cause, advice)
 }

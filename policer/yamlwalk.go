@@ -90,6 +90,8 @@ func (d *document) eachValue(e entry, mayBeList bool, use func(text string) erro
 		switch {
 		case n.Kind == yaml.SequenceNode:
 			err = d.eachValue(entry{e.name, d.at(n), n}, true, use)
+		case n.Kind != yaml.ScalarNode && e.name == "action":
+			err = d.at(n).wrap(invalidf("action takes one word: write it like drop, dscp=cs1 or mark=7"))
 		case n.Kind != yaml.ScalarNode:
 			err = d.at(n).wrap(invalidf(`%s takes plain values: put quotes around one that has a colon, like "2001:db8::"`, e.name))
 		case !strings.HasPrefix(n.Tag, "!!"):

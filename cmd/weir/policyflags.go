@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -21,7 +22,9 @@ type policyFlags struct {
 	cmd     *cobra.Command
 	path    string
 	monitor bool
-	rule    *ruleFlags
+	// dropUnparsed is nil unless --unparsed is given.
+	dropUnparsed *bool
+	rule         *ruleFlags
 
 	stdin []byte // kept, as it can be read only once
 	read  []string
@@ -29,11 +32,35 @@ type policyFlags struct {
 
 func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 	f := &policyFlags{cmd: cmd}
-	cmd.Flags().StringVarP(&f.path, "file", "f", "", "read the policy from this YAML `FILE`, or - for standard input")
+	cmd.Flags().VarP((*pathFlag)(&f.path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
 	cmd.Flags().BoolVar(&f.monitor, "monitor", false, "judge and count, but pass every packet unchanged")
+	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: pass them to the rules (default), or drop", f.setUnparsed)
 	f.rule = addRuleFlags(cmd)
 	return f
 }
+
+func (f *policyFlags) setUnparsed(text string) error {
+	drop, known := map[string]bool{"pass": false, "drop": true}[strings.ToLower(text)]
+	if !known {
+		return errors.New("give pass or drop")
+	}
+	f.dropUnparsed = &drop
+	return nil
+}
+
+// A pathFlag refuses a second file, which would silently replace the first.
+type pathFlag string
+
+func (f *pathFlag) Set(text string) error {
+	if *f != "" {
+		return errors.New("a policy is one file, so put all rules in one")
+	}
+	*f = pathFlag(text)
+	return nil
+}
+
+func (f *pathFlag) String() string { return string(*f) }
+func (*pathFlag) Type() string     { return "string" }
 
 // fromFile reports whether the policy comes from -f, and not from rule flags.
 func (f *policyFlags) fromFile() bool { return f.cmd.Flags().Changed("file") }
@@ -63,6 +90,9 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	}
 	if f.cmd.Flags().Changed("monitor") {
 		p.Monitor = f.monitor
+	}
+	if f.dropUnparsed != nil {
+		p.DropUnparsed = *f.dropUnparsed
 	}
 	return p, nil
 }

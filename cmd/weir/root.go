@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -60,14 +62,31 @@ func execute(root *cobra.Command) error {
 		// The flags of a mistyped command are unknown too, but they are not the cause.
 		return refuseUnknownCommand(cmd, cmd.Flags().Args())
 	}
-	if unknown := (*pflag.NotExistError)(nil); errors.As(err, &unknown) && len(unknown.GetSpecifiedName()) > 1 {
-		var names []string
-		cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-		if nearest, near := spelling.Nearest(unknown.GetSpecifiedName(), names); near {
-			return usageErrorf("%w: did you mean --%s?", err, nearest)
+	if unknown := (*pflag.NotExistError)(nil); errors.As(err, &unknown) {
+		// After one dash, the whole word may be meant as a flag's name.
+		if meant := flagsNear(cmd, cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName())); meant != nil {
+			return usageErrorf("%w: did you mean --%s?", err, strings.Join(meant, " or --"))
 		}
 	}
 	return usageErrorf("%w: the usage is %q; see %s --help", err, strings.TrimSuffix(cmd.UseLine(), " [flags]"), cmd.CommandPath())
+}
+
+// flagsNear returns the command's flags that a word may be a slip for, the nearest first.
+func flagsNear(cmd *cobra.Command, word string) (meant []string) {
+	word, _, _ = strings.Cut(word, "=")
+	if cmd.Flags().Lookup(word) != nil {
+		return []string{word}
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
+	for {
+		nearest, near := spelling.Nearest(word, names)
+		if !near {
+			return meant
+		}
+		meant = append(meant, nearest)
+		names = slices.DeleteFunc(names, func(name string) bool { return name == nearest })
+	}
 }
 
 func refuseUnknownCommand(root *cobra.Command, args []string) error {

@@ -3,7 +3,7 @@ package spelling
 import "testing"
 
 func TestNearest(t *testing.T) {
-	known := []string{"rate", "burst", "algorithm", "max-flows"}
+	known := []string{"rate", "burst", "algorithm", "max-flows", "dst", "has-dscp"}
 	for _, c := range []struct {
 		word, want string
 		near       bool
@@ -12,6 +12,10 @@ func TestNearest(t *testing.T) {
 		{"MAX_FLOWS", "max-flows", true},
 		{"algo", "algorithm", true},
 		{"rate-limit", "rate", true},
+		{"rtae", "rate", true},
+		{"dscp", "has-dscp", true},
+		{"name", "rate", false},
+		{"ｂｕｒ", "dst", false},
 		{"outburst", "burst", false},
 	} {
 		if got, near := Nearest(c.word, known); got != c.want || near != c.near {
