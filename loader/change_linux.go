@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -78,7 +77,7 @@ func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, 
 	}
 	a.setNotes(plan.Notes)
 	// After an upgrade the same policy still needs the new program.
-	if kept != nil && tables.SameBuild() && samePolicy(kept, plan.Policy) {
+	if kept != nil && tables.SameBuild() && tables.Runs(plan.Policy) {
 		return nil
 	}
 	path, err := load(&plan, dev, o.Direction, tables)
@@ -91,12 +90,6 @@ func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, 
 	}
 	a.cache.drop()
 	return nil
-}
-
-func samePolicy(a, b *policer.Policy) bool {
-	storedA, errA := a.MarshalBinary()
-	storedB, errB := b.MarshalBinary()
-	return errA == nil && errB == nil && bytes.Equal(storedA, storedB)
 }
 
 func storedPolicy(now *running) (*policer.Policy, error) {

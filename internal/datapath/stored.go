@@ -70,6 +70,18 @@ var build = sync.OnceValue(func() uint32 {
 // SameBuild reports whether the program has the code that Load would give it.
 func (d *Datapath) SameBuild() bool { return d.index.Build == build() }
 
+// Runs reports whether the program was loaded with just this policy. An override that has ended
+// is a difference: the program goes by the monotonic clock, and may be enforcing it still.
+func (d *Datapath) Runs(policy *policer.Policy) (same bool) {
+	// After an error the answer is no, and loading the policy then reports the cause.
+	_ = readRecord(d.program, policyRecord, func(_ uint64, stored []byte) error {
+		wanted, err := policy.MarshalBinary()
+		same = err == nil && bytes.Equal(stored, wanted)
+		return err
+	})
+	return same
+}
+
 func (d *Datapath) store(policy *policer.Policy) error {
 	d.index.Build = build()
 	var index, registry bytes.Buffer
