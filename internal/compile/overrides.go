@@ -49,6 +49,7 @@ func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *group
 	if o.Index == nil && rule.HasOverrides {
 		o.Index = make(map[OverrideKey]uint32, len(source.Overrides))
 	}
+	o.Keys, o.Entries = slices.Grow(o.Keys, len(source.Overrides)), slices.Grow(o.Entries, len(source.Overrides))
 	for i := range source.Overrides {
 		override := &source.Overrides[i]
 		treatment := Treatment{Kind: kindOf(override.Exempt, override.Block)}
