@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +14,12 @@ import (
 	"github.com/weir/weir/loader"
 )
 
-// addEgressFlag gives --egress to a command that works on one direction.
+// addEgressFlag gives --egress to a command that works on one direction. It takes --ingress too,
+// which would otherwise be corrected to its opposite as a misspelling.
 func addEgressFlag(cmd *cobra.Command) func() loader.Direction {
-	egress := cmd.Flags().Bool("egress", false, "mean the packets that the interface sends, not those that it receives")
+	cmd.Flags().Bool("ingress", false, "mean the packets that the interface receives (the default)")
+	egress := cmd.Flags().Bool("egress", false, "mean the packets that the interface sends")
+	cmd.MarkFlagsMutuallyExclusive("ingress", "egress")
 	return func() loader.Direction {
 		if *egress {
 			return loader.Egress
@@ -89,10 +93,23 @@ func wayToOpposite(d loader.Direction) string {
 	return "add --egress"
 }
 
+// printJSON writes item by item, so that a million flows are never in memory as text.
 func printJSON[T any](w io.Writer, list []T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(list)
+	if len(list) == 0 {
+		_, err := io.WriteString(w, "[]\n")
+		return err
+	}
+	out, separator := bufio.NewWriter(w), "["
+	for i := range list {
+		item, err := json.MarshalIndent(&list[i], "  ", "  ")
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "%s\n  %s", separator, item)
+		separator = ","
+	}
+	fmt.Fprint(out, "\n]\n")
+	return out.Flush()
 }
 
 func printLines(w io.Writer, prefix string, lines []string) {

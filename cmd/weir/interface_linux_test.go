@@ -31,8 +31,6 @@ func TestOnInterfaces(t *testing.T) {
 				env.Values["pair"] = pair
 				env.Defer(pair.Close)
 			}
-			// An emulated guest needs longer to run the commands that must fit into such a wait.
-			env.Setenv("BRIEFLY", map[bool]string{false: "2s", true: "15s"}[testing.Short()])
 			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

@@ -45,7 +45,9 @@ prefix means every flow under it. The policy and the counters of status stay as 
 			} else {
 				var n uint64
 				n, err = resetNamed(a, rule, names)
-				what = display.Counted(n, "flow")
+				if what = display.Counted(n, "flow"); n == 0 {
+					what = "no flow: `weir flows` lists those on record, by the names to use"
+				}
 			}
 			if err == nil {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s %v: forgot %s\n", args[0], direction(), what)
