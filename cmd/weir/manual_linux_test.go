@@ -1,0 +1,123 @@
+package main_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/policer"
+)
+
+// A codeBlock is a fenced block of a page. One whose first line is a comment with a file's
+// name is that file, for the commands after it.
+type codeBlock struct {
+	line                 int
+	language, file, text string
+}
+
+var (
+	fenced   = regexp.MustCompile("(?ms)^( *)```(\\w*)\n(.*?)^ *```$")
+	fileName = regexp.MustCompile(`^# ([\w-]+\.[a-z]+)\n`)
+)
+
+// eachPage runs a subtest on the blocks of the README and of each page under docs.
+func eachPage(t *testing.T, test func(t *testing.T, blocks []codeBlock)) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	for _, page := range append(pages, "../../README.md") {
+		t.Run(filepath.Base(page), func(t *testing.T) {
+			t.Parallel()
+			content, err := os.ReadFile(page)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var blocks []codeBlock
+			text := string(content)
+			for _, at := range fenced.FindAllStringSubmatchIndex(text, -1) {
+				indent, body := text[at[2]:at[3]], text[at[6]:at[7]]
+				block := codeBlock{
+					line:     1 + strings.Count(text[:at[0]], "\n"),
+					language: text[at[4]:at[5]],
+					text:     strings.ReplaceAll("\n"+body, "\n"+indent, "\n")[1:],
+				}
+				if name := fileName.FindStringSubmatch(block.text); name != nil {
+					block.file = name[1]
+				}
+				blocks = append(blocks, block)
+			}
+			test(t, blocks)
+		})
+	}
+}
+
+func TestManualYAMLParses(t *testing.T) {
+	eachPage(t, func(t *testing.T, blocks []codeBlock) {
+		dir := t.TempDir()
+		write := func(name, text string) string {
+			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			return filepath.Join(dir, name)
+		}
+		for _, block := range blocks {
+			if block.file != "" {
+				write(block.file, block.text)
+			}
+		}
+		for _, block := range blocks {
+			var err error
+			switch {
+			case block.language == "bash" || block.language == "shell" || block.language == "yml":
+				t.Errorf("line %d: a %s block escapes these tests: mark it sh, yaml or text", block.line, block.language)
+			case block.language != "yaml":
+			case strings.Contains("\n"+block.text, "\nrules:"):
+				_, err = policer.ParseFile(write("block.yaml", block.text))
+			default:
+				err = yaml.Unmarshal([]byte(block.text), new(yaml.Node))
+			}
+			if err != nil {
+				t.Errorf("line %d: %v", block.line, err)
+			}
+		}
+	})
+}
+
+func TestManualCommandsRun(t *testing.T) {
+	testnet.RequireRoot(t)
+	for _, tool := range []string{"bash", "unshare", "ip", "script", "make"} {
+		if _, err := exec.LookPath(tool); err != nil {
+			t.Skipf("needs %s", tool)
+		}
+	}
+	repository, err := filepath.Abs("../..")
+	if err != nil {
+		t.Fatal(err)
+	}
+	eachPage(t, func(t *testing.T, blocks []codeBlock) {
+		cmd := exec.CommandContext(t.Context(), "timeout", "--signal=KILL", "300",
+			"unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc",
+			"bash", "testdata/manual/sandbox.sh", repository, pageScript(blocks))
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, out)
+		}
+	})
+}
+
+// pageScript turns a page into one script with the same line numbers.
+func pageScript(blocks []codeBlock) string {
+	script := ""
+	for _, block := range blocks {
+		script += strings.Repeat("\n", block.line-1-strings.Count(script, "\n"))
+		if block.language == "sh" {
+			script += "\n" + block.text
+		} else if block.file != "" {
+			script += "cat >" + block.file + " <<'```'\n" + block.text + "```\n"
+		}
+	}
+	return script
+}

@@ -1,0 +1,166 @@
+//go:build soak
+
+package main_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/testnet"
+)
+
+var soakTime = flag.Duration("soak", 10*time.Minute, "how long TestSoak runs")
+
+const (
+	soakRound  = 500 * time.Millisecond
+	churnLinks = 8
+	// The footprint may end this much above where it stood after warming up.
+	spareMemory      = 1.15
+	spareDescriptors = 2
+)
+
+func soakPolicy(round int) string {
+	return fmt.Sprintf("rules:\n  - {name: clients, per: src, rate: %dpps, max-flows: 1024}\n"+
+		"  - {name: uplink%d, per: all, rate: 1gbit}\n", 500+round%500, round%3)
+}
+
+// TestSoak keeps weir run under traffic, reloads, interface churn and scrapes.
+func TestSoak(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", soakPolicy(0))
+	for i := range churnLinks {
+		h.addLink(fmt.Sprint("vm", i))
+	}
+	d := h.start(runPolicy + "eth0 'vm*'")
+	stopTraffic := startSoakTraffic(h)
+
+	var scrapes []map[string]float64
+	round := 0
+	for end := time.Now().Add(*soakTime); time.Now().Before(end); time.Sleep(soakRound) {
+		round++
+		disturb(d, round)
+		scrapes = append(scrapes, h.scrape())
+	}
+	sent, received := stopTraffic()
+
+	last := h.scrape()
+	const eth0 = `{direction="ingress",interface="eth0",`
+	passed, dropped := last["weir_packets_total"+eth0+`verdict="pass"}`], last["weir_packets_total"+eth0+`verdict="drop"}`]
+	conformed := last["weir_rule_packets_total"+eth0+`outcome="conformed",rule="clients"}`]
+	exceeded := last["weir_rule_packets_total"+eth0+`outcome="exceeded",rule="clients"}`]
+	t.Logf("%d rounds, each with a scrape and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
+		round, last["weir_reloads_total"], last["weir_reload_failures_total"])
+	t.Logf("packets: %d sent, %.0f passed, %.0f dropped, %d received", sent, passed, dropped, received)
+	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed || exceeded != dropped || dropped == 0 {
+		t.Errorf("the counters do not add up; the rule has %.0f conformed and %.0f exceeded", conformed, exceeded)
+	}
+	for i := 1; i < len(scrapes); i++ {
+		for series, before := range scrapes[i-1] {
+			lasting := strings.Contains(series, "_total"+eth0) && !strings.Contains(series, "uplink")
+			if lasting && scrapes[i][series] < before {
+				t.Errorf("%s fell from %.0f to %.0f", series, before, scrapes[i][series])
+			}
+		}
+	}
+
+	// The first fifth is warm-up. Medians leave out what a reload holds for a moment.
+	fifth := len(scrapes) / 5
+	for series, limit := range map[string]func(float64) float64{
+		"process_resident_memory_bytes": func(early float64) float64 { return early * spareMemory },
+		"go_memstats_next_gc_bytes":     func(early float64) float64 { return early * spareMemory },
+		"process_open_fds":              func(early float64) float64 { return early + spareDescriptors },
+		"go_goroutines":                 func(early float64) float64 { return early + spareDescriptors },
+	} {
+		early, late := medianOf(series, scrapes[fifth:2*fifth]), medianOf(series, scrapes[4*fifth:])
+		t.Logf("%s: %.0f early, %.0f late", series, early, late)
+		if early == 0 || late > limit(early) {
+			t.Errorf("%s is not flat", series)
+		}
+	}
+
+	h.eventually("every interface to be policed", func() bool { return len(h.status()) == 1+churnLinks })
+	d.stop(os.Interrupt)
+	h.expectPoliced()
+}
+
+func disturb(d *daemon, round int) {
+	name := fmt.Sprint("vm", round%churnLinks)
+	d.deleteLink(name)
+	d.addLink(name)
+	switch round % 10 {
+	case 0, 4:
+		d.save("policy.yaml", soakPolicy(round))
+	case 2:
+		d.save("policy.yaml", "rules: [")
+	case 6:
+		d.sh("weir set eth0 clients --flow 192.0.2.2 --block")
+	case 8:
+		d.must(d.cmd.Process.Signal(syscall.SIGHUP))
+	}
+}
+
+// startSoakTraffic runs a heavy sender, a light one and a stream of new sources.
+func startSoakTraffic(h *host) (stop func() (sent, received int)) {
+	ctx, cancel := context.WithCancel(h.t.Context())
+	var senders, receiving sync.WaitGroup
+	var counts [3]int
+	check := func(err error) {
+		if err != nil {
+			h.t.Error(err)
+		}
+	}
+	receiver, received := h.receiver(), 0
+	receive := func() { check(receiver.Each(func(testnet.Datagram) { received++ })) }
+	receiving.Go(func() {
+		for ctx.Err() == nil {
+			receive()
+		}
+	})
+	for i, packetsPerSecond := range []int{5000, 100} {
+		sender := h.sender(fmt.Sprint("192.0.2.", i+1))
+		senders.Go(func() {
+			defer sender.Close()
+			sent, err := sender.Pace(ctx, packetsPerSecond)
+			check(err)
+			counts[i] = sent.Packets
+		})
+	}
+	senders.Go(func() {
+		for source := netip.MustParseAddr("100.64.0.1"); ctx.Err() == nil; source = source.Next() {
+			sender, err := h.Peer.NewSender(netip.AddrPortFrom(source, 0), netip.AddrPortFrom(h.Host.Addr4, 9))
+			if check(err); err != nil {
+				return
+			}
+			check(sender.Send(1))
+			sender.Close()
+			counts[2]++
+			time.Sleep(5 * time.Millisecond)
+		}
+	})
+	return func() (int, int) {
+		cancel()
+		senders.Wait()
+		receiving.Wait()
+		receive()
+		receiver.Close()
+		return counts[0] + counts[1] + counts[2], received
+	}
+}
+
+func medianOf(series string, scrapes []map[string]float64) float64 {
+	var values []float64
+	for _, scrape := range scrapes {
+		values = append(values, scrape[series])
+	}
+	slices.Sort(values)
+	return values[len(values)/2]
+}

@@ -1,0 +1,66 @@
+# Runs the commands of one page of the manual. Arguments: the repository, and the commands.
+# It starts in new network, mount and PID namespaces, so that nothing reaches or outlives them.
+set -e -o pipefail
+[ $$ = 1 ] || { echo "not in a sandbox" >&2; exit 1; }
+repository=$1
+program=$(command -v weir)
+module=$(sed -n 's/^module //p' "$repository/go.mod")
+
+# Only /run, /etc and the working folder can be written, and all three are thrown away.
+mount -t tmpfs run /run
+mkdir -p /run/etc /run/work/bin
+mount --bind -o ro /etc /run/etc
+mount -t tmpfs etc /etc
+ln -s /run/etc/* /etc
+rm -f /etc/weir
+mount -o remount,bind,ro /
+export HOME=/run/work TMPDIR=/run
+cd /run/work
+cp -r "$repository"/{testdata,deploy,docs} .
+ln -s "$program" bin/weir
+printf '%s' "$2" >/run/page
+
+ip link add eth0 type veth peer name peer0
+for link in lo eth0 peer0; do ip link set $link up; done
+
+sudo() { "$@"; }
+
+# Commands that run until they are stopped are started, and then stopped as a user would.
+weir() {
+	case $1 in
+	run)
+		: >/run/log
+		"$program" "$@" 2>/run/log &
+		until grep -q msg=ready /run/log || ! kill -0 $! 2>/dev/null; do sleep 0.05; done
+		kill $! 2>/dev/null || true
+		wait $! || { cat /run/log; return 1; }
+		;;
+	top) { sleep 1; echo q; } | TERM=xterm script -qec "$program $*" /dev/null ;;
+	*) "$program" "$@" ;;
+	esac
+}
+
+# Commands that build, download or manage the machine are not run. What they name must exist.
+make() { MAKEFLAGS= command make -C "$repository" --dry-run "$@" >/dev/null; }
+
+names_exist() {
+	for word; do
+		word=${word%@*}
+		case $word in
+		dist/* | ./dist/*) [[ $word == *weir_* ]] ;;
+		"$module"*) [ -e "$repository/${word#"$module"}" ] ;;
+		./* | deploy/*) [ -e "$repository/${word%...}" ] ;;
+		*/weir/cmd/*) false ;;
+		esac || { echo "no $word in $module" >&2; return 1; }
+	done
+}
+for tool in go apt apt-get dpkg tar kubectl podman docker micromamba; do
+	eval "$tool() { names_exist \"\$@\"; }"
+done
+
+git() { [ "$1" != clone ] || { [ "${2%.git}" = "https://$module" ] && ln -sfn . weir; }; }
+systemctl() { [ "$1" = daemon-reload ] || [ -e "deploy/systemd/${*: -1}.service" ]; }
+journalctl() { systemctl "$@"; }
+
+trap 'echo "FAILED at line $LINENO of the page: $BASH_COMMAND" >&2' ERR
+. /run/page

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/weir/weir/internal/top"
+	"github.com/weir/weir/loader"
+)
+
+func init() { commands = append(commands, newTopCommand) }
+
+func newTopCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "top [DEV]",
+		Short: "Watch rates and the worst flows, live",
+		Long: `Show what each rule is offered and passes, and the flows that exceed their limit
+most right now. Without DEV, Tab steps through all attachments. The key u
+switches between packets and bits, and q quits.`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	direction := addEgressFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !term.IsTerminal(int(os.Stdout.Fd())) {
+			return usageErrorf("top needs a terminal: in a script, use `weir status --json` or `weir flows --json`")
+		}
+		attachments, err := attachmentsToWatch(args, direction())
+		if err != nil {
+			return err
+		}
+		var sources []top.Source
+		for _, attachment := range attachments {
+			defer attachment.Close()
+			info, err := attachment.Info()
+			if err != nil {
+				return err
+			}
+			if direction() == loader.Ingress || info.Direction == loader.Egress {
+				title := fmt.Sprintf("%s %v (%v)", info.Interface, info.Direction, info.Hook)
+				sources = append(sources, top.Source{Title: title, Engine: attachment})
+			}
+		}
+		if len(sources) == 0 {
+			return errors.New("nothing to watch: start policing with `weir attach`")
+		}
+		return top.Run(cmd.Context(), sources)
+	}
+	return cmd
+}
+
+func attachmentsToWatch(args []string, direction loader.Direction) ([]*loader.Attachment, error) {
+	if len(args) == 0 {
+		return loader.List()
+	}
+	attachment, err := loader.Open(args[0], direction)
+	return []*loader.Attachment{attachment}, err
+}

@@ -1,0 +1,32 @@
+# Installing and packaging. docs/install.md says what each target needs.
+
+PREFIX     ?= /usr/local
+DIST_ARCHS ?= amd64 arm64
+SOAK_TIME  ?= 10m
+
+.PHONY: install uninstall dist test-install test-kubernetes soak
+
+# A file target, so that `make && sudo make install` needs no Go in root's PATH.
+bin/weir: go.mod $(shell find cmd internal loader policer userspace -name '*.go' -o -name '*.o')
+	$(MAKE) build
+	@touch $@
+
+install: bin/weir
+	deploy/stage.sh bin/weir '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
+
+uninstall:
+	cd '$(DESTDIR)$(PREFIX)' && rm -rf bin/weir lib/systemd/system/weir.service share/doc/weir \
+		share/man/man8/weir.8 share/man/man8/weir-*.8 share/bash-completion/completions/weir \
+		share/zsh/site-functions/_weir share/fish/vendor_completions.d/weir.fish
+
+dist: build
+	GO='$(GO)' deploy/dist.sh $(DIST_ARCHS)
+
+test-install: dist
+	GO='$(GO)' deploy/test-install.sh
+
+test-kubernetes: build
+	deploy/kubernetes/test.sh bin/weir
+
+soak:
+	$(GO) test ./cmd/weir -tags soak -run Soak -count 1 -v -timeout 0 -soak $(SOAK_TIME)

@@ -1,0 +1,33 @@
+#!/bin/sh
+# Builds an archive and a .deb for each architecture into dist/. Usage: dist.sh ARCH...
+set -eu
+umask 022
+
+# Go stamps the version from git. Its - becomes ~, which dpkg sorts before the release.
+version=$(bin/weir version | awk '{print $2}' | sed 's/^v//; s/^(devel)$/0.0.0-devel/')
+debian_version=$(echo "$version" | sed 's/-/~/; s/-/./g')
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+rm -rf dist
+mkdir dist
+
+for arch; do
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -ldflags='-s -w' -o "$work/weir" ./cmd/weir
+
+	name=weir_${version}_linux_$arch
+	deploy/stage.sh "$work/weir" "$work/$name" /usr/local
+	tar -czf "dist/$name.tar.gz" -C "$work" --owner=0 --group=0 --sort=name "$name"
+
+	root=$work/$arch
+	deploy/stage.sh "$work/weir" "$root/usr" /usr
+	gzip -9n "$root"/usr/share/man/man8/*
+	# Debian's zsh looks here.
+	mv "$root/usr/share/zsh/site-functions" "$root/usr/share/zsh/vendor-completions"
+	mkdir -p "$root/DEBIAN" "$root/etc/weir"
+	install -m 755 deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm "$root/DEBIAN"
+	sed "s/@VERSION@/$debian_version/; s/@ARCH@/$arch/; s/@SIZE@/$(du -sk "$root/usr" | cut -f1)/" \
+		deploy/debian/control >"$root/DEBIAN/control"
+	dpkg-deb --root-owner-group -Zgzip --build "$root" "dist/weir_${debian_version}_$arch.deb"
+done
+cd dist
+sha256sum weir_* >SHA256SUMS

@@ -1,0 +1,86 @@
+#!/bin/bash
+# Applies the manifests to a real control plane, and sees it make a pod of them.
+# There is no kubelet, so the pod never runs. Usage: test.sh WEIR-BINARY
+set -euo pipefail
+
+for tool in etcd kube-apiserver kube-controller-manager kubectl openssl ip unshare; do
+	command -v $tool >/dev/null || {
+		echo "$tool is missing: conda-forge has etcd, kubernetes-server and kubernetes-client" >&2
+		exit 1
+	}
+done
+# A network namespace of its own keeps the servers away from the host and its ports.
+[ -n "${WEIR_ISOLATED-}" ] || WEIR_ISOLATED=1 exec unshare --map-root-user --net "$0" "$@"
+ip link set lo up
+
+weir=$(realpath "$1")
+manifest=$(realpath "$(dirname "$0")/weir.yaml")
+work=$(mktemp -d)
+trap 'kill -KILL $(jobs -p); wait 2>/dev/null; rm -rf "$work"' EXIT
+cd "$work"
+export KUBECONFIG=$work/kubeconfig KUBECACHEDIR=$work/cache
+
+eventually() {
+	for _ in $(seq 240); do
+		"$@" >/dev/null 2>&1 && return
+		sleep 0.5
+	done
+	tail -n 20 ./*.log >&2
+	"$@"
+}
+
+token=$(openssl rand -hex 16)
+echo "$token,admin,admin,system:masters" >tokens.csv
+openssl genrsa -out accounts.key 2048 2>/dev/null
+# As hardened clusters do, refuse privileged pods unless their namespace allows them.
+cat >admission.yaml <<END
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: PodSecurity
+    configuration:
+      apiVersion: pod-security.admission.config.k8s.io/v1
+      kind: PodSecurityConfiguration
+      defaults: {enforce: baseline}
+END
+
+etcd --data-dir etcd >etcd.log 2>&1 &
+kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certs --token-auth-file tokens.csv \
+	--bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
+	--service-cluster-ip-range 10.96.0.0/24 --admission-control-config-file admission.yaml \
+	--service-account-issuer weir-test --service-account-key-file accounts.key \
+	--service-account-signing-key-file accounts.key >apiserver.log 2>&1 &
+{
+	kubectl config set-cluster test --server https://127.0.0.1:6443 --certificate-authority certs/apiserver.crt
+	kubectl config set-credentials admin --token "$token"
+	kubectl config set-context test --cluster test --user admin --namespace weir
+	kubectl config use-context test
+} >/dev/null
+eventually kubectl get --raw /readyz
+kube-controller-manager --kubeconfig "$KUBECONFIG" --controllers daemonset,serviceaccount \
+	--leader-elect=false --secure-port 0 >controllers.log 2>&1 &
+
+kubectl apply --validate=strict --warnings-as-errors -f "$manifest"
+if sed s/hostNetwork/hostNetwrok/ "$manifest" | kubectl apply --validate=strict -f - >/dev/null 2>&1; then
+	echo "the server took a misspelt key, so it proves nothing" >&2
+	exit 1
+fi
+kubectl apply -f - <<END
+{apiVersion: v1, kind: Node, metadata: {name: node, labels: {kubernetes.io/os: linux}}}
+END
+eventually kubectl get pods -o 'jsonpath={.items[0].metadata.name}'
+kubectl get pods
+
+# Do the kubelet's part by hand: the pod's arguments and policy, on a veth named eth0.
+kubectl get configmap weir -o 'jsonpath={.data.policy\.yaml}' >policy.yaml
+"$weir" check -f policy.yaml
+if [ "$(awk '{print $2}' /proc/self/uid_map)" != 0 ]; then
+	echo "not root, so the pod's command was not run"
+	exit
+fi
+mapfile -t args < <(kubectl get pods -o 'jsonpath={range .items[0].spec.containers[0].args[*]}{@}{"\n"}{end}' |
+	sed 's|/etc/weir/||; s|$(NODE_IP)|127.0.0.1|')
+ip link add eth0 type veth peer name peer0
+"$weir" "${args[@]}" >weir.log 2>&1 &
+eventually grep ready weir.log
+"$weir" status eth0

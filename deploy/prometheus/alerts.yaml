@@ -1,0 +1,52 @@
+# Alert rules for `weir run --metrics`. They expect the scrape job to be named weir.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirDown
+        expr: up{job="weir"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer: policy changes and new interfaces are not taken up."
+
+      - alert: WeirNotAttached
+        expr: weir_attached == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} is not policed. The log of weir run says why."
+
+      - alert: WeirReloadFailed
+        expr: weir_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} still runs an earlier policy. The log of weir run says why."
+
+      - alert: WeirEvictingFlows
+        # A table within max-flows forgets a few flows early, so some evictions are normal.
+        expr: increase(weir_rule_evictions_total[5m]) > 0.01 * weir_rule_max_flows
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rule {{ $labels.rule }} has more flows than its table holds. Raise max-flows, or look for spoofed sources."
+
+      - alert: WeirRuleMostlyExceeded
+        # Only rules with a table: a block rule is exceeded by every packet.
+        expr: |
+          sum without (outcome) (rate(weir_rule_packets_total{outcome="exceeded"}[5m]))
+            > sum without (outcome) (rate(weir_rule_packets_total{outcome="conformed"}[5m]))
+          and weir_rule_max_flows
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Most packets exceed rule {{ $labels.rule }}. weir top shows whose."
+
+      - alert: WeirUnparsedPackets
+        expr: |
+          rate(weir_unparsed_packets_total[5m])
+            > 0.01 * sum without (verdict) (rate(weir_packets_total[5m]))
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Over 1% of the packets on {{ $labels.interface }} have headers that weir cannot read."

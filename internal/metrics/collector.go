@@ -1,0 +1,139 @@
+package metrics
+
+import (
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/policer"
+)
+
+// These names and labels are a promise: dashboards and alerts are built on them.
+var (
+	attached = gauge("weir_attached",
+		"1 if weir polices the interface, 0 if it should and does not.", "interface", "direction")
+	attachmentInfo = gauge("weir_attachment_info",
+		"The hook in use, and whether the policy only monitors.", "interface", "direction", "hook", "monitor")
+
+	byVerdict = traffic("weir_", "by verdict.", "interface", "direction", "verdict")
+	nonIP     = traffic("weir_non_ip_", "that were not IP.", "interface", "direction")
+	unparsed  = traffic("weir_unparsed_", "with headers cut short or nested too deeply.", "interface", "direction")
+	byRule    = traffic("weir_rule_", "that a rule matched, by outcome.", "interface", "direction", "rule", "outcome")
+
+	evictions = counter("weir_rule_evictions_total",
+		"Flows that a full table forgot while they had something on record.", "interface", "direction", "rule")
+	flows    = gauge("weir_rule_flows", "Flows in the rule's table.", "interface", "direction", "rule")
+	maxFlows = gauge("weir_rule_max_flows", "The rule's max-flows.", "interface", "direction", "rule")
+
+	reloads        = counter("weir_reloads_total", "Reloads of the policy, failed ones included.")
+	reloadFailures = counter("weir_reload_failures_total", "Reloads whose policy was bad, or was refused by an interface.")
+	lastReload     = gauge("weir_last_reload_successful", "0 if the latest reload failed, else 1.")
+	buildInfo      = gauge("weir_build_info", "The version of weir.", "version")
+)
+
+// A collector reads the kernel's counters at each scrape, so it keeps none of its own and
+// an interface's series go when it does.
+type collector struct {
+	version  string
+	snapshot func() Snapshot
+}
+
+// Describe sends nothing, which tells the registry that the series come and go.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	now := c.snapshot()
+	all := series{out: out}
+	all.with(c.version).set(buildInfo, 1)
+	all.set(reloads, float64(now.Reloads.Total))
+	all.set(reloadFailures, float64(now.Reloads.Failures))
+	all.set(lastReload, oneIf(!now.Reloads.LastFailed))
+	for i := range now.Interfaces {
+		dev := &now.Interfaces[i]
+		collectInterface(all.with(labelText(dev.Name), dev.Direction), dev)
+	}
+}
+
+func collectInterface(s series, dev *Interface) {
+	s.set(attached, oneIf(dev.Attached))
+	if !dev.Attached {
+		return
+	}
+	s.with(dev.Hook, strconv.FormatBool(dev.Monitor)).set(attachmentInfo, 1)
+	s.with(policer.Pass.String()).count(byVerdict, dev.Stats.Passed)
+	s.with(policer.Mark.String()).count(byVerdict, dev.Stats.Marked)
+	s.with(policer.Delay.String()).count(byVerdict, dev.Stats.Delayed)
+	s.with(policer.Drop.String()).count(byVerdict, dev.Stats.Dropped)
+	s.count(nonIP, dev.Stats.NonIP)
+	s.count(unparsed, dev.Stats.Unparsed)
+	for _, rule := range dev.Stats.Rules {
+		s.with(rule.Name, "conformed").count(byRule, policer.Count{
+			Packets: rule.Matched.Packets - rule.Exceeded.Packets,
+			Bytes:   rule.Matched.Bytes - rule.Exceeded.Bytes,
+		})
+		s.with(rule.Name, "exceeded").count(byRule, rule.Exceeded)
+		s.with(rule.Name).set(evictions, float64(rule.Evicted))
+	}
+	for _, table := range dev.Tables {
+		s.with(table.Rule).set(flows, float64(table.Flows))
+		s.with(table.Rule).set(maxFlows, float64(table.MaxFlows))
+	}
+}
+
+// labelText quotes a name that is not UTF-8, which Linux allows and Prometheus does not.
+func labelText(name string) string {
+	if utf8.ValidString(name) {
+		return name
+	}
+	return strconv.Quote(name)
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+type family struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func gauge(name, help string, labels ...string) family {
+	return family{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
+}
+
+func counter(name, help string, labels ...string) family {
+	return family{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
+}
+
+type trafficFamilies struct{ packets, bytes family }
+
+func traffic(prefix, help string, labels ...string) trafficFamilies {
+	return trafficFamilies{
+		packets: counter(prefix+"packets_total", "Packets "+help, labels...),
+		bytes:   counter(prefix+"bytes_total", "Bytes of packets "+help, labels...),
+	}
+}
+
+// A series holds the label values so far.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels []string
+}
+
+func (s series) with(labels ...string) series {
+	return series{s.out, slices.Concat(s.labels, labels)}
+}
+
+func (s series) set(f family, value float64) {
+	s.out <- prometheus.MustNewConstMetric(f.desc, f.kind, value, s.labels...)
+}
+
+func (s series) count(f trafficFamilies, c policer.Count) {
+	s.set(f.packets, float64(c.Packets))
+	s.set(f.bytes, float64(c.Bytes))
+}

@@ -1,0 +1,31 @@
+// Package metrics serves the state of weir run to Prometheus.
+package metrics
+
+import "github.com/weir/weir/policer"
+
+// A Snapshot is all that one scrape reports.
+type Snapshot struct {
+	Interfaces []Interface
+	Reloads    Reloads
+}
+
+// Reloads counts the attempts to take up a policy after the first.
+type Reloads struct {
+	Total, Failures uint64
+	LastFailed      bool
+}
+
+// An Interface is one that should be policed. Unless it is Attached, only its Name and
+// Direction are set.
+type Interface struct {
+	Name, Direction, Hook string
+	Attached, Monitor     bool
+	Stats                 policer.Stats
+	Tables                []Table
+}
+
+// A Table says how much of a rule's flow table is in use.
+type Table struct {
+	Rule            string
+	Flows, MaxFlows int
+}

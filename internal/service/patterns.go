@@ -1,0 +1,52 @@
+package service
+
+import (
+	"fmt"
+	"net"
+	"path"
+	"slices"
+	"strings"
+)
+
+// maxNameBytes is Linux's limit on an interface's name.
+const maxNameBytes = 15
+
+// Patterns select interfaces by name or by glob.
+type Patterns struct{ names, globs []string }
+
+// ParsePatterns refuses what could never match an interface.
+func ParsePatterns(args []string) (Patterns, error) {
+	var p Patterns
+	for _, arg := range args {
+		// path.Match negates with ^ only, and the shell's ! is what people type.
+		glob := strings.ReplaceAll(arg, "[!", "[^")
+		_, malformed := path.Match(glob, "")
+		isGlob := strings.ContainsAny(arg, "*?[")
+		switch {
+		case arg == "" || strings.ContainsAny(arg, "/, \t\n") || !isGlob && len(arg) > maxNameBytes:
+			return p, fmt.Errorf("%q is no interface name: give each name or glob as its own argument, such as eth0 'veth*'", arg)
+		case !isGlob:
+			p.names = append(p.names, arg)
+		case malformed != nil:
+			return p, fmt.Errorf("%q is no glob: use *, ? and ranges such as [0-3]", arg)
+		default:
+			p.globs = append(p.globs, glob)
+		}
+	}
+	return p, nil
+}
+
+// selects keeps loopback out of globs: '*' should not throttle a host's talk with itself.
+func (p Patterns) selects(link net.Interface) bool {
+	if slices.Contains(p.names, link.Name) {
+		return true
+	}
+	return link.Flags&net.FlagLoopback == 0 && p.globsMatch(link.Name)
+}
+
+func (p Patterns) globsMatch(name string) bool {
+	return slices.ContainsFunc(p.globs, func(glob string) bool {
+		matched, _ := path.Match(glob, name) // ParsePatterns has seen the syntax.
+		return matched
+	})
+}
