@@ -29,6 +29,8 @@ type host struct {
 	t   *testing.T
 	dir string
 	env []string
+	// links counts those added, to name their far ends.
+	links int
 }
 
 func newHost(t *testing.T) *host {
@@ -86,7 +88,8 @@ func (h *host) save(name, text string) {
 
 func (h *host) addLink(name string) {
 	h.t.Helper()
-	h.must(testnet.AddVeth(h.Host.Namespace, name, h.Peer.Namespace, ""))
+	h.links++
+	h.must(testnet.AddVeth(h.Host.Namespace, name, h.Peer.Namespace, fmt.Sprint("far", h.links)))
 }
 
 func (h *host) deleteLink(name string) {

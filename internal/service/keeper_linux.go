@@ -98,7 +98,7 @@ func (k *keeper) bringUpToDate(p *port) {
 	if errors.Is(err, loader.ErrNoInterface) || errors.Is(err, loader.ErrNotAttached) {
 		return // The interface went just now, and its event is on the way.
 	}
-	p.refused(err, k.Log)
+	p.refused(err)
 	if p.attachment == nil && k.proven != nil && k.proven != k.wanted {
 		if err := p.apply(k.proven, k.Options, k.Log); err != nil {
 			k.Log.Error("last good policy refused too", "interface", p.name, "error", err)

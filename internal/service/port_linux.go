@@ -25,6 +25,7 @@ type port struct {
 
 	// refusal is why it has not.
 	refusal error
+	logged  bool
 	backoff time.Duration
 	retryAt time.Time
 }
@@ -61,14 +62,20 @@ func (p *port) apply(policy *policer.Policy, options loader.Options, log *slog.L
 	return nil
 }
 
-// refused puts the next try off, and logs a reason only once.
-func (p *port) refused(err error, log *slog.Logger) {
-	if p.refusal == nil || p.refusal.Error() != err.Error() {
-		log.Error("policy refused", "interface", p.name, "error", err)
-	}
+// refused puts the next try off.
+func (p *port) refused(err error) {
+	p.logged = p.logged && p.refusal != nil && p.refusal.Error() == err.Error()
 	p.refusal = err
 	p.backoff = min(max(2*p.backoff, firstRetry), lastRetry)
 	p.retryAt = time.Now().Add(p.backoff)
+}
+
+// logRefusal logs a reason only once, however often it is given.
+func (p *port) logRefusal(log *slog.Logger) {
+	if p.refusal != nil && !p.logged {
+		log.Error("policy refused", "interface", p.name, "error", p.refusal)
+		p.logged = true
+	}
 }
 
 // release gives the attachment up, and with detach ends the policing too.

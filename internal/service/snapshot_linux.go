@@ -15,10 +15,12 @@ type state struct {
 	reloads metrics.Reloads
 }
 
+// publish tells the log and the scrapes how things stand.
 func (s *service) publish() {
 	s.reloads.LastFailed = s.unreadable || s.reloads.LastFailed && s.refusal() != nil
 	next := &state{reloads: s.reloads}
 	for _, p := range s.ports {
+		p.logRefusal(s.Log)
 		next.ports = append(next.ports, *p)
 	}
 	for _, name := range s.absent() {
