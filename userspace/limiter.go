@@ -73,17 +73,17 @@ func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
 }
 
 func (l *Limiter[K]) allow(nowNanos uint64, key K, units uint64) bool {
-	set, tag := l.keys.locate(key)
+	place := l.keys.locate(key)
 	m := meter{rule: &l.rule, limit: &l.limit}
-	set.mu.Lock()
-	entry := l.keys.bind(&m, set, tag, key, nowNanos)
+	place.set.mu.Lock()
+	entry := l.keys.bind(&m, place, key, nowNanos)
 	nowNanos = entry.offer(nowNanos, units, &l.limit)
 	_, allowed := m.ask(nowNanos, units)
-	if allowed = allowed && set.lineFor(key) == nil; allowed {
+	if allowed = allowed && place.set.lineFor(key) == nil; allowed {
 		m.charge(nowNanos, units)
 		entry.chargedAtNanos = nowNanos
 	}
-	set.mu.Unlock()
+	place.set.mu.Unlock()
 	return allowed
 }
 

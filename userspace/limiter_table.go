@@ -1,7 +1,6 @@
 package userspace
 
 import (
-	"bytes"
 	"hash/maphash"
 	"math"
 	"sync"
@@ -21,30 +20,25 @@ type keyTable[K comparable] struct {
 	rings   []table.Ring
 }
 
-// A keySet fills one cache line. Its ways are taken in order, and never freed.
+// A keySet fills one cache line. Its ways are never freed.
 type keySet[K comparable] struct {
 	mu sync.Mutex
 	// tags holds a byte of each way's hash, and zero for a way not yet taken.
-	tags  [table.Ways + 1]uint8
+	tags  [table.Ways]uint8
 	lines *line[K]
-	// first is the index of the set's first entry.
-	first int
-	_     [8]byte
+	_     [16]byte
 }
 
 type keyEntry[K comparable] struct {
-	key K
 	// offered counts the units that the key has asked for since it was last idle.
 	offered        uint32
+	key            K
 	chargedAtNanos uint64
 	record         table.Record
 }
 
 func newKeyTable[K comparable](rule *compile.Rule, seed maphash.Seed) keyTable[K] {
 	t := keyTable[K]{seed: seed, sets: make([]keySet[K], rule.Sets)}
-	for i := range t.sets {
-		t.sets[i].first = i * table.Ways
-	}
 	t.entries = make([]keyEntry[K], len(t.sets)*table.Ways)
 	if rule.Algorithm >= compile.FixedWindow {
 		t.windows = make([]table.Window, len(t.entries))
@@ -55,22 +49,37 @@ func newKeyTable[K comparable](rule *compile.Rule, seed maphash.Seed) keyTable[K
 	return t
 }
 
-func (t *keyTable[K]) locate(key K) (set *keySet[K], tag uint8) {
+// A keyPlace is where a key's hash sends it.
+type keyPlace[K comparable] struct {
+	set *keySet[K]
+	// first is the index of the set's first entry, and home the way that the key takes if it can.
+	first, home int
+	tag         uint8
+}
+
+func (t *keyTable[K]) locate(key K) keyPlace[K] {
 	hash := maphash.Comparable(t.seed, key)
-	return &t.sets[hash>>32*uint64(len(t.sets))>>32], max(uint8(hash), 1)
+	set := int(hash >> 32 * uint64(len(t.sets)) >> 32)
+	p := keyPlace[K]{&t.sets[set], set * table.Ways, int(hash >> 16 & 0xffff * table.Ways >> 16), max(uint8(hash), 1)}
+	home := &t.entries[p.first+p.home]
+	prefetch(&p.set.tags[0], &home.offered, &home.record.Packed)
+	return p
+}
+
+// prefetch reads a set and both ends of an entry, so that their cache misses overlap; taking the
+// lock would make them wait for each other. Nobody uses what it reads, so it needs no lock.
+//
+//go:noinline
+//go:norace
+func prefetch(set *uint8, entryStart *uint32, entryEnd *uint64) uint64 {
+	return uint64(*set) + uint64(*entryStart) + *entryEnd
 }
 
 // bind points the meter at the key's entry, which it makes if need be. The set must be locked.
-func (t *keyTable[K]) bind(m *meter, set *keySet[K], tag uint8, key K, nowNanos uint64) *keyEntry[K] {
-	index := t.find(set, tag, key)
-	if index < 0 {
-		way := bytes.IndexByte(set.tags[:table.Ways], 0)
-		if way < 0 {
-			way = victim(t.entries[set.first:][:table.Ways], nowNanos)
-		}
-		index, set.tags[way] = set.first+way, tag
-		// A clean record makes the rest of the old key's state mean nothing.
-		t.entries[index] = keyEntry[K]{key: key}
+func (t *keyTable[K]) bind(m *meter, p keyPlace[K], key K, nowNanos uint64) *keyEntry[K] {
+	index := p.first + p.home
+	if p.set.tags[p.home] != p.tag || t.entries[index].key != key {
+		index = p.first + t.findOrInsert(p, key, nowNanos)
 	}
 	entry := &t.entries[index]
 	m.record = &entry.record
@@ -83,16 +92,24 @@ func (t *keyTable[K]) bind(m *meter, set *keySet[K], tag uint8, key K, nowNanos 
 	return entry
 }
 
-func (t *keyTable[K]) find(set *keySet[K], tag uint8, key K) (index int) {
-	for way := 0; ; way++ {
-		skipped := bytes.IndexByte(set.tags[way:], tag)
-		if skipped < 0 {
-			return -1
+// findOrInsert searches from the key's home on, so that most keys lie in or next to it.
+func (t *keyTable[K]) findOrInsert(p keyPlace[K], key K, nowNanos uint64) (way int) {
+	tags, ways := &p.set.tags, t.entries[p.first:][:table.Ways]
+	for way = p.home; tags[way] != 0; {
+		if tags[way] == p.tag && ways[way].key == key {
+			return way
 		}
-		if way += skipped; t.entries[set.first+way].key == key {
-			return set.first + way
+		if way++; way == table.Ways {
+			way = 0
+		}
+		if way == p.home {
+			way = victim(ways, nowNanos)
+			break
 		}
 	}
+	// A clean record makes the rest of the old key's state mean nothing.
+	tags[way], ways[way] = p.tag, keyEntry[K]{key: key}
+	return way
 }
 
 // victim picks the way of a full set to reuse, as the engines do: the one that has been clean

@@ -29,7 +29,7 @@ func (l *Limiter[K]) Wait(ctx context.Context, key K, n int) error {
 		return err
 	}
 	w := waiter[K]{limiter: l, key: key, units: uint64(n), fromNanos: l.now()}
-	w.set, w.tag = l.keys.locate(key)
+	w.keyPlace = l.keys.locate(key)
 	defer w.leave()
 	for {
 		left, served := w.try()
@@ -72,9 +72,8 @@ func (s *keySet[K]) lineFor(key K) *line[K] {
 
 // A waiter is one call of Wait.
 type waiter[K comparable] struct {
+	keyPlace[K]
 	limiter          *Limiter[K]
-	set              *keySet[K]
-	tag              uint8
 	key              K
 	units, fromNanos uint64
 
@@ -92,7 +91,7 @@ func (w *waiter[K]) try() (left time.Duration, served bool) {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	nowNanos := l.now()
-	entry := l.keys.bind(&m, w.set, w.tag, w.key, nowNanos)
+	entry := l.keys.bind(&m, w.keyPlace, w.key, nowNanos)
 	w.fromNanos = m.earliest(entry.offer(w.fromNanos, w.units, &l.limit), w.units)
 	if w.fromNanos <= nowNanos && (w.place != nil || w.set.lineFor(w.key) == nil) {
 		// Charging as of the due time keeps a late timer from slowing the line.
