@@ -20,14 +20,19 @@ func init() {
 
 // A directEngine serves one replay.
 type directEngine struct {
-	engine *Engine
-	homes  []*table.Slot
-	sets   []*table.Header
+	engine   *Engine
+	expected []expected
 	// sum keeps the compiler from dropping the reads.
 	sum uint8
 	// crowded says that the flows outgrow a core's cache. It is looked at every so many batches.
 	crowded bool
 	batches uint8
+}
+
+// An expected flow is one that a packet of the next batch belongs to.
+type expected struct {
+	place
+	flows *table.Table
 }
 
 func (e *directEngine) Judge(p *policer.Packet, info *packet.Info, d *policer.Decision) error {
@@ -46,23 +51,27 @@ func (e *directEngine) Expect(packets []*packet.Info) {
 	if !e.crowded {
 		return
 	}
-	program, homes, sets := e.engine.program, e.homes[:0], e.sets[:0]
+	program, next := e.engine.program, e.expected[:0]
 	var key table.Key
 	for _, p := range packets {
 		rules := program.Classifier.Match(p)
 		for index := rules.Pop(); index >= 0; index = rules.Pop() {
 			if rule := &program.Rules[index]; rule.Sets > 0 {
 				rule.Key.Make(&key, p)
-				place, flows := placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed
-				homes, sets = append(homes, flows.Slot(place.set+place.home)), append(sets, flows.Header(place.set))
+				next = append(next, expected{placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed})
 			}
 		}
 	}
 	var sum uint8
-	for i := range homes {
-		sum += homes[i].Offered + sets[i].Tags[0]
+	for _, x := range next {
+		sum += x.flows.Header(x.set).Tags[0] + x.flows.Slot(x.set+x.home).Offered
 	}
-	e.homes, e.sets, e.sum = homes, sets, sum
+	// A flow that is not at home is most likely in the first way with its tag.
+	for _, x := range next {
+		way := max(bytes.IndexByte(x.flows.Header(x.set).Tags[:], x.tag), 0)
+		sum += x.flows.Slot(x.set + way).Offered
+	}
+	e.expected, e.sum = next, sum
 }
 
 // cachedFlows is about how many flows stay in the cache, so that looking ahead only costs.
