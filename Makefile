@@ -53,6 +53,6 @@ guest-test:
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:
-	$(MAKE) guest-test PKG='./internal/conformance ./loader ./cmd/weir' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG='./internal/conformance ./internal/datapath ./loader ./cmd/weir' TESTFLAGS='-short $(TESTFLAGS)'
 
 -include deploy/*.mk

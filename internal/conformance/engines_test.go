@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"testing"
@@ -95,19 +96,31 @@ func onEachEngineAlone(t *testing.T, p *policer.Policy, test func(*testing.T, *s
 }
 
 func forVariants(t *testing.T, p *policer.Policy, schedule func(*testing.T), test func(*testing.T, *subject)) {
+	for _, v := range variantsFor(t, p) {
+		t.Run(v.String(), func(t *testing.T) {
+			schedule(t)
+			s := v.start(t, p)
+			test(t, s)
+			s.stats()
+		})
+	}
+}
+
+// variantsFor returns all that can run the policy. On an emulated machine the verifier takes most
+// of the time, so under -short a test gets Go and one kernel variant, which its name picks.
+func variantsFor(t *testing.T, p *policer.Policy) []variant {
+	var all []variant
 	for _, name := range engineNames {
-		for _, v := range []variant{{name, false}, {name, true}} {
-			if v.padded && len(p.Rules) > smallPolicyRules {
-				continue
-			}
-			t.Run(v.String(), func(t *testing.T) {
-				schedule(t)
-				s := v.start(t, p)
-				test(t, s)
-				s.stats()
-			})
+		all = append(all, variant{name, false})
+		if len(p.Rules) <= smallPolicyRules {
+			all = append(all, variant{name, true})
 		}
 	}
+	if !testing.Short() {
+		return all
+	}
+	inKernel := slices.DeleteFunc(all, func(v variant) bool { return v.engine == inGo.engine })
+	return []variant{inGo, inKernel[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(inKernel))]}
 }
 
 // rules reads a policy from its rules, each a YAML mapping without the braces, and names them

@@ -3,10 +3,10 @@ package conformance
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"testing"
 
 	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/testnet"
 	"github.com/weir/weir/policer"
 )
 
@@ -23,9 +23,7 @@ func startKernel(t testing.TB, p *policer.Policy, xdp bool) engine {
 
 func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
 	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("the kernel engines need root")
-	}
+	testnet.RequireRoot(t)
 	r, err := datapath.NewRunner(p, xdp)
 	if err != nil {
 		t.Fatalf("the program does not load: %v", err)
@@ -57,4 +55,18 @@ func (e kernelEngine) Judge(p policer.Packet) (policer.Decision, error) {
 		return d, fmt.Errorf("mark %#x and departure %d under the decision %+v", got.Mark, got.DepartureNanos, d)
 	}
 	return d, nil
+}
+
+// A program for an interface reads the real clock and real aggregates, which no test run does.
+func TestLargestPolicyLoadsForInterfaces(t *testing.T) {
+	testnet.RequireRoot(t)
+	_, p := largestPolicy(t)
+	for name, target := range map[string]datapath.Target{"xdp": {XDP: true}, "tc": {Egress: true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, err := datapath.Load(p, target, nil)
+			must(t, err)
+			must(t, d.Close())
+		})
+	}
 }

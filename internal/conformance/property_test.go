@@ -19,14 +19,10 @@ func forSeeds(t *testing.T, kernelSeeds int, test func(t *testing.T, seed int) *
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := test(t, seed)
 			if s.stats(); seed < kernelSeeds {
-				s.repeatOnEveryEngine(t)
+				onEveryEngine(t, s.firstPolicy, func(_ *testing.T, other *subject) { other.repeat(s.history) })
 			}
 		})
 	}
-}
-
-func (s *subject) repeatOnEveryEngine(t *testing.T) {
-	onEveryEngine(t, s.firstPolicy, func(_ *testing.T, other *subject) { other.repeat(s.history) })
 }
 
 // Each draw holds sixteen limits on one rule, as overrides, so that one program tries many rates.
@@ -77,21 +73,33 @@ func TestPoliciesEqualTheOracleThroughChanges(t *testing.T) {
 	}
 }
 
-// On Linux 6.1 this is also the test that the verifier accepts all of the program at once.
 func TestLargestPolicyWithEveryFeature(t *testing.T) {
-	const mostRules = 256
+	d, p := largestPolicy(t)
+	s := inGo.start(t, p)
+	d.traffic(s, scaled(2000, 200))
+	for _, name := range engineNames[1:] {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			other := variant{engine: name}.start(t, p)
+			other.repeat(s.history)
+			other.stats()
+		})
+	}
+}
+
+// largestPolicy also returns a draw whose frames reach all of its rules.
+func largestPolicy(t *testing.T) (*draw, *policer.Policy) {
+	const mostRules, ports = 256, 64
 	d := newDraw(0, mostRules)
 	p := d.policy(mostRules)
 	p.DropUnparsed, p.Monitor = true, false
 	for i := range p.Rules {
 		// Else one of so many rules would drop nearly every packet, and little would be charged.
-		p.Rules[i].Match.SrcPort = []policer.Range{{First: uint16(i % 64), Last: uint16(i % 64)}}
+		p.Rules[i].Match.SrcPort = []policer.Range{{First: uint16(i % ports), Last: uint16(i % ports)}}
 	}
 	wantEveryFeature(t, p)
-	s := inGo.start(t, p)
-	d.ports = 64
-	d.traffic(s, scaled(2000, 200))
-	s.repeatOnEveryEngine(t)
+	d.ports = ports
+	return d, p
 }
 
 func wantEveryFeature(t *testing.T, p *policer.Policy) {

@@ -14,13 +14,13 @@ func source(i int) string {
 	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, 10<<24+uint32(i)))).String()
 }
 
-// flood sends, for a second, one packet from each of many sources, and between them 1,000 from
-// the zero frame's. It returns how many of each kind passed.
-func (s *subject) flood(sources int) (heavy, newcomers int) {
+// flood sends, for a second, one packet from each of many sources, and between them heavyPackets
+// from the zero frame's. It returns how many of each kind passed.
+func (s *subject) flood(sources, heavyPackets int) (heavy, newcomers int) {
 	s.withoutOracle()
 	for i := range sources {
 		at := time.Duration(i) * time.Second / time.Duration(sources)
-		if i%(sources/1000) == 0 {
+		if i%(sources/heavyPackets) == 0 {
 			heavy += s.passes(1, frame{at: at})
 		}
 		newcomers += s.passes(1, frame{at: at, src: source(i)})
@@ -28,24 +28,31 @@ func (s *subject) flood(sources int) (heavy, newcomers int) {
 	return heavy, newcomers
 }
 
+// floodedRule returns a rule, and a flood that brings more sources in one packet's 100 ms than its table holds.
+func floodedRule() (keys string, sources int) {
+	return fmt.Sprint("per: src, rate: 10/s, burst: 10, max-flows: ", scaled(1024, 32)), scaled(100_000, 5000)
+}
+
 func TestFloodOfNewSourcesFreesNoHeavySender(t *testing.T) {
-	// Even the short flood brings more sources in one packet's 100 ms than the table has room for.
-	sources, maxFlows := scaled(100_000, 5000), scaled(1024, 32)
-	p := rules(t, fmt.Sprint("per: src, rate: 10/s, burst: 10, max-flows: ", maxFlows))
-	onEveryEngine(t, p, func(t *testing.T, s *subject) {
-		heavy, newcomers := s.flood(sources)
-		equal(t, "the heavy sender's packets", heavy, 10+9)
-		equal(t, "newcomers", newcomers, sources)
-		if s.stats().Rules[0].Evicted == 0 {
-			t.Error("no eviction was counted")
-		}
-	})
+	keys, sources := floodedRule()
+	for _, timesTheRate := range []int{10, 100} {
+		t.Run(fmt.Sprint(timesTheRate, " times the rate"), func(t *testing.T) {
+			onEveryEngine(t, rules(t, keys), func(t *testing.T, s *subject) {
+				heavy, newcomers := s.flood(sources, 10*timesTheRate)
+				equal(t, "the heavy sender's packets", heavy, 10+9)
+				equal(t, "newcomers", newcomers, sources)
+				if s.stats().Rules[0].Evicted == 0 {
+					t.Error("no eviction was counted")
+				}
+			})
+		})
+	}
 }
 
 func TestFloodStaysWithinAnAggregateRule(t *testing.T) {
-	p := rules(t, "per: src, rate: 1/s, burst: 10, max-flows: 64", "per: all, rate: 2000/s, burst: 100")
-	onEveryEngine(t, p, func(t *testing.T, s *subject) {
-		heavy, newcomers := s.flood(scaled(20_000, 5000))
+	keys, sources := floodedRule()
+	onEveryEngine(t, rules(t, keys, "per: all, rate: 2000/s, burst: 100"), func(t *testing.T, s *subject) {
+		heavy, newcomers := s.flood(sources, 100)
 		equal(t, "passed", heavy+newcomers, 100+1999)
 	})
 }
@@ -57,7 +64,7 @@ func TestFloodTouchesNoOtherRuleOrGroup(t *testing.T) {
 	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
 		s.want("pass", frame{src: "172.16.0.1"})
 		s.want("pass", frame{dport: 1})
-		s.flood(2000)
+		s.flood(2000, 1000)
 		s.want("drop", frame{src: "172.16.0.1"})
 		s.want("drop", frame{dport: 1})
 	})

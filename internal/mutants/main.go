@@ -102,8 +102,11 @@ func (s scratch) try(f fault, side side) (test string, err error) {
 	return failed[1], nil
 }
 
+// slowTests take most of the suite's time, and are not about boundaries.
+const slowTests = "Refill|Flood|Race|Parser|Table"
+
 func (s scratch) test() (string, error) {
-	return s.goTool("test", "-trimpath", "-failfast", "./internal/conformance", "-shrink=0")
+	return s.goTool("test", "-trimpath", "-failfast", "-skip", slowTests, "./internal/conformance", "-shrink=0")
 }
 
 func (s scratch) goTool(args ...string) (string, error) {
