@@ -54,5 +54,6 @@ guest-test:
 
 test-kernels:
 	$(MAKE) guest-test PKG='./internal/conformance ./internal/datapath ./loader ./cmd/weir' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
 
 -include deploy/*.mk

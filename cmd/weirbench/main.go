@@ -29,7 +29,7 @@ var sections = []section{
 
 	{name: "scale", measure: measureScale, needsRoot: true},
 
-	// accuracy
+	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
 }
 
 func main() {
