@@ -58,7 +58,7 @@ func (a *Attachment) attachFirst(dev *device, p *policer.Policy, o Options) erro
 		return err
 	}
 	err := install(&plan, dev, o.Direction)
-	if refusal, ok := errors.AsType[xdpRefusal](err); ok && o.Hook == Auto {
+	if refusal, ok := errors.AsType[xdpRefusalError](err); ok && o.Hook == Auto {
 		plan.Hook, plan.Notes = TC, append(plan.Notes, fmt.Sprintf("%sthe driver refused XDP (%v)", tookTC, refusal.reason))
 		err = install(&plan, dev, o.Direction)
 	}
@@ -68,13 +68,13 @@ func (a *Attachment) attachFirst(dev *device, p *policer.Policy, o Options) erro
 
 const tookTC = "took TC, because "
 
-// An xdpRefusal carries the kernel's reason for not taking an XDP program.
-type xdpRefusal struct{ reason error }
+// An xdpRefusalError carries the kernel's reason for not taking an XDP program.
+type xdpRefusalError struct{ reason error }
 
-func (r xdpRefusal) Error() string {
+func (r xdpRefusalError) Error() string {
 	return fmt.Sprintf("the driver refused XDP (%v): use --hook tc", r.reason)
 }
-func (r xdpRefusal) Unwrap() error { return r.reason }
+func (r xdpRefusalError) Unwrap() error { return r.reason }
 
 // prepare makes every check that needs no change to the kernel, and then asks for approval.
 // kept is the policy whose tables are at hand.
@@ -109,7 +109,7 @@ func install(plan *Plan, dev *device, d Direction) error {
 	note, err := newSite(dev, d, plan.Hook).attach(path.Program())
 	switch {
 	case err != nil && plan.Hook == XDP:
-		return xdpRefusal{err}
+		return xdpRefusalError{err}
 	case err != nil:
 		return fmt.Errorf("cannot attach at TC: %w", err)
 	case note != "":

@@ -142,7 +142,7 @@ func TestAThousandChangesUnderTrafficLoseNothing(t *testing.T) {
 		ctx, stop := context.WithCancel(r.Context())
 		defer stop()
 		wait := r.offer(ctx, scaled(1000, 200), scaled(1000, 200))
-		for i := range scaled(1000, 25) / len(onVeth) {
+		for i := range scaled(1000/len(onVeth), 8) {
 			// The rules trade places, so their counters must follow them by name.
 			r.check(a.Update(func(p *policer.Policy) error {
 				p.Rules[0], p.Rules[1] = p.Rules[1], p.Rules[0]

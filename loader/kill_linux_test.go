@@ -14,6 +14,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/testnet"
@@ -63,18 +64,19 @@ func TestAKillAtAnyStepLeavesTheOldStateOrTheNew(t *testing.T) {
 		t.Run(job, func(t *testing.T) {
 			each(t, threeSites, testnet.Options{}, func(r *rig) {
 				var states []string
-				for step, killed := 1, true; killed; step++ {
-					if before == "old" {
-						r.attach(oldRules...)
-					}
+				// Each child is the next command after a kill, and the last must run to its end.
+				for step, state := 1, "none"; ; step++ {
+					r.goBack(state, before)
+					var killed bool
 					r.check(r.Host.Do(func() (err error) {
 						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction))
 						return err
 					}))
-					if killed {
-						states = append(states, r.state())
+					if state = r.state(); !killed {
+						equal(r, "state after a whole run", state, "new")
+						break
 					}
-					r.check(r.attach(tenEach).Detach())
+					states = append(states, state)
 				}
 				r.Logf("killed after each of %d steps", len(states))
 				if !slices.Equal(slices.Compact(slices.Clone(states)), []string{before, "new"}) {
@@ -83,6 +85,21 @@ func TestAKillAtAnyStepLeavesTheOldStateOrTheNew(t *testing.T) {
 			})
 		})
 	}
+}
+
+// goBack restores the state from before the change, so that every child has the same steps to take.
+func (r *rig) goBack(state, before string) {
+	if before == "old" {
+		if state != before {
+			r.attach(oldRules...)
+		}
+		return
+	}
+	for _, a := range r.list() {
+		r.check(a.Detach())
+	}
+	// This fails where there is no such qdisc.
+	_ = r.Host.Netlink.QdiscDel(&netlink.Clsact{QdiscAttrs: filterQdiscAttrs(r.Host.Link)})
 }
 
 // state returns none, old or new, if the stored policy and real packets agree on that.

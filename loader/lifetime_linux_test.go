@@ -108,7 +108,7 @@ func (k *kernelObjects) freed() bool {
 // This test runs alone, and without the garbage collector, whose finalizers would hide a leak.
 func TestNothingLeaks(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	for _, p := range threeSites {
+	for _, p := range distinct(threeSites) {
 		r := newRig(t, p, testnet.Options{})
 		var objects kernelObjects
 		everything := func() {
@@ -148,12 +148,12 @@ func (r *rig) held() [2]int {
 
 // This test runs alone, because it changes the layout version for the whole process.
 func TestAnUnknownLayoutIsReportedKeepsPolicingAndCanBeReplaced(t *testing.T) {
-	for _, p := range threeSites {
+	for _, p := range distinct(threeSites) {
 		r := newRig(t, p, testnet.Options{})
-		attachFromTheFuture := func() *Attachment {
+		attachFromTheFuture := func() {
 			datapath.Layout++
 			defer func() { datapath.Layout-- }()
-			return r.attach(tenEach)
+			r.attach(tenEach)
 		}
 		attachFromTheFuture()
 		a := r.list()[0]

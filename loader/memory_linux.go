@@ -37,7 +37,7 @@ func freeMemory(root string) uint64 {
 	if kB, ok := numberAfter(filepath.Join(root, "proc/meminfo"), "MemAvailable:"); ok {
 		free = kB << 10
 	}
-	group, _ := wordAfter(filepath.Join(root, "proc/self/cgroup"), "0::")
+	group := wordAfter(filepath.Join(root, "proc/self/cgroup"), "0::")
 	for group = filepath.Join("/", group); ; group = filepath.Dir(group) {
 		dir := filepath.Join(root, "sys/fs/cgroup", group)
 		if limit, ok := numberAfter(dir+"/memory.max", ""); ok {
@@ -51,20 +51,19 @@ func freeMemory(root string) uint64 {
 	}
 }
 
-// wordAfter returns the word that follows a label at the start of a line of the file.
-func wordAfter(path, label string) (string, bool) {
+// wordAfter returns the word that follows a label at the start of a line of the file, if any.
+func wordAfter(path, label string) string {
 	text, _ := os.ReadFile(path) // A file that is missing sets no limit.
 	for line := range strings.Lines(string(text)) {
 		rest, ok := strings.CutPrefix(line, label)
 		if words := strings.Fields(rest); ok && len(words) > 0 {
-			return words[0], true
+			return words[0]
 		}
 	}
-	return "", false
+	return ""
 }
 
 func numberAfter(path, label string) (uint64, bool) {
-	word, _ := wordAfter(path, label)
-	n, err := strconv.ParseUint(word, 10, 64)
+	n, err := strconv.ParseUint(wordAfter(path, label), 10, 64)
 	return n, err == nil
 }

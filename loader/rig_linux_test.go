@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,12 +81,22 @@ func newRig(t *testing.T, p place, o testnet.Options) *rig {
 func each(t *testing.T, places []place, o testnet.Options, test func(*rig)) {
 	testnet.RequireRoot(t)
 	t.Parallel()
-	for _, p := range places {
+	for _, p := range distinct(places) {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
 			test(newRig(t, p, o))
 		})
 	}
+}
+
+// distinct leaves out forced clsact on a kernel where the other TC places are clsact anyway.
+func distinct(places []place) []place {
+	const loopbackIndex = 1
+	_, err := tcxSite{loopbackIndex, Ingress}.occupants()
+	if !errors.Is(err, errNoTCX) || !slices.ContainsFunc(places, func(p place) bool { return p == atIngress || p == atEgress }) {
+		return places
+	}
+	return slices.DeleteFunc(slices.Clone(places), func(p place) bool { return p.alias == aliasClsact })
 }
 
 func (r *rig) check(err error) {
