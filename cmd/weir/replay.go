@@ -141,7 +141,7 @@ func (c *replayCommand) selection() (*trial.Selection, error) {
 	for i, lists := range [][]string{c.onlySrc, c.onlyDst} {
 		key := []string{"src", "dst"}[i]
 		if err := rule.Set(key, strings.Join(lists, ",")); err != nil {
-			return nil, fmt.Errorf("--only-%s: %w", key, err)
+			return nil, fmt.Errorf("--only-%w", err) // It starts with the key.
 		}
 		if lists != nil && rule.Get(key) == "" {
 			return nil, usageErrorf("--only-%s is empty: give an address or a prefix, or leave it out", key)

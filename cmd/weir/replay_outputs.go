@@ -26,6 +26,7 @@ type replayOutputs struct {
 	files outfile.Group
 	// usesStdout says that a file goes to standard output, so the summary must not.
 	usesStdout bool
+	usesFiles  bool
 }
 
 // outputFlags names the flags that take a file to write.
@@ -50,6 +51,7 @@ func (o *replayOutputs) check(cmd *cobra.Command) error {
 		case flag.Changed && path == "":
 			return usageErrorf("--%s is empty: name a file, or - for standard output", name)
 		case !isStdout(path):
+			o.usesFiles = o.usesFiles || flag.Changed
 		case (name == "write" || name == "dropped") && isTerminal(os.Stdout):
 			return usageErrorf("--%s would write a capture to the terminal: name a file, or use a pipe", name)
 		default:
@@ -117,6 +119,10 @@ func (o *replayOutputs) create(path string, stdout io.Writer) (io.Writer, error)
 // discardOnExit removes unfinished files when its result is called, or when a signal ends
 // the program. The run may be blocked on a pipe then, so it is not waited for.
 func (o *replayOutputs) discardOnExit() (exit func()) {
+	// With nothing to remove, end quietly as other filters do under | head.
+	if !o.usesFiles {
+		return func() {}
+	}
 	signals := make(chan os.Signal, 1)
 	for _, s := range []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE} {
 		if !signal.Ignored(s) {

@@ -63,6 +63,9 @@ func (r *Reader) readPcapPacket() error {
 	if length == 0 && seconds == 0 {
 		return corruptf("a record is all zeros")
 	}
+	if length == 0 && (seconds == magicMicros || seconds == magicNanos) {
+		return fmt.Errorf("after packet %d another pcap file begins; give the files one by one, or join them with mergecap", r.packets)
+	}
 	recordBytes := r.recordHeaderBytes + int(captured)
 	if err := r.in.need(recordBytes); err != nil {
 		return err

@@ -76,6 +76,8 @@ var (
 	errEmpty   = errors.New("it is empty, not a capture; check the command that wrote it")
 	errUnknown = errors.New("it is not a pcap or pcapng capture; convert another format with editcap, " +
 		"and unpack anything but gzip first")
+	errUTF16 = errors.New("it was saved as UTF-16 text, as by > in Windows PowerShell, which ruins a capture; " +
+		"have the capturing program write the file with -w")
 	errNoHeader = errors.New("it ends inside its file header, before any packet; capture or copy it again")
 )
 
@@ -107,6 +109,9 @@ func (r *Reader) readHeader() error {
 		if err := r.in.need(4); err != nil {
 			return err
 		}
+	}
+	if bytes.HasPrefix(r.in.unread, []byte{0xff, 0xfe}) {
+		return errUTF16
 	}
 	if littleEndian.uint32(r.in.unread) != blockSection {
 		return r.readPcapHeader()

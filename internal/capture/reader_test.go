@@ -122,6 +122,8 @@ func badFiles() map[string][][]byte {
 		"it is empty":                         {},
 		"not a pcap or pcapng":                {[]byte("rules: []\n")},
 		"ends inside its file header":         {pcap[:20]},
+		"saved as UTF-16":                     {[]byte("\xff\xfe\xd4\x00\xc3\x00")},
+		"after packet 1 another pcap file":    {pcap, pcapRecord(le, 1, 0, 1, "a"), pcap},
 		"pcap version 3":                      {fields(le, uint32(magicMicros), uint16(3), make([]byte, 18))},
 		"IEEE 802.11 with radiotap (127)":     {pcapHeader(le, magicMicros, 127)},
 		"link type 257 is not supported":      {pcapHeader(le, magicMicros, 257)},
