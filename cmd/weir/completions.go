@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -27,7 +28,13 @@ func addCompletions(root *cobra.Command) {
 		"per":       words("flow", "all", "src", "dst", "proto", "sport", "dport", "vlan"),
 		"algorithm": words("token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
 		"action":    words("drop", "dscp=", "ecn", "mark=", "delay", "count"),
+		"unparsed":  words("pass", "drop"),
 		"start":     words("full", "empty"),
+	}
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		if cmd.Name() == cobra.ShellCompRequestCmd {
+			forgiveFlags(root)
+		}
 	}
 	for _, cmd := range root.Commands() {
 		if strings.Contains(cmd.Use, "DEV") {
@@ -37,6 +44,21 @@ func addCompletions(root *cobra.Command) {
 			_ = cmd.RegisterFlagCompletionFunc(name, completeWith(list)) // It fails where there is no such flag.
 		}
 	}
+}
+
+// forgiveFlags lets completion get past flags that refuse to be given twice, since cobra
+// parses the line twice, and past values that are wrong.
+func forgiveFlags(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Value = forgivingValue{flag.Value} })
+	}
+}
+
+type forgivingValue struct{ pflag.Value }
+
+func (v forgivingValue) Set(text string) error {
+	_ = v.Value.Set(text) // The command will say so when it runs.
+	return nil
 }
 
 // completeWith leaves out what a shell might take for more than a word. bash expands the

@@ -23,6 +23,7 @@ func TestCompletionsNameInterfacesAndRules(t *testing.T) {
 		"reset eth1 ''":                   "",
 		"flows eth0 --rule ''":            "clients",
 		"replay -f policy.yaml --rule ''": "clients",
+		"attach --rate 1mbit --per src e": "eth0 eth1",
 		"attach eth0 --hook x":            "xdp",
 	} {
 		got, _, _ := strings.Cut(h.sh("weir __complete "+line), ":")

@@ -45,9 +45,11 @@ func TestSoak(t *testing.T) {
 
 	var scrapes []map[string]float64
 	round := 0
-	for end := time.Now().Add(*soakTime); time.Now().Before(end); time.Sleep(soakRound) {
+	for end := time.Now().Add(*soakTime); time.Now().Before(end); {
 		round++
 		disturb(d, round)
+		h.scrape() // This one races with the disturbance, and the next sees things at rest.
+		time.Sleep(soakRound)
 		scrapes = append(scrapes, h.scrape())
 	}
 	sent, received := stopTraffic()
@@ -57,7 +59,7 @@ func TestSoak(t *testing.T) {
 	passed, dropped := last["weir_packets_total"+eth0+`verdict="pass"}`], last["weir_packets_total"+eth0+`verdict="drop"}`]
 	conformed := last["weir_rule_packets_total"+eth0+`outcome="conformed",rule="clients"}`]
 	exceeded := last["weir_rule_packets_total"+eth0+`outcome="exceeded",rule="clients"}`]
-	t.Logf("%d rounds, each with a scrape and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
+	t.Logf("%d rounds, each with two scrapes and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
 		round, last["weir_reloads_total"], last["weir_reload_failures_total"])
 	t.Logf("packets: %d sent, %.0f passed, %.0f dropped, %d received", sent, passed, dropped, received)
 	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed || exceeded != dropped || dropped == 0 {
@@ -69,6 +71,12 @@ func TestSoak(t *testing.T) {
 			if lasting && scrapes[i][series] < before {
 				t.Errorf("%s fell from %.0f to %.0f", series, before, scrapes[i][series])
 			}
+		}
+	}
+
+	for line := range strings.Lines(d.log()) {
+		if !strings.Contains(line, "level=INFO") && !strings.Contains(line, "not valid YAML") {
+			t.Errorf("a false alarm: %s", line)
 		}
 	}
 

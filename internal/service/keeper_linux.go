@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -36,19 +37,19 @@ func (k *keeper) reconcile(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list interfaces: %w", err)
 	}
-	selected := make(map[string]bool)
+	selected := make(map[string]int) // to the interface's index
 	for _, link := range links {
 		if k.Interfaces.selects(link) {
-			selected[link.Name] = true
+			selected[link.Name] = link.Index
 		}
 	}
-	maps.DeleteFunc(k.ports, func(name string, p *port) bool { return p.attachment == nil && !selected[name] })
+	maps.DeleteFunc(k.ports, func(name string, p *port) bool { return p.attachment == nil && selected[name] == 0 })
 	for _, name := range slices.Sorted(maps.Keys(selected)) {
 		if k.ports[name] == nil {
 			k.ports[name] = &port{name: name}
 		}
 		if p := k.ports[name]; !p.current && time.Now().After(p.retryAt) && ctx.Err() == nil {
-			k.bringUpToDate(p)
+			k.bringUpToDate(p, selected[name])
 		}
 	}
 	return nil
@@ -89,14 +90,14 @@ func (k *keeper) followAttachments() {
 	}
 }
 
-func (k *keeper) bringUpToDate(p *port) {
+func (k *keeper) bringUpToDate(p *port, linkIndex int) {
 	err := p.apply(k.wanted, k.Options, k.Log)
 	if err == nil {
 		k.proven, p.current, p.refusal = k.wanted, true, nil
 		return
 	}
-	if errors.Is(err, loader.ErrNoInterface) || errors.Is(err, loader.ErrNotAttached) {
-		return // The interface went just now, and its event is on the way.
+	if vanished(err) || linkIsGone(linkIndex) {
+		return // That is no refusal, and the next look finds out what became of it.
 	}
 	p.refused(err)
 	if p.attachment == nil && k.proven != nil && k.proven != k.wanted {
@@ -128,4 +129,9 @@ func (k *keeper) release(detach bool) error {
 		errs = append(errs, p.release(detach, k.Log))
 	}
 	return errors.Join(errs...)
+}
+
+// vanished reports whether an interface or its attachment went while it was in use.
+func vanished(err error) bool {
+	return errors.Is(err, loader.ErrNoInterface) || errors.Is(err, loader.ErrNotAttached) || errors.Is(err, os.ErrClosed)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
@@ -35,4 +36,11 @@ func (w *linkWatch) relay() {
 		default:
 		}
 	}
+}
+
+// linkIsGone explains a failure: the kernel has many errors for an interface that is
+// deleted halfway through a change.
+func linkIsGone(index int) bool {
+	_, err := netlink.LinkByIndex(index)
+	return errors.As(err, new(netlink.LinkNotFoundError))
 }

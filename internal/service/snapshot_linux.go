@@ -35,7 +35,7 @@ func (s *service) snapshot() metrics.Snapshot {
 	for _, p := range now.ports {
 		dev := metrics.Interface{Name: p.name, Direction: s.Options.Direction.String()}
 		if p.attachment != nil {
-			if err := p.read(&dev); err != nil {
+			if err := p.read(&dev); err != nil && !vanished(err) {
 				s.Log.Warn("cannot read the counters", "interface", p.name, "error", err)
 			}
 		}
