@@ -21,7 +21,7 @@ import (
 var soakTime = flag.Duration("soak", 10*time.Minute, "how long TestSoak runs")
 
 const (
-	soakRound  = 500 * time.Millisecond
+	soakRest   = 100 * time.Millisecond
 	churnLinks = 8
 	// The footprint may end this much above where it stood after warming up.
 	spareMemory      = 1.15
@@ -44,12 +44,18 @@ func TestSoak(t *testing.T) {
 	stopTraffic := startSoakTraffic(h)
 
 	var scrapes []map[string]float64
-	round := 0
+	round, reloads := 0, 0.0
 	for end := time.Now().Add(*soakTime); time.Now().Before(end); {
 		round++
-		disturb(d, round)
-		h.scrape() // This one races with the disturbance, and the next sees things at rest.
-		time.Sleep(soakRound)
+		if disturb(d, round) {
+			reloads++
+		}
+		// These scrapes race with the work. Only the one after it counts toward the footprint.
+		h.eventually("the service to come to rest", func() bool {
+			return h.scrape()["weir_reloads_total"] == reloads && strings.Count(d.log(), "msg=attached") == 1+churnLinks+round
+		})
+		h.scrape()
+		time.Sleep(soakRest)
 		scrapes = append(scrapes, h.scrape())
 	}
 	sent, received := stopTraffic()
@@ -59,7 +65,7 @@ func TestSoak(t *testing.T) {
 	passed, dropped := last["weir_packets_total"+eth0+`verdict="pass"}`], last["weir_packets_total"+eth0+`verdict="drop"}`]
 	conformed := last["weir_rule_packets_total"+eth0+`outcome="conformed",rule="clients"}`]
 	exceeded := last["weir_rule_packets_total"+eth0+`outcome="exceeded",rule="clients"}`]
-	t.Logf("%d rounds, each with two scrapes and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
+	t.Logf("%d rounds, each with scrapes and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
 		round, last["weir_reloads_total"], last["weir_reload_failures_total"])
 	t.Logf("packets: %d sent, %.0f passed, %.0f dropped, %d received", sent, passed, dropped, received)
 	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed || exceeded != dropped || dropped == 0 {
@@ -80,7 +86,7 @@ func TestSoak(t *testing.T) {
 		}
 	}
 
-	// The first fifth is warm-up. Medians leave out what a reload holds for a moment.
+	// The first fifth is warm-up.
 	fifth := len(scrapes) / 5
 	for series, limit := range map[string]func(float64) float64{
 		"process_resident_memory_bytes": func(early float64) float64 { return early * spareMemory },
@@ -100,10 +106,9 @@ func TestSoak(t *testing.T) {
 	h.expectPoliced()
 }
 
-func disturb(d *daemon, round int) {
-	name := fmt.Sprint("vm", round%churnLinks)
-	d.deleteLink(name)
-	d.addLink(name)
+// disturb changes the policy and, while that takes hold, re-creates an interface.
+func disturb(d *daemon, round int) (reloads bool) {
+	reloads = true
 	switch round % 10 {
 	case 0, 4:
 		d.save("policy.yaml", soakPolicy(round))
@@ -111,9 +116,16 @@ func disturb(d *daemon, round int) {
 		d.save("policy.yaml", "rules: [")
 	case 6:
 		d.sh("weir set eth0 clients --flow 192.0.2.2 --block")
+		reloads = false
 	case 8:
 		d.must(d.cmd.Process.Signal(syscall.SIGHUP))
+	default:
+		reloads = false
 	}
+	name := fmt.Sprint("vm", round%churnLinks)
+	d.deleteLink(name)
+	d.addLink(name)
+	return reloads
 }
 
 // startSoakTraffic runs a heavy sender, a light one and a stream of new sources.
