@@ -32,11 +32,15 @@ func (rd *reader) addOverridesFile(r *Rule, from *origin, name string) error {
 	if err != nil {
 		return err
 	}
-	for {
+	// Room for all rows is made once: growing by steps would copy a large export many times.
+	const shortRowBytes = 16
+	room := min(strings.Count(text, "\n"), len(text)/shortRowBytes, maxOverrides)
+	for ; ; room = 0 {
 		cells, at, err := s.next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
+		r.Overrides, from.overrides = slices.Grow(r.Overrides, room), slices.Grow(from.overrides, room)
 		r.Overrides = append(r.Overrides, Override{})
 		if err == nil {
 			err = rd.readRow(s, cells, r, &r.Overrides[len(r.Overrides)-1])

@@ -2,17 +2,20 @@ package policer
 
 import (
 	"fmt"
+	"hash/maphash"
 	"net/netip"
 	"slices"
 )
 
 // overrideCheck remembers what a rule's earlier overrides said.
 type overrideCheck struct {
-	rule    *Rule
-	from    *origin
-	targets map[target]struct{}
-	groups  map[string]int // the position of each one's first override
-	shapes  map[shape]bool
+	rule *Rule
+	from *origin
+	// hashes stands for the targets seen: a million whole ones would outgrow the CPU's caches.
+	hashes map[uint64]struct{}
+	seed   maphash.Seed
+	groups map[string]int // the position of each one's first override
+	shapes map[shape]bool
 }
 
 // A shape is what one lookup in an engine covers.
@@ -22,7 +25,7 @@ type shape struct {
 }
 
 // A target is what at most one override applies to. Unlike a Flow it is small and has no
-// pointers, so a map of a million is quick to fill.
+// pointers, so it is quick to hash.
 type target struct {
 	src, dst               [16]byte
 	srcPort, dstPort, vlan uint16
@@ -46,7 +49,13 @@ func (r *Rule) checkOverrides(from *origin, flows int) error {
 	if err := needsFlows.check(keyOverrides, r); err != nil {
 		return r.fault(from.rule, err)
 	}
-	c := overrideCheck{r, from, make(map[target]struct{}, flows), map[string]int{}, map[shape]bool{}}
+	grouped := 0
+	for i := range r.Overrides {
+		if r.Overrides[i].Group != "" {
+			grouped++
+		}
+	}
+	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), make(map[string]int, grouped), map[shape]bool{}}
 	for i := range r.Overrides {
 		err := c.check(i)
 		switch o := &r.Overrides[i]; {
@@ -67,17 +76,16 @@ func (c *overrideCheck) check(i int) error {
 	if err := c.rule.checkOverride(o); err != nil {
 		return err
 	}
-	for _, f := range o.Flows {
+	for j, f := range o.Flows {
 		if err := c.rule.checkFlow(f); err != nil {
 			return err
 		}
 		t := targetOf(&f, !o.Until.IsZero())
-		known := len(c.targets)
-		if c.targets[t] = struct{}{}; len(c.targets) == known {
-			first := slices.IndexFunc(c.rule.Overrides, func(o Override) bool {
-				return o.Until.IsZero() != t.timed && slices.Contains(o.Flows, f)
-			})
-			return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
+		known := len(c.hashes)
+		if c.hashes[maphash.Comparable(c.seed, t)] = struct{}{}; len(c.hashes) == known {
+			if first := c.firstWith(f, i, j); first >= 0 {
+				return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
+			}
 		}
 		c.shapes[t.shape] = true
 		if len(c.shapes) > maxShapes {
@@ -85,6 +93,18 @@ func (c *overrideCheck) check(i int) error {
 		}
 	}
 	return c.checkGroup(i)
+}
+
+// firstWith returns the override that names f before flow j of override i does, and is timed
+// or lasting as that one is. It returns -1 if there is none.
+func (c *overrideCheck) firstWith(f Flow, i, j int) int {
+	all := c.rule.Overrides
+	if slices.Contains(all[i].Flows[:j], f) {
+		return i
+	}
+	return slices.IndexFunc(all[:i], func(o Override) bool {
+		return o.Until.IsZero() == all[i].Until.IsZero() && slices.Contains(o.Flows, f)
+	})
 }
 
 func (c *overrideCheck) checkGroup(i int) error {
