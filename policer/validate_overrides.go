@@ -49,13 +49,7 @@ func (r *Rule) checkOverrides(from *origin, flows int) error {
 	if err := needsFlows.check(keyOverrides, r); err != nil {
 		return r.fault(from.rule, err)
 	}
-	grouped := 0
-	for i := range r.Overrides {
-		if r.Overrides[i].Group != "" {
-			grouped++
-		}
-	}
-	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), make(map[string]int, grouped), map[shape]bool{}}
+	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), map[string]int{}, map[shape]bool{}}
 	for i := range r.Overrides {
 		err := c.check(i)
 		switch o := &r.Overrides[i]; {
