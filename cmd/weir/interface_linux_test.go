@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -34,7 +35,8 @@ func TestOnInterfaces(t *testing.T) {
 			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"host": scriptHost, "send": scriptSend, "await": scriptAwait, "hangup": scriptHangup,
+			"host": scriptHost, "send": scriptSend, "await": scriptAwait, "rename": scriptRename,
+			"hangup": scriptHangup, "signal": scriptSignal,
 		},
 	})
 }
@@ -89,6 +91,12 @@ func scriptSend(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
+// scriptRename is "rename NAME", for the host's eth0.
+func scriptRename(ts *testscript.TestScript, _ bool, args []string) {
+	host := pairOf(ts).Host
+	ts.Check(errors.Join(host.Netlink.LinkSetDown(host.Link), host.Netlink.LinkSetName(host.Link, args[0])))
+}
+
 // scriptHangup is "hangup SHELL-LINE": it runs the line in a session whose connection then dies,
 // and whose whole process group is killed.
 func scriptHangup(ts *testscript.TestScript, _ bool, args []string) {
@@ -103,6 +111,26 @@ func scriptHangup(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	_ = shell.Wait()
 	ts.Check(err)
+}
+
+// scriptSignal is "signal TERM|KILL", for the one watchdog in the host's own namespace.
+func scriptSignal(ts *testscript.TestScript, _ bool, args []string) {
+	namespace, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(pairOf(ts).Host.FD()))
+	ts.Check(err)
+	processes, err := filepath.Glob("/proc/[0-9]*")
+	ts.Check(err)
+	for _, dir := range processes {
+		if where, _ := os.Readlink(dir + "/ns/net"); where != namespace {
+			continue
+		}
+		if line, _ := os.ReadFile(dir + "/cmdline"); strings.HasSuffix(string(line), "\x00"+rollbackCommand+"\x00") {
+			pid, err := strconv.Atoi(filepath.Base(dir))
+			ts.Check(err)
+			ts.Check(syscall.Kill(pid, map[string]syscall.Signal{"TERM": syscall.SIGTERM, "KILL": syscall.SIGKILL}[args[0]]))
+			return
+		}
+	}
+	ts.Fatalf("no watchdog runs")
 }
 
 func TestCommandsReportReplaceAndDetachAnUnknownLayout(t *testing.T) {
