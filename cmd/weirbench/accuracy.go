@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -76,18 +77,27 @@ func (b *bench) compareDeliveries(limiters ...limiter) ([]*delivery, error) {
 	return all, nil
 }
 
-// deliverAll runs deliveries side by side, but for fast UDP, which needs a core to itself.
+// deliverAll runs the deliveries of one rate, as many side by side as two cores can serve.
 func (b *bench) deliverAll(deliveries []*delivery) error {
-	const fastMbit = 100
-	var together []*delivery
+	var slow, fastTCP []*delivery
 	for _, d := range deliveries {
-		if d.traffic != udp || d.rateMbit < fastMbit {
-			together = append(together, d)
-		} else if err := deliver(4*time.Second, d); err != nil {
+		switch {
+		case d.traffic == udp && d.rateMbit >= 100:
+			if err := deliver(4*time.Second, d); err != nil {
+				return err
+			}
+		case d.rateMbit >= 1000:
+			fastTCP = append(fastTCP, d)
+		default:
+			slow = append(slow, d)
+		}
+	}
+	for two := range slices.Chunk(fastTCP, 2) {
+		if err := deliver(8*time.Second, two...); err != nil {
 			return err
 		}
 	}
-	return deliver(size(b, 16*time.Second, 2500*time.Millisecond), together...)
+	return deliver(size(b, 16*time.Second, 2500*time.Millisecond), slow...)
 }
 
 func deliveryCells(row []*delivery, format string, figure func(*delivery) float64) []string {
@@ -104,21 +114,17 @@ func deliveryCells(row []*delivery, format string, figure func(*delivery) float6
 
 // repeatInGuest is for tc police, which Debian's kernel has and many others lack.
 func (b *bench) repeatInGuest() error {
-	if _, err := exec.LookPath("qemu-system-x86_64"); err == nil {
-		b.say("On Linux 6.1, emulated:")
-		return b.runInGuest("accuracy")
+	if _, err := exec.LookPath("qemu-system-x86_64"); errors.Is(err, exec.ErrNotFound) {
+		b.say("tc police was not measured: it needs Debian's qemu-system-x86 and busybox-static.")
+		return nil
 	}
-	b.say("tc police was not measured: it needs Debian's qemu-system-x86 and busybox-static.")
-	return nil
-}
-
-func (b *bench) runInGuest(sectionName string) error {
+	b.say("On Linux 6.1, emulated:")
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	status, err := guest.Run(context.Background(), guest.Command{
-		Path: self, Args: []string{sectionName}, Env: []string{inGuestVariable + "=1"}, Programs: accuracyPrograms, Output: b.out,
+		Path: self, Args: []string{"accuracy"}, Env: []string{inGuestVariable + "=1"}, Programs: accuracyPrograms, Output: b.out,
 	})
 	if err == nil && status != 0 {
 		err = fmt.Errorf("the guest's run ended with status %d", status)

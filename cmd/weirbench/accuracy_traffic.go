@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -32,6 +31,7 @@ const (
 	tcpHeaderBytes = 20 + 32
 	// aggregateBytes is as many whole segments as 64 kB of payload holds.
 	aggregateBytes = 65536 / (mtuBytes - tcpHeaderBytes) * mtuBytes
+	blockBytes     = 256 << 10
 	discardPort    = 9
 )
 
@@ -76,8 +76,8 @@ func offerTCP(ctx context.Context, from, to *testnet.End, congestionControl stri
 	if err := errors.Join(sender.SetDeadline(deadline), sender.SetLinger(0)); err != nil {
 		return false, err
 	}
-	go func() { _, _ = io.Copy(io.Discard, receiver) }()
-	for block := make([]byte, 1<<18); err == nil; {
+	go drain(receiver)
+	for block := make([]byte, blockBytes); err == nil; {
 		_, err = sender.Write(block)
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -89,10 +89,20 @@ func offerTCP(ctx context.Context, from, to *testnet.End, congestionControl stri
 	}
 	err = control(raw, func(fd int) error {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		pressed = info.Total_retrans > 0
+		// A sender that is short of CPU retransmits too, but then the receiver reports duplicates.
+		pressed = info.Total_retrans > 2*info.Dsack_dups
 		return err
 	})
 	return pressed, err
+}
+
+// drain reads in larger blocks than io.Discard would.
+func drain(conn net.Conn) {
+	for block := make([]byte, blockBytes); ; {
+		if _, err := conn.Read(block); err != nil {
+			return
+		}
+	}
 }
 
 func connect(from, to *testnet.End, congestionControl string) (sender *net.TCPConn, receiver net.Conn, err error) {
