@@ -28,34 +28,36 @@ switches between packets and bits, and q quits.`,
 		if !term.IsTerminal(int(os.Stdout.Fd())) {
 			return usageErrorf("top needs a terminal: in a script, use `weir status --json` or `weir flows --json`")
 		}
-		attachments, err := attachmentsToWatch(args, direction())
+		if len(args) == 1 {
+			return withAttachment(args[0], direction(), func(a *loader.Attachment) error { return watch(cmd, direction(), a) })
+		}
+		attachments, err := loader.List()
 		if err != nil {
 			return err
 		}
-		var sources []top.Source
 		for _, attachment := range attachments {
 			defer attachment.Close()
-			info, err := attachment.Info()
-			if err != nil {
-				return err
-			}
-			if direction() == loader.Ingress || info.Direction == loader.Egress {
-				title := fmt.Sprintf("%s %v (%v)", info.Interface, info.Direction, info.Hook)
-				sources = append(sources, top.Source{Title: title, Engine: attachment})
-			}
 		}
-		if len(sources) == 0 {
-			return errors.New("nothing to watch: start policing with `weir attach`")
-		}
-		return top.Run(cmd.Context(), sources)
+		return watch(cmd, direction(), attachments...)
 	}
 	return cmd
 }
 
-func attachmentsToWatch(args []string, direction loader.Direction) ([]*loader.Attachment, error) {
-	if len(args) == 0 {
-		return loader.List()
+// watch shows the attachments, or under --egress only those of that direction.
+func watch(cmd *cobra.Command, direction loader.Direction, attachments ...*loader.Attachment) error {
+	var sources []top.Source
+	for _, attachment := range attachments {
+		info, err := attachment.Info()
+		if err != nil {
+			return err
+		}
+		if direction == loader.Ingress || info.Direction == loader.Egress {
+			title := fmt.Sprintf("%s %v (%v)", info.Interface, info.Direction, info.Hook)
+			sources = append(sources, top.Source{Title: title, Engine: attachment})
+		}
 	}
-	attachment, err := loader.Open(args[0], direction)
-	return []*loader.Attachment{attachment}, err
+	if len(sources) == 0 {
+		return errors.New("nothing to watch: start policing with `weir attach`")
+	}
+	return top.Run(cmd.Context(), sources)
 }

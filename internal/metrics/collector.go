@@ -24,7 +24,7 @@ var (
 
 	evictions = counter("weir_rule_evictions_total",
 		"Flows that a full table forgot while they had something on record.", "interface", "direction", "rule")
-	flows    = gauge("weir_rule_flows", "Flows in the rule's table.", "interface", "direction", "rule")
+	flows    = gauge("weir_rule_flows", "Flows in the rule's table, idle ones included.", "interface", "direction", "rule")
 	maxFlows = gauge("weir_rule_max_flows", "The rule's max-flows.", "interface", "direction", "rule")
 
 	reloads        = counter("weir_reloads_total", "Reloads of the policy, failed ones included.")

@@ -1,0 +1,133 @@
+//go:build !guest
+
+package main_test
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestRunReloadsWhenAnyOfItsFilesChanges(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("first"))
+	d := h.start(runPolicy + "eth0")
+
+	h.save("policy.yaml", tenPackets("second")+"    match: {src: '@sources.txt'}\n    overrides-file: plans.csv\n")
+	d.expectLog("reload failed", 1)
+	h.save("sources.txt", "192.0.2.1\n")
+	d.expectLog("reload failed", 2)
+	h.save("plans.csv", "flow,rate,burst\n192.0.2.1,1/day,20\n")
+	h.expectPoliced("eth0:second")
+	h.expectDelivered("192.0.2.1", 20)
+	h.expectDelivered("192.0.2.2", 50)
+
+	h.sh("echo 192.0.2.2 >>sources.txt")
+	d.expectLog("msg=reloaded", 2)
+	h.expectDelivered("192.0.2.2", 10)
+	h.expectDelivered("192.0.2.1", 0)
+}
+
+func TestRunFollowsAConfigMap(t *testing.T) {
+	h := newHost(t)
+	h.sh("mkdir ..1 ..2; ln -s ..1 ..data; ln -s ..data/policy.yaml policy.yaml")
+	h.save("..1/policy.yaml", tenPackets("first"))
+	h.save("..2/policy.yaml", tenPackets("other"))
+	h.start(runPolicy + "eth0")
+	h.sh("ln -s ..2 ..data_tmp; mv -T ..data_tmp ..data; rm -r ..1")
+	h.expectPoliced("eth0:other")
+}
+
+func TestRunKeepsTheLastGoodPolicy(t *testing.T) {
+	for name, bad := range map[string]string{
+		"misspelt":             tenPackets("bad") + "    brust: 3\n",
+		"empty":                "",
+		"refused by interface": tenPackets("bad") + "    action: delay\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			h.save("policy.yaml", tenPackets("good"))
+			d := h.start(runPolicy + "'eth*'")
+			h.save("policy.yaml", bad)
+			d.expectLog("reload failed", 1)
+			h.addLink("eth1")
+			h.expectPoliced("eth0:good", "eth1:good")
+			h.expectDelivered("192.0.2.1", 10)
+			h.expectMetric("weir_reload_failures_total", 1)
+			h.expectMetric("weir_last_reload_successful", 0)
+
+			h.save("policy.yaml", tenPackets("mended"))
+			h.expectPoliced("eth0:mended", "eth1:mended")
+			h.expectMetric("weir_last_reload_successful", 1)
+			h.expectMetric("weir_reloads_total", 2)
+		})
+	}
+}
+
+func TestRunRetriesAnInterfaceThatRefused(t *testing.T) {
+	h := newHost(t)
+	h.must(h.Host.Netlink.LinkSetMTU(h.Host.Link, 9000))
+	h.addLink("eth1")
+	d := h.start("weir run 'eth*' --per src --rate 1mbit --burst 2kB --metrics " + metricsAddress)
+	d.expectLog(`msg="policy refused" interface=eth0`, 1)
+	h.expectPoliced("eth1:default")
+	h.expectMetric(`weir_attached{direction="ingress",interface="eth0"}`, 0)
+	h.must(h.Host.Netlink.LinkSetMTU(h.Host.Link, 1500))
+	h.expectPoliced("eth0:default", "eth1:default")
+}
+
+func TestRunLeavesSetChangesUntilARealReload(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("clients"))
+	d := h.start(runPolicy + "eth0")
+	h.sh("weir set eth0 clients --flow 192.0.2.0/24 --block")
+	h.save("policy.yaml", "# only a comment is new\n"+tenPackets("clients"))
+	d.expectLog("msg=reloaded", 1)
+	h.expectDelivered("192.0.2.1", 0)
+
+	h.must(d.cmd.Process.Signal(syscall.SIGHUP))
+	d.expectLog("msg=reloaded", 2)
+	h.expectDelivered("192.0.2.2", 10)
+}
+
+func TestRunTakesOnlyItsDirectionAndListensOnlyWhenAsked(t *testing.T) {
+	h := newHost(t)
+	h.sh("weir attach eth0 --hook xdp --per src --rate 10pps")
+	d := h.start("weir run eth0 --egress --per dst --rate 10pps")
+	if all := h.status(); len(all) != 2 || all[1].Direction != "egress" {
+		t.Errorf("attached: %+v", all)
+	}
+	if sockets := h.sh("tail -qn +2 /proc/net/tcp*"); sockets != "" {
+		t.Errorf("TCP sockets without --metrics:\n%s", sockets)
+	}
+	d.stop(syscall.SIGTERM)
+	if all := h.status(); len(all) != 1 || all[0].Hook != "xdp" {
+		t.Errorf("left: %+v", all)
+	}
+}
+
+func TestRunThatCannotStartSaysWhyAndChangesNothing(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("running"))
+	h.save("bad.yaml", "rulez: []\n")
+	h.sh("mkfifo pipe; weir attach eth0 --hook tc -f policy.yaml")
+	const rule = " --per src --rate 10pps"
+	for _, c := range []struct {
+		args, cause string
+		status      int
+	}{
+		{"-f policy.yaml", "name an interface", 2},
+		{"eth0,eth1" + rule, "its own argument", 2},
+		{"eth0 -f bad.yaml", "rulez", 2},
+		{"eth0 -f pipe", "save the policy in a file", 2},
+		{"eth0 --metrics 9477" + rule, "HOST:PORT", 2},
+		{"eth0 --metrics 192.0.2.99:9477" + rule, "a free address", 1},
+		{"eth0 --hook xdp -f policy.yaml", "detach first", 1},
+	} {
+		out, status := h.try("timeout 60 weir run " + c.args)
+		if status != c.status || !strings.Contains(out, c.cause) || strings.Count(out, "\n") != 1 {
+			t.Errorf("%s: exit status %d, want %d and one line with %q:\n%s", c.args, status, c.status, c.cause, out)
+		}
+	}
+	h.expectPoliced("eth0:running")
+}
