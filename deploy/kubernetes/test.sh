@@ -10,13 +10,18 @@ for tool in etcd kube-apiserver kube-controller-manager kubectl openssl ip unsha
 	}
 done
 # A network namespace of its own keeps the servers away from the host and its ports.
-[ -n "${WEIR_ISOLATED-}" ] || WEIR_ISOLATED=1 exec unshare --map-root-user --net "$0" "$@"
+if [ -z "${WEIR_ISOLATED_UID-}" ]; then
+	export WEIR_ISOLATED_UID=$UID
+	# Root stays out of a user namespace, where it could not load BPF programs.
+	[ $UID != 0 ] || exec unshare --net "$0" "$@"
+	exec unshare --map-root-user --net "$0" "$@"
+fi
 ip link set lo up
 
 weir=$(realpath "$1")
 manifest=$(realpath "$(dirname "$0")/weir.yaml")
 work=$(mktemp -d)
-trap 'kill -KILL $(jobs -p); wait 2>/dev/null; rm -rf "$work"' EXIT
+trap 'kill -KILL $(jobs -pr) || true; wait 2>/dev/null; rm -rf "$work"' EXIT
 cd "$work"
 export KUBECONFIG=$work/kubeconfig KUBECACHEDIR=$work/cache
 
@@ -66,7 +71,9 @@ if sed s/hostNetwork/hostNetwrok/ "$manifest" | kubectl apply --validate=strict 
 	exit 1
 fi
 kubectl apply -f - <<END
-{apiVersion: v1, kind: Node, metadata: {name: node, labels: {kubernetes.io/os: linux}}}
+apiVersion: v1
+kind: Node
+metadata: {name: node, labels: {kubernetes.io/os: linux}}
 END
 eventually kubectl get pods -o 'jsonpath={.items[0].metadata.name}'
 kubectl get pods
@@ -74,7 +81,7 @@ kubectl get pods
 # Do the kubelet's part by hand: the pod's arguments and policy, on a veth named eth0.
 kubectl get configmap weir -o 'jsonpath={.data.policy\.yaml}' >policy.yaml
 "$weir" check -f policy.yaml
-if [ "$(awk '{print $2}' /proc/self/uid_map)" != 0 ]; then
+if [ "$WEIR_ISOLATED_UID" != 0 ]; then
 	echo "not root, so the pod's command was not run"
 	exit
 fi
@@ -82,5 +89,5 @@ mapfile -t args < <(kubectl get pods -o 'jsonpath={range .items[0].spec.containe
 	sed 's|/etc/weir/||; s|$(NODE_IP)|127.0.0.1|')
 ip link add eth0 type veth peer name peer0
 "$weir" "${args[@]}" >weir.log 2>&1 &
-eventually grep ready weir.log
+eventually grep msg=ready weir.log
 "$weir" status eth0
