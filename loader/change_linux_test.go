@@ -60,8 +60,7 @@ func TestANewRateHoldsAtOnceForAFlowThatIsSending(t *testing.T) {
 			cancel()
 			r.check(err)
 			got := float64(r.stats(a).Passed.Packets - before)
-			steady := sent.Elapsed - unclaimed(append([]time.Duration{0}, sent.Times...), 10*time.Millisecond)
-			if least, most := 0.9*float64(rate)*steady.Seconds()-2, float64(rate)*time.Since(start).Seconds()+20; got < least || got > most {
+			if least, most := 0.9*conforming(sent, rate, 20, 0)-2, float64(rate)*time.Since(start).Seconds()+20; got < least || got > most {
 				r.Errorf("at %d/s %.0f packets passed, want %.0f to %.0f", rate, got, least, most)
 			}
 		}

@@ -103,6 +103,14 @@ func TestSegmentsThatGROMergedCountOneByOne(t *testing.T) {
 	})
 }
 
+// unclaimed returns the time for which a sender that was kept off the CPU left a full bucket unused.
+func unclaimed(times []time.Duration, fillTime time.Duration) (total time.Duration) {
+	for i := 1; i < len(times); i++ {
+		total += max(0, times[i]-times[i-1]-fillTime)
+	}
+	return total
+}
+
 func TestAggregatesLargerThanTheBurstAverageTheRate(t *testing.T) {
 	each(t, []place{atIngress, atEgress}, testnet.Options{}, func(r *rig) {
 		const bytesPerSecond, burst, aggregate = 1e6, 16e3, 66e3

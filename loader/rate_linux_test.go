@@ -3,11 +3,12 @@ package loader
 import (
 	"context"
 	"errors"
-	"math"
 	"net/netip"
 	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/internal/testnet"
 )
@@ -32,12 +33,17 @@ func (r *rig) offer(ctx context.Context, heavyPPS, lightPPS int) (wait func() (h
 	}
 }
 
-// unclaimed returns the time for which a sender that was kept off the CPU left a full bucket unused.
-func unclaimed(times []time.Duration, fillTime time.Duration) (total time.Duration) {
-	for i := 1; i < len(times); i++ {
-		total += max(0, times[i]-times[i-1]-fillTime)
+// conforming returns how many of the packets a token bucket passes that starts with so many
+// tokens. On a slow machine that is less than its rate, because the sender falls behind.
+func conforming(sent testnet.Sent, pps, burst, tokens int) (packets float64) {
+	start, bucket := time.Now(), rate.NewLimiter(rate.Limit(pps), burst)
+	bucket.AllowN(start, burst-tokens)
+	for _, at := range sent.Times {
+		if bucket.AllowN(start.Add(at), 1) {
+			packets++
+		}
 	}
-	return total
+	return packets
 }
 
 func TestAHeavySourceGetsItsRateAndALightOneLosesNothing(t *testing.T) {
@@ -50,11 +56,11 @@ func TestAHeavySourceGetsItsRateAndALightOneLosesNothing(t *testing.T) {
 		heavyGot, lightGot := got[netip.MustParseAddr(heavy)], got[netip.MustParseAddr(light)]
 
 		due := 100 + 1000*(heavySent.Elapsed-heavySent.Times[0]).Seconds()
-		least := due - 1000*unclaimed(heavySent.Times, 50*time.Millisecond).Seconds()
+		least := conforming(heavySent, 1000, 100, 100)
 		most := 100 + 1000*heavySent.Elapsed.Seconds()
 		r.Logf("heavy: %d offered in %v, %d arrived, %.0f due (%+.2f%%); light: %d offered, %d arrived",
 			heavySent.Packets, heavySent.Elapsed, heavyGot, due, 100*(float64(heavyGot)/due-1), lightSent.Packets, lightGot)
-		if n := float64(heavyGot); n < 0.98*math.Min(least, float64(heavySent.Packets)) || n > 1.02*most {
+		if n := float64(heavyGot); n < 0.98*least || n > 1.02*most {
 			r.Errorf("%d packets of the heavy source arrived, want %.0f to %.0f within 2%%", heavyGot, least, most)
 		}
 		equal(r, "packets of the light source", lightGot, lightSent.Packets)
