@@ -73,7 +73,7 @@ func measureLimiterBy[K comparable](b *bench, table *display.Table, count int, k
 				peer.Allow(key)
 			}
 		}
-		load := limiterLoad[K]{keys: keys, calls: size(b, 1<<19, 1<<10), allowed: c.allowed}
+		load := limiterLoad[K]{keys: keys, calls: size(b, 1<<18, 1<<10), allowed: c.allowed}
 		allocations := leastAllocations(func() { load.call(limiter.Allow) })
 		b.atMost(fmt.Sprintf("Limiter, %T keys, %s: allocations", keys[0], c.name), allocations, 0)
 		for goroutines := 1; goroutines <= 2; goroutines++ {

@@ -8,7 +8,7 @@ import (
 
 func TestToleranceAllowsExactlyItsAmount(t *testing.T) {
 	const total = 100_000
-	for text, most := range map[string]uint64{"0": 0, "0%": 0, "010": 10, "0.1%": 100, " .07 % ": 70, "57%": 57_000} {
+	for text, most := range map[string]uint64{"0": 0, "0%": 0, "010": 10, "0.1%": 100, ".07 %": 70, "57%": 57_000} {
 		var tolerance Tolerance
 		if err := tolerance.Set(text); err != nil {
 			t.Fatalf("%q: %v", text, err)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strings"
+	"slices"
 	"testing"
 	"time"
 
@@ -107,7 +108,7 @@ func TestAllocationsDoNotGrowWithTheCapture(t *testing.T) {
 		})
 	}
 	const headerBytes = 24
-	long := append(file[:headerBytes:headerBytes], bytes.Repeat(file[headerBytes:], 10)...)
+	long := slices.Concat(file[:headerBytes], bytes.Repeat(file[headerBytes:], 10))
 	if none, many := allocations(file[:headerBytes]), allocations(long); many > none {
 		t.Errorf("%v allocations for no packets, %v for 13,200", none, many)
 	}
