@@ -7,7 +7,7 @@ SOAK_TIME  ?= 10m
 .PHONY: install uninstall dist test-install test-kubernetes soak
 
 # A file target, so that `make && sudo make install` needs no Go in root's PATH.
-bin/weir: go.mod $(shell find cmd internal loader policer userspace -name '*.go' -o -name '*.o')
+bin/weir: go.mod $(shell find cmd/weir internal loader policer userspace -name testdata -prune -o -type f -print)
 	$(MAKE) build
 	@touch $@
 

@@ -131,3 +131,21 @@ func TestRunThatCannotStartSaysWhyAndChangesNothing(t *testing.T) {
 	}
 	h.expectPoliced("eth0:running")
 }
+
+func TestRunRaisesNoAlarmForInterfacesDeletedDuringAReload(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("first"))
+	d := h.start(runPolicy + "'vm*'")
+	for round := 1; round <= 5; round++ {
+		h.addLink("vm")
+		d.expectLog("msg=attached", round)
+		h.sh("weir set vm first --burst 20") // The reload now has a program to load.
+		h.must(d.cmd.Process.Signal(syscall.SIGHUP))
+		h.deleteLink("vm")
+		h.expectMetric("weir_reloads_total", float64(round))
+	}
+	h.expectMetric("weir_reload_failures_total", 0)
+	if log := d.log(); strings.Contains(log, "level=WARN msg=\"cannot") || strings.Contains(log, "level=ERROR") {
+		t.Error("the log has a false alarm")
+	}
+}
