@@ -1,8 +1,5 @@
 version: "2"
 
-run:
-  build-tags: [guest, soak]
-
 linters:
   default: standard
   enable:

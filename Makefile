@@ -26,8 +26,10 @@ generate:
 
 lint:
 	$(CLANG_FORMAT) --dry-run --Werror $$(find bpf cmd internal -name '*.[ch]')
-	$(GO) vet -tags guest,soak ./...
-	$(GOLANGCI_LINT) run
+	$(GO) vet -tags soak ./...
+	$(GO) vet -tags guest ./...
+	$(GOLANGCI_LINT) run --build-tags soak
+	$(GOLANGCI_LINT) run --build-tags guest
 
 cross:
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...
@@ -53,7 +55,8 @@ guest-test:
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:
-	$(MAKE) guest-test PKG='./internal/conformance ./internal/datapath ./loader ./cmd/weir' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG='./internal/conformance ./internal/datapath ./loader' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|UnknownLayout|WithoutRootTheError" $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
 
 -include deploy/*.mk

@@ -12,6 +12,10 @@ chmod 1777 /tmp
 # Opening /dev/net/tun cannot load its module, and BBR is listed only once loaded.
 modprobe tun
 modprobe tcp_bbr
+# Parallel tests would race to load these, and the loser is refused.
+modprobe veth
+modprobe sch_ingress
+modprobe cls_bpf
 ip link set lo up
 
 stty -F /dev/ttyS1 raw 115200

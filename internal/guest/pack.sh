@@ -21,10 +21,12 @@ done
 # The kernel loads these by itself, through busybox's modprobe, when they are first used.
 (
 	cd "$kernel"
-	modules=lib/modules/$release/kernel
-	cp -R --parents -t "$root" "$modules"/net/sched "$modules"/net/8021q "$modules"/net/802 \
-		"$modules"/net/llc "$modules"/net/ipv4/tcp_bbr.ko \
-		"$modules"/drivers/net/veth.ko "$modules"/drivers/net/tun.ko "$modules"/drivers/net/dummy.ko
+	for module in net/sched net/8021q net/802 net/llc net/ipv4/tcp_bbr.ko \
+		net/ipv4/ipip.ko net/ipv4/ip_gre.ko net/ipv4/gre.ko net/ipv4/ip_tunnel.ko net/ipv4/tunnel4.ko \
+		net/ipv6/sit.ko net/ipv6/ip6_tunnel.ko net/ipv6/tunnel6.ko \
+		drivers/net/veth.ko drivers/net/tun.ko drivers/net/dummy.ko; do
+		cp -R --parents "lib/modules/$release/kernel/$module" "$root"
+	done
 )
 busybox depmod -b . "$release"
 
