@@ -74,3 +74,23 @@ func TestRunAdoptsFlowsAndCounters(t *testing.T) {
 		})
 	}
 }
+
+func TestRunReloadsWhenAnyOfItsFilesChanges(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("first"))
+	d := h.start(runPolicy + "eth0")
+
+	h.save("policy.yaml", tenPackets("second")+"    match: {src: '@sources.txt'}\n    overrides-file: plans.csv\n")
+	d.expectLog("reload failed", 1)
+	h.save("sources.txt", "192.0.2.1\n")
+	d.expectLog("reload failed", 2)
+	h.save("plans.csv", "flow,rate,burst\n192.0.2.1,1/day,20\n")
+	h.expectPoliced("eth0:second")
+	h.expectDelivered("192.0.2.1", 20)
+	h.expectDelivered("192.0.2.2", 50)
+
+	h.sh("echo 192.0.2.2 >>sources.txt")
+	d.expectLog("msg=reloaded", 2)
+	h.expectDelivered("192.0.2.2", 10)
+	h.expectDelivered("192.0.2.1", 0)
+}
