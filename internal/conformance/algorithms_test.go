@@ -29,6 +29,9 @@ func TestKnownAnswers(t *testing.T) {
 		"slot edges are not rounded": {"rate: 2/s, algorithm: sliding-window, slots: 3", []volley{
 			{0, 1, 1}, {333_333_334, 2, 1}, {s - 1, 1, 0}, {s, 2, 1}, {1_333_333_333, 1, 0}, {1_333_333_334, 2, 1},
 		}},
+		"the last slot counts to its end": {"rate: 2/s, algorithm: sliding-window, slots: 3", []volley{
+			{0, 1, 1}, {333_333_334, 1, 1}, {1_333_333_333, 2, 1},
+		}},
 		"an old window is forgotten": {"rate: 100/s, algorithm: sliding-window", []volley{
 			{0, 100, 100}, {1500*ms - 1, 200, 49}, {1500 * ms, 200, 1}, {10 * s, 200, 100},
 		}},
