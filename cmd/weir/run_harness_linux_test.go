@@ -34,8 +34,10 @@ type host struct {
 }
 
 func newHost(t *testing.T) *host {
+	// One at a time: in the guest, a veth is refused while another test's is loading the module.
+	pair := testnet.New(t, testnet.Options{})
 	t.Parallel()
-	return &host{Pair: testnet.New(t, testnet.Options{}), t: t, dir: t.TempDir(), env: []string{"NOTIFY_SOCKET="}}
+	return &host{Pair: pair, t: t, dir: t.TempDir(), env: []string{"NOTIFY_SOCKET="}}
 }
 
 func (h *host) must(err error) {
