@@ -44,9 +44,9 @@ var faults = []fault{
 		edit{"span_ceil(level)", "level.ns"},
 	},
 	{
-		"a window closes a nanosecond late", "fixed_window",
-		edit{"= w.StartNanos + ", "= w.StartNanos + 1 + "},
-		edit{"= w.start_ns + ", "= w.start_ns + 1 + "},
+		"a window closes a nanosecond early", "fixed_window",
+		edit{"= w.StartNanos + ", "= w.StartNanos - 1 + "},
+		edit{"= w.start_ns + ", "= w.start_ns - 1 + "},
 	},
 	{
 		"a tie is refused", "weighted_window",
