@@ -1,6 +1,7 @@
 /* Getting a flow's slot locked, where one try at the lock will not do. */
 #pragma once
 
+#include "counters.h"
 #include "evict.h"
 #include "lock.h"
 #include "meter.h"
@@ -39,7 +40,7 @@ INLINE void agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 	slot->packed += (u64)v->limit_id - limit_id_of(slot);
 	/* A reader that sees the stamp trusts the limit. */
 	fence();
-	WRITE_ONCE(slot->stamp, v->stamp);
+	WRITE_ONCE(slot->label, v->stamp | kind_of(slot));
 }
 
 /* Moves a flow to the limit that now applies to it. */
@@ -54,7 +55,7 @@ GLOBAL int retune(struct visit *v, struct page *page, u64 now_ns)
 
 INLINE void count_eviction(const struct rule *rule)
 {
-	struct rule_counters *counters = element(&weir_counters, rule->counter);
+	struct rule_counters *counters = counters_of(rule);
 
 	if (counters)
 		counters->evicted++;
@@ -74,8 +75,7 @@ INLINE bool insert(const struct rule *rule, struct visit *v, struct page *page, 
 	if (slot->clean_at_ns > now_ns)
 		count_eviction(rule);
 	slot->offered = 0;
-	slot->kind = v->key_kind;
-	slot->stamp = v->stamp;
+	slot->label = v->stamp | v->key_kind;
 	slot->clean_at_ns = 0;
 	slot->packed = v->limit_id;
 	slot->bytes[CONFORMED] = slot->bytes[EXCEEDED] = 0;

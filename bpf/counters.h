@@ -13,6 +13,11 @@
 /* The top bits of a slot's bytes take the carry from its packets. */
 #define CARRY_SHIFT 54
 
+INLINE struct rule_counters *counters_of(const struct rule *rule)
+{
+	return element(&weir_counters, rule->counter);
+}
+
 INLINE void add(struct count *count, const struct packet *p)
 {
 	count->packets += p->segments;
@@ -98,12 +103,8 @@ INLINE void count_as(const struct rule *rule, const struct visit *v, struct page
 
 /* The page is NULL for a rule without a table. */
 INLINE void count_visit(const struct rule *rule, const struct visit *v, struct page *page,
-			const struct packet *p)
+			struct rule_counters *counters, const struct packet *p)
 {
-	struct rule_counters *counters = element(&weir_counters, rule->counter);
-
-	if (!counters)
-		return;
 	if (v->answer == ANSWER_CONFORM)
 		count_as(rule, v, page, counters, CONFORMED, p);
 	else
@@ -117,8 +118,6 @@ INLINE void count_packet(const struct packet *p, enum verdict verdict)
 	if (!totals)
 		return;
 	add(&totals->by_verdict[opaque(verdict) & 3], p);
-	if (unlikely(p->flags & NON_IP))
-		add(&totals->non_ip, p);
-	if (unlikely(p->flags & UNPARSED))
-		add(&totals->unparsed, p);
+	if (unlikely(p->flags >= UNPARSED))
+		add(p->flags & NON_IP ? &totals->non_ip : &totals->unparsed, p);
 }

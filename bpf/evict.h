@@ -24,8 +24,7 @@ INLINE bool is_locked(const struct slot *slot)
 	return slot->version & 1;
 }
 
-/* The best ways so far. Kept in memory that the verifier does not track, to spare it the choices.
- */
+/* The best ways so far, in memory that the verifier does not track, to spare it the choices. */
 struct candidates {
 	u64 clean_at_ns;
 	u32 cleanest, lightest, offered;

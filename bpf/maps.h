@@ -44,13 +44,14 @@ ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct totals, 1, 0) weir_totals SEC(".maps");
 ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct rule_counters, 2 * MAX_RULES, 0) weir_counters SEC(".maps");
 
 /*
- * Each rule has two tables: keyed flows, and shared allowances. A short policy names them
- * directly, as the kernel inlines those lookups. A long one has more than a program may name.
+ * Each rule has two tables: keyed flows, and shared allowances. The program names those of two
+ * rules, and the kernel inlines their lookups unless they were made to be inner maps. The rest are
+ * inner maps, as a program may name only 64.
  */
-TABLE weir_keyed0 SEC(".maps");
-TABLE weir_shared0 SEC(".maps");
-TABLE weir_keyed1 SEC(".maps");
-TABLE weir_shared1 SEC(".maps");
+MAPPED_ARRAY(struct page) weir_keyed0 SEC(".maps");
+MAPPED_ARRAY(struct page) weir_shared0 SEC(".maps");
+MAPPED_ARRAY(struct page) weir_keyed1 SEC(".maps");
+MAPPED_ARRAY(struct page) weir_shared1 SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
@@ -67,14 +68,13 @@ INLINE void *element(void *map, u32 index)
 /* A rule's index is a constant exactly where the code is unrolled for a short policy. */
 INLINE struct page *page_of(u32 rule, bool shared, u32 page)
 {
-	if (!__builtin_constant_p(rule)) {
-		void *table = element(&weir_tables, 2 * rule + shared);
+	if (__builtin_constant_p(rule) ? rule == 0 : rule == config.named_rules[0])
+		return shared ? element(&weir_shared0, page) : element(&weir_keyed0, page);
+	if (__builtin_constant_p(rule) ? rule == 1 : rule == config.named_rules[1])
+		return shared ? element(&weir_shared1, page) : element(&weir_keyed1, page);
+	void *table = element(&weir_tables, 2 * rule + shared);
 
-		return table ? element(table, page) : NULL;
-	}
-	if (shared)
-		return rule ? element(&weir_shared1, page) : element(&weir_shared0, page);
-	return rule ? element(&weir_keyed1, page) : element(&weir_keyed0, page);
+	return table ? element(table, page) : NULL;
 }
 
 INLINE const struct rule *rule_at(u32 index)
@@ -85,7 +85,8 @@ INLINE const struct rule *rule_at(u32 index)
 /* Asking the policy first lets the verifier drop the code even where the rule is a variable. */
 INLINE bool uses(const struct rule *rule, enum algorithm algorithm)
 {
-	return config.algorithms & 1 << algorithm && rule->algorithm == algorithm;
+	return (__builtin_constant_p(rule->algorithm) || config.algorithms & 1 << algorithm) &&
+	       rule->algorithm == algorithm;
 }
 
 INLINE bool does(const struct rule *rule, enum action action)

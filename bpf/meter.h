@@ -23,12 +23,13 @@ INLINE bool ask(const struct meter *m, u64 now_ns, u64 units, u64 *wait_ns)
 }
 
 /* Apart from the rest, so that the verifier walks its loops only once. */
-GLOBAL int charge_slotted(const struct visit *v, struct page *page, u64 now_ns, u64 units)
+GLOBAL int charge_slotted(u32 rule, struct page *page, u32 slot, u64 now_ns, u64 units)
 {
-	const struct limit *limit = v ? element(&weir_limits, v->limit_id) : NULL;
+	const struct limit *limit =
+		page ? element(&weir_limits, limit_id_of(slot_in(page, slot))) : NULL;
 
-	if (limit && page && uses(rule_at(v->rule), SLOTTED_WINDOW)) {
-		struct meter m = meter_for(rule_at(v->rule), limit, page, v->slot);
+	if (limit && uses(rule_at(rule), SLOTTED_WINDOW)) {
+		struct meter m = meter_for(rule_at(rule), limit, page, slot);
 
 		charge_slotted_window(&m, now_ns, units);
 	}
@@ -46,7 +47,7 @@ INLINE void charge(const struct meter *m, const struct visit *v, struct page *pa
 	else if (uses(m->rule, WEIGHTED_WINDOW))
 		charge_weighted_window(m, now_ns, units);
 	else if (uses(m->rule, SLOTTED_WINDOW))
-		charge_slotted(v, page, now_ns, units);
+		charge_slotted(v->rule, page, v->slot, now_ns, units);
 }
 
 /* Restates a locked slot's record from its old limit to the visit's, as of the change. */

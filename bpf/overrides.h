@@ -41,8 +41,7 @@ GLOBAL int choose_override(struct visit *v, u64 now_ns)
 		if (!override)
 			continue;
 		if (now_ns < override->until_ns) {
-			/* The odd stamp makes the next packet look again. */
-			v->stamp = config.stamp + 1;
+			v->stamp = config.stamp | LOOK_AGAIN;
 			treat(v, &override->temporary);
 			break;
 		}

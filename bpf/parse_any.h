@@ -1,14 +1,26 @@
-/* The parser for every packet. It copies each header out, so none needs to be in the linear area.
- */
+/* The parser for every packet. It copies each header out, so none needs to be linear. */
 #pragma once
 
-#include "headers.h"
+#include "probe.h"
 
 #define MAX_TAGS       4
 #define MAX_LABELS     8
 #define MAX_EXTENSIONS 8
 #define ETH_P_OTHER    0
 #define CUT_SHORT      (-1)
+#define PORT_BYTES     4
+/* A TCP header up to its flags. */
+#define TCP_FLAG_BYTES 14
+
+INLINE bool has(const struct frame *f, u32 bytes)
+{
+	return f->offset + bytes <= f->end && was_captured(f->offset + bytes);
+}
+
+INLINE bool is_vlan(u16 ether_type)
+{
+	return ether_type == ETH_P_8021Q || ether_type == ETH_P_8021AD || ether_type == ETH_P_QINQ1;
+}
 
 INLINE bool peek(context *ctx, const struct frame *f, void *to, u32 bytes)
 {
@@ -82,7 +94,13 @@ INLINE enum next parse_ipv4(context *ctx, struct packet *p, struct frame *f, u8 
 {
 	if (!peek(ctx, f, header, 20) || header[0] >> 4 != 4 || (header[0] & 15) < 5)
 		return NEXT_UNREADABLE;
-	read_ipv4(p, f, header);
+	u32 claimed_bytes = read_ipv4(p, header);
+
+	/* Segmentation offload leaves the total length at zero. */
+	if (claimed_bytes >= 20)
+		f->end = f->offset + without_padding(f->end - f->offset, claimed_bytes);
+	p->flags = HAS_IP;
+	p->proto = header[9];
 	if (be16(header + 6) & 0x3fff)
 		p->flags |= FRAGMENT;
 	f->offset += (header[0] & 15) * 4;
@@ -95,7 +113,11 @@ INLINE enum next parse_ipv6(context *ctx, struct packet *p, struct frame *f, u8 
 {
 	if (!peek(ctx, f, header, 40) || header[0] >> 4 != 6)
 		return NEXT_UNREADABLE;
-	read_ipv6(p, f, header);
+	f->end = f->offset + without_padding(f->end - f->offset, read_ipv6(p, header));
+	f->offset += 40;
+	f->hop_limit = header[7];
+	p->flags = HAS_IP;
+	p->proto = header[6];
 	for (int i = 0; i < MAX_EXTENSIONS; i++) {
 		u8 kind = p->proto;
 
@@ -120,6 +142,52 @@ INLINE enum next parse_ipv6(context *ctx, struct packet *p, struct frame *f, u8 
 	return is_extension(p->proto) ? NEXT_UNREADABLE : NEXT_TRANSPORT;
 }
 
+/* The parts of a transport header that matter, in host order. */
+struct transport {
+	u32 ports;
+	/* With the data offset. */
+	u16 tcp_flags;
+};
+
+INLINE bool read_icmpv6(struct packet *p, const struct frame *f, u8 type)
+{
+	if (!has(f, 4))
+		return false;
+	if (type >= 133 && type <= 137 && f->hop_limit == 255 && !(p->flags & FRAGMENT))
+		p->flags |= DISCOVERY;
+	return true;
+}
+
+/* Reports whether the header is whole, and leaves the offset at a TCP or UDP payload. */
+INLINE bool read_transport(struct packet *p, struct frame *f, struct transport t)
+{
+	u32 room = f->end - f->offset;
+	u8 proto = p->proto;
+
+	if (proto != IPPROTO_UDP && proto != IPPROTO_TCP && proto != IPPROTO_SCTP)
+		return proto != IPPROTO_ICMPV6 || p->family != IPV6 ||
+		       read_icmpv6(p, f, t.ports >> 24);
+	if (unlikely(!has(f, PORT_BYTES)))
+		return false;
+	p->flags |= HAS_PORTS;
+	p->src_port = t.ports >> 16;
+	p->dst_port = t.ports;
+	if (proto == IPPROTO_UDP) {
+		f->offset += 8;
+		return room >= 8;
+	}
+	if (proto == IPPROTO_SCTP)
+		return room >= 12;
+	if (unlikely(!has(f, TCP_FLAG_BYTES))) {
+		f->offset += 20;
+		return false;
+	}
+	if (is_syn(t.tcp_flags))
+		p->flags |= SYN;
+	f->offset += max((t.tcp_flags >> 12) * 4, 20);
+	return room >= 20;
+}
+
 GLOBAL int parse_transport(context *ctx, struct packet *p, struct frame *f)
 {
 	u8 header[TCP_FLAG_BYTES] __attribute__((aligned(8))) = {};
@@ -131,25 +199,36 @@ GLOBAL int parse_transport(context *ctx, struct packet *p, struct frame *f)
 	return read_transport(p, f, (struct transport){be32(header), be16(header + 12)});
 }
 
-GLOBAL int parse_any(context *ctx, struct packet *p, struct frame *f)
+GLOBAL int parse_any(context *ctx, struct packet *p)
 {
 	u8 header[40] __attribute__((aligned(8)));
+	struct frame f = {.end = true_frame_bytes(ctx)};
 	enum next next = NEXT_UNREADABLE;
 
-	if (!p || !f)
+	if (!p)
 		return 0;
-	int type = skip_encapsulation(ctx, p, f);
+	describe(ctx, &f);
+	*p = (struct packet){.vlan = f.tag & 0xfff, .segments = 1};
+	int type = skip_encapsulation(ctx, p, &f);
 
-	p->ip_offset = f->offset;
-	if (type == ETH_P_IP) {
-		next = parse_ipv4(ctx, p, f, header);
-	} else if (type == ETH_P_IPV6) {
-		next = parse_ipv6(ctx, p, f, header);
-	} else if (type != CUT_SHORT) {
+	p->ip_offset = f.offset;
+	if (type == ETH_P_IP)
+		next = parse_ipv4(ctx, p, &f, header);
+	else if (type == ETH_P_IPV6)
+		next = parse_ipv6(ctx, p, &f, header);
+
+	if (type != ETH_P_IP && type != ETH_P_IPV6 && type != CUT_SHORT)
 		p->flags = NON_IP;
-		return 0;
-	}
-	if (next == NEXT_UNREADABLE || (next == NEXT_TRANSPORT && !parse_transport(ctx, p, f)))
+	else if (next == NEXT_UNREADABLE ||
+		 (next == NEXT_TRANSPORT && !parse_transport(ctx, p, &f)))
 		p->flags |= UNPARSED;
+	p->first_bytes = p->bytes = f.end - p->ip_offset;
+
+	const struct probe *probe = test_probe();
+
+	if (probe)
+		split_at(p, &f, probe->mtu);
+	else
+		split_aggregate(ctx, p, &f);
 	return 0;
 }

@@ -55,6 +55,16 @@ INLINE struct ring *ring_in(struct page *page, u32 offset)
 	return in_page(page, offset, 256) + sizeof(struct slot) + sizeof(struct tail);
 }
 
+INLINE u32 kind_of(const struct slot *slot)
+{
+	return slot->label & KIND_MASK;
+}
+
+INLINE u32 stamp_of(const struct slot *slot)
+{
+	return slot->label & ~KIND_MASK;
+}
+
 INLINE u32 *lock_of(struct slot *slot)
 {
 	return (u32 *)slot;
@@ -80,5 +90,6 @@ INLINE struct meter meter_for(const struct rule *rule, const struct limit *limit
  */
 INLINE bool limit_is_settled(const struct slot *slot)
 {
-	return likely(slot->stamp == config.stamp) || slot->stamp > config.stamp + 1;
+	return likely(stamp_of(slot) == config.stamp) ||
+	       stamp_of(slot) > (config.stamp | LOOK_AGAIN);
 }

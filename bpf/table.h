@@ -13,7 +13,8 @@ INLINE u64 selectors_of(const struct packet *p)
 
 INLINE void make_key(const struct key_format *format, struct visit *v, const struct packet *p)
 {
-	const u64 *mask = format->address_mask[p->family & 1];
+	const u64(*masks)[2] = format->address_mask;
+	u64 mask[2] = {p->family ? masks[IPV6][0] : masks[IPV4][0], p->family ? masks[IPV6][1] : 0};
 
 	v->key[1] = v->key[2] = v->key[3] = v->key[4] = 0;
 	v->key_kind = p->family + 1;
@@ -69,7 +70,7 @@ INLINE bool key_is_at(const struct rule *rule, const struct visit *v, struct pag
 {
 	const struct slot *slot = slot_in(page, offset);
 	u64 differ = (slot->key[0] ^ v->key[0]) | (slot->key[1] ^ v->key[1]) |
-		     (slot->kind ^ v->key_kind);
+		     (kind_of(slot) ^ v->key_kind);
 
 	if (rule->key.is_long) {
 		const u64 *rest = tail_in(page, offset)->key;
@@ -113,20 +114,43 @@ GLOBAL int find_away_from_home(const struct visit *v, struct page *page)
 	return v && page ? search_set(rule_at(v->rule), v, page) : NO_SLOT;
 }
 
+/* Starts the miss that a flow away from home will need, beside the home's own. */
+INLINE void fetch_tags(const struct visit *v, struct page *page)
+{
+	READ_ONCE(set_in(page, v->set)->lock);
+}
+
 INLINE u32 find(const struct rule *rule, const struct visit *v, struct page *page)
 {
 	u32 home = way_offset(rule, v, v->home);
 
+	fetch_tags(v, page);
 	if (likely(key_is_at(rule, v, page, home)))
 		return home;
 	return find_away_from_home(v, page);
 }
 
-/* Starts the cache misses that find may need, so that they overlap. */
-INLINE void prefetch(const struct rule *rule, const struct visit *v, struct page *page)
+/* So many sets' tags stay in a core's cache, where all cores had better only read them. */
+#define CACHED_SETS 8192
+
+/*
+ * Starts the flow's cache misses, to overlap with reading the clock. BPF has no prefetch, and the
+ * clock waits for loads but not for stores. It does wait for a load of anything stored after this,
+ * even a return address, so this must come last. A flow that this CPU saw just now is left alone:
+ * it is in the cache, and other CPUs may be reading it too.
+ */
+INLINE void touch(const struct rule *rule, const struct visit *v, struct page *page,
+		  struct rule_counters *counters)
 {
-	READ_ONCE(slot_in(page, way_offset(rule, v, v->home))->version);
-	READ_ONCE(set_in(page, v->set)->lock);
+	u64 recent = opaque(v->tag) % RECENT;
+	u32 home = way_offset(rule, v, v->home);
+
+	if (!counters || counters->recent[recent] == (u16)v->page)
+		return;
+	counters->recent[recent] = v->page;
+	WRITE_ONCE(slot_in(page, home)->touched, 0);
 	if (rule->slot_shift > 6)
-		READ_ONCE(tail_in(page, way_offset(rule, v, v->home))->key[0]);
+		WRITE_ONCE(tail_in(page, home)->touched, 0);
+	if (rule->sets > CACHED_SETS)
+		WRITE_ONCE(set_in(page, v->set)->touched, 0);
 }

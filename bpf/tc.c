@@ -8,22 +8,27 @@ typedef struct __sk_buff context;
 /* Not TC_ACT_OK, which would hide the packet from other programs on the hook. */
 #define FORWARD TC_ACT_UNSPEC
 
-#define load_bytes bpf_skb_load_bytes
+#define frame_bytes(skb) ((skb)->len)
+#define load_bytes	 bpf_skb_load_bytes
 /* The kernel may hold a checksum of the whole packet. */
 #define store_bytes(ctx, offset, from, bytes)                                                      \
 	bpf_skb_store_bytes(ctx, offset, from, bytes, BPF_F_RECOMPUTE_CSUM)
 
-#include "parse.h"
+#include "aggregate.h"
 
 INLINE void describe(context *skb, struct frame *f)
 {
-	f->end = skb->len;
 	if (config.no_ethernet)
 		f->ether_type = bpf_ntohs(skb->protocol);
 	if (unlikely(skb->vlan_present)) {
 		f->has_tag = 1;
 		f->tag = skb->vlan_tci;
 	}
+}
+
+INLINE bool is_aggregate(context *skb)
+{
+	return skb->gso_size;
 }
 
 /* wire_len would be simpler, but what it includes differs between kernels. */

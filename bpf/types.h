@@ -179,7 +179,7 @@ struct page {
 struct set {
 	u8 tags[WAYS + 1];
 	u32 lock, hand;
-	u64 busy_until_ns;
+	u64 busy_until_ns, touched;
 };
 
 enum counter {
@@ -187,10 +187,17 @@ enum counter {
 	EXCEEDED
 };
 
+/* A slot's label is the stamp of the policy that chose its limit, over the kind of its key. */
+enum label {
+	KIND_MASK = 3,
+	/* The limit is a temporary override's, so each packet must search again. */
+	LOOK_AGAIN = 4
+};
+
 struct slot {
 	u16 version;
-	u8 offered, kind;
-	u32 stamp;
+	u8 offered, touched;
+	u32 label;
 	u64 clean_at_ns, packed;
 	u64 bytes[2];
 	u32 packets[2];
@@ -204,6 +211,7 @@ struct window {
 struct tail {
 	u64 key[3];
 	struct window window;
+	u64 touched;
 };
 
 struct ring {
@@ -221,6 +229,7 @@ struct totals {
 };
 
 #define TALLIES 4
+#define RECENT	64
 
 struct tally {
 	u64 owner;
@@ -231,6 +240,8 @@ struct rule_counters {
 	struct count counts[2];
 	u64 evicted;
 	struct tally tallies[TALLIES];
+	/* By tag, the pages that this CPU last went to. */
+	u16 recent[RECENT];
 };
 
 struct decision {
@@ -251,6 +262,8 @@ struct probe {
 struct config {
 	u64 seed[5];
 	u32 stamp, rule_count, max_shapes;
+	/* The rules whose tables the program names. In a short policy, 0 and 1. */
+	u32 named_rules[2];
 	/* One bit for each algorithm and action that some rule has. */
 	u8 algorithms, actions;
 	bool has_exempt, has_groups, monitor, drop_unparsed;

@@ -18,6 +18,8 @@ INLINE u64 first_units(const struct rule *rule, const struct packet *p)
 
 INLINE u64 all_units(const struct rule *rule, const struct packet *p)
 {
+	if (p->segments == 1)
+		return first_units(rule, p);
 	if (!rule->in_bytes)
 		return p->segments;
 	return min(p->bytes + p->segments * rule->overhead_bytes, MAX_CHARGE_BYTES);
@@ -29,10 +31,8 @@ INLINE bool wants_charge(const struct visit *v)
 }
 
 /* Returns the page of the flow's set, or NULL for a rule without a table. */
-INLINE struct page *aim(u32 index, struct visit *v, const struct packet *p)
+INLINE struct page *aim(u32 index, const struct rule *rule, struct visit *v, const struct packet *p)
 {
-	const struct rule *rule = rule_at(index);
-
 	v->rule = index;
 	v->kind = rule->kind;
 	v->answer = rule->kind == BLOCKING ? ANSWER_DROP : ANSWER_CONFORM;
@@ -46,11 +46,7 @@ INLINE struct page *aim(u32 index, struct visit *v, const struct packet *p)
 	}
 	make_key(&rule->key, v, p);
 	place(rule, v);
-	struct page *page = page_of(index, false, v->page);
-
-	if (page)
-		prefetch(rule, v, page);
-	return page;
+	return page_of(index, false, v->page);
 }
 
 /* Returns the wait. */
@@ -88,7 +84,7 @@ INLINE struct page *choose_limit(u32 index, struct visit *v, struct page *page, 
 		return page;
 	struct slot *slot = slot_in(page, v->slot);
 
-	if (slot->stamp != v->stamp || limit_id_of(slot) != v->limit_id)
+	if (stamp_of(slot) != v->stamp || limit_id_of(slot) != v->limit_id)
 		retune(v, page, now_ns);
 	return page;
 }
@@ -132,11 +128,9 @@ INLINE struct page *look(u32 index, struct visit *v, struct page *page, const st
 }
 
 /* The earliest that a new flow's first charge can be forgotten. */
-INLINE u64 busy_until(const struct rule *rule, const struct visit *v, const struct packet *p,
+INLINE u64 busy_until(const struct rule *rule, const struct limit *limit, const struct packet *p,
 		      u64 now_ns)
 {
-	const struct limit *limit = element(&weir_limits, v->limit_id);
-
 	return now_ns + (rule->window_ns ?: limit ? first_units(rule, p) * limit->unit.ns : 0);
 }
 
@@ -150,7 +144,8 @@ INLINE void hold(const struct rule *rule, struct visit *v, struct page *page,
 		locked = false;
 	}
 	if (unlikely(!locked)) {
-		if (!claim(v, page, now_ns, busy_until(rule, v, p, now_ns))) {
+		if (!claim(v, page, now_ns,
+			   busy_until(rule, element(&weir_limits, v->limit_id), p, now_ns))) {
 			v->answer = ANSWER_DROP;
 			return;
 		}
@@ -168,21 +163,24 @@ INLINE void hold(const struct rule *rule, struct visit *v, struct page *page,
 	}
 }
 
-INLINE void settle(const struct rule *rule, struct visit *v, struct page *page,
-		   const struct packet *p, u64 now_ns, bool dropped)
+INLINE void take_charge(const struct rule *rule, const struct limit *limit, const struct visit *v,
+			struct page *page, const struct packet *p, u64 now_ns)
 {
-	if (page && !dropped && wants_charge(v)) {
-		const struct limit *limit = element(&weir_limits, v->limit_id);
+	if (!limit)
+		return;
+	struct meter m = meter_for(rule, limit, page, v->slot);
 
-		if (limit) {
-			struct meter m = meter_for(rule, limit, page, v->slot);
+	charge(&m, v, page, now_ns, all_units(rule, p));
+	if (m.clean_at_ns + limit->depth.ns <= now_ns)
+		m.slot->offered = 0;
+}
 
-			if (m.clean_at_ns + limit->depth.ns <= now_ns)
-				m.slot->offered = 0;
-			charge(&m, v, page, now_ns, all_units(rule, p));
-		}
-	}
-	count_visit(rule, v, page, p);
+/* The page is NULL for a rule without a table. */
+INLINE void leave(const struct rule *rule, const struct visit *v, struct page *page,
+		  struct rule_counters *counters, const struct packet *p)
+{
+	if (counters)
+		count_visit(rule, v, page, counters, p);
 	if (page && v->locked)
 		unlock(lock_of(slot_in(page, v->slot)));
 }

@@ -2,73 +2,124 @@
  * A packet's way, for either hook. Before including this, a hook defines its context type,
  * its SECTION, the return code FORWARD, and:
  *
- *   load_bytes, store_bytes   copy from and to the packet
- *   describe                  fill in what the context knows of the frame
- *   split_aggregate           count a GSO or GRO aggregate as its segments
+ *   frame_bytes               measure the whole frame
+ *   load_bytes, store_bytes   copy from and to it
+ *   describe                  fill in what the context knows of its type and tag
+ *   is_aggregate              say whether GSO or GRO has joined several packets
+ *   split_aggregate           count an aggregate as its segments
  *   schedule                  apply the decision's firewall mark and delay
  *   discard                   choose the return code that drops the packet
  */
 #pragma once
 
-#include "judge_long.h"
+#include "judge_usual.h"
+#include "parse_any.h"
 
-INLINE void read_packet(context *ctx, const struct probe *probe, struct packet *p)
+INLINE int carry_out(context *ctx, const struct packet *p, const struct decision *d, u64 now_ns)
 {
-	struct frame f = {};
-
-	describe(ctx, &f);
-	if (config.testing)
-		f.captured = f.end;
-	if (probe && probe->report) {
-		f.end = probe->length;
-		f.captured = probe->captured;
-	}
-	parse(ctx, p, &f);
-	if (probe)
-		split_at(p, &f, probe->mtu);
-	else
-		split_aggregate(ctx, p, &f);
+	count_packet(p, d->verdict);
+	if (config.monitor)
+		return FORWARD;
+	if (d->verdict == VERDICT_DROP)
+		return discard(ctx, p);
+	if (config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) && d->tos_mask)
+		set_tos(ctx, p, d->tos, d->tos_mask);
+	schedule(ctx, d, now_ns);
+	return FORWARD;
 }
 
-INLINE int police(context *ctx, int most_rules)
+/* Any packet under any policy. The rest of this file is shortcuts, which fall back on this. */
+INLINE int police_any(context *ctx)
 {
-	struct probe *probe = config.testing ? element(&weir_probe, 0) : NULL;
+	struct work *work = element(&weir_work, 0);
+
+	if (!work)
+		return FORWARD;
+	struct packet *p = &work->packet;
+
+	if (likely(parse_usual(ctx, p)))
+		measure_usual(ctx, p);
+	else
+		parse_any(ctx, p);
+	work->decision = (struct decision){};
+	if (config.drop_unparsed && p->flags & UNPARSED)
+		work->decision.verdict = VERDICT_DROP;
+	else if (likely(!(p->flags & NON_IP)))
+		judge_any(work);
+	report(p, &work->decision);
+	return carry_out(ctx, p, &work->decision, work->now_ns);
+}
+
+GLOBAL int start_again(context *ctx)
+{
+	return police_any(ctx);
+}
+
+/* No return code of either hook. */
+#define UNDECIDED (-2)
+
+INLINE int police_usual(context *ctx, int rules)
+{
 	struct decision d = {};
 	struct packet p;
 	u64 now_ns = 0;
 
-	read_packet(ctx, probe, &p);
-	if (config.drop_unparsed && p.flags & UNPARSED)
-		d.verdict = VERDICT_DROP;
-	else if (likely(!(p.flags & NON_IP)))
-		now_ns = most_rules <= 2 ? judge_short(most_rules, &p, probe, &d)
-					 : judge_long(&p, probe, &d);
-	count_packet(&p, d.verdict);
-	if (probe && probe->report) {
-		probe->packet = p;
-		probe->decision = d;
-	}
-
-	if (config.monitor)
-		return FORWARD;
-	if (d.verdict == VERDICT_DROP)
-		return discard(ctx, &p);
-	if (config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) && d.tos_mask)
-		set_tos(ctx, &p, d.tos, d.tos_mask);
-	schedule(ctx, &d, now_ns);
-	return FORWARD;
+	if (unlikely(!parse_usual(ctx, &p) || !judge_short(ctx, rules, &p, &now_ns, &d)))
+		return UNDECIDED;
+	report(&p, &d);
+	return carry_out(ctx, &p, &d, now_ns);
 }
 
-#define PROGRAM(name, most_rules)                                                                  \
-	SEC(SECTION) int name(context *ctx)                                                        \
-	{                                                                                          \
-		return police(ctx, most_rules);                                                    \
-	}
+/* A function, since Linux 6.1 has no room for police_any's calls on top of its stack frame. */
+GLOBAL int police_two(context *ctx)
+{
+	return police_usual(ctx, 2);
+}
 
-/* The loader takes the first that has room for the policy. */
-PROGRAM(one_rule, 1)
-PROGRAM(two_rules, 2)
-PROGRAM(many_rules, MAX_RULES)
+/* Parses once more, so that plain_rule need not keep the fields that it has no use for. */
+GLOBAL int report_plain(context *ctx, u32 bytes, u32 verdict)
+{
+	struct packet p;
+
+	if (parse_usual(ctx, &p)) {
+		p.first_bytes = p.bytes = bytes;
+		report(&p, &(struct decision){.verdict = verdict});
+	}
+	return 0;
+}
+
+/* The loader takes the first of these programs that can run the policy. */
+SEC(SECTION) int plain_rule(context *ctx)
+{
+	struct decision d = {};
+	struct packet p;
+	u64 now_ns = 0;
+
+	if (unlikely(!parse_usual(ctx, &p) || !judge_plain(ctx, &p, &now_ns, &d)))
+		return start_again(ctx);
+	if (unlikely(config.testing))
+		report_plain(ctx, p.bytes, d.verdict);
+	return carry_out(ctx, &p, &d, now_ns);
+}
+
+SEC(SECTION) int one_rule(context *ctx)
+{
+	int code = police_usual(ctx, 1);
+
+	return likely(code != UNDECIDED) ? code : start_again(ctx);
+}
+
+SEC(SECTION) int two_rules(context *ctx)
+{
+	int code = police_two(ctx);
+
+	return likely(code != UNDECIDED) ? code : police_any(ctx);
+}
+
+SEC(SECTION) int many_rules(context *ctx)
+{
+	return police_any(ctx);
+}
 
 char weir_license[] SEC("license") = "Dual MIT/GPL";
 

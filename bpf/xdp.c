@@ -5,10 +5,11 @@ typedef struct xdp_md context;
 #define SECTION "xdp.frags"
 #define FORWARD XDP_PASS
 
+#define frame_bytes bpf_xdp_get_buff_len
 #define load_bytes  bpf_xdp_load_bytes
 #define store_bytes bpf_xdp_store_bytes
 
-#include "parse.h"
+#include "aggregate.h"
 
 INLINE void describe(context *ctx, struct frame *f)
 {
@@ -18,10 +19,10 @@ INLINE void describe(context *ctx, struct frame *f)
 		f->ether_type = start + 1 <= (const u8 *)(long)ctx->data_end && *start >> 4 == 6
 					? ETH_P_IPV6
 					: ETH_P_IP;
-	f->end = bpf_xdp_get_buff_len(ctx);
 }
 
 /* XDP runs before GRO, and has no firewall mark or departure time. */
+#define is_aggregate(ctx)		    false
 #define split_aggregate(ctx, packet, frame) ((void)0)
 #define schedule(ctx, decision, now_ns)	    ((void)(now_ns))
 

@@ -38,7 +38,7 @@ func (v *visit) header() *table.Header { return v.flows.Keyed.Header(v.place.set
 func (v *visit) way(way int) *table.Slot { return v.flows.Keyed.Slot(v.place.set + way) }
 
 func (v *visit) isIn(slot *table.Slot) bool {
-	return slot.Key[0] == v.key.Words[0] && slot.Key[1] == v.key.Words[1] && slot.Kind == v.key.Kind &&
+	return slot.Key[0] == v.key.Words[0] && slot.Key[1] == v.key.Words[1] && slot.Kind() == v.key.Kind &&
 		(!v.rule.Key.Long || slot.Tail().Key == [3]uint64(v.key.Words[2:]))
 }
 
@@ -65,7 +65,7 @@ func (v *visit) insert(nowNanos uint64) (evicted bool) {
 	v.slot, header.Tags[way] = v.way(way), v.place.tag
 	evicted = v.slot.CleanAtNanos > nowNanos
 
-	*v.slot = table.Slot{Kind: v.key.Kind, Stamp: v.stamp, Key: [2]uint64(v.key.Words[:2])}
+	*v.slot = table.Slot{Label: v.stamp | uint32(v.key.Kind), Key: [2]uint64(v.key.Words[:2])}
 	v.slot.Pack(0, v.LimitID)
 	if v.rule.Key.Long {
 		v.slot.Tail().Key = [3]uint64(v.key.Words[2:])

@@ -41,7 +41,7 @@ func (e *Engine) look(v *visit, index int, p *packet.Info) {
 	}
 	v.limit = &e.program.Limits[v.LimitID]
 	v.bind(v.slot)
-	if v.slot != nil && (v.slot.Stamp != v.stamp || v.slot.LimitID() != v.LimitID) {
+	if v.slot != nil && (v.slot.Stamp() != v.stamp || v.slot.LimitID() != v.LimitID) {
 		e.retune(v)
 	}
 
@@ -71,7 +71,7 @@ func (e *Engine) locate(v *visit, p *packet.Info) {
 	v.place = placeOf(&v.key, v.rule, &e.program.Seed)
 	v.slot = v.find()
 	switch {
-	case v.slot != nil && v.slot.Stamp == v.stamp:
+	case v.slot != nil && v.slot.Stamp() == v.stamp:
 		v.LimitID = v.slot.LimitID()
 	case v.rule.HasOverrides:
 		e.chooseOverride(v)
@@ -89,7 +89,7 @@ func (e *Engine) retune(v *visit) {
 			v.header().BusyUntilNanos = 0
 		}
 	}
-	v.slot.Stamp = v.stamp
+	v.slot.Label = v.stamp | uint32(v.slot.Kind())
 	v.slot.Pack(v.slot.Remainder(), v.LimitID)
 }
 

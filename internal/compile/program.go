@@ -172,9 +172,9 @@ func (l *Layout) Select(name string) ([]int, error) {
 // policy's own lasting stamp needs no search for overrides.
 func (l *Layout) Stamp(temporary bool) uint32 {
 	if temporary {
-		return l.Epoch<<1 | 1
+		return (l.Epoch<<1 | 1) << table.KindBits
 	}
-	return l.Epoch << 1
+	return l.Epoch << 1 << table.KindBits
 }
 
 // Flows returns a rule's flow state, given its memory.

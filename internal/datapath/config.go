@@ -13,6 +13,7 @@ import (
 type config struct {
 	Seed                                        compile.Seed
 	Stamp, RuleCount, MaxShapes                 uint32
+	NamedRules                                  [shortPolicyRules]uint32
 	Algorithms, Actions                         uint8
 	HasExempt, HasGroups, Monitor, DropUnparsed bool
 	Egress, NoEthernet, WeaklyOrdered, Testing  bool

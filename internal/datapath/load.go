@@ -14,9 +14,6 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// shortPolicyRules is the most rules that the unrolled program takes.
-const shortPolicyRules = 2
-
 var (
 	xdpSpec = sync.OnceValues(loadXdp)
 	tcSpec  = sync.OnceValues(loadTc)
@@ -41,6 +38,8 @@ type loading struct {
 	spec  *ebpf.CollectionSpec
 	// given holds the maps that replace those of the spec.
 	given map[string]*ebpf.Map
+	// namedRules holds the indexes of the rules whose tables the program names.
+	namedRules [shortPolicyRules]uint32
 }
 
 func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, error) {
@@ -83,7 +82,7 @@ func (l *loading) readSpec() error {
 func (l *loading) give(name string, id ebpf.MapID) (*array, error) {
 	m, err := l.open(id)
 	if err == nil {
-		l.spec.Maps[name].MaxEntries, l.given[name] = m.MaxEntries(), m.Map
+		l.spec.Maps[name].MaxEntries, l.spec.Maps[name].Flags, l.given[name] = m.MaxEntries(), m.Flags(), m.Map
 	}
 	return m, err
 }
@@ -98,27 +97,25 @@ func (l *loading) giveNew(name string, entries int) (*array, error) {
 }
 
 // keepOrCreate returns the previous program's map if there is one, and it is large enough.
-func (l *loading) keepOrCreate(name string, old ebpf.MapID, needed, entries uint32) (ebpf.MapID, error) {
+func (l *loading) keepOrCreate(spec *ebpf.MapSpec, old ebpf.MapID, needed, entries uint32) (ebpf.MapID, error) {
 	if old != 0 {
 		if m, err := l.open(old); err != nil || m.MaxEntries() >= needed {
 			return old, err
 		}
 	}
-	return l.create(l.spec.Maps[name], entries)
+	return l.create(spec, entries)
 }
 
 func (l *loading) loadProgram() error {
 	config := []config{newConfig(l.compiled, l.target, l.probe != nil)}
+	config[0].NamedRules = l.namedRules
 	if err := l.spec.Variables["config"].Set(bytesOf(config)); err != nil {
 		return err
 	}
 	if l.probe != nil {
 		l.given["weir_probe"] = l.probe.Map
 	}
-	program := l.spec.Programs["many_rules"]
-	if rules := len(l.compiled.Rules); rules <= shortPolicyRules {
-		program = l.spec.Programs[[...]string{"one_rule", "one_rule", "two_rules"}[rules]]
-	}
+	program := l.spec.Programs[programFor(l.compiled)]
 	program.Name, l.spec.Programs = ProgramName, map[string]*ebpf.ProgramSpec{ProgramName: program}
 
 	var loaded struct {

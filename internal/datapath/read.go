@@ -15,6 +15,7 @@ import (
 type ruleCounters struct {
 	table.RuleCounters
 	Tallies [4]tally
+	Recent  [64]uint16
 }
 
 // A tally is what one CPU has counted for a busy flow and not yet added to its slot.

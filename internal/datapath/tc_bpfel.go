@@ -34,6 +34,7 @@ const (
 	tcMapWeirWork      = "weir_work"
 	tcProgManyRules    = "many_rules"
 	tcProgOneRule      = "one_rule"
+	tcProgPlainRule    = "plain_rule"
 	tcProgTwoRules     = "two_rules"
 	tcVarConfig        = "config"
 	tcVarTwins         = "twins"
@@ -83,6 +84,7 @@ type tcSpecs struct {
 type tcProgramSpecs struct {
 	ManyRules *ebpf.ProgramSpec `ebpf:"many_rules"`
 	OneRule   *ebpf.ProgramSpec `ebpf:"one_rule"`
+	PlainRule *ebpf.ProgramSpec `ebpf:"plain_rule"`
 	TwoRules  *ebpf.ProgramSpec `ebpf:"two_rules"`
 }
 
@@ -189,6 +191,7 @@ type tcVariables struct {
 type tcPrograms struct {
 	ManyRules *ebpf.Program `ebpf:"many_rules"`
 	OneRule   *ebpf.Program `ebpf:"one_rule"`
+	PlainRule *ebpf.Program `ebpf:"plain_rule"`
 	TwoRules  *ebpf.Program `ebpf:"two_rules"`
 }
 
@@ -196,6 +199,7 @@ func (p *tcPrograms) Close() error {
 	return _TcClose(
 		p.ManyRules,
 		p.OneRule,
+		p.PlainRule,
 		p.TwoRules,
 	)
 }

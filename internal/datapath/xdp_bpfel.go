@@ -34,6 +34,7 @@ const (
 	xdpMapWeirWork      = "weir_work"
 	xdpProgManyRules    = "many_rules"
 	xdpProgOneRule      = "one_rule"
+	xdpProgPlainRule    = "plain_rule"
 	xdpProgTwoRules     = "two_rules"
 	xdpVarConfig        = "config"
 	xdpVarTwins         = "twins"
@@ -83,6 +84,7 @@ type xdpSpecs struct {
 type xdpProgramSpecs struct {
 	ManyRules *ebpf.ProgramSpec `ebpf:"many_rules"`
 	OneRule   *ebpf.ProgramSpec `ebpf:"one_rule"`
+	PlainRule *ebpf.ProgramSpec `ebpf:"plain_rule"`
 	TwoRules  *ebpf.ProgramSpec `ebpf:"two_rules"`
 }
 
@@ -189,6 +191,7 @@ type xdpVariables struct {
 type xdpPrograms struct {
 	ManyRules *ebpf.Program `ebpf:"many_rules"`
 	OneRule   *ebpf.Program `ebpf:"one_rule"`
+	PlainRule *ebpf.Program `ebpf:"plain_rule"`
 	TwoRules  *ebpf.Program `ebpf:"two_rules"`
 }
 
@@ -196,6 +199,7 @@ func (p *xdpPrograms) Close() error {
 	return _XdpClose(
 		p.ManyRules,
 		p.OneRule,
+		p.PlainRule,
 		p.TwoRules,
 	)
 }

@@ -57,7 +57,7 @@ func (f *Flows) keys() iter.Seq2[int, *Key] {
 					continue
 				}
 				slot := f.Keyed.Slot(set + way)
-				key.Kind, key.Words[0], key.Words[1] = slot.Kind, slot.Key[0], slot.Key[1]
+				key.Kind, key.Words[0], key.Words[1] = slot.Kind(), slot.Key[0], slot.Key[1]
 				if f.Format.Long {
 					copy(key.Words[2:], slot.Tail().Key[:])
 				}

@@ -22,10 +22,10 @@ type Slot struct {
 	Version uint16
 	// Offered counts the flow's recent packets up to 255. The least is evicted first.
 	Offered uint8
-	// Kind is zero in a free slot.
-	Kind Kind
-	// Stamp says under which policy the slot's limit was chosen. See compile.Stamp.
-	Stamp uint32
+	// Touched means nothing. The kernel program writes it to fetch the cache line.
+	Touched uint8
+	// Label holds the Stamp over the Kind.
+	Label uint32
 	Record
 	// Bytes and Packets count conforming packets, then excess ones.
 	// The top bits of Bytes take the carry from Packets.
@@ -33,6 +33,15 @@ type Slot struct {
 	Packets [2]uint32
 	Key     [2]uint64
 }
+
+// KindBits is the number of a label's bits that a stamp leaves clear.
+const KindBits = 2
+
+// Kind returns the kind of the slot's key, or zero for a free or shared slot.
+func (s *Slot) Kind() Kind { return Kind(s.Label % (1 << KindBits)) }
+
+// Stamp says under which policy the slot's limit was chosen. See compile.Stamp.
+func (s *Slot) Stamp() uint32 { return s.Label - uint32(s.Kind()) }
 
 // A Record is the state that every algorithm has.
 type Record struct {
@@ -62,6 +71,7 @@ func (r *Record) Pack(remainder uint64, limitID uint32) {
 type Tail struct {
 	Key [3]uint64
 	Window
+	Touched uint64
 }
 
 // A Window is the state of the window algorithms.

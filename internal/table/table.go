@@ -27,6 +27,8 @@ type Header struct {
 	Hand uint32
 	// BusyUntilNanos is a time before which no slot of the set is clean.
 	BusyUntilNanos uint64
+	// Touched is as in a Slot.
+	Touched uint64
 }
 
 // A Table is a view of the memory that holds sets or, for allowances that are never evicted,

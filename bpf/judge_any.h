@@ -4,10 +4,14 @@
  */
 #pragma once
 
-#include "judge_short.h"
+#include "classify.h"
+#include "probe.h"
+#include "visit.h"
 
 /* Too large for the stack. A program is not preempted by itself, so one for each CPU will do. */
 struct work {
+	struct packet packet;
+	struct decision decision;
 	struct rule_set to_look, to_settle;
 	/* By lock rank, not by index. */
 	struct rule_set to_hold;
@@ -35,83 +39,74 @@ INLINE u32 pop(struct rule_set *s)
 }
 
 /* Each step returns whether it has more rules to take. */
-GLOBAL int look_next(struct work *work, const struct packet *p)
+GLOBAL int look_next(struct work *work)
 {
-	if (!work || !p)
+	if (!work)
 		return false;
 	u32 index = pop(&work->to_look);
+	const struct rule *rule = rule_at(index);
 	struct visit *v = &work->visits[index];
-	struct page *page = aim(index, v, p);
+	struct page *page = aim(index, rule, v, &work->packet);
 
+	if (page && !v->shared)
+		touch(rule, v, page, counters_of(rule));
+	if (!work->now_ns)
+		work->now_ns = clock_ns();
 	if (page)
-		look(index, v, page, p, work->now_ns);
-	if (v->answer == ANSWER_DROP) {
+		look(index, v, page, &work->packet, work->now_ns);
+	if (v->answer == ANSWER_DROP)
 		work->dropped = true;
-	} else if (wants_charge(v)) {
-		u8 rank = rule_at(index)->lock_rank;
-
-		work->to_hold.words[opaque(rank / 64) % RULE_WORDS] |= 1ULL << rank % 64;
-	}
+	else if (wants_charge(v))
+		work->to_hold.words[opaque(rule->lock_rank / 64) % RULE_WORDS] |=
+			1ULL << rule->lock_rank % 64;
 	return !is_empty(&work->to_look);
 }
 
-GLOBAL int hold_next(struct work *work, const struct packet *p, struct decision *d)
+GLOBAL int hold_next(struct work *work)
 {
-	if (!work || !p || !d)
+	if (!work)
 		return false;
 	u32 index = config.by_lock_rank[pop(&work->to_hold)];
 	struct visit *v = &work->visits[index];
+	struct page *page = page_of(index, v->shared, v->page);
 
-	work->dropped = !holds_up(index, v, page_of(index, v->shared, v->page), p, work->now_ns, d);
+	if (page)
+		hold(rule_at(index), v, page, &work->packet, work->now_ns, &work->decision);
+	work->dropped = v->answer == ANSWER_DROP;
 	return !work->dropped && !is_empty(&work->to_hold);
 }
 
-GLOBAL int settle_next(struct work *work, const struct packet *p, struct decision *d)
+GLOBAL int settle_next(struct work *work)
 {
-	if (!work || !p || !d)
+	if (!work)
 		return false;
 	u32 index = pop(&work->to_settle);
-	struct visit *v = &work->visits[index];
 	const struct rule *rule = rule_at(index);
+	struct visit *v = &work->visits[index];
 	struct page *page = rule->kind == LIMITING ? page_of(index, v->shared, v->page) : NULL;
 
-	settle(rule, v, page, p, work->now_ns, work->dropped);
-	note(rule, v, d);
+	if (page && !work->dropped && wants_charge(v))
+		take_charge(rule, element(&weir_limits, v->limit_id), v, page, &work->packet,
+			    work->now_ns);
+	leave(rule, v, page, counters_of(rule), &work->packet);
+	note(rule, v, &work->decision);
 	return !is_empty(&work->to_settle);
 }
 
-GLOBAL int classify_work(struct work *work, const struct packet *p)
+INLINE void judge_any(struct work *work)
 {
-	if (!work || !p)
-		return false;
-	classify(work->to_look.words, p, RULE_WORDS);
+	classify(work->to_look.words, &work->packet, RULE_WORDS);
+	if (is_empty(&work->to_look))
+		return;
 	work->to_settle = work->to_look;
 	work->to_hold = (struct rule_set){};
+	work->now_ns = 0;
 	work->dropped = false;
-	return !is_empty(&work->to_look);
-}
-
-GLOBAL int take_steps(struct work *work, const struct packet *p, struct decision *d)
-{
-	if (!work)
-		return 0;
-	for (u32 i = 0; i < config.rule_count && look_next(work, p); i++)
+	for (u32 i = 0; i < config.rule_count && look_next(work); i++)
 		;
 	if (!work->dropped && !is_empty(&work->to_hold))
-		for (u32 i = 0; i < config.rule_count && hold_next(work, p, d); i++)
+		for (u32 i = 0; i < config.rule_count && hold_next(work); i++)
 			;
-	for (u32 i = 0; i < config.rule_count && settle_next(work, p, d); i++)
+	for (u32 i = 0; i < config.rule_count && settle_next(work); i++)
 		;
-	return 0;
-}
-
-INLINE u64 judge_long(const struct packet *p, const struct probe *probe, struct decision *d)
-{
-	struct work *work = element(&weir_work, 0);
-
-	if (!work || !classify_work(work, p))
-		return 0;
-	work->now_ns = clock_ns(probe);
-	take_steps(work, p, d);
-	return work->now_ns;
 }

@@ -1,0 +1,42 @@
+/* What a test run does differently: it takes the time and the packet's true size from a map. */
+#pragma once
+
+#include "headers.h"
+
+/* NULL in an attached program, where the verifier then removes all that depends on it. */
+INLINE struct probe *test_probe(void)
+{
+	return unlikely(config.testing) ? element(&weir_probe, 0) : NULL;
+}
+
+INLINE u64 clock_ns(void)
+{
+	const struct probe *probe = test_probe();
+
+	return unlikely(probe) ? probe->now_ns : bpf_ktime_get_ns();
+}
+
+/* A test run's frame is cut or padded to what the kernel takes. */
+INLINE u32 true_frame_bytes(context *ctx)
+{
+	const struct probe *probe = test_probe();
+
+	return unlikely(probe) && probe->report ? probe->length : frame_bytes(ctx);
+}
+
+INLINE bool was_captured(u32 bytes)
+{
+	const struct probe *probe = test_probe();
+
+	return likely(!probe) || !probe->report || bytes <= probe->captured;
+}
+
+INLINE void report(const struct packet *p, const struct decision *d)
+{
+	struct probe *probe = test_probe();
+
+	if (probe && probe->report) {
+		probe->packet = *p;
+		probe->decision = *d;
+	}
+}
