@@ -6,6 +6,8 @@ CLANG_FORMAT  ?= clang-format-19
 FUZZTIME      ?= 30s
 # Extra flags for go test, such as -v or -run.
 TESTFLAGS     ?=
+# Flags and sections for the benchmark, such as xdp tc.
+BENCHFLAGS    ?=
 
 .PHONY: build test demo bench generate lint cross fuzz mutants guest-test test-kernels
 
@@ -19,7 +21,7 @@ demo:
 	$(GO) run ./internal/demo
 
 bench:
-	$(GO) run ./cmd/weirbench
+	$(GO) run ./cmd/weirbench $(BENCHFLAGS)
 
 generate:
 	$(GO) generate ./...
@@ -40,7 +42,7 @@ cross:
 fuzz:
 	@set -e; for package in $$($(GO) list ./...); do \
 		for target in $$($(GO) test -list '^Fuzz' $$package | grep '^Fuzz'); do \
-			$(GO) test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME); \
+			$(GO) test $$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \
 		done; \
 	done
 

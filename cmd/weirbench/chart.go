@@ -36,7 +36,7 @@ func (p *panel) add(sources int, costs map[string]samples) {
 		p.Lines = []line{{Name: textbook, Colour: "#d55e00"}, {Name: weir, Colour: "#0072b2"}, {Name: oneLine, Colour: "#777777"}}
 	}
 	for i, l := range p.Lines {
-		p.Lines[i].Points = append(l.Points, point{float64(sources), costs[l.Name].median()})
+		p.Lines[i].Points = append(p.Lines[i].Points, point{float64(sources), costs[l.Name].median()})
 	}
 }
 

@@ -45,7 +45,7 @@ func measureNewSources(b *bench) error {
 func measureScaling(b *bench) error {
 	aggregate := func(w workload) string { return "{name: all, per: all, rate: " + w.rate() + "}" }
 	cases := []struct {
-		workload
+		workload workload
 		entry
 		bound float64
 	}{
@@ -62,9 +62,9 @@ func measureScaling(b *bench) error {
 			return err
 		}
 		one, two := costs["1"], costs["2"]
-		table.Add(c.entry.name, fixed(1000/one.median(), 1), fixed(1000/two.median(), 1), fixed(one.times(two), 2))
+		table.Add(c.name, fixed(1000/one.median(), 1), fixed(1000/two.median(), 1), fixed(one.times(two), 2))
 		if c.bound > 0 {
-			b.atLeast(c.entry.name+", two cores against one", one.times(two), c.bound)
+			b.atLeast(c.name+", two cores against one", one.times(two), c.bound)
 		}
 	}
 	b.show("Scaling at XDP: million packets a second", table)

@@ -24,11 +24,8 @@ var sections = []section{
 	{name: "tc", measure: measureTC, needsRoot: true, programs: []string{"nft", "iptables"}},
 	{name: "variants", measure: measureVariants, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},
-
 	{name: "library", measure: measureLibrary},
-
 	{name: "scale", measure: measureScale, needsRoot: true},
-
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
 }
 

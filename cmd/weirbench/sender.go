@@ -19,8 +19,8 @@ const batchPackets = 256
 
 // A message is the kernel's struct mmsghdr.
 type message struct {
-	header    unix.Msghdr
-	sentBytes uint32
+	header unix.Msghdr
+	_      uint32 // the bytes sent
 }
 
 // A frameSender sends IPv4 frames over a veth pair. The other end receives them on the same core,

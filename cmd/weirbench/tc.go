@@ -30,7 +30,7 @@ func measureTC(b *bench) error {
 		table := display.NewTable(0, "sources", "plain drop", oneLine, textbook, hashlimit, nftables, weir, "hashlimit/weir", "nftables/weir")
 		for _, sources := range b.targetSources() {
 			w := fromSources(sources, a)
-			costs, err := addedCosts(w, size(b, schedule{101, 1 << 14}, schedule{3, 1 << 10}))
+			costs, err := addedCosts(w, size(b, schedule{61, 1 << 14}, schedule{3, 1 << 10}))
 			if err != nil {
 				return err
 			}

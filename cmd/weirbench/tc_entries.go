@@ -80,13 +80,20 @@ func installWeir(r *race, pair *testnet.Pair) error {
 // nftHook is netdev ingress, the earliest that nftables has.
 var nftHook = hook{"drop in nftables", func(_ *race, pair *testnet.Pair) (func() (uint64, error), error) {
 	_, err := runOnHost(pair, `nft add table netdev t; add chain netdev t c { type filter hook ingress device `+testnet.Device+
-		` priority 0; }; add rule netdev t c counter drop`)
-	return counterIn(pair, "nft list chain netdev t c", `counter packets (\d+)`), err
+		` priority 0; }; add counter netdev t sunk; add rule netdev t c counter name sunk drop`)
+	// Any list command would read the whole set, which takes minutes.
+	sinceReset := counterIn(pair, "nft reset counter netdev t sunk", `packets (\d+)`)
+	var total uint64
+	return func() (uint64, error) {
+		packets, err := sinceReset()
+		total += packets
+		return total, err
+	}, err
 }}
 
-// installNftables sets no timeout, so that nothing is refreshed or expires.
+// installNftables gives no element a timeout. The flag only lets it put off the collector.
 func installNftables(r *race, pair *testnet.Pair) error {
-	_, err := runOnHost(pair, fmt.Sprintf(`nft add set netdev t s { type ipv4_addr; flags dynamic; size %d; };
+	_, err := runOnHost(pair, fmt.Sprintf(`nft add set netdev t s { type ipv4_addr; flags dynamic, timeout; gc-interval 1d; size %d; };
 		insert rule netdev t c add @s { ip saddr limit rate over %s burst %d packets } drop`, 2*r.tableFlows, r.rate(), r.burst))
 	return err
 }

@@ -31,6 +31,9 @@ func (b *bench) variants() []variant {
 		rule("fixed window", "algorithm: fixed-window"),
 		rule("sliding window", "algorithm: sliding-window"),
 		rule("sliding window of 8 slots", "algorithm: sliding-window, slots: 8"),
+		{weirAtXDP("token bucket with a match", func(w workload) string {
+			return "{name: sources, match: {proto: udp, dport: 9}, " + w.bucketRule("src") + "}"
+		}), 1.5},
 		{overIPv6(weirAtXDP("IPv6 5-tuple", func(w workload) string { return "{name: flows, " + w.bucketRule("flow") + "}" })), 1.5},
 		{weirAtXDP("with an aggregate rule", func(w workload) string {
 			return perSource(w) + ", {name: all, per: all, rate: 1000Mpps}"
