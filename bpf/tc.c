@@ -8,8 +8,10 @@ typedef struct __sk_buff context;
 /* Not TC_ACT_OK, which would hide the packet from other programs on the hook. */
 #define FORWARD TC_ACT_UNSPEC
 
-#define frame_bytes(skb) ((skb)->len)
-#define load_bytes	 bpf_skb_load_bytes
+/* The verifier refuses one instruction that reads either the context or a map. */
+#define frame_bytes(skb) opaque((skb)->len)
+
+#define load_bytes bpf_skb_load_bytes
 /* The kernel may hold a checksum of the whole packet. */
 #define store_bytes(ctx, offset, from, bytes)                                                      \
 	bpf_skb_store_bytes(ctx, offset, from, bytes, BPF_F_RECOMPUTE_CSUM)

@@ -29,6 +29,10 @@ func checkPrivileges() error {
 	if missing != nil {
 		return errorOf(os.ErrPermission, "missing %s: run as root, with sudo; %s", strings.Join(missing, " and "), withoutRoot)
 	}
+	// Capabilities within a user namespace do not count for BPF.
+	if _, err := ebpf.ProgramGetNextID(0); errors.Is(err, unix.EPERM) {
+		return kernelError("list BPF programs", err)
+	}
 	return nil
 }
 

@@ -103,5 +103,5 @@ func (e *Engine) charge(v *visit) {
 	if v.slot.CleanAtNanos+v.limit.Depth.Nanos <= e.nowNanos {
 		v.slot.Offered = 0
 	}
-	v.meter.charge(e.nowNanos, v.units)
+	v.charge(e.nowNanos, v.units)
 }

@@ -185,3 +185,14 @@ func TestWithoutRootTheErrorNamesTheCapabilities(t *testing.T) {
 		}
 	}
 }
+
+func TestRootOfAUserNamespaceIsToldSo(t *testing.T) {
+	testnet.RequireRoot(t)
+	var out strings.Builder
+	asRoot := []syscall.SysProcIDMap{{Size: 1}}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: strings.Fields("weir attach lo --block"), Stderr: &out}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET, UidMappings: asRoot, GidMappings: asRoot}
+	if err := cmd.Run(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(out.String(), "outside any user namespace") {
+		t.Errorf("got %v and %q", err, &out)
+	}
+}

@@ -40,6 +40,15 @@ It can also replay a capture through a policy, with the same verdicts and withou
 	for _, finish := range finishers {
 		finish(root)
 	}
+	root.InitDefaultHelpCmd()
+	if help, _, err := root.Find([]string{"help"}); err == nil {
+		help.Args = func(_ *cobra.Command, topic []string) error {
+			if found, _, _ := root.Find(topic); found != root {
+				return nil
+			}
+			return refuseUnknownCommand(root, topic)
+		}
+	}
 	return root
 }
 

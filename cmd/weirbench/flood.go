@@ -49,11 +49,11 @@ func measureScaling(b *bench) error {
 		entry
 		bound float64
 	}{
-		{fromSources(1, overRate), peerAtXDP("floor: nothing shared", "xdp_floor"), 0},
-		{fromSources(1, overRate), peerAtXDP("textbook: one flooding flow", "xdp_textbook"), 0},
+		{fromSources(1, overRate), peerAtXDP("floor: nothing shared", "xdp_floor"), noBound},
+		{fromSources(1, overRate), peerAtXDP("textbook: one flooding flow", "xdp_textbook"), noBound},
 		{fromSources(1, overRate), weirAtXDP("weir: one flooding flow", perSource), 1.7},
-		{fromSources(defaultMaxFlows, conformingAtXDP), weirAtXDP("weir: 65,536 conforming flows", perSource), 0},
-		{fromSources(1, conformingAtXDP), weirAtXDP("weir: conforming under per: all", aggregate), 0},
+		{fromSources(defaultMaxFlows, conformingAtXDP), weirAtXDP("weir: 65,536 conforming flows", perSource), noBound},
+		{fromSources(1, conformingAtXDP), weirAtXDP("weir: conforming under per: all", aggregate), noBound},
 	}
 	table := display.NewTable(1, "traffic", "one core", "two cores", "ratio")
 	for _, c := range cases {
@@ -63,7 +63,7 @@ func measureScaling(b *bench) error {
 		}
 		one, two := costs["1"], costs["2"]
 		table.Add(c.name, fixed(1000/one.median(), 1), fixed(1000/two.median(), 1), fixed(one.times(two), 2))
-		if c.bound > 0 {
+		if c.bound != noBound {
 			b.atLeast(c.name+", two cores against one", one.times(two), c.bound)
 		}
 	}

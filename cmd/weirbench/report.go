@@ -24,6 +24,9 @@ type target struct {
 	met          bool
 }
 
+// noBound marks a figure that is only reported.
+const noBound = 0
+
 // size picks between the real size of something and its size under -quick.
 func size[T any](b *bench, full, quick T) T {
 	if b.quick {

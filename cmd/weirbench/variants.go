@@ -38,7 +38,8 @@ func (b *bench) variants() []variant {
 		{weirAtXDP("with an aggregate rule", func(w workload) string {
 			return perSource(w) + ", {name: all, per: all, rate: 1000Mpps}"
 		}), 1.5},
-		{weirAtXDP(display.Counted(uint64(overrides), "override"), func(w workload) string { return withOverrides(w, overrides) }), 1.2},
+		{weirAtXDP(display.Counted(uint64(overrides), "override"), func(w workload) string { return withOverrides(w, overrides, false) }), 1.2},
+		{weirAtXDP("as many, each a group", func(w workload) string { return withOverrides(w, overrides, true) }), noBound},
 		{weirAtXDP(fmt.Sprintf("%d rules, 10,000 prefixes", rules), func(w workload) string { return amongRules(w, rules, 10_000) }), 2.5},
 	}
 }
@@ -60,7 +61,9 @@ func measureVariants(b *bench) error {
 			cells[name] = append(cells[name], fixed(cost.median(), 0), fixed(cost.times(costs[base]), 2))
 		}
 		for _, v := range variants {
-			b.atMost(fmt.Sprintf("%s, %s: cost against a token bucket", v.name, a.name), costs[v.name].times(costs[base]), v.bound)
+			if v.bound != noBound {
+				b.atMost(fmt.Sprintf("%s, %s: cost against a token bucket", v.name, a.name), costs[v.name].times(costs[base]), v.bound)
+			}
 		}
 	}
 	for _, e := range entries {
@@ -83,7 +86,7 @@ func address(a uint32) netip.Addr {
 }
 
 // withOverrides gives every source an override, on one of eight plans, and then addresses that do not send.
-func withOverrides(w workload, count int) string {
+func withOverrides(w workload, count int, inGroups bool) string {
 	var list []string
 	for i := range uint32(count) {
 		source := firstSource | i&0xfc00<<14 | i&0x3ff | i&^0xffff
@@ -93,7 +96,11 @@ func withOverrides(w workload, count int) string {
 		} else {
 			plan.packets += int(i % 8)
 		}
-		list = append(list, fmt.Sprintf("{flow: %s, rate: %s}", address(source), plan.rate()))
+		keys := fmt.Sprintf("flow: %s, rate: %s", address(source), plan.rate())
+		if inGroups {
+			keys += fmt.Sprint(", group: g", i)
+		}
+		list = append(list, "{"+keys+"}")
 	}
 	return fmt.Sprintf("{name: sources, %s, overrides: [%s]}", w.bucketRule("src"), strings.Join(list, ", "))
 }

@@ -57,6 +57,29 @@ func TestChangeKeepsFlowsUnlessTheirMeaningChanged(t *testing.T) {
 	}
 }
 
+// Short and long policies make their tables in different ways, and each must be able to use the other's.
+func TestFlowsOutliveAPolicyGrowingAndShrinking(t *testing.T) {
+	all := rules(t, "per: src, rate: 1/day, burst: 1, action: count", "per: all, rate: 1/day, burst: 1, action: count",
+		"per: dst, rate: 1/day, burst: 1, action: count", "per: flow, rate: 1/day, burst: 1, action: count")
+	only := func(indexes ...int) *policer.Policy {
+		p := &policer.Policy{}
+		for _, i := range indexes {
+			p.Rules = append(p.Rules, all.Rules[i])
+		}
+		return p
+	}
+	onEveryEngine(t, only(0, 1), func(t *testing.T, s *subject) {
+		s.send(frame{})
+		for _, p := range []*policer.Policy{only(2, 1, 0), only(2, 0), only(0, 3), only(1, 3, 2, 0), only(2)} {
+			s.change(p)
+			s.send(frame{})
+			for _, r := range s.stats().Rules {
+				equal(t, "packets within the one allowance of "+r.Name, r.Matched.Packets-r.Exceeded.Packets, 1)
+			}
+		}
+	})
+}
+
 func TestOldDebtHoldsNoLongerThanTheNewAllowanceTakes(t *testing.T) {
 	for keys, holds := range map[string]time.Duration{
 		"burst: 1s":                           time.Second,

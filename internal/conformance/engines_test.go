@@ -33,8 +33,8 @@ func (e goEngine) Racer(at time.Time) (func([]byte) (bool, error), error) {
 	}, nil
 }
 
-// A variant is an engine in one of its shapes. The kernel has one program for up to
-// smallPolicyRules rules and another for more, which a small policy reaches when it is padded.
+// A variant is an engine in one of its shapes. The kernel has shortcuts for up to
+// smallPolicyRules rules, and a small policy goes the whole way only when it is padded.
 type variant struct {
 	engine string
 	padded bool

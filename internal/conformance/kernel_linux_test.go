@@ -2,8 +2,11 @@ package conformance
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"testing"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/datapath"
 	"github.com/weir/weir/internal/testnet"
@@ -26,7 +29,7 @@ func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
 	testnet.RequireRoot(t)
 	r, err := datapath.NewRunner(p, xdp)
 	if err != nil {
-		t.Fatalf("the program does not load: %v", err)
+		t.Fatalf("the program does not load: %-25v", verifierLog(err))
 	}
 	t.Cleanup(func() { must(t, r.Close()) })
 	return r
@@ -69,4 +72,12 @@ func TestLargestPolicyLoadsForInterfaces(t *testing.T) {
 			must(t, d.Close())
 		})
 	}
+}
+
+// verifierLog unwraps the error that can print the end of the verifier's log.
+func verifierLog(err error) error {
+	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+		return refusal
+	}
+	return err
 }

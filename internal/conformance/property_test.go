@@ -73,6 +73,25 @@ func TestPoliciesEqualTheOracleThroughChanges(t *testing.T) {
 	}
 }
 
+// The commonest kind of policy has a kernel program of its own, which other draws seldom reach.
+func TestPlainPoliciesEqualTheOracle(t *testing.T) {
+	forSeeds(t, 6, func(t *testing.T, seed int) *subject {
+		d := newDraw(seed, 99)
+		d.idle = time.Second
+		inBytes := seed%2 == 0
+		r := d.rule(form{algorithm: oneOf(d, policer.TokenBucket, policer.LeakyBucket)}, inBytes)
+		r.Per, r.Prefix4, r.Prefix6 = []policer.Fields{policer.PerSrc, policer.PerDst}[seed/2%2], oneOf(d, 24, 32), oneOf(d, 64, 128)
+		policy := func() *policer.Policy {
+			return &policer.Policy{Monitor: d.chance(6), Rules: []policer.Rule{d.withNewLimits(r, inBytes)}}
+		}
+		s := inGo.start(t, policy())
+		d.traffic(s, scaled(200, 50))
+		s.change(policy())
+		d.traffic(s, scaled(200, 50))
+		return s
+	})
+}
+
 func TestLargestPolicyWithEveryFeature(t *testing.T) {
 	d, p := largestPolicy(t)
 	s := inGo.start(t, p)
