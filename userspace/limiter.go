@@ -58,7 +58,11 @@ func NewLimiter[K comparable](limit policer.Limit, options ...LimiterOption) (*L
 }
 
 // Allow reports whether the key may have one unit now, and charges it if so. It allocates nothing.
-func (l *Limiter[K]) Allow(key K) bool { return l.allow(l.now(), key, 1) }
+func (l *Limiter[K]) Allow(key K) bool {
+	// The key's memory arrives while the clock is read.
+	place := l.keys.locate(key)
+	return l.allow(l.now(), place, key, 1)
+}
 
 // AllowN reports whether the key may have n units at the given time, and charges them if so.
 // It allocates nothing. A time before the key's latest charge counts as that. Zero units are always
@@ -69,11 +73,10 @@ func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
 		return n == 0
 	}
 	l.started.Do(func() { l.origin = now })
-	return l.allow(nanosSinceOrigin(now.Sub(l.origin)), key, uint64(n))
+	return l.allow(nanosSinceOrigin(now.Sub(l.origin)), l.keys.locate(key), key, uint64(n))
 }
 
-func (l *Limiter[K]) allow(nowNanos uint64, key K, units uint64) bool {
-	place := l.keys.locate(key)
+func (l *Limiter[K]) allow(nowNanos uint64, place keyPlace[K], key K, units uint64) bool {
 	m := meter{rule: &l.rule, limit: &l.limit}
 	place.set.mu.Lock()
 	entry := l.keys.bind(&m, place, key, nowNanos)

@@ -4,8 +4,10 @@ import (
 	"hash/maphash"
 	"math"
 	"sync"
+	"unsafe"
 
 	"github.com/weir/weir/internal/compile"
+	"github.com/weir/weir/internal/prefetch"
 	"github.com/weir/weir/internal/table"
 )
 
@@ -61,18 +63,11 @@ func (t *keyTable[K]) locate(key K) keyPlace[K] {
 	hash := maphash.Comparable(t.seed, key)
 	set := int(hash >> 32 * uint64(len(t.sets)) >> 32)
 	p := keyPlace[K]{&t.sets[set], set * table.Ways, int(hash >> 16 & 0xffff * table.Ways >> 16), max(uint8(hash), 1)}
-	home := &t.entries[p.first+p.home]
-	prefetch(&p.set.tags[0], &home.offered, &home.record.Packed)
+	// Taking the lock would make these misses wait for each other. The next entry starts where
+	// the home ends, and is the likeliest to hold a key that is not at home.
+	home := unsafe.Pointer(&t.entries[p.first+p.home])
+	prefetch.Lines(unsafe.Pointer(p.set), home, unsafe.Pointer(&t.entries[p.first+min(p.home+1, table.Ways-1)].record))
 	return p
-}
-
-// prefetch reads a set and both ends of an entry, so that their cache misses overlap; taking the
-// lock would make them wait for each other. Nobody uses what it reads, so it needs no lock.
-//
-//go:noinline
-//go:norace
-func prefetch(set *uint8, entryStart *uint32, entryEnd *uint64) uint64 {
-	return uint64(*set) + uint64(*entryStart) + *entryEnd
 }
 
 // bind points the meter at the key's entry, which it makes if need be. The set must be locked.
