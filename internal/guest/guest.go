@@ -58,7 +58,8 @@ func Run(ctx context.Context, c Command) (status int, err error) {
 	consolePath, statusPath := filepath.Join(work, "console"), filepath.Join(work, "status")
 	var complaints bytes.Buffer
 	machine := exec.CommandContext(ctx, qemu,
-		"-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4G",
+		// The model "max" has more to emulate, and takes twice as long.
+		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
 		"-kernel", kernel.image, "-initrd", initramfs,
 		"-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests",
