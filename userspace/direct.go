@@ -2,9 +2,11 @@ package userspace
 
 import (
 	"bytes"
+	"unsafe"
 
 	"github.com/weir/weir/internal/direct"
 	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/internal/prefetch"
 	"github.com/weir/weir/internal/table"
 	"github.com/weir/weir/policer"
 )
@@ -22,8 +24,6 @@ func init() {
 type directEngine struct {
 	engine   *Engine
 	expected []expected
-	// sum keeps the compiler from dropping the reads.
-	sum uint8
 	// crowded says that the flows outgrow a core's cache. It is looked at every so many batches.
 	crowded bool
 	batches uint8
@@ -40,8 +40,7 @@ func (e *directEngine) Judge(p *policer.Packet, info *packet.Info, d *policer.De
 	return nil
 }
 
-// Expect reads the memory that the packets' flows hash to. Go has no prefetch, but a processor
-// overlaps the cache misses of a loop that does nothing else.
+// Expect fetches the memory that the packets' flows hash to, so that their cache misses overlap.
 func (e *directEngine) Expect(packets []*packet.Info) {
 	e.engine.mu.Lock()
 	defer e.engine.mu.Unlock()
@@ -54,24 +53,27 @@ func (e *directEngine) Expect(packets []*packet.Info) {
 	program, next := e.engine.program, e.expected[:0]
 	var key table.Key
 	for _, p := range packets {
-		rules := program.Classifier.Match(p)
-		for index := rules.Pop(); index >= 0; index = rules.Pop() {
+		for _, index := range e.engine.match(p) {
 			if rule := &program.Rules[index]; rule.Sets > 0 {
 				rule.Key.Make(&key, p)
-				next = append(next, expected{placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed})
+				x := expected{placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed}
+				x.fetch(0, x.home)
+				next = append(next, x)
 			}
 		}
 	}
-	var sum uint8
-	for _, x := range next {
-		sum += x.flows.Header(x.set).Tags[0] + x.flows.Slot(x.set+x.home).Offered
-	}
 	// A flow that is not at home is most likely in the first way with its tag.
-	for _, x := range next {
+	for i := range next {
+		x := &next[i]
 		way := max(bytes.IndexByte(x.flows.Header(x.set).Tags[:], x.tag), 0)
-		sum += x.flows.Slot(x.set + way).Offered
+		x.fetch(way, way)
 	}
-	e.expected, e.sum = next, sum
+	e.expected = next
+}
+
+func (x *expected) fetch(way, other int) {
+	slot := unsafe.Pointer(x.flows.Slot(x.set + other))
+	prefetch.Lines(unsafe.Pointer(x.flows.Slot(x.set+way)), slot, unsafe.Add(slot, 1<<x.flows.SlotShift-1))
 }
 
 // cachedFlows is about how many flows stay in the cache, so that looking ahead only costs.

@@ -3,6 +3,7 @@ package userspace
 import (
 	"sync"
 
+	"github.com/weir/weir/internal/classify"
 	"github.com/weir/weir/internal/compile"
 	"github.com/weir/weir/internal/table"
 	"github.com/weir/weir/policer"
@@ -18,6 +19,7 @@ type Engine struct {
 	// flows and visits have an element for each rule.
 	flows    []*table.Flows
 	visits   []visit
+	matched  [classify.MaxRules]int
 	counters [compile.CounterSlots]table.RuleCounters
 	totals   table.Totals
 

@@ -58,13 +58,15 @@ func (e *Engine) advanceTo(arrival time.Time) {
 	}
 }
 
+// match returns the rules that see the packet, until the next call.
+func (e *Engine) match(p *packet.Info) []int { return e.program.Classifier.Match(e.matched[:0], p) }
+
 // judge asks every rule before it charges any, so that a drop charges none.
 func (e *Engine) judge(p *packet.Info, d *policer.Decision) {
-	rules := e.program.Classifier.Match(p)
-	visits, dropped := e.visits[:0], false
-	for index := rules.Pop(); index >= 0; index = rules.Pop() {
-		visits = visits[:len(visits)+1]
-		v := &visits[len(visits)-1]
+	rules := e.match(p)
+	visits, dropped := e.visits[:len(rules)], false
+	for i, index := range rules {
+		v := &visits[i]
 		e.look(v, index, p)
 		dropped = dropped || v.answer == drop
 	}

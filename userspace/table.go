@@ -16,13 +16,9 @@ type place struct {
 
 // placeOf hashes with NH, as UMAC does, so that colliding keys cannot be chosen without the seed.
 func placeOf(key *table.Key, rule *compile.Rule, seed *compile.Seed) place {
-	mix := func(i int) uint64 {
-		word, secret := key.Words[i], seed[i]
-		return uint64(uint32(word)+uint32(secret)) * uint64(uint32(word>>32)+uint32(secret>>32))
-	}
-	hash := mix(0) + mix(1)
+	hash := mix(key.Words[0], seed[0]) + mix(key.Words[1], seed[1])
 	if rule.Key.Long {
-		hash += mix(2) + mix(3) + mix(4)
+		hash += mix(key.Words[2], seed[2]) + mix(key.Words[3], seed[3]) + mix(key.Words[4], seed[4])
 	}
 	hash = (hash ^ hash>>32) * 0x9e3779b97f4a7c15
 	hash = (hash ^ hash>>32) * 0xd6e8feb86659fd93
@@ -31,6 +27,10 @@ func placeOf(key *table.Key, rule *compile.Rule, seed *compile.Seed) place {
 		home: 1 + int(hash>>16&0xffff*table.Ways>>16),
 		tag:  max(uint8(hash>>8), 1),
 	}
+}
+
+func mix(word, secret uint64) uint64 {
+	return uint64(uint32(word)+uint32(secret)) * uint64(uint32(word>>32)+uint32(secret>>32))
 }
 
 func (v *visit) header() *table.Header { return v.flows.Keyed.Header(v.place.set) }
@@ -47,12 +47,16 @@ func (v *visit) find() *table.Slot {
 	if home := v.way(v.place.home); v.isIn(home) {
 		return home
 	}
-	for way, tag := range &v.header().Tags {
-		if tag == v.place.tag && v.isIn(v.way(way)) {
+	tags := v.header().Tags[:]
+	for way := 0; ; {
+		next := bytes.IndexByte(tags[way+1:], v.place.tag)
+		if next < 0 {
+			return nil
+		}
+		if way += 1 + next; v.isIn(v.way(way)) {
 			return v.way(way)
 		}
 	}
-	return nil
 }
 
 // insert gives the flow a slot, and reports whether that cost another flow its record.

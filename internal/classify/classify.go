@@ -19,17 +19,6 @@ type RuleSet [MaxRules / 64]uint64
 // Has reports whether the rule with this index is in the set.
 func (s *RuleSet) Has(rule int) bool { return s[rule/64]>>(rule%64)&1 == 1 }
 
-// Pop removes the first rule of the set and returns its index, or -1 if the set is empty.
-func (s *RuleSet) Pop() int {
-	for i := range s {
-		if word := s[i]; word != 0 {
-			s[i] &= word - 1
-			return i*64 + bits.TrailingZeros64(word)
-		}
-	}
-	return -1
-}
-
 func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
 
 func (s *RuleSet) keep(other *RuleSet) {
@@ -92,23 +81,25 @@ type Classifier struct {
 	Ranges  []Range
 }
 
-// Match returns the rules that see the packet: those that match, up to the first exempt one.
-func (c *Classifier) Match(p *packet.Info) RuleSet {
+// Match appends to indexes the rules that see the packet: those that match, up to the first exempt one.
+func (c *Classifier) Match(indexes []int, p *packet.Info) []int {
 	if p.Flags&packet.NonIP != 0 {
-		return RuleSet{}
+		return indexes
 	}
-	rules := c.ByFlags[p.Flags%packet.Unparsed]
+	rules := &c.ByFlags[p.Flags%packet.Unparsed]
 	if c.Fields != 0 {
-		c.keepMatching(&rules, p)
+		rules = new(*rules)
+		c.keepMatching(rules, p)
 	}
-	for i := range rules {
-		if exempt := rules[i] & c.Exempt[i]; exempt != 0 {
-			rules[i] &= exempt ^ (exempt - 1)
-			clear(rules[i+1:])
-			break
+	for i, word := range rules {
+		for ; word != 0; word &= word - 1 {
+			indexes = append(indexes, i*64+bits.TrailingZeros64(word))
+			if word&-word&c.Exempt[i] != 0 {
+				return indexes
+			}
 		}
 	}
-	return rules
+	return indexes
 }
 
 func (c *Classifier) keepMatching(rules *RuleSet, p *packet.Info) {

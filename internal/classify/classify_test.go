@@ -113,10 +113,8 @@ func TestMatchEqualsAScanOfTheRules(t *testing.T) {
 		c := New(rules)
 		for range 300 {
 			p := d.packet()
-			var got []int
-			for set := c.Match(&p); set != (RuleSet{}); {
-				rule := set.Pop()
-				got = append(got, rule)
+			got := c.Match(nil, &p)
+			for _, rule := range got {
 				reached[rule/64] |= 1 << (rule % 64)
 			}
 			if want := scan(rules, &p); !slices.Equal(got, want) {

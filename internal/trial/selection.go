@@ -17,6 +17,5 @@ func NewSelection(addresses policer.Match) *Selection {
 func (s *Selection) has(info packet.Info) bool {
 	// Rules overlook neighbour discovery, but it has a direction like any other packet.
 	info.Flags &^= packet.Discovery
-	rules := s.classifier.Match(&info)
-	return rules.Has(0)
+	return len(s.classifier.Match(make([]int, 0, 1), &info)) > 0
 }
