@@ -17,7 +17,7 @@ type peer struct {
 
 // tables names the map that each policer keeps its flows in.
 var tables = map[string]string{
-	"xdp_one_line": "lines", "tc_one_line": "lines",
+	"xdp_one_line": "lines", "tc_one_line": "lines", "xdp_prefetched": "lines",
 	"xdp_textbook": "buckets", "tc_textbook": "buckets",
 	"xdp_lru": "recent_buckets",
 }

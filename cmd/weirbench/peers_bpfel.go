@@ -28,6 +28,7 @@ const (
 	peersProgXdpFloor       = "xdp_floor"
 	peersProgXdpLru         = "xdp_lru"
 	peersProgXdpOneLine     = "xdp_one_line"
+	peersProgXdpPrefetched  = "xdp_prefetched"
 	peersProgXdpTextbook    = "xdp_textbook"
 	peersVarBurstNs         = "burst_ns"
 	peersVarGeneratorOffset = "generator_offset"
@@ -78,14 +79,15 @@ type peersSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type peersProgramSpecs struct {
-	TcOneLine   *ebpf.ProgramSpec `ebpf:"tc_one_line"`
-	TcSink      *ebpf.ProgramSpec `ebpf:"tc_sink"`
-	TcTextbook  *ebpf.ProgramSpec `ebpf:"tc_textbook"`
-	Wrapper     *ebpf.ProgramSpec `ebpf:"wrapper"`
-	XdpFloor    *ebpf.ProgramSpec `ebpf:"xdp_floor"`
-	XdpLru      *ebpf.ProgramSpec `ebpf:"xdp_lru"`
-	XdpOneLine  *ebpf.ProgramSpec `ebpf:"xdp_one_line"`
-	XdpTextbook *ebpf.ProgramSpec `ebpf:"xdp_textbook"`
+	TcOneLine     *ebpf.ProgramSpec `ebpf:"tc_one_line"`
+	TcSink        *ebpf.ProgramSpec `ebpf:"tc_sink"`
+	TcTextbook    *ebpf.ProgramSpec `ebpf:"tc_textbook"`
+	Wrapper       *ebpf.ProgramSpec `ebpf:"wrapper"`
+	XdpFloor      *ebpf.ProgramSpec `ebpf:"xdp_floor"`
+	XdpLru        *ebpf.ProgramSpec `ebpf:"xdp_lru"`
+	XdpOneLine    *ebpf.ProgramSpec `ebpf:"xdp_one_line"`
+	XdpPrefetched *ebpf.ProgramSpec `ebpf:"xdp_prefetched"`
+	XdpTextbook   *ebpf.ProgramSpec `ebpf:"xdp_textbook"`
 }
 
 // peersMapSpecs contains maps before they are loaded into the kernel.
@@ -162,14 +164,15 @@ type peersVariables struct {
 //
 // It can be passed to loadPeersObjects or ebpf.CollectionSpec.LoadAndAssign.
 type peersPrograms struct {
-	TcOneLine   *ebpf.Program `ebpf:"tc_one_line"`
-	TcSink      *ebpf.Program `ebpf:"tc_sink"`
-	TcTextbook  *ebpf.Program `ebpf:"tc_textbook"`
-	Wrapper     *ebpf.Program `ebpf:"wrapper"`
-	XdpFloor    *ebpf.Program `ebpf:"xdp_floor"`
-	XdpLru      *ebpf.Program `ebpf:"xdp_lru"`
-	XdpOneLine  *ebpf.Program `ebpf:"xdp_one_line"`
-	XdpTextbook *ebpf.Program `ebpf:"xdp_textbook"`
+	TcOneLine     *ebpf.Program `ebpf:"tc_one_line"`
+	TcSink        *ebpf.Program `ebpf:"tc_sink"`
+	TcTextbook    *ebpf.Program `ebpf:"tc_textbook"`
+	Wrapper       *ebpf.Program `ebpf:"wrapper"`
+	XdpFloor      *ebpf.Program `ebpf:"xdp_floor"`
+	XdpLru        *ebpf.Program `ebpf:"xdp_lru"`
+	XdpOneLine    *ebpf.Program `ebpf:"xdp_one_line"`
+	XdpPrefetched *ebpf.Program `ebpf:"xdp_prefetched"`
+	XdpTextbook   *ebpf.Program `ebpf:"xdp_textbook"`
 }
 
 func (p *peersPrograms) Close() error {
@@ -181,6 +184,7 @@ func (p *peersPrograms) Close() error {
 		p.XdpFloor,
 		p.XdpLru,
 		p.XdpOneLine,
+		p.XdpPrefetched,
 		p.XdpTextbook,
 	)
 }

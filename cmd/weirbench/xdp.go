@@ -10,10 +10,11 @@ import (
 
 // The contenders' names.
 const (
-	weir     = "weir"
-	floor    = "floor"
-	oneLine  = "one-line"
-	textbook = "textbook"
+	weir       = "weir"
+	floor      = "floor"
+	oneLine    = "one-line"
+	prefetched = "prefetched"
+	textbook   = "textbook"
 )
 
 func (b *bench) xdpSchedule() schedule { return size(b, schedule{31, 1 << 18}, schedule{3, 1 << 12}) }
@@ -28,17 +29,17 @@ func measureXDP(b *bench) error {
 	}
 	var chart chart
 	for _, a := range []allowance{overRate, conformingAtXDP} {
-		table := display.NewTable(0, "sources", floor, oneLine, textbook, weir, "textbook/weir", "weir/one-line")
+		table := display.NewTable(0, "sources", floor, prefetched, oneLine, textbook, weir, "textbook/weir", "weir/one-line")
 		panel := panel{Title: "All packets " + a.name}
 		for _, sources := range counts {
 			w := fromSources(sources, a)
 			costs, err := compete(w, b.xdpSchedule(), peerAtXDP(floor, "xdp_floor"), peerAtXDP(oneLine, "xdp_one_line"),
-				peerAtXDP(textbook, "xdp_textbook"), weirAtXDP(weir, perSource))
+				peerAtXDP(prefetched, "xdp_prefetched"), peerAtXDP(textbook, "xdp_textbook"), weirAtXDP(weir, perSource))
 			if err != nil {
 				return err
 			}
 			lead, aboveLimit := costs[textbook].times(costs[weir]), costs[weir].times(costs[oneLine])
-			table.Add(append(row(sources, costs, floor, oneLine, textbook, weir), fixed(lead, 2), fixed(aboveLimit, 2))...)
+			table.Add(append(row(sources, costs, floor, prefetched, oneLine, textbook, weir), fixed(lead, 2), fixed(aboveLimit, 2))...)
 			panel.add(sources, costs)
 			b.xdpTargets(w, lead, aboveLimit)
 		}

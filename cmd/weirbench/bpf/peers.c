@@ -74,20 +74,35 @@ INLINE bool admit_all(__u32 source)
 }
 
 /* No key and no lock: a bound on what a policer can cost, and not a correct one. */
-INLINE bool admit_one_line(__u32 source)
+INLINE bool admit_by_line(__u32 source, bool prefetch)
 {
 	__u32 index = bpf_ntohl(source) & line_mask;
-	struct line *line = bpf_map_lookup_elem(&lines, &index);
+	volatile struct line *line = bpf_map_lookup_elem(&lines, &index);
 
 	if (!line)
 		return true;
-	__u64 full_at_ns = *(volatile __u64 *)&line->full_at_ns, now_ns = bpf_ktime_get_ns();
+	if (prefetch)
+		line->padding[0] = 0;
+	else
+		(void)line->full_at_ns;
+	__u64 now_ns = bpf_ktime_get_ns(), full_at_ns = line->full_at_ns;
 
 	full_at_ns = (full_at_ns > now_ns ? full_at_ns : now_ns) + packet_ns;
 	if (full_at_ns - now_ns > burst_ns)
 		return false;
 	line->full_at_ns = full_at_ns;
 	return true;
+}
+
+INLINE bool admit_one_line(__u32 source)
+{
+	return admit_by_line(source, false);
+}
+
+/* The same, with weir's way of overlapping the miss and the clock. */
+INLINE bool admit_prefetched(__u32 source)
+{
+	return admit_by_line(source, true);
 }
 
 INLINE bool admit_textbook(__u32 source)
@@ -140,6 +155,7 @@ INLINE const struct iphdr *ipv4_header(long data, long data_end)
 
 PEER(xdp_floor, "xdp.frags", xdp_md, admit_all, XDP_PASS, XDP_DROP)
 PEER(xdp_one_line, "xdp.frags", xdp_md, admit_one_line, XDP_PASS, XDP_DROP)
+PEER(xdp_prefetched, "xdp.frags", xdp_md, admit_prefetched, XDP_PASS, XDP_DROP)
 PEER(xdp_textbook, "xdp.frags", xdp_md, admit_textbook, XDP_PASS, XDP_DROP)
 PEER(xdp_lru, "xdp.frags", xdp_md, admit_lru, XDP_PASS, XDP_DROP)
 PEER(tc_one_line, "tc", __sk_buff, admit_one_line, TC_ACT_UNSPEC, TC_ACT_SHOT)
