@@ -51,7 +51,9 @@ func Pages(slots uint64, slotShift uint8) uint32 {
 func (t Table) Len() int { return len(t.Memory) >> t.SlotShift }
 
 // Slot returns the slot with this index.
-func (t Table) Slot(index int) *Slot { return (*Slot)(unsafe.Pointer(&t.Memory[index<<(t.SlotShift%64)])) }
+func (t Table) Slot(index int) *Slot {
+	return (*Slot)(unsafe.Pointer(&t.Memory[index<<(t.SlotShift%64)]))
+}
 
 // Header returns the header of the set that holds the slot with this index.
 func (t Table) Header(index int) *Header { return (*Header)(unsafe.Pointer(t.Slot(index &^ Ways))) }
