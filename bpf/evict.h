@@ -62,6 +62,16 @@ GLOBAL int scan_for_victim(const struct visit *v, struct page *page, struct cand
 	return set->hand = best->lightest;
 }
 
+INLINE const struct slot *home_of(const struct rule *rule, const struct visit *v, struct page *page)
+{
+	return slot_in(page, way_offset(rule, v, v->home));
+}
+
+INLINE bool is_idle(const struct slot *slot, u64 now_ns)
+{
+	return slot->clean_at_ns + IDLE_NS <= now_ns;
+}
+
 /*
  * Picks the way of a full set to reuse: the one that has been clean longest or, with none clean,
  * the one that has offered least. It settles for the first flow of a single packet that is as clean
@@ -69,10 +79,20 @@ GLOBAL int scan_for_victim(const struct visit *v, struct page *page, struct cand
  */
 INLINE u32 victim(const struct rule *rule, const struct visit *v, struct page *page, u64 now_ns)
 {
-	const struct slot *home = slot_in(page, way_offset(rule, v, v->home));
+	const struct slot *home = home_of(rule, v, page);
 	struct candidates best = {.clean_at_ns = ~0ULL, .lightest = v->home, .offered = 256};
 
-	if (home->clean_at_ns + IDLE_NS <= now_ns && !is_locked(home))
+	if (is_idle(home, now_ns) && !is_locked(home))
 		return v->home;
 	return scan_for_victim(v, page, &best, now_ns);
+}
+
+/* Starts the miss on the first slot that victim would scan. This needs no lock. */
+INLINE void fetch_victim(const struct rule *rule, const struct visit *v, struct page *page,
+			 u64 now_ns)
+{
+	u32 hand = set_in(page, v->set)->hand;
+
+	if (hand && !is_idle(home_of(rule, v, page), now_ns))
+		READ_ONCE(slot_in(page, way_offset(rule, v, hand % WAYS + 1))->version);
 }

@@ -83,6 +83,7 @@ INLINE bool lane_look_new(struct lane *l, const struct packet *p, u64 now_ns)
 	l->limit = element(&weir_limits, l->rule->limit_id);
 	if (!l->limit || l->rule->has_overrides)
 		return false;
+	fetch_victim(l->rule, l->copy, l->page, now_ns);
 	lane_ask(l, p, now_ns);
 	return true;
 }
