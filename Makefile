@@ -9,10 +9,14 @@ TESTFLAGS     ?=
 # Flags and sections for the benchmark, such as xdp tc.
 BENCHFLAGS    ?=
 
+# With the same settings everywhere, each package is compiled once. -race needs CGO_ENABLED=1.
+export CGO_ENABLED ?= 0
+export GOFLAGS     := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS 2>/dev/null)) -trimpath
+
 .PHONY: build test demo bench generate lint cross fuzz mutants guest-test test-kernels
 
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/weir ./cmd/weir
+	CGO_ENABLED=0 $(GO) build -o bin/weir ./cmd/weir
 
 test:
 	$(GO) test ./... $(TESTFLAGS)
