@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 )
@@ -51,16 +52,38 @@ func run(b *bench, names []string) error {
 			return fmt.Errorf("no section is named %q: choose from %s", name, strings.Join(known, ", "))
 		}
 	}
+	switch len(names) {
+	case 0:
+		return b.runApart(known)
+	case 1:
+		return b.runSection(sections[slices.Index(known, names[0])])
+	}
+	return b.runApart(names)
+}
+
+// runApart gives each section a process of its own, so that none inherits another's heap,
+// threads or kernel objects. docs/performance.md tells of the trouble with one process for all.
+func (b *bench) runApart(names []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		cmd := exec.Command(self, fmt.Sprint("-quick=", b.quick), "-chart="+b.chartPath, name)
+		cmd.Stdout, cmd.Stderr = b.out, os.Stderr
+		if err := cmd.Run(); err != nil {
+			return fmt.Errorf("section %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (b *bench) runSection(s section) error {
 	b.describeMachine()
-	for _, s := range sections {
-		if len(names) > 0 && !slices.Contains(names, s.name) {
-			continue
-		}
-		if lack := s.lacks(); lack != "" {
-			b.say("Section %s was not measured: it needs %s.", s.name, lack)
-		} else if err := s.measure(b); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
-		}
+	if lack := s.lacks(); lack != "" {
+		b.say("Section %s was not measured: it needs %s.", s.name, lack)
+	} else if err := s.measure(b); err != nil {
+		return fmt.Errorf("%s: %w", s.name, err)
 	}
 	b.listTargets()
 	return nil

@@ -4,9 +4,33 @@ package main
 
 import (
 	"math"
+	"os"
 	"strings"
 	"testing"
 )
+
+// asCommandVariable makes the test binary act as weirbench, which starts itself again.
+const asCommandVariable = "WEIRBENCH_TEST_AS_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommandVariable) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func TestSeveralSectionsRunApartWithTheSameFlags(t *testing.T) {
+	t.Setenv(asCommandVariable, "1")
+	var out strings.Builder
+	b := &bench{out: &out, quick: true}
+	if err := run(b, []string{"library", "library"}); err != nil {
+		t.Fatalf("%v, after:\n%s", err, &out)
+	}
+	if len(b.targets) != 0 || strings.Count(out.String(), "Engine.Judge on 4,096 packets") != 2 {
+		t.Errorf("want two quick runs, both elsewhere; got %d targets here, and:\n%s", len(b.targets), &out)
+	}
+}
 
 // Each section checks for itself that its contenders did their job, and fails if they did not.
 func TestEverySectionMeasuresItsTargets(t *testing.T) {
