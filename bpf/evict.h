@@ -24,6 +24,12 @@ INLINE bool is_locked(const struct slot *slot)
 	return slot->version & 1;
 }
 
+/* Goes round the set, past its header at way 0. */
+INLINE u32 next_way(u32 way)
+{
+	return way % WAYS + 1;
+}
+
 /* The best ways so far, in memory that the verifier does not track, to spare it the choices. */
 struct candidates {
 	u64 clean_at_ns;
@@ -39,7 +45,7 @@ GLOBAL int scan_for_victim(const struct visit *v, struct page *page, struct cand
 	u32 way = set->hand;
 
 	for (int i = 0; i < WAYS; i++) {
-		way = way % WAYS + 1;
+		way = next_way(way);
 		const struct slot *slot = slot_in(page, way_offset(rule_at(v->rule), v, way));
 
 		if (is_locked(slot))
@@ -94,5 +100,5 @@ INLINE void fetch_victim(const struct rule *rule, const struct visit *v, struct 
 	u32 hand = set_in(page, v->set)->hand;
 
 	if (hand && !is_idle(home_of(rule, v, page), now_ns))
-		READ_ONCE(slot_in(page, way_offset(rule, v, hand % WAYS + 1))->version);
+		READ_ONCE(slot_in(page, way_offset(rule, v, next_way(hand)))->version);
 }
