@@ -52,10 +52,10 @@ func run(b *bench, names []string) error {
 			return fmt.Errorf("no section is named %q: choose from %s", name, strings.Join(known, ", "))
 		}
 	}
-	switch len(names) {
-	case 0:
-		return b.runApart(known)
-	case 1:
+	if len(names) == 0 {
+		names = known
+	}
+	if len(names) == 1 {
 		return b.runSection(sections[slices.Index(known, names[0])])
 	}
 	return b.runApart(names)
