@@ -6,10 +6,12 @@ linters:
     - asciicheck
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
     - gocheckcompilerdirectives
+    - gochecknoinits
     - gocritic
     - intrange
     - makezero
@@ -25,6 +27,80 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    depguard:
+      rules:
+        base:
+          files: ["**/internal/text/**", "**/internal/packet/**", "**/internal/keys/**", "!$test"]
+          list-mode: lax
+          deny: &ours
+            - {pkg: github.com/weir/weir, desc: imports point down the layers of docs/design.md}
+          allow:
+            - github.com/weir/weir/internal/packet
+        policer:
+          files: ["**/policer/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+        core:
+          files: ["**/internal/core/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/core
+        kernel:
+          files: ["**/internal/kernel/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/core
+            - github.com/weir/weir/internal/kernel
+        capture:
+          files: ["**/internal/capture/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/policer
+        loader:
+          files: ["**/loader/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/core
+            - github.com/weir/weir/internal/kernel
+        userspace:
+          files: ["**/userspace/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/core
+            - github.com/weir/weir/internal/capture
+            - github.com/weir/weir/userspace
+        command:
+          files: ["**/cmd/weir/*.go", "**/cmd/weir/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/weir/weir/internal/dev, desc: only tests and weirbench use the tools of development}
     errcheck:
       exclude-functions:
         - fmt.Fprint

@@ -22,7 +22,7 @@ test:
 	$(GO) test ./... $(TESTFLAGS)
 
 demo:
-	$(GO) run ./internal/demo
+	$(GO) run ./internal/dev/demo
 
 bench:
 	$(GO) run ./cmd/weirbench $(BENCHFLAGS)
@@ -51,17 +51,17 @@ fuzz:
 	done
 
 mutants:
-	$(GO) run ./internal/mutants
+	$(GO) run ./internal/dev/mutants
 
 # Runs any package's tests on Linux 6.1: make guest-test PKG=./loader TESTFLAGS='-v -run Attach'
 guest-test:
-	$(GO) build -o bin/inguest ./internal/guest/inguest
+	$(GO) build -o bin/inguest ./internal/dev/guest/inguest
 	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -tags guest \
 		-exec '$(CURDIR)/bin/inguest -program ip -program tc $(addprefix -file ,$(wildcard $(CURDIR)/testdata))' \
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:
-	$(MAKE) guest-test PKG='./internal/conformance ./internal/datapath ./loader' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG='./internal/dev/conformance ./internal/kernel/datapath ./loader' TESTFLAGS='-short $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|UnknownLayout|WithoutRootTheError" $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
 

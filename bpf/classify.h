@@ -1,25 +1,17 @@
-/* From a packet to the rules that see it. internal/classify builds the tables. */
+/* From a packet to the rules that see it. internal/core/classify builds the tables. */
 #pragma once
 
 #include "maps.h"
 
+/* In the order of Matches in internal/keys. */
 enum field {
-	FIELD_SRC = 1 << 0,
-	FIELD_DST = 1 << 1,
-	FIELD_PROTO = 1 << 2,
-	FIELD_SRC_PORT = 1 << 3,
-	FIELD_DST_PORT = 1 << 4,
-	FIELD_VLAN = 1 << 5,
-	FIELD_DSCP = 1 << 6,
-};
-
-/* Where each small field's values start in weir_classes. */
-enum {
-	PROTO_BASE = 0,
-	DSCP_BASE = PROTO_BASE + (1 << 8),
-	VLAN_BASE = DSCP_BASE + (1 << 6),
-	DST_PORT_BASE = VLAN_BASE + (1 << 12),
-	SRC_PORT_BASE = DST_PORT_BASE + (1 << 16),
+	FIELD_SRC,
+	FIELD_DST,
+	FIELD_PROTO,
+	FIELD_SRC_PORT,
+	FIELD_DST_PORT,
+	FIELD_VLAN,
+	FIELD_DSCP,
 };
 
 INLINE void keep(u64 *rules, u32 set, int words)
@@ -30,9 +22,12 @@ INLINE void keep(u64 *rules, u32 set, int words)
 		rules[i] &= other->words[i];
 }
 
-INLINE void keep_by_value(u64 *rules, enum field field, u32 index, int words)
+INLINE void keep_by_value(u64 *rules, enum field field, u32 value, int words)
 {
-	const u64 *set = config.classifier.fields & field ? element(&weir_classes, index) : NULL;
+	const struct classifier *c = &config.classifier;
+	const u64 *set = c->fields & 1 << field
+				 ? element(&weir_classes, c->spans[field][0].first + value)
+				 : NULL;
 
 	if (set)
 		keep(rules, *set, words);
@@ -60,7 +55,7 @@ GLOBAL int search_ranges(u32 first, u32 count, u64 high, u64 low)
 INLINE void keep_by_address(u64 *rules, enum field field, const struct range_span *span,
 			    const u64 *address, int words)
 {
-	if (config.classifier.fields & field)
+	if (config.classifier.fields & 1 << field)
 		keep(rules, search_ranges(span->first, span->count, address[0], address[1]), words);
 }
 
@@ -72,13 +67,15 @@ INLINE void classify(u64 *rules, const struct packet *p, int words)
 	for (int i = 0; i < words; i++)
 		rules[i] = c->by_flags[p->flags % UNPARSED].words[i];
 	if (c->fields) {
-		keep_by_value(rules, FIELD_PROTO, PROTO_BASE + p->proto, words);
-		keep_by_value(rules, FIELD_DSCP, DSCP_BASE + (p->tos >> 2), words);
-		keep_by_value(rules, FIELD_VLAN, VLAN_BASE + p->vlan, words);
-		keep_by_value(rules, FIELD_DST_PORT, DST_PORT_BASE + p->dst_port, words);
-		keep_by_value(rules, FIELD_SRC_PORT, SRC_PORT_BASE + p->src_port, words);
-		keep_by_address(rules, FIELD_SRC, &c->src[p->family & 1], p->src, words);
-		keep_by_address(rules, FIELD_DST, &c->dst[p->family & 1], p->dst, words);
+		keep_by_value(rules, FIELD_PROTO, p->proto, words);
+		keep_by_value(rules, FIELD_DSCP, (p->tos >> 2), words);
+		keep_by_value(rules, FIELD_VLAN, p->vlan, words);
+		keep_by_value(rules, FIELD_DST_PORT, p->dst_port, words);
+		keep_by_value(rules, FIELD_SRC_PORT, p->src_port, words);
+		keep_by_address(rules, FIELD_SRC, &c->spans[FIELD_SRC][p->family & 1], p->src,
+				words);
+		keep_by_address(rules, FIELD_DST, &c->spans[FIELD_DST][p->family & 1], p->dst,
+				words);
 	}
 	if (!config.has_exempt)
 		return;

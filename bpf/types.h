@@ -79,7 +79,7 @@ struct range_span {
 struct classifier {
 	struct rule_set by_flags[UNPARSED];
 	struct rule_set exempt;
-	struct range_span src[2], dst[2];
+	struct range_span spans[16][2];
 	u32 fields, search_steps;
 };
 

@@ -8,8 +8,8 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/datapath"
-	"github.com/weir/weir/internal/rundir"
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/rundir"
 )
 
 // withTables runs f outside the interface's namespace, because it may call the caller's code.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 

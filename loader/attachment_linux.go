@@ -7,7 +7,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
-	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/datapath"
-	"github.com/weir/weir/internal/shell"
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/text/shell"
 )
 
 // filterHandle spells "weir". Other tools count from 1, and replace what they find there.

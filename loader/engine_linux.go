@@ -3,7 +3,7 @@ package loader
 import (
 	"fmt"
 
-	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 

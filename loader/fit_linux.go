@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/explain"
-	"github.com/weir/weir/internal/shell"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/text/shell"
 	"github.com/weir/weir/policer"
 )
 
@@ -59,7 +59,7 @@ func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC strin
 		return nil, fmt.Errorf("the interface strips VLAN tags before XDP sees them: %s, or run: ethtool -K %s rxvlan off",
 			wayToTC, shell.Word(dev.name))
 	}
-	if err := explain.CheckMTU(p, dev.Attrs().MTU); err != nil || !n.delay {
+	if err := compile.CheckMTU(p, dev.Attrs().MTU); err != nil || !n.delay {
 		return nil, err
 	}
 	qdiscs, err := qdiscsOf(dev)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/weir/weir/internal/shell"
+	"github.com/weir/weir/internal/text/shell"
 	"github.com/weir/weir/policer"
 )
 

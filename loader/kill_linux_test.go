@@ -17,7 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
 )
 
@@ -25,7 +25,7 @@ import (
 const childVariable = "WEIR_TEST_CHANGE"
 
 // The tracer follows only the child's first thread, so the child must stay on it.
-func init() {
+func init() { //nolint:gochecknoinits // Only init can keep the main goroutine on the first thread.
 	if os.Getenv(childVariable) != "" {
 		runtime.LockOSThread()
 	}

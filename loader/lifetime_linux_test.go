@@ -10,8 +10,8 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/weir/weir/internal/datapath"
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weir/weir/internal/compile"
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 )
 
@@ -19,13 +19,13 @@ import (
 func checkMemory(p, kept *policer.Policy) error {
 	var need uint64
 	for _, r := range p.Rules {
-		if kept == nil || !slices.ContainsFunc(kept.Rules, func(old policer.Rule) bool { return compile.SameTable(old, r) }) {
+		if kept == nil || !slices.ContainsFunc(kept.Rules, func(old policer.Rule) bool { return compile.KeepsFlows(old, r) }) {
 			need += compile.TableBytes(r)
 		}
 	}
 	if free := freeMemory("/"); need > free {
 		return fmt.Errorf("not enough memory: the flow tables take %s and %s is free; lower max-flows (`weir check` shows what each rule takes)",
-			display.Bytes(need), display.Bytes(free))
+			figures.Bytes(need), figures.Bytes(free))
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 const heavy, light = "192.0.2.66", "192.0.2.7"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/weir/weir/internal/datapath"
+	"github.com/weir/weir/internal/kernel/datapath"
 )
 
 // A site is a place on an interface that can hold a program: XDP, tcx or a clsact filter.

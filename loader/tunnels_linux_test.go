@@ -9,7 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 // Each kind of tunnel decides for itself which header TC sees first. Only the guest has their modules.

@@ -77,10 +77,6 @@ func number(field func(*Rule) *int, least, most int) *binding[Rule] {
 	return one(field, func(text string) (int, error) { return parseNumber(text, least, most) }, strconv.Itoa)
 }
 
-func ranges(field func(*Rule) *[]Range, most uint16) *binding[Rule] {
-	return many(field, func(text string) (Range, error) { return parseRange(text, most) }, formatRange)
-}
-
 // perBinding gathers a list of fields into one set.
 func perBinding() *binding[Rule] {
 	b := one(func(r *Rule) *Fields { return &r.Per }, parseFields, Fields.String)

@@ -35,7 +35,7 @@ func findRuleKey(name string) (*key, error) { return findKey(name, (*key).ofRule
 
 func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	value = strings.TrimSpace(value)
-	if k.name != keyOverridesFile {
+	if k.Name != keyOverridesFile {
 		if k.rule.clear(r); value == "" {
 			return nil
 		}
@@ -44,7 +44,7 @@ func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	if r.Overrides = nil; value == "" {
 		return nil
 	}
-	if err := r.checkTakesOverrides(k.name); err != nil {
+	if err := r.checkTakesOverrides(k.Name); err != nil {
 		return r.fault(place{}, err)
 	}
 	return rd.addOverridesFile(r, from, value)
@@ -60,8 +60,8 @@ func (r *Rule) Change(values map[string]string) error {
 		return err
 	}
 	changed, rd, from := *r, newReader(""), origin{keys: map[string]place{}}
-	for _, k := range keys {
-		value, ok := given[k.name]
+	for _, k := range allKeys {
+		value, ok := given[k.Name]
 		if !ok {
 			continue
 		}
@@ -69,12 +69,12 @@ func (r *Rule) Change(values map[string]string) error {
 			return err
 		}
 		if value != "" {
-			from.keys[k.name] = place{}
+			from.keys[k.Name] = place{}
 		}
-		switchKind(k.name, given, &changed.Exempt, &changed.Block)
+		switchKind(k.Name, given, &changed.Exempt, &changed.Block)
 	}
-	for _, k := range keys {
-		if _, ok := given[k.name]; !ok && k.rule != nil && changed.outgrew(k) {
+	for _, k := range allKeys {
+		if _, ok := given[k.Name]; !ok && k.rule != nil && changed.outgrew(k) {
 			k.rule.clear(&changed)
 		}
 	}
@@ -90,7 +90,7 @@ func (r *Rule) Change(values map[string]string) error {
 
 // outgrew reports whether a key's old value has no meaning for the changed rule.
 func (r *Rule) outgrew(k *key) bool {
-	return k.needs.check(k.name, r) != nil || k.name == "burst" && !r.Burst.fits(r.Rate)
+	return k.needs.check(k.Name, r) != nil || k.Name == "burst" && !r.Burst.fits(r.Rate)
 }
 
 // switchKind ends an earlier exempt or block if the key just set asks for another kind.
@@ -114,7 +114,7 @@ func resolveKeys(values map[string]string, find func(string) (*key, error)) (map
 		if err != nil {
 			return nil, err
 		}
-		given[k.name] = strings.TrimSpace(values[name])
+		given[k.Name] = strings.TrimSpace(values[name])
 	}
 	return given, nil
 }
@@ -124,7 +124,7 @@ func (o *Override) set(k *key, value string) error {
 		k.override.clear(o)
 		return nil
 	}
-	return blame(k.name, k.override.add(o, value))
+	return blame(k.Name, k.override.add(o, value))
 }
 
 func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }
@@ -138,17 +138,17 @@ func (o *Override) Change(values map[string]string) error {
 		return err
 	}
 	changed := *o
-	for _, k := range keys {
-		if value, ok := given[k.name]; ok {
+	for _, k := range allKeys {
+		if value, ok := given[k.Name]; ok {
 			if err := changed.set(k, value); err != nil {
 				return err
 			}
-			switchKind(k.name, given, &changed.Exempt, &changed.Block)
+			switchKind(k.Name, given, &changed.Exempt, &changed.Block)
 		}
 	}
-	for _, k := range keys {
-		_, ok := given[k.name]
-		if !ok && (changed.Exempt || changed.Block) && isLimitKey(k.name) {
+	for _, k := range allKeys {
+		_, ok := given[k.Name]
+		if !ok && (changed.Exempt || changed.Block) && isLimitKey(k.Name) {
 			k.override.clear(&changed)
 		}
 	}

@@ -87,9 +87,9 @@ func TestOverrideChange(t *testing.T) {
 func TestSetReadsWhatGetReturns(t *testing.T) {
 	for _, want := range everyKey(t).Rules {
 		got := Rule{Name: want.Name, Overrides: want.Overrides}
-		for _, k := range keys {
-			if value := want.Get(k.name); value != "" {
-				wantEqual(t, got.Set(k.name, value), nil)
+		for _, k := range allKeys {
+			if value := want.Get(k.Name); value != "" {
+				wantEqual(t, got.Set(k.Name, value), nil)
 			}
 		}
 		wantEqual(t, got, want)

@@ -16,16 +16,3 @@ func (p *Policy) Clone() *Policy {
 	}
 	return &clone
 }
-
-func (m Match) clone() Match {
-	m.Src, m.Dst = slices.Clone(m.Src), slices.Clone(m.Dst)
-	m.Proto, m.DSCP = slices.Clone(m.Proto), slices.Clone(m.DSCP)
-	m.SrcPort, m.DstPort, m.VLAN = slices.Clone(m.SrcPort), slices.Clone(m.DstPort), slices.Clone(m.VLAN)
-	if m.SYN != nil {
-		m.SYN = new(*m.SYN)
-	}
-	if m.Fragment != nil {
-		m.Fragment = new(*m.Fragment)
-	}
-	return m
-}

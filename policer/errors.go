@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weir/weir/internal/spelling"
+	"github.com/weir/weir/internal/text/spelling"
 )
 
 // ErrInvalid matches, by [errors.Is], every error about a wrong policy, key, unit or flow

@@ -104,7 +104,7 @@ func exampleFlow(per Fields) Flow {
 	}
 	return Flow{
 		Src: netip.MustParsePrefix("192.0.2.7/32"), Dst: netip.MustParsePrefix("198.51.100.1/32"),
-		Proto: protoUDP, SrcPort: 40000, DstPort: 53, VLAN: 10, Fields: per,
+		Proto: protocols.names["udp"], SrcPort: 40000, DstPort: 53, VLAN: 10, Fields: per,
 	}
 }
 

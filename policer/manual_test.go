@@ -39,15 +39,15 @@ func codeIn(cell string) (words []string) {
 
 func TestManualHasExactlyTheKeys(t *testing.T) {
 	want := map[string][]string{"A rule": {"name", "match", keyOverrides}, "Overrides": {keyFlow}}
-	for _, k := range keys {
+	for _, k := range allKeys {
 		switch {
-		case k.inMatch:
-			want["Match"] = append(want["Match"], k.name)
+		case k.ofMatch():
+			want["Match"] = append(want["Match"], k.Name)
 		case k.ofRule():
-			want["A rule"] = append(want["A rule"], k.name)
+			want["A rule"] = append(want["A rule"], k.Name)
 		}
 		if k.ofOverride() {
-			want["Overrides"] = append(want["Overrides"], k.name)
+			want["Overrides"] = append(want["Overrides"], k.Name)
 		}
 	}
 	for heading, names := range want {

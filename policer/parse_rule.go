@@ -22,7 +22,7 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 		case "monitor", "unparsed":
 			err = e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; a rule that only watches has action: count", e.name))
 		default:
-			err = d.ruleKey(r, from, e, func(k *key) bool { return k.ofRule() && !k.inMatch }, "name", "match", keyOverrides)
+			err = d.ruleKey(r, from, e, func(k *key) bool { return k.ofRule() && !k.ofMatch() }, "name", "match", keyOverrides)
 		}
 		if err != nil {
 			return err
@@ -58,8 +58,8 @@ func (d *document) ruleKey(r *Rule, from *origin, e entry, belongs func(*key) bo
 	if err != nil {
 		return e.at.wrap(err)
 	}
-	from.keys[k.name] = e.at
-	return d.eachValue(e, k.isList(), func(text string) error { return d.add(r, k, text) })
+	from.keys[k.Name] = e.at
+	return d.eachValue(e, k.IsList(), func(text string) error { return d.add(r, k, text) })
 }
 
 func (d *document) overrides(r *Rule, from *origin, e entry) error {

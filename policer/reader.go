@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/weir/weir/internal/keys"
 )
 
 // A reader turns the values of keys into rules, and reads the files that they name.
@@ -85,15 +87,15 @@ func decode(data []byte) (string, error) {
 
 // add gives a rule a value of a key. For a list, the text may hold several, parted by commas.
 func (rd *reader) add(r *Rule, k *key, text string) error {
-	if !k.isList() {
-		return blame(k.name, k.rule.add(r, text))
+	if !k.IsList() {
+		return blame(k.Name, k.rule.add(r, text))
 	}
 	for item := range strings.SplitSeq(text, ",") {
 		var err error
 		switch item = strings.TrimSpace(item); {
 		case item == "":
 			err = invalidf("%s has an empty item: remove the spare comma", quote(text))
-		case k.value != addressList:
+		case k.Value != keys.Addresses:
 			err = k.rule.add(r, item)
 		case item[0] == '@':
 			err = rd.addAddressFile(r, k, rd.resolve(strings.TrimSpace(item[1:])))
@@ -101,7 +103,7 @@ func (rd *reader) add(r *Rule, k *key, text string) error {
 			err = rd.addAddress(r, k, item)
 		}
 		if err != nil {
-			return blame(k.name, err)
+			return blame(k.Name, err)
 		}
 	}
 	return nil
@@ -116,15 +118,15 @@ func (rd *reader) addAddress(r *Rule, k *key, text string) error {
 
 // addToOverride gives an override the value of a key.
 func (rd *reader) addToOverride(o *Override, k *key, text string) error {
-	if k.name != keyRate {
-		return blame(k.name, k.override.add(o, text))
+	if k.Name != keyRate {
+		return blame(k.Name, k.override.add(o, text))
 	}
 	if rate, known := rd.rates[text]; known {
 		o.Rate = rate
 		return nil
 	}
 	if err := k.override.add(o, text); err != nil {
-		return blame(k.name, err)
+		return blame(k.Name, err)
 	}
 	rd.rates[text] = o.Rate
 	return nil

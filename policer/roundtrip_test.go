@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/keys"
 )
 
 type draw struct{ *rand.Rand }
@@ -39,10 +41,10 @@ func (d draw) prefix(is4 bool) netip.Prefix {
 func (d draw) value(k *key) string {
 	number := fmt.Sprint(1 + d.Uint64N(1<<d.IntN(24)))
 	duration := fmt.Sprint(1+d.IntN(2000), d.of("ns", "us", "ms", "s", "min", "h"))
-	switch k.value {
+	switch k.Value {
 	case "":
 		return d.of("true", "false", "false")
-	case addressList:
+	case keys.Addresses:
 		list := d.prefix(true).String()
 		for range d.IntN(12) {
 			list += "," + d.prefix(d.IntN(2) == 0).String()
@@ -65,7 +67,7 @@ func (d draw) value(k *key) string {
 	case "STATE":
 		return "empty"
 	}
-	if k.name == "group" {
+	if k.Name == "group" {
 		return d.name()
 	}
 	return d.of(number, d.of(algorithmNames...))
@@ -75,11 +77,11 @@ func (d draw) value(k *key) string {
 func (d draw) rule(name string) Rule {
 	r := Rule{Name: name, Block: true}
 	for range 60 {
-		k := keys[d.IntN(len(keys))]
+		k := allKeys[d.IntN(len(allKeys))]
 		if r.Per == 0 && d.IntN(4) == 0 {
 			_ = r.Change(settings("per=src rate=1pps"))
 		} else if k.rule != nil {
-			_ = r.Change(map[string]string{k.name: d.value(k)})
+			_ = r.Change(map[string]string{k.Name: d.value(k)})
 		}
 	}
 	for range d.IntN(20) {
@@ -90,7 +92,7 @@ func (d draw) rule(name string) Rule {
 			f, _ = r.ParseFlow(f.String())
 			o.Flows = append(o.Flows, f)
 		}
-		for _, k := range keys {
+		for _, k := range allKeys {
 			if k.override != nil && d.IntN(3) == 0 {
 				_ = o.set(k, d.value(k))
 			}
@@ -111,8 +113,8 @@ func TestRandomPoliciesComeBackEqual(t *testing.T) {
 		for i := range d.IntN(4) {
 			r := d.rule([]string{d.name(), d.name() + "1", d.name() + "2"}[i])
 			p.Rules = append(p.Rules, r)
-			for _, k := range keys {
-				used[k.name] = used[k.name] || k.rule != nil && k.rule.isSet(&r) ||
+			for _, k := range allKeys {
+				used[k.Name] = used[k.Name] || k.rule != nil && k.rule.isSet(&r) ||
 					k.override != nil && len(r.Overrides) > 0 && k.override.isSet(&r.Overrides[0])
 			}
 		}
@@ -122,9 +124,9 @@ func TestRandomPoliciesComeBackEqual(t *testing.T) {
 			t.Fatalf("with seed %d", seed)
 		}
 	}
-	for _, k := range keys {
-		if !used[k.name] {
-			t.Errorf("no random policy had %s", k.name)
+	for _, k := range allKeys {
+		if !used[k.Name] {
+			t.Errorf("no random policy had %s", k.Name)
 		}
 	}
 }

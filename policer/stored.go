@@ -85,14 +85,14 @@ func (e *encoder) flags(set ...bool) (flags uint64) {
 func (e *encoder) rule(r *Rule) {
 	e.text(r.Name)
 	var set []*key
-	for _, k := range keys {
+	for _, k := range allKeys {
 		if k.rule != nil && k.rule.isSet(r) {
 			set = append(set, k)
 		}
 	}
 	e.count(len(set))
 	for _, k := range set {
-		e.text(k.name)
+		e.text(k.Name)
 		e.texts(k.rule.values(r))
 	}
 

@@ -97,7 +97,7 @@ func decodeList[T any](d *decoder, most int, item func() T) []T {
 
 func (d *decoder) rule() Rule {
 	r := Rule{Name: d.text()}
-	for range d.count(len(keys)) {
+	for range d.count(len(allKeys)) {
 		k, err := findKey(d.text(), func(k *key) bool { return k.rule != nil })
 		d.fail(err)
 		for n := d.count(maxPrefixes); n > 0 && d.err == nil; n-- {

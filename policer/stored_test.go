@@ -77,12 +77,12 @@ func TestEqualPoliciesAreStoredAlike(t *testing.T) {
 // A new key needs a new version of the stored form, and a fixture of that version beside this one.
 func TestFixtureUsesEveryKey(t *testing.T) {
 	rules := everyKey(t).Rules
-	for _, k := range keys {
+	for _, k := range allKeys {
 		if k.rule != nil && !slices.ContainsFunc(rules, func(r Rule) bool { return k.rule.isSet(&r) }) {
-			t.Errorf("no rule has %s", k.name)
+			t.Errorf("no rule has %s", k.Name)
 		}
 		if k.override != nil && !slices.ContainsFunc(rules[2].Overrides, func(o Override) bool { return k.override.isSet(&o) }) {
-			t.Errorf("no override has %s", k.name)
+			t.Errorf("no override has %s", k.Name)
 		}
 	}
 }

@@ -39,18 +39,18 @@ type textWriter struct {
 func (w *textWriter) rule(r *Rule) {
 	w.line("  - ", "name", []string{r.Name})
 	inMatch := false
-	for _, k := range keys {
+	for _, k := range allKeys {
 		if k.rule == nil || !k.rule.isSet(r) {
 			continue
 		}
 		indent := "    "
-		if k.inMatch {
+		if k.ofMatch() {
 			if !inMatch {
 				w.WriteString("    match:\n")
 			}
 			indent, inMatch = "      ", true
 		}
-		w.line(indent, k.name, k.rule.values(r))
+		w.line(indent, k.Name, k.rule.values(r))
 	}
 	if len(r.Overrides) > 0 {
 		w.WriteString("    overrides:\n")
@@ -68,16 +68,16 @@ func (w *textWriter) override(o *Override) {
 		}
 	}
 	w.pair("      - {", keyFlow, names)
-	for _, k := range keys {
+	for _, k := range allKeys {
 		switch {
 		case k.override == nil || !k.override.isSet(o):
-		case k.name == keyRate:
+		case k.Name == keyRate:
 			if w.rates[o.Rate] == nil {
 				w.rates[o.Rate] = k.override.values(o)
 			}
-			w.pair(", ", k.name, w.rates[o.Rate])
+			w.pair(", ", k.Name, w.rates[o.Rate])
 		default:
-			w.pair(", ", k.name, k.override.values(o))
+			w.pair(", ", k.Name, k.override.values(o))
 		}
 	}
 	w.WriteString("}\n")

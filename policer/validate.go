@@ -72,10 +72,10 @@ func (r *Rule) check(from *origin) (string, error) {
 	if name, err := r.checkKind(); err != nil {
 		return name, err
 	}
-	for _, k := range keys {
-		if _, written := from.keys[k.name]; written || k.rule != nil && k.rule.isSet(r) {
-			if err := k.needs.check(k.name, r); err != nil {
-				return k.name, err
+	for _, k := range allKeys {
+		if _, written := from.keys[k.Name]; written || k.rule != nil && k.rule.isSet(r) {
+			if err := k.needs.check(k.Name, r); err != nil {
+				return k.Name, err
 			}
 		}
 	}

@@ -67,13 +67,11 @@ type codeTable struct {
 	names, aliases map[string]uint8
 }
 
-const protoTCP, protoUDP, protoSCTP = 6, 17, 132
-
 var protocols = codeTable{
 	kind: "protocol", most: math.MaxUint8,
 	names: map[string]uint8{
-		"icmp": 1, "igmp": 2, "ipip": 4, "tcp": protoTCP, "udp": protoUDP, "gre": 47, "esp": 50,
-		"ah": 51, "icmpv6": 58, "ospf": 89, "pim": 103, "vrrp": 112, "sctp": protoSCTP,
+		"icmp": 1, "igmp": 2, "ipip": 4, "tcp": 6, "udp": 17, "gre": 47, "esp": 50,
+		"ah": 51, "icmpv6": 58, "ospf": 89, "pim": 103, "vrrp": 112, "sctp": 132,
 	},
 	aliases: map[string]uint8{"icmp6": 58, "ipv6-icmp": 58},
 }

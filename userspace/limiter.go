@@ -5,7 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/compile"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/meter"
 	"github.com/weir/weir/policer"
 )
 
@@ -77,13 +78,13 @@ func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
 }
 
 func (l *Limiter[K]) allow(nowNanos uint64, place keyPlace[K], key K, units uint64) bool {
-	m := meter{rule: &l.rule, limit: &l.limit}
+	m := meter.Meter{Rule: &l.rule, Limit: &l.limit}
 	place.set.mu.Lock()
 	entry := l.keys.bind(&m, place, key, nowNanos)
 	nowNanos = entry.offer(nowNanos, units, &l.limit)
-	_, allowed := m.ask(nowNanos, units)
+	_, allowed := m.Ask(nowNanos, units)
 	if allowed = allowed && place.set.lineFor(key) == nil; allowed {
-		m.charge(nowNanos, units)
+		m.Charge(nowNanos, units)
 		entry.chargedAtNanos = nowNanos
 	}
 	place.set.mu.Unlock()

@@ -6,9 +6,10 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/weir/weir/internal/compile"
-	"github.com/weir/weir/internal/prefetch"
-	"github.com/weir/weir/internal/table"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/meter"
+	"github.com/weir/weir/internal/core/prefetch"
+	"github.com/weir/weir/internal/core/table"
 )
 
 // A keyTable is to a Limiter what a flow table is to an Engine: an array of sets, each with its
@@ -71,18 +72,18 @@ func (t *keyTable[K]) locate(key K) keyPlace[K] {
 }
 
 // bind points the meter at the key's entry, which it makes if need be. The set must be locked.
-func (t *keyTable[K]) bind(m *meter, p keyPlace[K], key K, nowNanos uint64) *keyEntry[K] {
+func (t *keyTable[K]) bind(m *meter.Meter, p keyPlace[K], key K, nowNanos uint64) *keyEntry[K] {
 	index := p.first + p.home
 	if p.set.tags[p.home] != p.tag || t.entries[index].key != key {
 		index = p.first + t.findOrInsert(p, key, nowNanos)
 	}
 	entry := &t.entries[index]
-	m.record = &entry.record
+	m.Record = &entry.record
 	if t.windows != nil {
-		m.window = &t.windows[index]
+		m.Window = &t.windows[index]
 	}
 	if t.rings != nil {
-		m.ring = &t.rings[index]
+		m.Ring = &t.rings[index]
 	}
 	return entry
 }

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/compile"
+	"github.com/weir/weir/internal/core/meter"
 )
 
 // ErrNeverFits is the error of [Limiter.Wait] for a request that no wait could satisfy.
@@ -87,15 +87,15 @@ type waiter[K comparable] struct {
 // line, and returns the least time that is left.
 func (w *waiter[K]) try() (left time.Duration, served bool) {
 	l := w.limiter
-	m := meter{rule: &l.rule, limit: &l.limit}
+	m := meter.Meter{Rule: &l.rule, Limit: &l.limit}
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	nowNanos := l.now()
 	entry := l.keys.bind(&m, w.keyPlace, w.key, nowNanos)
-	w.fromNanos = m.earliest(entry.offer(w.fromNanos, w.units, &l.limit), w.units)
+	w.fromNanos = m.Earliest(entry.offer(w.fromNanos, w.units, &l.limit), w.units)
 	if w.fromNanos <= nowNanos && (w.place != nil || w.set.lineFor(w.key) == nil) {
 		// Charging as of the due time keeps a late timer from slowing the line.
-		m.charge(w.fromNanos, w.units)
+		m.Charge(w.fromNanos, w.units)
 		entry.chargedAtNanos = w.fromNanos
 		return 0, true
 	}
@@ -133,28 +133,4 @@ func (w *waiter[K]) leave() {
 	} else if wasFirst {
 		close(turns.Front().Value.(chan struct{}))
 	}
-}
-
-// earliest returns the first time from the given one at which so many units may leave.
-// They must be within the allowance.
-func (m *meter) earliest(fromNanos, units uint64) uint64 {
-	cleanAtNanos := max(fromNanos, m.record.CleanAtNanos)
-	if m.rule.Algorithm == compile.LeakyBucket {
-		return cleanAtNanos
-	}
-	if _, fits := m.ask(fromNanos, units); fits {
-		return fromNanos
-	}
-	// Room only grows with time, so a search spares each algorithm an inverse of its own.
-	// A bucket that starts empty can be clean and still need its depth to fill.
-	tooEarly, lateEnough := fromNanos, max(cleanAtNanos, m.rule.BornNanos+m.limit.Depth.Ceil())
-	for lateEnough-tooEarly > 1 {
-		middle := tooEarly + (lateEnough-tooEarly)/2
-		if _, fits := m.ask(middle, units); fits {
-			lateEnough = middle
-		} else {
-			tooEarly = middle
-		}
-	}
-	return lateEnough
 }

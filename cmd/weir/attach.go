@@ -10,12 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/explain"
+	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newAttachCommand) }
 
 var errDryRun = errors.New("dry run")
 
@@ -82,7 +80,7 @@ func hasNamedRules(p *policer.Policy) bool {
 func printPlan(w io.Writer, dev string, d loader.Direction, plan loader.Plan, written *policer.Policy, dryRun bool) {
 	var changes []string
 	if plan.Previous != nil {
-		changes = explain.Changes(plan.Previous, plan.Policy)
+		changes = describe.Changes(plan.Previous, plan.Policy)
 	}
 	did, would := "attached", "would attach"
 	switch {
@@ -96,7 +94,7 @@ func printPlan(w io.Writer, dev string, d loader.Direction, plan loader.Plan, wr
 	}
 	fmt.Fprintf(w, "%s %v: %s at %s\n", dev, d, did, strings.ToUpper(plan.Hook.String()))
 	printLines(w, "  ", changes)
-	fmt.Fprint(w, explain.Policy(plan.Policy))
+	fmt.Fprint(w, describe.Policy(plan.Policy))
 	printLines(w, "note: ", plan.Notes)
-	printLines(w, "hint: ", explain.Hints(written, time.Now()))
+	printLines(w, "hint: ", describe.Hints(written, time.Now()))
 }

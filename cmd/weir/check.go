@@ -7,13 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/compile"
-	"github.com/weir/weir/internal/display"
-	"github.com/weir/weir/internal/explain"
+	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newCheckCommand) }
 
 func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -37,9 +35,9 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 			return err
 		}
 		var text strings.Builder
-		text.WriteString(explain.Policy(p))
+		text.WriteString(describe.Policy(p))
 		text.WriteString("\n" + tableMemory(p))
-		for _, hint := range explain.Hints(p, time.Now()) {
+		for _, hint := range describe.Hints(p, time.Now()) {
 			fmt.Fprintln(&text, "hint:", hint)
 		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), text.String())
@@ -56,11 +54,11 @@ func tableMemory(p *policer.Policy) string {
 		if r.Rate != (policer.Rate{}) {
 			bytes := compile.TableBytes(r)
 			total += bytes
-			shares = append(shares, fmt.Sprintf("  %s: %s\n", r.Name, display.Bytes(bytes)))
+			shares = append(shares, fmt.Sprintf("  %s: %s\n", r.Name, figures.Bytes(bytes)))
 		}
 	}
 	if len(shares) == 1 {
 		shares = nil
 	}
-	return fmt.Sprintf("Flow tables take %s for each interface and direction.\n%s", display.Bytes(total), strings.Join(shares, ""))
+	return fmt.Sprintf("Flow tables take %s for each interface and direction.\n%s", figures.Bytes(total), strings.Join(shares, ""))
 }

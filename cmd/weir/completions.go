@@ -12,8 +12,6 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-func init() { finishers = append(finishers, addCompletions) }
-
 // A lister gives the words that may come next, or none if it cannot find out.
 type lister func(cmd *cobra.Command, args []string) []string
 

@@ -8,13 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/rollback"
-	"github.com/weir/weir/internal/shell"
+	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/internal/text/shell"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newConfirmCommand, newRollbackCommand) }
 
 func newConfirmCommand() *cobra.Command {
 	cmd := &cobra.Command{

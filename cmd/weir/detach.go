@@ -7,11 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/rollback"
+	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/loader"
 )
-
-func init() { commands = append(commands, newDetachCommand) }
 
 func newDetachCommand() *cobra.Command {
 	cmd := &cobra.Command{

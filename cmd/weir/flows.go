@@ -9,14 +9,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/weir/weir/internal/display"
-	"github.com/weir/weir/internal/edit"
-	"github.com/weir/weir/internal/flowrank"
+	"github.com/weir/weir/cmd/weir/internal/edit"
+	"github.com/weir/weir/cmd/weir/internal/flowrank"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newFlowsCommand) }
 
 // flowsOnTerminal is how many flows a person is shown who asked for no number.
 const flowsOnTerminal = 20
@@ -83,12 +81,12 @@ func flowTable(flows []policer.FlowStats, all uint64) string {
 	if all == 0 {
 		return "no flows yet\n"
 	}
-	table := display.NewTable(2, append([]string{"rule", "flow"}, usageHeader...)...)
+	table := figures.NewTable(2, append([]string{"rule", "flow"}, usageHeader...)...)
 	for _, f := range flows {
 		table.Add(append([]string{f.Rule, f.Flow.String()}, usageCells(f.Matched, f.Exceeded)...)...)
 	}
 	if shown := uint64(len(flows)); shown < all {
-		return fmt.Sprintf("%v%s of %s; --top 0 lists all\n", table, display.Count(shown), display.Counted(all, "flow"))
+		return fmt.Sprintf("%v%s of %s; --top 0 lists all\n", table, figures.Count(shown), figures.Counted(all, "flow"))
 	}
 	return table.String()
 }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/weir/weir/internal/datapath"
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )

@@ -11,8 +11,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func init() { commands = append(commands, newManCommand) }
-
 // newManCommand serves the packaging, which so needs nothing but the built program.
 func newManCommand() *cobra.Command {
 	return &cobra.Command{

@@ -10,11 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/trial"
+	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newReplayCommand) }
 
 // The least MTU of IPv4, and that of Linux's loopback.
 const minReplayMTU, maxReplayMTU = 68, 65536

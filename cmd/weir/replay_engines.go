@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/internal/explain"
-	"github.com/weir/weir/internal/trial"
+	"github.com/weir/weir/cmd/weir/internal/trial"
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
@@ -31,7 +31,7 @@ func (e *replayEngines) start(policy *policer.Policy) (trial.Engine, error) {
 		return nil, err
 	}
 	if e.mtu != 0 {
-		if err := explain.CheckMTU(policy, e.mtu); err != nil {
+		if err := compile.CheckMTU(policy, e.mtu); err != nil {
 			return nil, err
 		}
 	}

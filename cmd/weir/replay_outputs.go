@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir/cmd/weir/internal/htmlreport"
+	"github.com/weir/weir/cmd/weir/internal/outfile"
+	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
-	"github.com/weir/weir/internal/outfile"
-	"github.com/weir/weir/internal/report"
-	"github.com/weir/weir/internal/trial"
 	"github.com/weir/weir/policer"
 )
 
@@ -99,7 +99,7 @@ func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input c
 		case "trace":
 			observers = append(observers, trial.NewTrace(out))
 		case "report":
-			observers = append(observers, report.NewRecorder(out, policy, captures))
+			observers = append(observers, htmlreport.NewRecorder(out, policy, captures))
 		}
 	}
 	return observers, nil

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/weir/weir/internal/capture"
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 const (
@@ -40,7 +40,7 @@ func (b *progressBar) update(packets uint64) {
 		return
 	}
 	read, size := b.timeline.Progress()
-	line := fmt.Sprintf("%s, %s", display.Counted(packets, "packet"), display.Bytes(uint64(read)))
+	line := fmt.Sprintf("%s, %s", figures.Counted(packets, "packet"), figures.Bytes(uint64(read)))
 	if size > 0 {
 		read = min(read, size) // A file may still be growing.
 		line = fmt.Sprintf("[%-*s] %3d%%  %s", progressCells, strings.Repeat("#", int(progressCells*read/size)), 100*read/size, line)

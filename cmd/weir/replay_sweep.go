@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/internal/trial"
+	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/policer"
 )
 

@@ -8,12 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newResetCommand) }
 
 func newResetCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -45,7 +43,7 @@ prefix means every flow under it. The policy and the counters of status stay as 
 			} else {
 				var n uint64
 				n, err = resetNamed(a, rule, names)
-				if what = display.Counted(n, "flow"); n == 0 {
+				if what = figures.Counted(n, "flow"); n == 0 {
 					what = "no flow: `weir flows` lists those on record, by the names to use"
 				}
 			}

@@ -9,14 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/internal/spelling"
-)
-
-var (
-	// commands has a constructor from each command's file.
-	commands []func() *cobra.Command
-	// finishers run on the root once it has all of its commands.
-	finishers []func(*cobra.Command)
+	"github.com/weir/weir/internal/text/spelling"
 )
 
 func newRootCommand() *cobra.Command {
@@ -29,17 +22,21 @@ It can also replay a capture through a policy, with the same verdicts and withou
   sudo weir status eth0
   sudo weir detach eth0
   weir replay capture.pcap --per flow --rate 20pps`,
+		Version:       version(),
 		Args:          refuseUnknownCommand,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
-	for _, finish := range finishers {
-		finish(root)
-	}
+	root.SetVersionTemplate(versionLine())
+	root.AddCommand(
+		newAttachCommand(), newDetachCommand(), newRunCommand(),
+		newSetCommand(), newUnsetCommand(), newResetCommand(), newConfirmCommand(), newRollbackCommand(),
+		newStatusCommand(), newFlowsCommand(), newShowCommand(), newTopCommand(),
+		newCheckCommand(), newReplayCommand(),
+		newVersionCommand(), newManCommand(),
+	)
+	addCompletions(root)
 	root.InitDefaultHelpCmd()
 	if help, _, err := root.Find([]string{"help"}); err == nil {
 		help.Args = func(_ *cobra.Command, topic []string) error {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/policykeys"
+	"github.com/weir/weir/internal/keys"
 )
 
 // ruleFlags has a flag for each key of a policy.
@@ -19,20 +19,20 @@ type ruleFlags struct {
 
 // addRuleFlags gives a command the keys of a rule.
 func addRuleFlags(cmd *cobra.Command) *ruleFlags {
-	return addKeyFlags(cmd, slices.DeleteFunc(slices.Clone(policykeys.All), func(k policykeys.Key) bool { return !k.ForRule }))
+	return addKeyFlags(cmd, slices.DeleteFunc(keys.All(), func(k keys.Key) bool { return k.OverrideOnly }))
 }
 
 // addChangeFlags gives a command the keys of a rule and of an override, and --clear.
 func addChangeFlags(cmd *cobra.Command) *ruleFlags {
-	f := addKeyFlags(cmd, policykeys.All)
+	f := addKeyFlags(cmd, keys.All())
 	cmd.Flags().StringSliceVar(&f.cleared, "clear", nil, "put each `KEY...` back to its default")
 	return f
 }
 
-func addKeyFlags(cmd *cobra.Command, keys []policykeys.Key) *ruleFlags {
+func addKeyFlags(cmd *cobra.Command, offered []keys.Key) *ruleFlags {
 	f := new(ruleFlags)
 	cmd.Flags().SortFlags = false
-	for _, k := range keys {
+	for _, k := range offered {
 		value := &keyFlag{key: k}
 		if flag := cmd.Flags().VarPF(value, k.Name, "", k.Help); k.Value == "" {
 			flag.NoOptDefVal = "true"
@@ -60,7 +60,7 @@ func (f *ruleFlags) values() (map[string]string, error) {
 		if _, cleared := values[name]; cleared {
 			return nil, usageErrorf("--%s and --clear %[1]s contradict each other: give one", name)
 		}
-		if len(flag.texts) > 1 && !strings.HasSuffix(flag.key.Value, "...") {
+		if len(flag.texts) > 1 && !flag.key.IsList() {
 			return nil, usageErrorf("--%s is given twice: flags make one rule, so write a policy file for more", name)
 		}
 		values[name] = flag.String()
@@ -75,7 +75,7 @@ func flagNames(values map[string]string) string {
 
 // A keyFlag keeps its texts unread: their meaning depends on the rule's other keys.
 type keyFlag struct {
-	key   policykeys.Key
+	key   keys.Key
 	texts []string
 }
 

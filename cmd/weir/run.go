@@ -7,11 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/service"
+	"github.com/weir/weir/cmd/weir/internal/service"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newRunCommand) }
 
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{

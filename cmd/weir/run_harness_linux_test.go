@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
 )
 

@@ -8,13 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/edit"
-	"github.com/weir/weir/internal/explain"
+	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/cmd/weir/internal/edit"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newSetCommand) }
 
 func newSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -83,10 +81,10 @@ func changePolicy(w io.Writer, dev string, d loader.Direction, safety *safetyNet
 			if err := p.Validate(); err != nil {
 				return err
 			}
-			changes = explain.Changes(previous, p)
+			changes = describe.Changes(previous, p)
 			for _, r := range p.Rules {
 				if _, err := edit.Find(previous, r.Name); err != nil {
-					added = append(added, explain.Rule(r))
+					added = append(added, describe.Rule(r))
 				}
 			}
 			return safety.arm(dev, d, previous)

@@ -6,8 +6,6 @@ import (
 	"github.com/weir/weir/loader"
 )
 
-func init() { commands = append(commands, newShowCommand) }
-
 func newShowCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show DEV",

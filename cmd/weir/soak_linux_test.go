@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 var soakTime = flag.Duration("soak", 10*time.Minute, "how long TestSoak runs")

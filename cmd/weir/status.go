@@ -10,12 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newStatusCommand) }
 
 // A statusEntry is one attachment, with its counters or the reason why they cannot be read.
 type statusEntry struct {
@@ -118,10 +116,10 @@ func (e statusEntry) print(w io.Writer) {
 		fmt.Fprintln(w, "it is policing, but its counters cannot be read")
 		return
 	}
-	verdicts := display.NewTable(1, "", "packets", "bytes", "share")
+	verdicts := figures.NewTable(1, "", "packets", "bytes", "share")
 	add := func(name string, c policer.Count, always bool) {
 		if always || c.Packets > 0 {
-			verdicts.Add(name, display.Count(c.Packets), display.Bytes(c.Bytes), display.Percent(c.Packets, e.Total.Packets))
+			verdicts.Add(name, figures.Count(c.Packets), figures.Bytes(c.Bytes), figures.Percent(c.Packets, e.Total.Packets))
 		}
 	}
 	add("total", e.Total, true)
@@ -131,9 +129,9 @@ func (e statusEntry) print(w io.Writer) {
 	add("dropped", e.Dropped, true)
 	add("(not IP)", e.NonIP, false)
 	add("(unparsed)", e.Unparsed, false)
-	rules := display.NewTable(1, slices.Concat([]string{"rule"}, usageHeader, []string{"evicted"})...)
+	rules := figures.NewTable(1, slices.Concat([]string{"rule"}, usageHeader, []string{"evicted"})...)
 	for _, r := range e.Rules {
-		rules.Add(slices.Concat([]string{r.Name}, usageCells(r.Matched, r.Exceeded), []string{display.Count(r.Evicted)})...)
+		rules.Add(slices.Concat([]string{r.Name}, usageCells(r.Matched, r.Exceeded), []string{figures.Count(r.Evicted)})...)
 	}
 	fmt.Fprintf(w, "%v\n%v", verdicts, rules)
 }
@@ -143,7 +141,7 @@ var usageHeader = []string{"matched", "bytes", "exceeded", "bytes", "share"}
 // usageCells are the columns that rules and flows have in common.
 func usageCells(matched, exceeded policer.Count) []string {
 	return []string{
-		display.Count(matched.Packets), display.Bytes(matched.Bytes),
-		display.Count(exceeded.Packets), display.Bytes(exceeded.Bytes), display.Percent(exceeded.Packets, matched.Packets),
+		figures.Count(matched.Packets), figures.Bytes(matched.Bytes),
+		figures.Count(exceeded.Packets), figures.Bytes(exceeded.Bytes), figures.Percent(exceeded.Packets, matched.Packets),
 	}
 }

@@ -8,11 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/weir/weir/internal/top"
+	"github.com/weir/weir/cmd/weir/internal/top"
 	"github.com/weir/weir/loader"
 )
-
-func init() { commands = append(commands, newTopCommand) }
 
 func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{

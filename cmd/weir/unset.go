@@ -3,11 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/internal/edit"
+	"github.com/weir/weir/cmd/weir/internal/edit"
 	"github.com/weir/weir/policer"
 )
-
-func init() { commands = append(commands, newUnsetCommand) }
 
 func newUnsetCommand() *cobra.Command {
 	cmd := &cobra.Command{

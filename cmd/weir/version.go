@@ -8,14 +8,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() {
-	commands = append(commands, newVersionCommand)
-	finishers = append(finishers, func(root *cobra.Command) {
-		root.Version = version()
-		root.SetVersionTemplate(versionLine())
-	})
-}
-
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",

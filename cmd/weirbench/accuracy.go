@@ -11,8 +11,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/display"
-	"github.com/weir/weir/internal/guest"
+	"github.com/weir/weir/internal/dev/guest"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // inGuestVariable tells the benchmark that it has been started again, on Linux 6.1.
@@ -50,7 +50,7 @@ func (b *bench) compareDeliveries(limiters ...limiter) ([]*delivery, error) {
 	for _, l := range limiters {
 		header = append(header, l.name)
 	}
-	settled, first := display.NewTable(2, header...), display.NewTable(2, header...)
+	settled, first := figures.NewTable(2, header...), figures.NewTable(2, header...)
 	var all []*delivery
 	for _, rateMbit := range size(b, []int{1, 10, 100, 1000}, []int{10}) {
 		var atRate []*delivery

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/loader"
 )
 

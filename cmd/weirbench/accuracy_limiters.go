@@ -5,7 +5,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 func TestFiguresOfADelivery(t *testing.T) {

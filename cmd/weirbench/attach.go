@@ -3,7 +3,7 @@
 package main
 
 import (
-	"github.com/weir/weir/internal/testnet"
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )

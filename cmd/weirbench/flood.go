@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 func measureFloods(b *bench) error {
@@ -27,7 +27,7 @@ func measureNewSources(b *bench) error {
 	// A first packet conforms, and at this rate its source stays on record.
 	flood := workload{allowance: overRate, sourceMask: 1<<32 - 1}
 	flood.name, flood.passes = "each new", true
-	table := display.NewTable(0, "table size", lru, weir, "LRU/weir")
+	table := figures.NewTable(0, "table size", lru, weir, "LRU/weir")
 	for _, flows := range size(b, []int{1 << 16, 1 << 20}, []int{1 << 10}) {
 		flood.tableFlows = flows
 		costs, err := compete(flood, b.xdpSchedule(), peerAtXDP(lru, "xdp_lru"), weirAtXDP(weir, perSource))
@@ -36,7 +36,7 @@ func measureNewSources(b *bench) error {
 		}
 		lead := costs[lru].times(costs[weir])
 		table.Add(append(row(flows, costs, lru, weir), fixed(lead, 2))...)
-		b.atLeast(fmt.Sprintf("new sources, full table of %s: speed against an LRU hash", display.Count(uint64(flows))), lead, 1.5)
+		b.atLeast(fmt.Sprintf("new sources, full table of %s: speed against an LRU hash", figures.Count(uint64(flows))), lead, 1.5)
 	}
 	b.show("Every packet from a new source, XDP: ns a packet", table)
 	return nil
@@ -55,7 +55,7 @@ func measureScaling(b *bench) error {
 		{fromSources(defaultMaxFlows, conformingAtXDP), weirAtXDP("weir: 65,536 conforming flows", perSource), noBound},
 		{fromSources(1, conformingAtXDP), weirAtXDP("weir: conforming under per: all", aggregate), noBound},
 	}
-	table := display.NewTable(1, "traffic", "one core", "two cores", "ratio")
+	table := figures.NewTable(1, "traffic", "one core", "two cores", "ratio")
 	for _, c := range cases {
 		costs, err := compete(c.workload, size(b, schedule{7, 1 << 22}, schedule{1, 1 << 12}), onCores(1, c.entry), onCores(2, c.entry))
 		if err != nil {

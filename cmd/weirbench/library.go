@@ -9,7 +9,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 )
@@ -83,7 +83,7 @@ func leastAllocations(f func()) float64 {
 
 func measureJudge(b *bench) error {
 	packets := size(b, 1<<20, 1<<12)
-	table := display.NewTable(0, "sources", "ns a packet", "allocations")
+	table := figures.NewTable(0, "sources", "ns a packet", "allocations")
 	for _, sources := range size(b, []int{1, defaultMaxFlows}, []int{256}) {
 		policy, err := halvingPolicy(sources)
 		if err != nil {
@@ -104,9 +104,9 @@ func measureJudge(b *bench) error {
 		if err := checkPoliced(engine, len(costs)*packets); err != nil {
 			return err
 		}
-		table.Add(display.Count(uint64(sources)), fixed(costs.median(), 0), plain(allocations))
-		b.atMost(fmt.Sprintf("Engine.Judge, %s: allocations", display.Counted(uint64(sources), "source")), allocations, 0)
+		table.Add(figures.Count(uint64(sources)), fixed(costs.median(), 0), plain(allocations))
+		b.atMost(fmt.Sprintf("Engine.Judge, %s: allocations", figures.Counted(uint64(sources), "source")), allocations, 0)
 	}
-	b.show(fmt.Sprintf("Engine.Judge on %s, the making of each included", display.Counted(uint64(packets), "packet")), table)
+	b.show(fmt.Sprintf("Engine.Judge on %s, the making of each included", figures.Counted(uint64(packets), "packet")), table)
 	return nil
 }

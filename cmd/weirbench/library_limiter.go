@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 )
@@ -40,15 +40,15 @@ func (m *lockedMap[K]) Allow(key K) bool {
 
 func measureLimiter(b *bench) error {
 	keys := size(b, defaultMaxFlows, 256)
-	table := display.NewTable(2, "key", "requests", "goroutines", "locked map", "Limiter", "map/Limiter", "allocations")
+	table := figures.NewTable(2, "key", "requests", "goroutines", "locked map", "Limiter", "map/Limiter", "allocations")
 	err := errors.Join(
 		measureLimiterBy(b, table, keys, func(i int) uint64 { return uint64(i) }),
 		measureLimiterBy(b, table, keys, func(i int) string { return fmt.Sprint("user-", i) }))
-	b.show("Limiter.Allow against a locked map of x/time/rate limiters, "+display.Counted(uint64(keys), "key")+": ns a call", table)
+	b.show("Limiter.Allow against a locked map of x/time/rate limiters, "+figures.Counted(uint64(keys), "key")+": ns a call", table)
 	return err
 }
 
-func measureLimiterBy[K comparable](b *bench, table *display.Table, count int, keyOf func(int) K) error {
+func measureLimiterBy[K comparable](b *bench, table *figures.Table, count int, keyOf func(int) K) error {
 	keys := make([]K, count)
 	for i := range keys {
 		keys[i] = keyOf(i)
@@ -85,7 +85,7 @@ func measureLimiterBy[K comparable](b *bench, table *display.Table, count int, k
 			table.Add(fmt.Sprintf("%T", keys[0]), c.name, fmt.Sprint(goroutines),
 				fixed(costs[0].median(), 0), fixed(costs[1].median(), 0), fixed(lead, 2), plain(allocations))
 			b.atLeast(fmt.Sprintf("Limiter, %T keys, %s, %s: speed against a locked map",
-				keys[0], c.name, display.Counted(uint64(goroutines), "goroutine")), lead, 2)
+				keys[0], c.name, figures.Counted(uint64(goroutines), "goroutine")), lead, 2)
 		}
 	}
 	return nil

@@ -7,7 +7,7 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // A bench is one run: its settings, where it prints, and the targets so far.
@@ -39,7 +39,7 @@ func size[T any](b *bench, full, quick T) T {
 func (b *bench) say(format string, args ...any) { fmt.Fprintf(b.out, format+"\n\n", args...) }
 
 // show prints a table under its title.
-func (b *bench) show(title string, table *display.Table) {
+func (b *bench) show(title string, table *figures.Table) {
 	fmt.Fprintf(b.out, "%s\n%s\n", title, table)
 }
 
@@ -55,7 +55,7 @@ func (b *bench) listTargets() {
 	if len(b.targets) == 0 {
 		return
 	}
-	table := display.NewTable(2, "target", "wanted", "measured", "")
+	table := figures.NewTable(2, "target", "wanted", "measured", "")
 	for _, t := range b.targets {
 		result := "MISSED"
 		if t.met {

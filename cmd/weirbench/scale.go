@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // A scaleRun times whole weir commands on large policies and tables.
@@ -22,15 +22,15 @@ type scaleRun struct {
 	race          *race
 	rounds        int
 	fewer, more   int // overrides
-	times, memory *display.Table
+	times, memory *figures.Table
 }
 
 func measureScale(b *bench) (err error) {
 	s := scaleRun{
 		bench: b, race: &race{workload: fromSources(size(b, 1<<20, 1<<10), overRate)},
 		rounds: size(b, 3, 1), fewer: size(b, 100_000, 100), more: size(b, 1_000_000, 1000),
-		times:  display.NewTable(1, "command", "ms", "CPU ms", "peak memory"),
-		memory: display.NewTable(1, "policy", "all maps", "bytes per max-flows"),
+		times:  figures.NewTable(1, "command", "ms", "CPU ms", "peak memory"),
+		memory: figures.NewTable(1, "policy", "all maps", "bytes per max-flows"),
 	}
 	defer s.race.close()
 	if s.commandHost, err = s.race.newCommandHost(); err != nil {
@@ -80,7 +80,7 @@ func (c *commandCosts) add(cost commandCost) {
 }
 
 func (s *scaleRun) addRow(command string, c *commandCosts) {
-	s.times.Add(command, fixed(c.millis.median(), 0), fixed(c.cpuMillis.median(), 0), display.Bytes(uint64(c.peakBytes.median())))
+	s.times.Add(command, fixed(c.millis.median(), 0), fixed(c.cpuMillis.median(), 0), figures.Bytes(uint64(c.peakBytes.median())))
 }
 
 func (s *scaleRun) measureSet() error {
@@ -102,7 +102,7 @@ func (s *scaleRun) measureSet() error {
 		}
 		what := "set at " + c.hook + ", small policy"
 		if c.overrides > 0 {
-			what = "set at " + c.hook + ", " + display.Counted(uint64(c.overrides), "override")
+			what = "set at " + c.hook + ", " + figures.Counted(uint64(c.overrides), "override")
 		}
 		s.addRow(what, &costs)
 		s.atMost(what+": ms", costs.millis.median(), c.boundMillis)
@@ -118,7 +118,7 @@ func (s *scaleRun) measureLoading() error {
 	)
 	for round := range s.rounds {
 		for i, overrides := range []int{s.fewer, s.more} {
-			names[i] = display.Counted(uint64(overrides), "override")
+			names[i] = figures.Counted(uint64(overrides), "override")
 			cost, err := s.attach(subscriberFlags(overrides)+" --hook xdp", "attached")
 			if err != nil {
 				return err
@@ -138,7 +138,7 @@ func (s *scaleRun) measureLoading() error {
 	}
 	for i, name := range names {
 		s.addRow("attach, "+name+" from CSV", &costs[i])
-		s.memory.Add(name, display.Bytes(kernelBytes[i]))
+		s.memory.Add(name, figures.Bytes(kernelBytes[i]))
 	}
 	what := names[1] + " against " + names[0] + ": "
 	s.atMost(what+"time", costs[1].millis.times(costs[0].millis), 12)
@@ -177,7 +177,7 @@ func (s *scaleRun) measureFlows() error {
 		}
 		costs.add(cost)
 	}
-	what := "flows --top 10, " + display.Counted(uint64(live), "live flow")
+	what := "flows --top 10, " + figures.Counted(uint64(live), "live flow")
 	s.addRow(what, &costs)
 	s.atMost(what+": ms", costs.millis.median(), 1000)
 	return nil
@@ -189,7 +189,7 @@ func (s *scaleRun) measureTables() error {
 		per        string
 		boundBytes float64
 	}{{"src", 200}, {"flow", 400}} {
-		if _, err := s.attach("--hook xdp --rate 10mbit --per "+c.per, display.Count(defaultMaxFlows)); err != nil {
+		if _, err := s.attach("--hook xdp --rate 10mbit --per "+c.per, figures.Count(defaultMaxFlows)); err != nil {
 			return err
 		}
 		total, err := s.kernelBytes()
@@ -197,7 +197,7 @@ func (s *scaleRun) measureTables() error {
 			return err
 		}
 		perFlow := float64(total) / defaultMaxFlows
-		s.memory.Add("per: "+c.per, display.Bytes(total), fixed(perFlow, 1))
+		s.memory.Add("per: "+c.per, figures.Bytes(total), fixed(perFlow, 1))
 		s.atMost("per: "+c.per+": kernel bytes per max-flows", perFlow, c.boundBytes)
 	}
 	return nil

@@ -5,7 +5,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 const (
@@ -27,7 +27,7 @@ var tcPolicers = []struct {
 
 func measureTC(b *bench) error {
 	for _, a := range []allowance{overRate, conformingAtTC} {
-		table := display.NewTable(0, "sources", "plain drop", oneLine, textbook, hashlimit, nftables, weir, "hashlimit/weir", "nftables/weir")
+		table := figures.NewTable(0, "sources", "plain drop", oneLine, textbook, hashlimit, nftables, weir, "hashlimit/weir", "nftables/weir")
 		for _, sources := range b.targetSources() {
 			w := fromSources(sources, a)
 			costs, err := addedCosts(w, size(b, schedule{61, 1 << 14}, schedule{3, 1 << 10}))

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // A variant is a richer policy than perSource, and the most that it may cost beside that.
@@ -38,7 +38,7 @@ func (b *bench) variants() []variant {
 		{weirAtXDP("with an aggregate rule", func(w workload) string {
 			return perSource(w) + ", {name: all, per: all, rate: 1000Mpps}"
 		}), 1.5},
-		{weirAtXDP(display.Counted(uint64(overrides), "override"), func(w workload) string { return withOverrides(w, overrides, false) }), 1.2},
+		{weirAtXDP(figures.Counted(uint64(overrides), "override"), func(w workload) string { return withOverrides(w, overrides, false) }), 1.2},
 		{weirAtXDP("as many, each a group", func(w workload) string { return withOverrides(w, overrides, true) }), noBound},
 		{weirAtXDP(fmt.Sprintf("%d rules, 10,000 prefixes", rules), func(w workload) string { return amongRules(w, rules, 10_000) }), 2.5},
 	}
@@ -50,7 +50,7 @@ func measureVariants(b *bench) error {
 	for _, v := range variants {
 		entries = append(entries, v.entry)
 	}
-	table, cells := display.NewTable(1, "policy", overRate.name, "ratio", conformingAtXDP.name, "ratio"), map[string][]string{}
+	table, cells := figures.NewTable(1, "policy", overRate.name, "ratio", conformingAtXDP.name, "ratio"), map[string][]string{}
 	for _, a := range []allowance{overRate, conformingAtXDP} {
 		w := workload{allowance: a, sourceMask: scatteredSources, tableFlows: defaultMaxFlows}
 		costs, err := compete(w, b.xdpSchedule(), entries...)

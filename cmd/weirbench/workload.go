@@ -11,7 +11,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // An allowance is a per-source token bucket, in terms that every contender can state.
@@ -61,7 +61,7 @@ func fromSources(sources int, a allowance) workload {
 func (w workload) sources() int { return 1 << bits.OnesCount32(w.sourceMask) }
 
 func (w workload) String() string {
-	return display.Counted(uint64(w.sources()), "source") + ", " + w.name
+	return figures.Counted(uint64(w.sources()), "source") + ", " + w.name
 }
 
 // rule returns the keys of weir's rule, but for its name and burst.

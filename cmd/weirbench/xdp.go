@@ -5,7 +5,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/weir/weir/internal/display"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // The contenders' names.
@@ -29,7 +29,7 @@ func measureXDP(b *bench) error {
 	}
 	var chart chart
 	for _, a := range []allowance{overRate, conformingAtXDP} {
-		table := display.NewTable(0, "sources", floor, prefetched, oneLine, textbook, weir, "textbook/weir", "weir/one-line")
+		table := figures.NewTable(0, "sources", floor, prefetched, oneLine, textbook, weir, "textbook/weir", "weir/one-line")
 		panel := panel{Title: "All packets " + a.name}
 		for _, sources := range counts {
 			w := fromSources(sources, a)
@@ -65,7 +65,7 @@ func (b *bench) xdpTargets(w workload, lead, aboveLimit float64) {
 
 // row returns the number of sources and the median cost of each named contender.
 func row(sources int, costs map[string]samples, names ...string) []string {
-	cells := []string{display.Count(uint64(sources))}
+	cells := []string{figures.Count(uint64(sources))}
 	for _, name := range names {
 		cells = append(cells, fixed(costs[name].median(), 0))
 	}

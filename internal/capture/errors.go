@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/weir/weir/internal/display"
 	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // A CutOffError says that a capture ends inside a record. It is an io.ErrUnexpectedEOF.
@@ -18,7 +18,7 @@ type CutOffError struct {
 }
 
 func (e *CutOffError) Error() string {
-	return "the capture is cut off after " + display.Counted(e.Packets, "whole packet")
+	return "the capture is cut off after " + figures.Counted(e.Packets, "whole packet")
 }
 
 func (e *CutOffError) Unwrap() error { return io.ErrUnexpectedEOF }

@@ -46,8 +46,8 @@ var unreadLinks = map[LinkType]string{
 	256: "Bluetooth LE", 258: "Apple PKTAP", 271: "vsock",
 }
 
-// A port is an interface that packets were captured on.
-type port struct {
+// A captureInterface is an interface that packets were captured on.
+type captureInterface struct {
 	linkType LinkType
 	link     policer.Link
 	readable bool
@@ -58,12 +58,12 @@ type port struct {
 	offsetSeconds  int64
 }
 
-func newPort(linkType LinkType) port {
+func newPort(linkType LinkType) captureInterface {
 	link, readable := links[linkType]
-	return port{linkType: linkType, link: link, readable: readable, ticksPerSecond: 1e6}
+	return captureInterface{linkType: linkType, link: link, readable: readable, ticksPerSecond: 1e6}
 }
 
-func (p *port) refusal() error {
+func (p *captureInterface) refusal() error {
 	name := fmt.Sprint(p.linkType)
 	if known, ok := unreadLinks[p.linkType]; ok {
 		name = fmt.Sprintf("%s (%d)", known, p.linkType)

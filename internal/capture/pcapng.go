@@ -100,7 +100,7 @@ func (r *Reader) startSection(body []byte) error {
 	if major := r.order.uint16(body[4:]); major != 1 {
 		return fmt.Errorf("pcapng version %d is not supported; convert the file with editcap", major)
 	}
-	r.ports = r.ports[:0]
+	r.interfaces = r.interfaces[:0]
 	return nil
 }
 
@@ -121,20 +121,20 @@ func (r *Reader) setTimedPacket(portID uint32, body []byte) error {
 func (r *Reader) setSimplePacket(body []byte) error {
 	length := r.order.uint32(body)
 	captured := length
-	if len(r.ports) > 0 && r.ports[0].snapBytes != 0 {
-		captured = min(length, r.ports[0].snapBytes)
+	if len(r.interfaces) > 0 && r.interfaces[0].snapBytes != 0 {
+		captured = min(length, r.interfaces[0].snapBytes)
 	}
 	r.record.Time, r.record.Untimed = r.latest, true
 	_, err := r.setNGPacket(0, body[simpleFieldBytes:], captured, length)
 	return err
 }
 
-func (r *Reader) setNGPacket(portID uint32, data []byte, captured, length uint32) (*port, error) {
-	if portID >= uint32(len(r.ports)) {
+func (r *Reader) setNGPacket(portID uint32, data []byte, captured, length uint32) (*captureInterface, error) {
+	if portID >= uint32(len(r.interfaces)) {
 		return nil, corruptf("a packet is on interface %d, which the file does not describe", portID)
 	}
 	// An unreadable interface matters only once it has a packet.
-	from := &r.ports[portID]
+	from := &r.interfaces[portID]
 	if !from.readable {
 		return nil, from.refusal()
 	}

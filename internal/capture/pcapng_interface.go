@@ -14,7 +14,7 @@ const (
 )
 
 func (r *Reader) addInterface(body []byte) error {
-	if len(r.ports) == maxInterfaces {
+	if len(r.interfaces) == maxInterfaces {
 		return corruptf("a section has over %d interfaces", maxInterfaces)
 	}
 	added := newPort(LinkType(r.order.uint16(body)))
@@ -33,11 +33,11 @@ func (r *Reader) addInterface(body []byte) error {
 		}
 		options = options[padded:]
 	}
-	r.ports = append(r.ports, added)
+	r.interfaces = append(r.interfaces, added)
 	return nil
 }
 
-func (p *port) setOption(code uint16, value []byte, order byteOrder) error {
+func (p *captureInterface) setOption(code uint16, value []byte, order byteOrder) error {
 	switch {
 	case code == optionTimeResolution && len(value) == 1:
 		return p.setResolution(value[0])
@@ -53,7 +53,7 @@ func (p *port) setOption(code uint16, value []byte, order byteOrder) error {
 }
 
 // setResolution takes a negative power of ten or, with the top bit set, of two.
-func (p *port) setResolution(resolution uint8) error {
+func (p *captureInterface) setResolution(resolution uint8) error {
 	base, power := uint64(10), resolution&0x7f
 	if resolution&0x80 != 0 {
 		base = 2
@@ -73,7 +73,7 @@ func (p *port) setResolution(resolution uint8) error {
 const lastSecond = math.MaxUint32
 
 // time reports false outside that range, where captures from a broken clock really lie.
-func (p *port) time(ticks uint64) (time.Time, bool) {
+func (p *captureInterface) time(ticks uint64) (time.Time, bool) {
 	whole, fraction := ticks/p.ticksPerSecond, ticks%p.ticksPerSecond
 	seconds := int64(whole) + p.offsetSeconds
 	if whole > math.MaxInt64 || seconds < 0 || seconds > lastSecond {

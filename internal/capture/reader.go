@@ -27,14 +27,14 @@ type Record struct {
 	Untimed bool
 	// Info is the parsed packet.
 	Info packet.Info
+	// Batch is set for the first of the packets that were read together, and has them all.
+	Batch []*packet.Info
 }
 
 // Options says how to hand over packets. The zero Options will do.
 type Options struct {
 	// MTU goes into every packet.
 	MTU int
-	// Expect, unless nil, is shown each batch of packets before Next returns the first of them.
-	Expect func([]*packet.Info)
 }
 
 // batchPackets is enough for an engine to overlap its cache misses.
@@ -66,10 +66,10 @@ type Reader struct {
 	record *Record
 	latest time.Time
 
-	// recordHeaderBytes and only describe a pcap file, and ports the current pcapng section.
+	// recordHeaderBytes and only describe a pcap file, and interfaces the current pcapng section.
 	recordHeaderBytes int
-	only              port
-	ports             []port
+	only              captureInterface
+	interfaces        []captureInterface
 }
 
 var (
@@ -157,13 +157,11 @@ func (r *Reader) readBatch() {
 		r.infos[n] = &r.record.Info
 		r.packets++
 	}
-	if r.ready = r.batch[:n]; r.options.Expect != nil {
-		r.options.Expect(r.infos[:n])
-	}
+	r.ready, r.batch[0].Batch = r.batch[:n], r.infos[:n]
 }
 
 // setPacket fills in the record but for its time, once checkLengths has passed the lengths.
-func (r *Reader) setPacket(from *port, data []byte, length int) {
+func (r *Reader) setPacket(from *captureInterface, data []byte, length int) {
 	// A frame check sequence is no part of what a kernel receives.
 	if from.fcsBytes > 0 && length > from.fcsBytes {
 		length -= from.fcsBytes

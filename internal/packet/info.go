@@ -1,5 +1,5 @@
 // Package packet reads from a frame the few fields that a policer needs.
-// It is the twin of bpf/parse.h, and the two are fuzzed against each other.
+// It is the twin of the parsers in bpf/, and the two are fuzzed against each other.
 package packet
 
 import "fmt"
@@ -66,11 +66,11 @@ const (
 // IP protocol numbers.
 const (
 	protoHopByHop    = 0
-	protoTCP         = 6
-	protoUDP         = 17
+	ProtoTCP         = 6
+	ProtoUDP         = 17
 	protoRouting     = 43
 	protoFragment    = 44
 	ProtoICMPv6      = 58
 	protoDestination = 60
-	protoSCTP        = 132
+	ProtoSCTP        = 132
 )

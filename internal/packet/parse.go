@@ -196,7 +196,7 @@ func (p *parser) transport(hopLimit uint8) bool {
 		}
 		return header != nil
 	}
-	if proto != protoTCP && proto != protoUDP && proto != protoSCTP {
+	if proto != ProtoTCP && proto != ProtoUDP && proto != ProtoSCTP {
 		return true
 	}
 	ports := p.peek(4)
@@ -208,10 +208,10 @@ func (p *parser) transport(hopLimit uint8) bool {
 
 	room := p.end - p.offset
 	switch proto {
-	case protoUDP:
+	case ProtoUDP:
 		p.offset += 8
 		return room >= 8
-	case protoSCTP:
+	case ProtoSCTP:
 		return room >= 12
 	}
 	header := p.peek(14)
@@ -231,7 +231,7 @@ func (p *parser) splitAt(mtu int) {
 	info := p.info
 	headerBytes := p.offset - int(info.IPOffset) - p.jumboBytes
 	payloadBytes := p.end - p.offset
-	if info.Flags&(HasPorts|Fragment) != HasPorts || info.Proto == protoSCTP ||
+	if info.Flags&(HasPorts|Fragment) != HasPorts || info.Proto == ProtoSCTP ||
 		mtu <= headerBytes || payloadBytes <= mtu-headerBytes {
 		return
 	}

@@ -13,8 +13,9 @@ import (
 	"io"
 
 	"github.com/weir/weir/internal/capture"
-	"github.com/weir/weir/internal/direct"
+	core "github.com/weir/weir/internal/core/engine"
 	"github.com/weir/weir/policer"
+	"github.com/weir/weir/userspace"
 )
 
 // Run has the engine judge each packet of a capture, at the time that the capture gives it.
@@ -27,8 +28,9 @@ import (
 // A capture that is cut off is replayed up to its last whole packet, and the error then
 // wraps [io.ErrUnexpectedEOF].
 func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.Decision) error) error {
-	judge, decision := direct.To(engine), new(policer.Decision)
-	packets, err := capture.NewReader(r, capture.Options{Expect: judge.Expect})
+	own, _ := engine.(*userspace.Engine)
+	feed, decision := core.NewFeed(engine, (*core.Engine)(own)), new(policer.Decision)
+	packets, err := capture.NewReader(r, capture.Options{})
 	if err != nil {
 		return fmt.Errorf("reading the capture: %w", err)
 	}
@@ -40,7 +42,7 @@ func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.
 			}
 			return err
 		}
-		if err := judge.Judge(&record.Packet, &record.Info, decision); err != nil {
+		if err := feed.Judge(&record.Packet, &record.Info, record.Batch, decision); err != nil {
 			return fmt.Errorf("packet %d: %w", number, err)
 		}
 		if visit != nil {

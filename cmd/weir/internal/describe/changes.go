@@ -1,0 +1,175 @@
+package describe
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
+)
+
+// Changes returns a line, without its newline, for each difference between two policies.
+// It returns none if they are the same. A nil policy is one without rules.
+func Changes(before, after *policer.Policy) []string {
+	before, after = cmp.Or(before, new(policer.Policy)), cmp.Or(after, new(policer.Policy))
+	var lines []string
+	if before.Monitor != after.Monitor {
+		lines = append(lines, choose(after.Monitor, "monitor is now on: every packet passes", "monitor is now off: verdicts are enforced"))
+	}
+	if before.DropUnparsed != after.DropUnparsed {
+		lines = append(lines, choose(after.DropUnparsed, "unparsed packets are now dropped", "unparsed packets are no longer dropped"))
+	}
+	for _, r := range before.Rules {
+		if indexOf(after, r.Name) < 0 {
+			lines = append(lines, "removed rule "+r.Name)
+		}
+	}
+	var kept []int
+	for _, r := range after.Rules {
+		i := indexOf(before, r.Name)
+		if i < 0 {
+			lines = append(lines, "added rule "+r.Name)
+			continue
+		}
+		kept = append(kept, i)
+		for _, change := range append(keyChanges(before.Rules[i], r), overrideChanges(before.Rules[i], r)...) {
+			lines = append(lines, "rule "+r.Name+": "+change)
+		}
+	}
+	if !slices.IsSorted(kept) {
+		lines = append(lines, "the rules are in a new order")
+	}
+	return lines
+}
+
+func indexOf(p *policer.Policy, name string) int {
+	return slices.IndexFunc(p.Rules, func(r policer.Rule) bool { return r.Name == name })
+}
+
+func keyChanges(before, after policer.Rule) []string {
+	before.Overrides, after.Overrides = nil, nil
+	fullBefore, fullAfter := before.WithDefaults(), after.WithDefaults()
+	var lines []string
+	for _, k := range keys.All() {
+		if before.Get(k.Name) != after.Get(k.Name) {
+			lines = append(lines, k.Name+" "+valueChange(shown(before, fullBefore, k.Name), shown(after, fullAfter, k.Name)))
+		}
+	}
+	if before.Per != 0 && after.Per != 0 && !compile.KeepsFlows(before, after) {
+		lines = append(lines, "its flows start afresh")
+	}
+	return lines
+}
+
+// shown returns a key's value, or the default that stands in for it.
+func shown(r, full policer.Rule, key string) string {
+	switch {
+	case r.Get(key) != "":
+		return r.Get(key)
+	case key == "algorithm" && r.Per != 0:
+		return r.Algorithm.String()
+	case key == "action" && r.Per != 0:
+		return r.Action.String()
+	case full.Get(key) != "":
+		return full.Get(key) + " (default)"
+	}
+	return "unset"
+}
+
+// valueChange shows both values or, for long lists, what differs.
+func valueChange(before, after string) string {
+	was, is := strings.Split(before, ","), strings.Split(after, ",")
+	if max(len(was), len(is)) <= maxListed+1 {
+		return before + " -> " + after
+	}
+	if before == "unset" || after == "unset" {
+		return join(was, "and") + " -> " + join(is, "and")
+	}
+	var parts []string
+	if gained := without(is, was); len(gained) > 0 {
+		parts = append(parts, "gains "+join(gained, "and"))
+	}
+	if lost := without(was, is); len(lost) > 0 {
+		parts = append(parts, "loses "+join(lost, "and"))
+	}
+	return cmp.Or(strings.Join(parts, "; "), "lists the same values differently")
+}
+
+func without(values, others []string) []string {
+	drop := make(map[string]bool, len(others))
+	for _, value := range others {
+		drop[value] = true
+	}
+	return slices.DeleteFunc(slices.Clone(values), func(value string) bool { return drop[value] })
+}
+
+// A target is what at most one override of a rule applies to.
+type target struct {
+	flow  policer.Flow
+	timed bool
+}
+
+func overrideChanges(before, after policer.Rule) []string {
+	// Most changes touch few overrides of many, so those that stayed in place are not indexed.
+	was, is := trimSame(before.Overrides, after.Overrides)
+	unmatched := make(map[target]*policer.Override, len(was))
+	for i, o := range was {
+		for _, f := range o.Flows {
+			unmatched[target{f, !o.Until.IsZero()}] = &was[i]
+		}
+	}
+	var lines []string
+	counts := map[string]uint64{}
+	note := func(verb string, f policer.Flow, r *policer.Rule, o policer.Override) {
+		if counts[verb]++; len(lines) <= maxListed {
+			alone := *r
+			alone.Overrides = []policer.Override{o}
+			alone = alone.WithDefaults()
+			lines = append(lines, fmt.Sprintf("%s override %s: %s", verb, f, effect(alone, alone.Overrides[0])))
+		}
+	}
+	for _, o := range is {
+		for _, f := range o.Flows {
+			key := target{f, !o.Until.IsZero()}
+			if old, ok := unmatched[key]; !ok {
+				note("added", f, &after, o)
+			} else if !sameEffect(old, &o) {
+				note("changed", f, &after, o)
+			}
+			delete(unmatched, key)
+		}
+	}
+	for _, o := range was {
+		for _, f := range o.Flows {
+			if unmatched[target{f, !o.Until.IsZero()}] != nil {
+				note("removed", f, &before, o)
+			}
+		}
+	}
+	if len(lines) > maxListed {
+		return []string{fmt.Sprintf("overrides: %s added, %s changed, %s removed",
+			figures.Count(counts["added"]), figures.Count(counts["changed"]), figures.Count(counts["removed"]))}
+	}
+	return lines
+}
+
+// trimSame returns both lists without the overrides that they start or end with alike.
+func trimSame(a, b []policer.Override) (restOfA, restOfB []policer.Override) {
+	same := func(i, j int) bool { return sameEffect(&a[i], &b[j]) && slices.Equal(a[i].Flows, b[j].Flows) }
+	for min(len(a), len(b)) > 0 && same(0, 0) {
+		a, b = a[1:], b[1:]
+	}
+	for min(len(a), len(b)) > 0 && same(len(a)-1, len(b)-1) {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return a, b
+}
+
+func sameEffect(a, b *policer.Override) bool {
+	return a.Rate == b.Rate && a.Burst == b.Burst && a.Exempt == b.Exempt && a.Block == b.Block &&
+		a.Group == b.Group && a.Until.Equal(b.Until)
+}

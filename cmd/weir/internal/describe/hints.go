@@ -1,0 +1,80 @@
+package describe
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
+)
+
+// commonMTU stands in for the interface, which a policy does not know.
+const commonMTU = 1500
+
+// Hints returns a line for each thing in a policy that is allowed but probably not meant.
+func Hints(p *policer.Policy, now time.Time) []string {
+	var hints, perAddress []string
+	for i, r := range p.Rules {
+		if isPerHost(r.Per) && r.Prefix6 == 0 && seesIPv6(r.Match.Src) && seesIPv6(r.Match.Dst) {
+			perAddress = append(perAddress, r.Name)
+		}
+		if r.Exempt && i == len(p.Rules)-1 && i > 0 {
+			hints = append(hints, fmt.Sprintf("exempt rule %s has no effect, as it only hides packets from later rules: move it up", r.Name))
+		}
+		if r.Exempt && i < len(p.Rules)-1 && reflect.ValueOf(r.Match).IsZero() {
+			hints = append(hints, fmt.Sprintf("exempt rule %s hides every packet from the rules after it: give it a match", r.Name))
+		}
+		if slices.ContainsFunc(r.Match.Src, isMappedHost) || slices.ContainsFunc(r.Match.Dst, isMappedHost) || slices.ContainsFunc(r.Overrides, namesMappedHost) {
+			hints = append(hints, fmt.Sprintf("rule %s lists an address like ::ffff:192.0.2.7, which matches no IPv4 packet: write it like 192.0.2.7", r.Name))
+		}
+		if !seesIPv4(r.Match.Src) && !seesIPv6(r.Match.Dst) || !seesIPv6(r.Match.Src) && !seesIPv4(r.Match.Dst) {
+			hints = append(hints, fmt.Sprintf("rule %s matches no packet, as its src and dst are of different IP versions: write a rule for each", r.Name))
+		}
+		if n := countEnded(r.Overrides, now); n > 0 {
+			hints = append(hints, fmt.Sprintf("rule %s has %s with an until that has passed", r.Name, figures.Counted(n, "override")))
+		}
+	}
+	if len(perAddress) > 0 {
+		hints = append(hints, fmt.Sprintf("one IPv6 host usually owns a whole /64, and gets an allowance for each address that it uses: consider prefix6: 64 in %s %s",
+			choose(len(perAddress) == 1, "rule", "rules"), join(perAddress, "and")))
+	}
+	if reason := compile.TooSmall(p, commonMTU); reason != "" {
+		hints = append(hints, reason)
+	}
+	return hints
+}
+
+// isPerHost reports whether a rule limits hosts. One that is per connection gives a host
+// many allowances anyway.
+func isPerHost(per policer.Fields) bool {
+	const ports = policer.PerSrcPort | policer.PerDstPort
+	return per&(policer.PerSrc|policer.PerDst) != 0 && per&ports != ports
+}
+
+func seesIPv4(prefixes []netip.Prefix) bool {
+	return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is4() })
+}
+
+func seesIPv6(prefixes []netip.Prefix) bool {
+	return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is6() })
+}
+
+// isMappedHost leaves out ::ffff:0:0/96 itself, which lists of bogus addresses have on purpose.
+func isMappedHost(p netip.Prefix) bool { return p.Addr().Is4In6() && p.Bits() > 96 }
+
+func namesMappedHost(o policer.Override) bool {
+	return slices.ContainsFunc(o.Flows, func(f policer.Flow) bool { return isMappedHost(f.Src) || isMappedHost(f.Dst) })
+}
+
+func countEnded(overrides []policer.Override, now time.Time) (n uint64) {
+	for _, o := range overrides {
+		if !o.Until.IsZero() && !now.Before(o.Until) {
+			n++
+		}
+	}
+	return n
+}

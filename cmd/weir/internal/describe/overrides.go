@@ -1,0 +1,48 @@
+package describe
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
+)
+
+// overrides lists those of a rule that has its defaults, and counts the rest of all.
+func overrides(r policer.Rule, all []policer.Override) []string {
+	var lines []string
+	for _, o := range r.Overrides {
+		names := make([]string, len(o.Flows))
+		for i, f := range o.Flows[:min(len(names), maxListed+1)] {
+			names[i] = f.String()
+		}
+		lines = append(lines, fmt.Sprintf("override %s: %s", join(names, "and"), effect(r, o)))
+	}
+	if rest := len(all) - len(r.Overrides); rest > 0 {
+		lines = append(lines, "and "+figures.Counted(uint64(rest), "more override"))
+	}
+	return lines
+}
+
+// effect says what an override does. Both it and its rule have their defaults.
+func effect(r policer.Rule, o policer.Override) string {
+	var text string
+	switch {
+	case o.Exempt:
+		text = "exempt from this rule"
+	case o.Block:
+		text = "blocked"
+	case o.Burst == policer.Burst{}:
+		text = fmt.Sprintf("%s, %s a window", o.Rate, amount(compile.OverrideAllowance(r, o), o.Rate))
+	default:
+		text = fmt.Sprintf("%s, burst %s", o.Rate, amount(compile.OverrideAllowance(r, o), o.Rate))
+	}
+	if o.Group != "" {
+		text += ", shared as group " + o.Group
+	}
+	if !o.Until.IsZero() {
+		text += ", until " + o.Until.UTC().Format(time.RFC3339)
+	}
+	return text
+}

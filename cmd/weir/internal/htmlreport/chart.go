@@ -1,0 +1,166 @@
+package htmlreport
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
+)
+
+// The plotting area within the picture that page.html lays out.
+const (
+	plotLeft, plotWidth = 84.0, 852.0
+	plotTop             = 12.0
+)
+
+// A chart is a history, ready to draw.
+type chart struct {
+	Title, Remark string
+	// Offered, Delivered and Unmarked are SVG paths.
+	Offered, Delivered, Unmarked string
+	HasMarks                     bool
+	// Limit is nil for a rule without a rate.
+	Limit        *tick
+	Rates, Times []tick
+	// Bottom is the height of the time axis in the picture.
+	Bottom float64
+}
+
+// Height is that of the whole picture, with the labels under the axis.
+func (c chart) Height() float64 { return c.Bottom + 26 }
+
+// A tick is a labelled place on an axis.
+type tick struct {
+	At    float64
+	Label string
+}
+
+// A frame holds what all of a rule's charts share.
+type frame struct {
+	intervals int64
+	width     time.Duration
+	// merged is how many of the recorded intervals make one of the frame's.
+	merged  int64
+	inBytes bool
+	// limit is in packets or bytes a second, and zero for none.
+	limit      float64
+	limitLabel string
+}
+
+func newFrame(rule *policer.Rule, intervals int64, width time.Duration) *frame {
+	f := &frame{intervals: intervals, width: width, merged: 1, inBytes: rule.Rate.InBytes()}
+	if !limits(rule) {
+		return f
+	}
+	units, nanos := rule.Rate.Ratio()
+	f.limit, f.limitLabel = float64(units)/float64(nanos)*1e9, "limit "+rule.Rate.String()
+	if rule.Per != policer.PerAll {
+		f.limitLabel += " for each flow"
+	}
+	if len(rule.Overrides) > 0 {
+		f.limitLabel += " without an override"
+	}
+
+	// In an interval too short for two packets at the limit, every packet looks like a breach.
+	const fewestIntervals, fullPacketBytes = 10, 1500
+	twoPackets := 2.0
+	if f.inBytes {
+		twoPackets *= fullPacketBytes
+	}
+	for f.limit*f.width.Seconds() < twoPackets {
+		wider := widerInterval(f.width)
+		merged := int64(wider / width)
+		if intervals/merged < fewestIntervals {
+			break
+		}
+		f.width, f.merged, f.intervals = wider, merged, (intervals+merged-1)/merged
+	}
+	return f
+}
+
+func (f *frame) draw(s series, plotHeight float64) chart {
+	// Byte rates are shown in bits, so it is in bits that the ticks must be round.
+	shown, label := 1.0, figures.PacketRate
+	if f.inBytes {
+		shown, label = 8, func(bits float64) string { return figures.BitRate(bits / 8) }
+	}
+	perSecond := shown / f.width.Seconds()
+	s = slices.Clone(s)
+	s.coarsen(f.merged)
+	points := make([]point, f.intervals)
+	c := chart{Bottom: plotTop + plotHeight}
+	peak := f.limit * shown
+	for _, p := range s {
+		points[p.interval] = p
+		peak = max(peak, float64(max(p.offered, p.delivered))*perSecond)
+		c.HasMarks = c.HasMarks || p.marked > 0
+	}
+	if peak == 0 {
+		peak = 1
+	}
+	step := roundStep(peak / (plotHeight / 40))
+	top := step * math.Ceil(peak*1.02/step)
+	y := func(rate float64) float64 { return tenth(c.Bottom - plotHeight*rate/top) }
+
+	for i := 0.0; i*step < top+step/2; i++ {
+		c.Rates = append(c.Rates, tick{y(i * step), label(i * step)})
+	}
+	if f.limit > 0 {
+		c.Limit = &tick{y(f.limit * shown), f.limitLabel}
+	}
+	c.Times = timeTicks(time.Duration(f.intervals) * f.width)
+	outline := func(amount func(point) uint64) string {
+		var path strings.Builder
+		fmt.Fprintf(&path, "M%g %g", plotLeft, c.Bottom)
+		for i, p := range points {
+			fmt.Fprintf(&path, "V%gH%g", y(float64(amount(p))*perSecond), tenth(plotLeft+plotWidth*float64(i+1)/float64(len(points))))
+		}
+		return fmt.Sprintf("%sV%g", &path, c.Bottom)
+	}
+	c.Offered = outline(func(p point) uint64 { return p.offered })
+	c.Delivered = outline(func(p point) uint64 { return p.delivered })
+	c.Unmarked = outline(func(p point) uint64 { return p.delivered - p.marked })
+	return c
+}
+
+func timeTicks(length time.Duration) (ticks []tick) {
+	unit, name := timeUnit(length / 4)
+	units := float64(length) / float64(unit)
+	step := roundStep(units / 10)
+	for i := 0.0; i*step <= units; i++ {
+		ticks = append(ticks, tick{tenth(plotLeft + plotWidth*i*step/units), fmt.Sprintf("%.6g %s", i*step, name)})
+	}
+	return ticks
+}
+
+// timeUnit returns the largest unit that is no longer than d.
+func timeUnit(d time.Duration) (unit time.Duration, name string) {
+	switch {
+	case d >= 24*time.Hour:
+		return 24 * time.Hour, "d"
+	case d >= time.Hour:
+		return time.Hour, "h"
+	case d >= time.Minute:
+		return time.Minute, "min"
+	case d >= time.Second:
+		return time.Second, "s"
+	}
+	return time.Millisecond, "ms"
+}
+
+// roundStep returns the least of 1, 2 and 5 times a power of ten that is at least so much.
+func roundStep(least float64) float64 {
+	power := math.Pow(10, math.Floor(math.Log10(least)))
+	for _, digit := range []float64{1, 2, 5} {
+		if digit*power >= least {
+			return digit * power
+		}
+	}
+	return 10 * power
+}
+
+func tenth(x float64) float64 { return math.Round(10*x) / 10 }

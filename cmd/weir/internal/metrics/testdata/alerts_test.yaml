@@ -1,0 +1,42 @@
+# For `promtool test rules`. Each alert has one series that must fire and one that must not.
+rule_files: [../../../../../deploy/prometheus/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="weir",instance="down"}', values: 0x30}
+      - {series: 'up{job="weir",instance="restarted"}', values: 1x27 0 0 0}
+      - {series: 'up{job="other",instance="down"}', values: 0x30}
+
+      - {series: 'weir_attached{interface="bare"}', values: 0x30}
+      - {series: 'weir_attached{interface="recreated"}', values: 1x29 0}
+
+      - {series: 'weir_last_reload_successful{instance="broken"}', values: 1x10 0x19}
+      - {series: 'weir_last_reload_successful{instance="mended"}', values: 0x20 1x9}
+
+      - {series: 'weir_rule_max_flows{rule="flooded"}', values: 65536x30}
+      - {series: 'weir_rule_evictions_total{rule="flooded"}', values: 0+5000x30}
+      - {series: 'weir_rule_packets_total{rule="flooded",outcome="conformed"}', values: 0+400x30}
+      - {series: 'weir_rule_packets_total{rule="flooded",outcome="exceeded"}', values: 0+600x30}
+      - {series: 'weir_rule_max_flows{rule="calm"}', values: 65536x30}
+      - {series: 'weir_rule_evictions_total{rule="calm"}', values: 0+10x30}
+      - {series: 'weir_rule_packets_total{rule="calm",outcome="conformed"}', values: 0+600x30}
+      - {series: 'weir_rule_packets_total{rule="calm",outcome="exceeded"}', values: 0+400x30}
+      - {series: 'weir_rule_packets_total{rule="blocks",outcome="conformed"}', values: 0x30}
+      - {series: 'weir_rule_packets_total{rule="blocks",outcome="exceeded"}', values: 0+400x30}
+
+      - {series: 'weir_packets_total{interface="odd",verdict="pass"}', values: 0+1000x30}
+      - {series: 'weir_unparsed_packets_total{interface="odd"}', values: 0+20x30}
+      - {series: 'weir_packets_total{interface="usual",verdict="pass"}', values: 0+1000x30}
+      - {series: 'weir_packets_total{interface="usual",verdict="drop"}', values: 0+3000x30}
+      - {series: 'weir_unparsed_packets_total{interface="usual"}', values: 0+20x30}
+    promql_expr_test:
+      - expr: count without (alertstate, severity, job) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="WeirDown",instance="down"}', value: 1}
+          - {labels: '{alertname="WeirNotAttached",interface="bare"}', value: 1}
+          - {labels: '{alertname="WeirReloadFailed",instance="broken"}', value: 1}
+          - {labels: '{alertname="WeirEvictingFlows",rule="flooded"}', value: 1}
+          - {labels: '{alertname="WeirRuleMostlyExceeded",rule="flooded"}', value: 1}
+          - {labels: '{alertname="WeirUnparsedPackets",interface="odd"}', value: 1}

@@ -1,0 +1,113 @@
+// Package trial tries a policy on captures, for weir replay: it feeds an engine, lets
+// observers write down each decision, and sums up the result.
+package trial
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/core/engine"
+	"github.com/weir/weir/policer"
+	"github.com/weir/weir/userspace"
+)
+
+// An Engine is a policer.Engine that can be asked what it counted.
+type Engine interface {
+	policer.Engine
+	Stats() (policer.Stats, error)
+	Flows(rule string, visit func(policer.FlowStats) error) error
+}
+
+// Judged is a packet with its decision. It is good until Observe returns.
+type Judged struct {
+	*capture.Record
+	policer.Decision
+	// Number is the packet's place in the captures, from 1, counting those not selected.
+	Number uint64
+	// ArrivalNanos is the time that the engine took: the latest timestamp so far.
+	ArrivalNanos int64
+}
+
+// An Observer sees every judged packet in turn, and changes none.
+type Observer interface {
+	Observe(*Judged) error
+	// Finish writes out what the observer still holds.
+	Finish(*Result) error
+}
+
+// A Trial is one pass over captures.
+type Trial struct {
+	Policy *policer.Policy
+	// Engine holds Policy and has judged nothing yet.
+	Engine Engine
+	MTU    int
+	// Only, unless nil, selects the packets to judge.
+	Only      *Selection
+	Observers []Observer
+	// Progress, unless nil, is called after every few thousand packets.
+	Progress func(packets uint64)
+}
+
+const (
+	progressPackets = 1 << 12
+	usualMTU        = 1500
+)
+
+// Open returns the timeline to give to Run. The path "-" stands for stdin.
+func (t *Trial) Open(paths []string, stdin io.Reader) (*capture.Timeline, error) {
+	return capture.OpenTimeline(paths, stdin, capture.Options{MTU: t.MTU})
+}
+
+// Run judges the whole timeline.
+func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
+	var input inputFacts
+	own, _ := t.Engine.(*userspace.Engine)
+	feed, judged := engine.NewFeed(t.Engine, (*engine.Engine)(own)), &Judged{}
+	for {
+		record, err := timeline.Next()
+		if err != nil {
+			if errors.Is(err, io.EOF) {
+				return t.finish(&input, timeline.Warnings())
+			}
+			return nil, err
+		}
+		if judged.Number++; judged.Number%progressPackets == 0 && t.Progress != nil {
+			t.Progress(judged.Number)
+		}
+		if t.Only != nil && !t.Only.has(record.Info) {
+			input.leftOut++
+			continue
+		}
+		judged.Record = record
+		if err := feed.Judge(&record.Packet, &record.Info, record.Batch, &judged.Decision); err != nil {
+			return nil, fmt.Errorf("packet %d: %w", judged.Number, err)
+		}
+		judged.ArrivalNanos = input.add(judged)
+		for _, observer := range t.Observers {
+			if err := observer.Observe(judged); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func (t *Trial) finish(input *inputFacts, warnings []error) (*Result, error) {
+	result, err := sumUp(t.Policy, t.Engine)
+	if err != nil {
+		return nil, err
+	}
+	result.Start, result.Duration = time.Unix(0, input.firstNanos).UTC(), time.Duration(input.latestNanos-input.firstNanos)
+	for _, warning := range warnings {
+		result.Notes = append(result.Notes, warning.Error()+"; those were replayed")
+	}
+	result.Notes = append(append(result.Notes, input.notes()...), result.tableNotes()...)
+	for _, observer := range t.Observers {
+		if err := observer.Finish(result); err != nil {
+			return nil, err
+		}
+	}
+	return result, nil
+}

@@ -1,0 +1,108 @@
+// Package classify finds the rules that see a packet, in time that does not grow with their number.
+//
+// Each field's value leads to the set of rules that accept it, and the sets are intersected.
+// New builds the tables that both engines use; Match is the twin of bpf/classify.h.
+package classify
+
+import (
+	"math/bits"
+
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/packet"
+)
+
+// MaxRules is how many rules a RuleSet holds.
+const MaxRules = 256
+
+// A RuleSet has one bit for each rule of a policy.
+type RuleSet [MaxRules / 64]uint64
+
+// Has reports whether the rule with this index is in the set.
+func (s *RuleSet) Has(rule int) bool { return s[rule/64]>>(rule%64)&1 == 1 }
+
+func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
+
+func (s *RuleSet) keep(other *RuleSet) {
+	s[0] &= other[0]
+	s[1] &= other[1]
+	s[2] &= other[2]
+	s[3] &= other[3]
+}
+
+// maxFields is room for keys.Matches.
+const maxFields = 16
+
+// A Range is the addresses from First up to the next Range's.
+type Range struct {
+	First packet.Address
+	// Set is an index into Classifier.Sets.
+	Set uint64
+}
+
+// A Span is a run of Classifier.Ranges that covers every address of one family.
+type Span struct{ First, Count uint32 }
+
+// Index is the fixed-size part of a classifier, laid out as struct classifier in bpf/types.h.
+type Index struct {
+	// ByFlags holds the rules that accept each combination of flags.
+	ByFlags [packet.Unparsed]RuleSet
+	Exempt  RuleSet
+	// Spans locates each field's Ranges by family or, in its first element, its Classes.
+	Spans [maxFields][2]Span
+	// Fields has a bit for each of keys.Matches that some rule asks about.
+	Fields uint32
+	// SearchSteps is the most halvings that any Span needs.
+	SearchSteps uint32
+}
+
+// A Classifier holds the lookup tables of one policy. It does not change once built.
+type Classifier struct {
+	Index
+	Sets []RuleSet
+	// Classes holds an index into Sets for each value of the small fields.
+	Classes []uint64
+	Ranges  []Range
+}
+
+// Match appends to indexes the rules that see the packet: those that match, up to the first exempt one.
+func (c *Classifier) Match(indexes []int, p *packet.Info) []int {
+	if p.Flags&packet.NonIP != 0 {
+		return indexes
+	}
+	rules := &c.ByFlags[p.Flags%packet.Unparsed]
+	if c.Fields != 0 {
+		rules = new(*rules)
+		c.keepMatching(rules, p)
+	}
+	for i, word := range rules {
+		for ; word != 0; word &= word - 1 {
+			indexes = append(indexes, i*64+bits.TrailingZeros64(word))
+			if word&-word&c.Exempt[i] != 0 {
+				return indexes
+			}
+		}
+	}
+	return indexes
+}
+
+func (c *Classifier) keepMatching(rules *RuleSet, p *packet.Info) {
+	for fields := c.Fields; fields != 0; fields &= fields - 1 {
+		field := bits.TrailingZeros32(fields)
+		if k := &keys.Matches[field]; k.Kind == keys.Prefixes {
+			rules.keep(c.search(c.Spans[field][p.Family], *k.Address(p)))
+		} else {
+			rules.keep(&c.Sets[c.Classes[c.Spans[field][0].First+uint32(k.Number(p))]])
+		}
+	}
+}
+
+func (c *Classifier) search(span Span, address packet.Address) *RuleSet {
+	for span.Count > 1 {
+		half := span.Count / 2
+		if !address.Less(c.Ranges[span.First+half].First) {
+			span.First += half
+		}
+		span.Count -= half
+	}
+	return &c.Sets[c.Ranges[span.First].Set]
+}

@@ -1,0 +1,162 @@
+package compile
+
+import (
+	"math/bits"
+
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/policer"
+)
+
+// A Kind is what a rule or an override does with its packets.
+type Kind uint8
+
+// The kinds.
+const (
+	// Absent is the kind of an override that is not there.
+	Absent Kind = iota
+	Limiting
+	Exempting
+	Blocking
+)
+
+// An Algorithm is one way of keeping a flow's record.
+type Algorithm uint8
+
+// The algorithms.
+const (
+	TokenBucket Algorithm = iota
+	LeakyBucket
+	FixedWindow
+	WeightedWindow
+	SlottedWindow
+)
+
+// A Rule is a rule's parameters. It has the layout of struct rule in bpf/types.h.
+type Rule struct {
+	Key           table.KeyFormat
+	BornNanos     uint64
+	MaxDelayNanos uint64
+	// WindowNanos is zero for a bucket.
+	WindowNanos uint64
+	LimitID     uint32
+	// Table numbers the rule's table among all that were ever made. It is zero without one.
+	Table          uint32
+	MaxFlows, Sets uint32
+	Mark, MarkMask uint32
+	OverheadBytes  uint32
+	// FirstShape and Shapes locate each family's run of Overrides.Shapes.
+	FirstShape, Shapes [2]uint32
+	Counter            uint16
+	LockRank           uint8
+	Kind               Kind
+	Algorithm          Algorithm
+	Action             policer.ActionKind
+	DSCP               uint8
+	Slots              uint8
+	SlotShift          uint8
+	InBytes            bool
+	StartEmpty         bool
+	HasOverrides       bool
+}
+
+// NewRule compiles what a rule, with its defaults filled in, says by itself.
+func NewRule(source *policer.Rule) Rule {
+	if kind := kindOf(source.Exempt, source.Block); kind != Limiting {
+		return Rule{Kind: kind}
+	}
+	r := Rule{
+		Kind:          Limiting,
+		Key:           table.NewKeyFormat(source.Per, source.Prefix4, source.Prefix6),
+		Algorithm:     algorithmOf(&source.Limit),
+		MaxDelayNanos: uint64(source.MaxDelay),
+		WindowNanos:   uint64(source.Window),
+		Mark:          source.Action.Mark & source.Action.MarkMask,
+		MarkMask:      source.Action.MarkMask,
+		OverheadBytes: uint32(source.OverheadBytes),
+		Action:        source.Action.Kind,
+		DSCP:          source.Action.DSCP,
+		Slots:         uint8(source.Slots),
+		SlotShift:     table.NarrowSlot,
+		InBytes:       source.Rate.InBytes(),
+		StartEmpty:    source.StartEmpty,
+		HasOverrides:  len(source.Overrides) > 0,
+	}
+	if source.Per != policer.PerAll {
+		r.MaxFlows, r.Sets = uint32(source.MaxFlows), table.Sets(source.MaxFlows)
+	}
+	switch {
+	case r.Algorithm == SlottedWindow:
+		r.SlotShift = table.RingSlot
+	case r.Algorithm >= FixedWindow || r.Key.Long:
+		r.SlotShift = table.WideSlot
+	}
+	return r
+}
+
+func kindOf(exempt, block bool) Kind {
+	switch {
+	case exempt:
+		return Exempting
+	case block:
+		return Blocking
+	}
+	return Limiting
+}
+
+func algorithmOf(limit *policer.Limit) Algorithm {
+	switch {
+	case limit.Algorithm == policer.TokenBucket:
+		return TokenBucket
+	case limit.Algorithm == policer.LeakyBucket:
+		return LeakyBucket
+	case limit.Algorithm == policer.FixedWindow:
+		return FixedWindow
+	case limit.Slots == 0:
+		return WeightedWindow
+	}
+	return SlottedWindow
+}
+
+func (r *Rule) canKeepFlows(old *Rule) bool {
+	return r.Kind == old.Kind && r.Key == old.Key && r.InBytes == old.InBytes && r.Algorithm == old.Algorithm &&
+		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots && r.MaxFlows == old.MaxFlows
+}
+
+// KeyedPages returns the size of the table of flows that can be evicted.
+func (r *Rule) KeyedPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.SlotShift) }
+
+// SharedPages returns the size of the array of allowances that cannot be evicted. It doubles,
+// so that adding a group seldom moves the others.
+func (r *Rule) SharedPages(groups int) uint32 {
+	if r.Key.Fields == policer.PerAll {
+		return 1
+	}
+	if groups == 0 {
+		return 0
+	}
+	return 1 << bits.Len32(table.Pages(uint64(groups), r.SlotShift)-1)
+}
+
+// KeepsFlows reports whether a valid rule keeps the flows of the one that it replaces.
+func KeepsFlows(old, next policer.Rule) bool {
+	before, after := bareRule(old), bareRule(next)
+	return after.canKeepFlows(&before)
+}
+
+func bareRule(source policer.Rule) Rule {
+	source.Overrides = nil
+	source = source.WithDefaults()
+	return NewRule(&source)
+}
+
+// TableBytes returns the memory that a valid rule's flows and groups take.
+func TableBytes(source policer.Rule) uint64 {
+	groups := map[string]bool{}
+	for i := range source.Overrides {
+		if group := source.Overrides[i].Group; group != "" {
+			groups[group] = true
+		}
+	}
+	rule := bareRule(source)
+	return uint64(rule.KeyedPages()+rule.SharedPages(len(groups))) * table.PageBytes
+}

@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
+)
+
+// An answer is what one rule says of a packet.
+type answer uint8
+
+const (
+	conform answer = iota
+	wait
+	count
+	mark
+	drop
+)
+
+const (
+	ecnBits  = 0x03
+	dscpBits = 0xfc
+)
+
+// excessAnswer returns the answer for a packet that neither conforms nor can wait.
+func excessAnswer(rule *compile.Rule, tos uint8) answer {
+	switch action := rule.Action; {
+	case action == policer.ActionCount:
+		return count
+	case action == policer.ActionDSCP, action == policer.ActionMark,
+		action == policer.ActionECN && tos&ecnBits != 0:
+		return mark
+	}
+	return drop
+}
+
+// note adds a rule's answer to the decision. Rules come in their order, so the later mark wins.
+func (e *Engine) note(v *visit, d *policer.Decision) {
+	var verdict policer.Verdict
+	switch v.answer {
+	case conform, count:
+		return
+	case drop:
+		verdict = policer.Drop
+	case wait:
+		verdict, d.Delay = policer.Delay, max(d.Delay, time.Duration(v.waitNanos))
+	case mark:
+		verdict = policer.Mark
+		noteMark(v.Rule, d)
+	}
+	if verdict > d.Verdict {
+		d.Verdict, d.Rule = verdict, e.program.Names[v.index]
+	}
+}
+
+func noteMark(rule *compile.Rule, d *policer.Decision) {
+	switch rule.Action {
+	case policer.ActionDSCP:
+		d.TOS, d.TOSMask = d.TOS&ecnBits|rule.DSCP<<2, d.TOSMask|dscpBits
+	case policer.ActionECN:
+		d.TOS, d.TOSMask = d.TOS|ecnBits, d.TOSMask|ecnBits
+	default:
+		d.Mark, d.MarkMask = d.Mark&^rule.MarkMask|rule.Mark, d.MarkMask|rule.MarkMask
+	}
+}

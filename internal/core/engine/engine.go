@@ -1,0 +1,129 @@
+// Package engine is the twin of the kernel program in Go. Package userspace is its public face.
+package engine
+
+import (
+	"sync"
+
+	"github.com/weir/weir/internal/core/classify"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/policer"
+)
+
+// An Engine runs one policy after another on the packets' own clock, under one lock.
+type Engine struct {
+	mu      sync.Mutex
+	policy  *policer.Policy
+	program *compile.Program
+	// flows and visits have an element for each rule.
+	flows    []*table.Flows
+	visits   []visit
+	matched  [classify.MaxRules]int
+	counters [compile.CounterSlots]table.RuleCounters
+	totals   table.Totals
+
+	started                  bool
+	nowNanos, changedAtNanos uint64
+}
+
+// New returns an engine that runs a copy of the policy.
+func New(policy *policer.Policy) (*Engine, error) {
+	e := &Engine{program: compile.Start(compile.ReplaySeed)}
+	if err := e.run(policy.Clone()); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// Policy returns a copy of the running policy.
+func (e *Engine) Policy() (*policer.Policy, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.policy.Clone(), nil
+}
+
+// Update is described at userspace.Engine.
+func (e *Engine) Update(change func(*policer.Policy) error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	policy := e.policy.Clone()
+	if err := change(policy); err != nil {
+		return err
+	}
+	return e.run(policy.Clone())
+}
+
+func (e *Engine) run(policy *policer.Policy) error {
+	next, err := e.program.Next(policy, compile.Clock{NowNanos: e.nowNanos})
+	if err != nil {
+		return err
+	}
+	flows := make([]*table.Flows, len(next.Rules))
+	for i := range next.Rules {
+		rule := &next.Rules[i]
+		old := &table.Flows{}
+		if index := rule.Predecessor(&e.program.Layout); index >= 0 {
+			old = e.flows[index]
+		}
+		flows[i] = next.Flows(i,
+			keepOrMake(old.Keyed.Memory, rule.KeyedPages()),
+			keepOrMake(old.Shared.Memory, rule.SharedPages(len(next.Groups[i]))))
+		flows[i].InheritShared(old)
+	}
+	for _, counter := range next.NewCounters(&e.program.Layout) {
+		e.counters[counter] = table.RuleCounters{}
+	}
+	e.policy, e.program, e.flows, e.changedAtNanos = policy, next, flows, e.nowNanos
+	e.visits = make([]visit, len(next.Rules))
+	return nil
+}
+
+func keepOrMake(memory []byte, pages uint32) []byte {
+	if size := int(pages) * table.PageBytes; size != len(memory) {
+		return make([]byte, size)
+	}
+	return memory
+}
+
+// Stats returns the counters.
+func (e *Engine) Stats() (policer.Stats, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats := policer.Stats{Rules: make([]policer.RuleStats, len(e.program.Rules))}
+	e.totals.AddTo(&stats)
+	for i, name := range e.program.Names {
+		stats.Rules[i].Name = name
+		e.counters[e.program.Rules[i].Counter].AddTo(&stats.Rules[i])
+	}
+	return stats, nil
+}
+
+// Flows is described at userspace.Engine.
+func (e *Engine) Flows(rule string, visit func(policer.FlowStats) error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	selected, err := e.selectFlows(rule)
+	if err != nil {
+		return err
+	}
+	return table.Visit(selected, visit)
+}
+
+// Reset is described at userspace.Engine.
+func (e *Engine) Reset(rule string, flows ...policer.Flow) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	selected, err := e.selectFlows(rule)
+	if err != nil {
+		return err
+	}
+	return table.Reset(selected, flows)
+}
+
+func (e *Engine) selectFlows(rule string) (selected []*table.Flows, err error) {
+	indexes, err := e.program.Select(rule)
+	for _, index := range indexes {
+		selected = append(selected, e.flows[index])
+	}
+	return selected, err
+}

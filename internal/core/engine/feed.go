@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"bytes"
+	"unsafe"
+
+	"github.com/weir/weir/internal/core/prefetch"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/policer"
+)
+
+// A Feed takes one replay's packets to an engine. Most of a replay's time would otherwise go to
+// parsing each packet twice, and to waiting for one flow's memory at a time.
+type Feed struct {
+	// engine is nil if judge is not one of this package, and gets neither advantage.
+	engine   *Engine
+	judge    policer.Engine
+	expected []expected
+	// crowded says that the flows outgrow a core's cache. It is looked at every so many batches.
+	crowded bool
+	batches uint8
+}
+
+// An expected flow is one that a packet of the next batch belongs to.
+type expected struct {
+	place
+	flows *table.Table
+}
+
+// NewFeed returns a feed into judge. own is the same engine if it is one of this package, or else nil.
+func NewFeed(judge policer.Engine, own *Engine) *Feed { return &Feed{engine: own, judge: judge} }
+
+// Judge gives the engine's decision on a parsed packet. ahead, if any, are those that come next.
+func (e *Feed) Judge(p *policer.Packet, info *packet.Info, ahead []*packet.Info, d *policer.Decision) (err error) {
+	if e.engine == nil {
+		*d, err = e.judge.Judge(*p)
+		return err
+	}
+	if len(ahead) > 0 {
+		e.expect(ahead)
+	}
+	e.engine.judgeParsed(info, p.Time, d)
+	return nil
+}
+
+// expect fetches the memory that the packets' flows hash to, so that their cache misses overlap.
+func (e *Feed) expect(packets []*packet.Info) {
+	e.engine.mu.Lock()
+	defer e.engine.mu.Unlock()
+	if e.batches++; e.batches == 1 {
+		e.crowded = e.engine.estimateFlows() > cachedFlows
+	}
+	if !e.crowded {
+		return
+	}
+	program, next := e.engine.program, e.expected[:0]
+	var key table.Key
+	for _, p := range packets {
+		for _, index := range e.engine.match(p) {
+			if rule := &program.Rules[index]; rule.Sets > 0 {
+				rule.Key.Make(&key, p)
+				x := expected{placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed}
+				x.fetch(0, x.home)
+				next = append(next, x)
+			}
+		}
+	}
+	// A flow that is not at home is most likely in the first way with its tag.
+	for i := range next {
+		x := &next[i]
+		way := max(bytes.IndexByte(x.flows.Header(x.set).Tags[:], x.tag), 0)
+		x.fetch(way, way)
+	}
+	e.expected = next
+}
+
+func (x *expected) fetch(way, other int) {
+	slot := unsafe.Pointer(x.flows.Slot(x.set + other))
+	prefetch.Lines(unsafe.Pointer(x.flows.Slot(x.set+way)), slot, unsafe.Add(slot, 1<<x.flows.SlotShift-1))
+}
+
+// cachedFlows is about how many flows stay in the cache, so that looking ahead only costs.
+const cachedFlows = 4096
+
+// estimateFlows counts the flows in the first few sets of each table.
+func (e *Engine) estimateFlows() (flows int) {
+	for index := range e.program.Rules {
+		sets := int(e.program.Rules[index].Sets)
+		sample := min(sets, 16)
+		for set := range sample {
+			tags := e.flows[index].Keyed.Header(set << table.WayBits).Tags[:]
+			flows += (len(tags) - bytes.Count(tags, []byte{0})) * sets / sample
+		}
+	}
+	return flows
+}

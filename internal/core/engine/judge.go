@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/policer"
+)
+
+// Judge is described at userspace.Engine.
+func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
+	if length := max(p.Length, len(p.Data)); length > packet.MaxLengthBytes {
+		return d, packet.CheckLength(length)
+	}
+	var info packet.Info
+	packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
+	e.judgeParsed(&info, p.Time, &d)
+	return d, nil
+}
+
+func (e *Engine) judgeParsed(info *packet.Info, arrival time.Time, d *policer.Decision) {
+	*d = policer.Decision{}
+	d.Size.Packets, d.Size.Bytes = uint64(info.Segments), uint64(info.Bytes)
+
+	e.mu.Lock()
+	e.advanceTo(arrival)
+	d.Monitor = e.program.Monitor
+	if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
+		d.Verdict = policer.Drop
+	} else {
+		e.judge(info, d)
+	}
+	add(&e.totals.ByVerdict[d.Verdict], info)
+	if info.Flags&packet.NonIP != 0 {
+		add(&e.totals.NonIP, info)
+	}
+	if info.Flags&packet.Unparsed != 0 {
+		add(&e.totals.Unparsed, info)
+	}
+	e.mu.Unlock()
+}
+
+func add(count *policer.Count, p *packet.Info) {
+	count.Packets += uint64(p.Segments)
+	count.Bytes += uint64(p.Bytes)
+}
+
+func (e *Engine) advanceTo(arrival time.Time) {
+	e.nowNanos = max(e.nowNanos, compile.Clock{}.Nanos(arrival))
+	if !e.started {
+		e.started = true
+		for i := range e.program.Rules {
+			e.program.Rules[i].BornNanos = e.nowNanos
+		}
+	}
+}
+
+// match returns the rules that see the packet, until the next call.
+func (e *Engine) match(p *packet.Info) []int { return e.program.Classifier.Match(e.matched[:0], p) }
+
+// judge asks every rule before it charges any, so that a drop charges none.
+func (e *Engine) judge(p *packet.Info, d *policer.Decision) {
+	rules := e.match(p)
+	visits, dropped := e.visits[:len(rules)], false
+	for i, index := range rules {
+		v := &visits[i]
+		e.look(v, index, p)
+		dropped = dropped || v.answer == drop
+	}
+	for i := range visits {
+		v := &visits[i]
+		if v.wantsCharge() && !dropped {
+			e.charge(v)
+		}
+		e.count(v, p)
+		e.note(v, d)
+	}
+	if dropped {
+		d.Delay, d.Mark, d.MarkMask, d.TOS, d.TOSMask = 0, 0, 0, 0, 0
+	}
+}
+
+func (e *Engine) count(v *visit, p *packet.Info) {
+	counter := table.Exceeded
+	if v.answer == conform {
+		counter = table.Conformed
+	}
+	add(&e.counters[v.Rule.Counter].Counts[counter], p)
+	if v.slot != nil {
+		v.slot.Add(counter, p.Segments, p.Bytes)
+		v.slot.Offered += min(^v.slot.Offered, 1)
+	}
+}

@@ -1,0 +1,43 @@
+package meter
+
+import (
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
+)
+
+// Both buckets keep only the moment at which they will be at rest: full of tokens, or drained.
+// That moment is exact, so no remainder of a refill is ever lost.
+
+// backlog returns how long the bucket is from rest.
+func (m *Meter) backlog(nowNanos uint64) compile.Span {
+	restAtNanos, remainder := m.Record.CleanAtNanos, m.Record.Remainder()
+	if restAtNanos <= nowNanos && m.Rule.StartEmpty {
+		restAtNanos, remainder = m.Rule.BornNanos+m.Limit.Depth.Ceil(), m.Limit.Depth.Remainder
+	}
+	if restAtNanos <= nowNanos {
+		return compile.Span{}
+	}
+	return compile.Span{Nanos: restAtNanos - nowNanos - min(remainder, 1), Remainder: remainder}
+}
+
+func (m *Meter) setBacklog(nowNanos uint64, backlog compile.Span) {
+	m.Record.CleanAtNanos = nowNanos + backlog.Ceil()
+	m.Record.Pack(backlog.Remainder, m.Record.LimitID())
+}
+
+func (m *Meter) chargeBucket(nowNanos, units uint64) {
+	m.setBacklog(nowNanos, m.Limit.Add(m.backlog(nowNanos), m.Limit.TimeFor(units)))
+}
+
+// convertBucket keeps the whole tokens that the flow had, so that a change grants none.
+// A queue keeps its level instead: more room must not delay the next packet.
+func (m *Meter) convertBucket(old *Meter, changedAtNanos uint64) {
+	used, burst := old.Limit.UnitsIn(old.backlog(changedAtNanos)), m.Limit.Allowance
+	if m.Rule.Algorithm == compile.LeakyBucket && m.Rule.Action == policer.ActionDelay {
+		used = min(used, burst)
+	} else {
+		tokens := old.Limit.Allowance - min(used, old.Limit.Allowance)
+		used = burst - min(tokens, burst)
+	}
+	m.setBacklog(changedAtNanos, m.Limit.TimeFor(used))
+}

@@ -1,0 +1,107 @@
+// Package meter holds the algorithms, which keep one flow's record. Its files are named as their
+// twins in bpf/meter.
+package meter
+
+import (
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+)
+
+// A Meter applies a rule's algorithm to one flow's state. Amounts are in the rate's units.
+// Only windows use Window, and only slotted ones Ring.
+type Meter struct {
+	Rule   *compile.Rule
+	Limit  *compile.Limit
+	Record *table.Record
+	Window *table.Window
+	Ring   *table.Ring
+}
+
+// noRecord stands for a flow without a slot. It is only read.
+var noRecord table.Record
+
+// Bind points the meter at a slot, which may be nil.
+func (m *Meter) Bind(slot *table.Slot) {
+	if slot == nil {
+		m.Record = &noRecord
+		return
+	}
+	m.Record = &slot.Record
+	if m.Rule.Algorithm >= compile.FixedWindow {
+		m.Window = &slot.Tail().Window
+	}
+	if m.Rule.Algorithm == compile.SlottedWindow {
+		m.Ring = slot.Ring()
+	}
+}
+
+// Clean reports whether the flow has nothing on record, and so is the same as a new one.
+func (m *Meter) Clean(nowNanos uint64) bool { return m.Record.CleanAtNanos <= nowNanos }
+
+// Ask reports whether so many units may go, and after what wait. It changes nothing.
+func (m *Meter) Ask(nowNanos, units uint64) (waitNanos uint64, admitted bool) {
+	switch m.Rule.Algorithm {
+	case compile.TokenBucket:
+		return m.askTokenBucket(nowNanos, units)
+	case compile.LeakyBucket:
+		return m.askLeakyBucket(nowNanos, units)
+	case compile.FixedWindow:
+		return 0, m.askFixedWindow(nowNanos, units)
+	case compile.WeightedWindow:
+		return 0, m.askWeightedWindow(nowNanos, units)
+	default:
+		return 0, m.askSlottedWindow(nowNanos, units)
+	}
+}
+
+// Charge records so many units, whether or not they fit. What does not fit is debt.
+func (m *Meter) Charge(nowNanos, units uint64) {
+	switch m.Rule.Algorithm {
+	case compile.TokenBucket, compile.LeakyBucket:
+		m.chargeBucket(nowNanos, units)
+	case compile.FixedWindow:
+		m.chargeFixedWindow(nowNanos, units)
+	case compile.WeightedWindow:
+		m.chargeWeightedWindow(nowNanos, units)
+	default:
+		m.chargeSlottedWindow(nowNanos, units)
+	}
+}
+
+// Convert restates a record that is not clean from the old limit to the meter's, as of the change.
+func (m *Meter) Convert(old *compile.Limit, changedAtNanos uint64) {
+	before := *m
+	before.Limit = old
+	switch m.Rule.Algorithm {
+	case compile.TokenBucket, compile.LeakyBucket:
+		m.convertBucket(&before, changedAtNanos)
+	case compile.FixedWindow:
+		m.convertFixedWindow(&before, changedAtNanos)
+	case compile.WeightedWindow:
+		m.convertWeightedWindow(&before, changedAtNanos)
+	default:
+		m.convertSlottedWindow(&before, changedAtNanos)
+	}
+}
+
+// windowsSince returns how many whole windows have passed since start, and the time into the next.
+func (m *Meter) windowsSince(startNanos, nowNanos uint64) (windows, elapsedNanos uint64) {
+	elapsedNanos = nowNanos - min(startNanos, nowNanos)
+	if elapsedNanos < m.Rule.WindowNanos {
+		return 0, elapsedNanos
+	}
+	return elapsedNanos / m.Rule.WindowNanos, elapsedNanos % m.Rule.WindowNanos
+}
+
+// windowsToPay returns how many windows so many units fill, the last one in part.
+func (m *Meter) windowsToPay(units uint64) uint64 {
+	if units <= m.Limit.Allowance {
+		return min(units, 1)
+	}
+	return (units-1)/m.Limit.Allowance + 1
+}
+
+// unpaid returns what is left of so many units after each of some windows has paid an allowance.
+func (m *Meter) unpaid(units, windows uint64) uint64 {
+	return units - min(units, windows*m.Limit.Allowance)
+}

@@ -1,0 +1,52 @@
+package meter
+
+import (
+	"math/bits"
+
+	"github.com/weir/weir/internal/core/table"
+)
+
+// weightedWindowAt returns the window at a time, and how much of it has elapsed. A window that
+// closes takes at most one allowance with it, and leaves the rest to the next as debt.
+func (m *Meter) weightedWindowAt(nowNanos uint64) (w table.Window, elapsedNanos uint64) {
+	if m.Clean(nowNanos) {
+		return table.Window{StartNanos: nowNanos}, 0
+	}
+	w = *m.Window
+	windows, elapsedNanos := m.windowsSince(w.StartNanos, nowNanos)
+	if windows > 0 {
+		owed := m.unpaid(w.Current, windows-1)
+		w.StartNanos += windows * m.Rule.WindowNanos
+		w.Previous = min(owed, m.Limit.Allowance)
+		w.Current = owed - w.Previous
+	}
+	return w, elapsedNanos
+}
+
+func (m *Meter) setWeightedWindow(w table.Window) {
+	*m.Window = w
+	m.Record.CleanAtNanos = w.StartNanos + (m.windowsToPay(w.Current)+1)*m.Rule.WindowNanos
+}
+
+// askWeightedWindow compares previous × (window − elapsed) with room × window, in 128 bits.
+func (m *Meter) askWeightedWindow(nowNanos, units uint64) bool {
+	w, elapsedNanos := m.weightedWindowAt(nowNanos)
+	if w.Current+units > m.Limit.Allowance {
+		return false
+	}
+	weightHigh, weightLow := bits.Mul64(w.Previous, m.Rule.WindowNanos-elapsedNanos)
+	roomHigh, roomLow := bits.Mul64(m.Limit.Allowance-w.Current-units, m.Rule.WindowNanos)
+	return weightHigh < roomHigh || weightHigh == roomHigh && weightLow <= roomLow
+}
+
+func (m *Meter) chargeWeightedWindow(nowNanos, units uint64) {
+	w, _ := m.weightedWindowAt(nowNanos)
+	w.Current += units
+	m.setWeightedWindow(w)
+}
+
+func (m *Meter) convertWeightedWindow(old *Meter, changedAtNanos uint64) {
+	w, _ := old.weightedWindowAt(changedAtNanos)
+	w.Current, w.Previous = min(w.Current, m.Limit.Allowance), min(w.Previous, m.Limit.Allowance)
+	m.setWeightedWindow(w)
+}

@@ -1,0 +1,83 @@
+package conformance
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/policer"
+)
+
+// A kernelEngine also checks, for every packet, that the program did what its decision says.
+type kernelEngine struct {
+	*datapath.Runner
+	xdp bool
+}
+
+func startKernel(t testing.TB, p *policer.Policy, xdp bool) engine {
+	t.Helper()
+	return kernelEngine{newRunner(t, p, xdp), xdp}
+}
+
+func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
+	t.Helper()
+	testnet.RequireRoot(t)
+	r, err := datapath.NewRunner(p, xdp)
+	if err != nil {
+		t.Fatalf("the program does not load: %-25v", verifierLog(err))
+	}
+	t.Cleanup(func() { must(t, r.Close()) })
+	return r
+}
+
+func (e kernelEngine) Judge(p policer.Packet) (policer.Decision, error) {
+	got, err := e.Inspect(p)
+	d := got.Decision
+	if err != nil {
+		return d, err
+	}
+	if got.Dropped == d.Forwarded() {
+		return d, fmt.Errorf("dropped is %t under the decision %+v", got.Dropped, d)
+	}
+	want := p
+	want.Data = bytes.Clone(p.Data)
+	d.Rewrite(want)
+	if !got.Dropped && !bytes.Equal(got.Data, want.Data) {
+		return d, fmt.Errorf("under the decision %+v the program left\n%x, want\n%x", d, got.Data, want.Data)
+	}
+	wantMark, wantDeparture := d.Mark, d.Delay > 0
+	if d.Monitor || e.xdp {
+		wantMark, wantDeparture = 0, false
+	}
+	if got.Mark != wantMark || (got.DepartureNanos != 0) != wantDeparture {
+		return d, fmt.Errorf("mark %#x and departure %d under the decision %+v", got.Mark, got.DepartureNanos, d)
+	}
+	return d, nil
+}
+
+// A program for an interface reads the real clock and real aggregates, which no test run does.
+func TestLargestPolicyLoadsForInterfaces(t *testing.T) {
+	testnet.RequireRoot(t)
+	_, p := largestPolicy(t)
+	for name, target := range map[string]datapath.Target{"xdp": {XDP: true}, "tc": {Egress: true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, err := datapath.Load(p, target, nil)
+			must(t, err)
+			must(t, d.Close())
+		})
+	}
+}
+
+// verifierLog unwraps the error that can print the end of the verifier's log.
+func verifierLog(err error) error {
+	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+		return refusal
+	}
+	return err
+}

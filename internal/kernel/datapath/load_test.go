@@ -1,0 +1,82 @@
+//go:build linux
+
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/policer"
+)
+
+// Rules that between them reach every branch that a policy can switch on.
+var verifiedRules = []string{
+	"per: src, rate: 10mbit",
+	"per: all, rate: 10pps, action: ecn",
+	"per: flow, rate: 3/s, start: empty, action: delay, match: {src: 10.0.0.0/8, dst: '2001:db8::/32', proto: udp, dport: 53, sport: 1, vlan: 2, has-dscp: 4}",
+	"per: src, rate: 3/s, algorithm: leaky-bucket, action: delay, overrides: [{flow: 10.0.0.0/8, group: a, rate: 5/s}, {flow: 10.0.0.1, block: true}]",
+	"per: dst, rate: 10mbit, algorithm: fixed-window, action: dscp=cs1",
+	"per: [src, dport], rate: 10mbit, algorithm: sliding-window, action: mark=1",
+	"per: src, rate: 10mbit, algorithm: sliding-window, slots: 16, action: count, overrides: [{flow: 10.0.0.0/8, group: a}]",
+	"exempt: true, match: {syn: true}",
+	"block: true",
+}
+
+func policyOf(t *testing.T, rules ...string) *policer.Policy {
+	t.Helper()
+	var text strings.Builder
+	text.WriteString("rules:\n")
+	for i, rule := range rules {
+		fmt.Fprintf(&text, "- {name: r%d, %s}\n", i, rule)
+	}
+	policy, err := policer.Parse([]byte(text.String()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return policy
+}
+
+// Test runs take other paths than attached programs do, and so does a CPU that needs barriers.
+func TestVerifierAcceptsEveryTarget(t *testing.T) {
+	testnet.RequireRoot(t)
+	policies := [][]string{verifiedRules[:1], verifiedRules}
+	for i := range verifiedRules {
+		policies = append(policies, []string{verifiedRules[i], verifiedRules[(i+1)%len(verifiedRules)]})
+	}
+	targets := []Target{{XDP: true}, {Egress: true}, {NoEthernet: true}, {XDP: true, NoEthernet: true}}
+	defer func(before bool) { weaklyOrdered = before }(weaklyOrdered)
+	for i, rules := range policies {
+		for j, target := range targets {
+			if testing.Short() && i > 1 && j != i%len(targets) {
+				continue
+			}
+			weaklyOrdered = j%2 == 1
+			started := time.Now()
+			d, err := Load(policyOf(t, rules...), target, nil)
+			if verifier := (*ebpf.VerifierError)(nil); errors.As(err, &verifier) {
+				t.Fatalf("%+v, %q: %-12v", target, rules, verifier)
+			} else if err != nil {
+				t.Fatal(err)
+			}
+			info, err := d.Program().Info()
+			if err != nil {
+				t.Fatal(err)
+			}
+			// Half of the verifier's limit, to leave room for kernels that prune less.
+			verified, _ := info.VerifiedInstructions()
+			if verified > 500_000 {
+				t.Errorf("%+v, %q: the verifier took %d steps", target, rules, verified)
+			}
+			t.Logf("policy %d, %+v: %d steps in %v", i, target, verified, time.Since(started))
+			if err := d.Close(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}

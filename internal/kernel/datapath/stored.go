@@ -1,0 +1,205 @@
+//go:build linux
+
+package datapath
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
+)
+
+// Three records are bound to each program, each in a frozen array map that is found by its name.
+// A record is a 16-byte header, a tag and a length as little-endian 64-bit words, and then its data.
+// The name and the form of the policy's record are promised to every later release.
+const (
+	// policyRecord holds Policy.MarshalBinary. Its tag is 1 under monitor.
+	policyRecord = "weir_policy"
+	// indexRecord holds an index in gob. Its tag is the layout version.
+	indexRecord = "weir_index"
+	// registryRecord holds a compile.Registry in gob. It is apart because it can be large.
+	registryRecord = "weir_registry"
+
+	headerBytes = 16
+	chunkBytes  = 4096
+)
+
+// Layout is the version of everything that two programs share: slots, the hash, limits, counters
+// and the index. Any change to them needs a new version. Only tests assign to it.
+var Layout uint64 = 1
+
+// ErrLayout means that a program's tables are those of another release.
+var ErrLayout = errors.New("another version of weir laid out its tables")
+
+// The two tables of a rule.
+const (
+	keyed = iota
+	shared
+)
+
+// tableIDs is zero for a table that a rule does not have.
+type tableIDs [2]ebpf.MapID
+
+// An index leads from a program to its maps.
+type index struct {
+	// Build tells the programs of one release from another's.
+	Build                    uint32
+	Totals, Counters, Limits ebpf.MapID
+	Tables                   []tableIDs
+}
+
+type indexWithLayout struct {
+	Index  index
+	Layout compile.Layout
+}
+
+var build = sync.OnceValue(func() uint32 {
+	return crc32.Update(crc32.ChecksumIEEE(_XdpBytes), crc32.IEEETable, _TcBytes)
+})
+
+// SameBuild reports whether the program has the code that Load would give it.
+func (d *Datapath) SameBuild() bool { return d.index.Build == build() }
+
+// Runs reports whether the program was loaded with just this policy. An override that has ended
+// is a difference: the program goes by the monotonic clock, and may be enforcing it still.
+func (d *Datapath) Runs(policy *policer.Policy) (same bool) {
+	// After an error the answer is no, and loading the policy then reports the cause.
+	_ = readRecord(d.program, policyRecord, func(_ uint64, stored []byte) error {
+		wanted, err := policy.MarshalBinary()
+		same = err == nil && bytes.Equal(stored, wanted)
+		return err
+	})
+	return same
+}
+
+func (d *Datapath) store(policy *policer.Policy) error {
+	d.index.Build = build()
+	var index, registry bytes.Buffer
+	stored, err := policy.MarshalBinary()
+	if err = errors.Join(err,
+		gob.NewEncoder(&index).Encode(indexWithLayout{d.index, d.compiled.Layout}),
+		gob.NewEncoder(&registry).Encode(d.compiled.Registry)); err != nil {
+		return err
+	}
+	var monitor uint64
+	if policy.Monitor {
+		monitor = 1
+	}
+	return errors.Join(
+		d.bind(policyRecord, monitor, stored),
+		d.bind(indexRecord, Layout, index.Bytes()),
+		d.bind(registryRecord, 0, registry.Bytes()))
+}
+
+func (d *Datapath) bind(name string, tag uint64, data []byte) error {
+	spec := &ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: chunkBytes, Flags: unix.BPF_F_MMAPABLE}
+	id, err := d.create(spec, uint32((headerBytes+len(data)+chunkBytes-1)/chunkBytes))
+	if err != nil {
+		return err
+	}
+	header := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, tag), uint64(len(data)))
+	if err := d.maps[id].freezeWith(header, data); err != nil {
+		return err
+	}
+	return d.program.BindMap(d.maps[id].Map)
+}
+
+// readRecord calls use with a record's tag and data, which it must not keep.
+func readRecord(program *ebpf.Program, name string, use func(tag uint64, data []byte) error) error {
+	m, err := findMap(program, name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = m.close() }()
+	memory, err := m.bytes(unix.PROT_READ)
+	if err != nil {
+		return err
+	}
+	if len(memory) < headerBytes || binary.LittleEndian.Uint64(memory[8:]) > uint64(len(memory)-headerBytes) {
+		return fmt.Errorf("%w: %s is cut short", ErrLayout, name)
+	}
+	return use(binary.LittleEndian.Uint64(memory), memory[headerBytes:][:binary.LittleEndian.Uint64(memory[8:])])
+}
+
+func findMap(program *ebpf.Program, name string) (*array, error) {
+	info, err := program.Info()
+	if err != nil {
+		return nil, err
+	}
+	ids, _ := info.MapIDs()
+	// The records were bound last.
+	for _, id := range slices.Backward(ids) {
+		m, err := ebpf.NewMapFromID(id)
+		if err != nil {
+			return nil, fmt.Errorf("open map %d: %w", id, err)
+		}
+		info, err := m.Info()
+		if err == nil && info.Name == name {
+			return &array{Map: m}, nil
+		}
+		if err = errors.Join(err, m.Close()); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%w: the program has no %s", ErrLayout, name)
+}
+
+// StoredPolicy returns the policy that a program of any release runs.
+func StoredPolicy(program *ebpf.Program) (*policer.Policy, error) {
+	policy := new(policer.Policy)
+	err := readRecord(program, policyRecord, func(_ uint64, data []byte) error { return policy.UnmarshalBinary(data) })
+	if err != nil {
+		return nil, err
+	}
+	return policy, nil
+}
+
+// StoredMonitor reports whether a program's policy only monitors, without reading all of it.
+func StoredMonitor(program *ebpf.Program) (monitor bool, err error) {
+	err = readRecord(program, policyRecord, func(tag uint64, _ []byte) error {
+		monitor = tag&1 == 1
+		return nil
+	})
+	return monitor, err
+}
+
+// Open returns a handle on a program that Load made, in this process or another.
+func Open(program *ebpf.Program) (*Datapath, error) {
+	var stored indexWithLayout
+	err := readRecord(program, indexRecord, func(version uint64, data []byte) error {
+		if version != Layout {
+			return fmt.Errorf("%w (layout %d, and this one knows %d)", ErrLayout, version, Layout)
+		}
+		return gob.NewDecoder(bytes.NewReader(data)).Decode(&stored)
+	})
+	if err != nil {
+		return nil, err
+	}
+	d := newDatapath(kernelClock)
+	d.index, d.compiled = stored.Index, &compile.Program{Layout: stored.Layout}
+	if d.program, err = program.Clone(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Datapath) readRegistry() error {
+	if d.hasRegistry {
+		return nil
+	}
+	err := readRecord(d.program, registryRecord, func(_ uint64, data []byte) error {
+		return gob.NewDecoder(bytes.NewReader(data)).Decode(&d.compiled.Registry)
+	})
+	d.hasRegistry = err == nil
+	return err
+}

@@ -1,0 +1,56 @@
+// Package keys lists the keys of a policy. A key has one name in a file, as a flag, as a CSV
+// column and in the stored form.
+//
+// The list is apart from package policer, which binds each key to its field, so that the command
+// line and the classifier can read it without its becoming part of the public interface.
+package keys
+
+import (
+	"slices"
+	"strings"
+)
+
+// A Key is a setting of a rule or an override.
+type Key struct {
+	Name string
+	// Value is a placeholder for the key's value, such as RATE. It is empty for a key that
+	// is true or false, and ends in "..." for one that takes a list.
+	Value string
+	Help  string
+	// OverrideOnly marks a key that no rule has.
+	OverrideOnly bool
+}
+
+// IsList reports whether the key takes several values.
+func (k Key) IsList() bool { return strings.HasSuffix(k.Value, "...") }
+
+// All returns every key, in the order in which a policy is written.
+func All() []Key {
+	all := make([]Key, len(Matches))
+	for i := range Matches {
+		all[i] = Matches[i].Key
+	}
+	return slices.Concat(all, settings)
+}
+
+// settings are the keys that say what becomes of the packets that a rule matches.
+var settings = []Key{
+	{Name: "exempt", Help: "do not limit these packets"},
+	{Name: "block", Help: "drop all of these packets"},
+	{Name: "per", Value: "FIELD...", Help: "who gets an allowance: flow, all, or any of src,dst,proto,sport,dport,vlan"},
+	{Name: "prefix4", Value: "BITS", Help: "bits of an IPv4 address that name a flow (default 32)"},
+	{Name: "prefix6", Value: "BITS", Help: "bits of an IPv6 address that name a flow (default 128)"},
+	{Name: "rate", Value: "RATE", Help: "each flow's rate, such as 10mbit, 1GiB/h, 100pps or 10/min"},
+	{Name: "algorithm", Value: "NAME", Help: "token-bucket (default), leaky-bucket, fixed-window or sliding-window"},
+	{Name: "burst", Value: "BURST", Help: "a bucket's size: a count (20), a size (64kB) or a time (default 250ms)"},
+	{Name: "start", Value: "STATE", Help: "a new flow's token bucket: full (default) or empty"},
+	{Name: "window", Value: "TIME", Help: "a window's length (default the rate's own period)"},
+	{Name: "slots", Value: "N", Help: "divide a sliding window into 2 to 16 slots (default weighted)"},
+	{Name: "overhead", Value: "BYTES", Help: "bytes charged on top of each packet under a byte rate"},
+	{Name: "action", Value: "ACTION", Help: "for excess: drop (default), dscp=DSCP, ecn, mark=VALUE[/MASK], delay, count"},
+	{Name: "max-delay", Value: "TIME", Help: "the longest wait that a token bucket gives (default 100ms)"},
+	{Name: "max-flows", Value: "N", Help: "flows that the rule's table holds (default 65536)"},
+	{Name: "overrides-file", Value: "FILE", Help: "a CSV file of overrides"},
+	{Name: "group", Value: "NAME", Help: "share one allowance among all flows of this group", OverrideOnly: true},
+	{Name: "until", Value: "DATE", Help: "end the override at this time, such as 2030-01-31T18:00:00Z", OverrideOnly: true},
+}

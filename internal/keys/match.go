@@ -1,0 +1,102 @@
+package keys
+
+import (
+	"math"
+	"reflect"
+
+	"github.com/weir/weir/internal/packet"
+)
+
+// A Kind says what a match key's values are, and so the type of its field in policer.Match.
+type Kind uint8
+
+// The kinds.
+const (
+	// Prefixes are a []netip.Prefix.
+	Prefixes Kind = iota
+	// Codes are a []uint8, whose numbers may have names.
+	Codes
+	// Ranges are a []policer.Range.
+	Ranges
+	// Question is a *bool, which is nil where the rule does not ask.
+	Question
+)
+
+// A Match is a key that selects packets.
+type Match struct {
+	Key
+	Kind Kind
+	// Field names the field of policer.Match that holds the key's values.
+	Field string
+	// Names is what the names of Codes are called, such as "protocol".
+	Names string
+	// Most is the largest of Codes or Ranges.
+	Most uint16
+	// Protocols, unless nil, are the only ones whose packets can match, and ProtocolsText says so.
+	Protocols     []uint8
+	ProtocolsText string
+
+	// Needs holds the flags without which a packet has no such field. A Question asks for them.
+	Needs packet.Flags
+	// Address reads the packet's value for Prefixes, and Number that for Codes and Ranges.
+	Address func(*packet.Info) *packet.Address
+	Number  func(*packet.Info) uint16
+
+	// Phrase stands before the values in a description. For a Question it is the yes, and Denial the no.
+	Phrase, Denial string
+}
+
+// Addresses is the placeholder of keys that take addresses, prefixes and files of them.
+const Addresses = "PREFIX..."
+
+var withPorts = []uint8{packet.ProtoTCP, packet.ProtoUDP, packet.ProtoSCTP}
+
+const portsText = "only tcp, udp and sctp have ports, so change proto or remove the ports"
+
+// Matches drives the parsing, cloning, validation, classification and description of a rule's match.
+var Matches = []Match{
+	{
+		Key:  Key{Name: "src", Value: Addresses, Help: "match source addresses or prefixes, or @FILE with one a line"},
+		Kind: Prefixes, Field: "Src", Phrase: "from",
+		Needs: packet.HasIP, Address: func(p *packet.Info) *packet.Address { return &p.Src },
+	}, {
+		Key:  Key{Name: "dst", Value: Addresses, Help: "match destination addresses or prefixes, or @FILE"},
+		Kind: Prefixes, Field: "Dst", Phrase: "to",
+		Needs: packet.HasIP, Address: func(p *packet.Info) *packet.Address { return &p.Dst },
+	}, {
+		Key:  Key{Name: "proto", Value: "PROTO...", Help: "match protocols: tcp, udp, icmp, icmpv6, sctp, ... or numbers"},
+		Kind: Codes, Field: "Proto", Names: "protocol", Most: math.MaxUint8,
+		Needs: packet.HasIP, Number: func(p *packet.Info) uint16 { return uint16(p.Proto) },
+	}, {
+		Key:  Key{Name: "sport", Value: "PORT...", Help: "match source ports or ranges, such as 53,1000-2000"},
+		Kind: Ranges, Field: "SrcPort", Most: math.MaxUint16, Phrase: "from port", Protocols: withPorts, ProtocolsText: portsText,
+		Needs: packet.HasPorts, Number: func(p *packet.Info) uint16 { return p.SrcPort },
+	}, {
+		Key:  Key{Name: "dport", Value: "PORT...", Help: "match destination ports or ranges"},
+		Kind: Ranges, Field: "DstPort", Most: math.MaxUint16, Phrase: "to port", Protocols: withPorts, ProtocolsText: portsText,
+		Needs: packet.HasPorts, Number: func(p *packet.Info) uint16 { return p.DstPort },
+	}, {
+		Key:  Key{Name: "vlan", Value: "ID...", Help: "match outermost VLAN ids or ranges; untagged is 0"},
+		Kind: Ranges, Field: "VLAN", Most: 4095, Phrase: "on VLAN",
+		Number: func(p *packet.Info) uint16 { return p.VLAN },
+	}, {
+		Key:  Key{Name: "has-dscp", Value: "DSCP...", Help: "match DSCP code points, such as ef,af41,8"},
+		Kind: Codes, Field: "DSCP", Names: "code point", Most: 63, Phrase: "with DSCP",
+		Needs: packet.HasIP, Number: func(p *packet.Info) uint16 { return uint16(p.TOS >> 2) },
+	}, {
+		Key:  Key{Name: "syn", Help: "match TCP SYN without ACK"},
+		Kind: Question, Field: "SYN", Phrase: "open a TCP connection", Denial: "do not open a TCP connection",
+		Protocols: []uint8{packet.ProtoTCP}, ProtocolsText: "only tcp has syn, so change proto or remove syn",
+		Needs: packet.SYN,
+	}, {
+		Key:  Key{Name: "fragment", Help: "match IP fragments, the first included"},
+		Kind: Question, Field: "Fragment", Phrase: "are fragments", Denial: "are not fragments",
+		Needs: packet.Fragment,
+	},
+}
+
+// Values returns the key's field in a policer.Match. V is the type that the key's Kind names.
+// It goes by the field's name, since this package lies below the one that declares the struct.
+func Values[V, M any](k *Match, match *M) *V {
+	return reflect.ValueOf(match).Elem().FieldByName(k.Field).Addr().Interface().(*V)
+}
