@@ -40,6 +40,11 @@ func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 		_ = a.Close()
 		return nil, err
 	}
+	// The policy runs, so a failure to look at its neighbours is no failure of Attach.
+	warnings, _ := a.Warnings()
+	for _, w := range warnings {
+		a.setNotes(append(a.Notes(), w.Text))
+	}
 	return a, nil
 }
 
@@ -106,14 +111,12 @@ func install(plan *Plan, dev *device, d Direction) error {
 		return err
 	}
 	defer path.Close()
-	note, err := newSite(dev, d, plan.Hook).attach(path.Program())
+	err = newSite(dev, d, plan.Hook).attach(path.Program())
 	switch {
 	case err != nil && plan.Hook == XDP:
 		return xdpRefusalError{err}
 	case err != nil:
 		return fmt.Errorf("cannot attach at TC: %w", err)
-	case note != "":
-		plan.Notes = append(plan.Notes, note)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -26,20 +27,20 @@ type clsactSite struct {
 
 func (clsactSite) hook() Hook { return TC }
 
-func (s clsactSite) attach(p *ebpf.Program) (note string, err error) {
+func (s clsactSite) attach(p *ebpf.Program) (err error) {
 	kind, err := filterQdisc(s.dev)
 	switch {
 	case err != nil:
-		return "", err
+		return err
 	case kind == "ingress" && s.direction == Egress:
-		return "", fmt.Errorf("its ingress qdisc stands where egress needs clsact; remove it, with its filters: tc qdisc del dev %s ingress",
+		return fmt.Errorf("its ingress qdisc stands where egress needs clsact; remove it, with its filters: tc qdisc del dev %s ingress",
 			shell.Word(s.dev.name))
 	case kind == "":
 		qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
 			LinkIndex: s.dev.index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
 		}}
 		if err := netlink.QdiscAdd(qdisc); err != nil {
-			return "", fmt.Errorf("add the clsact qdisc: %w", err)
+			return fmt.Errorf("add the clsact qdisc: %w", err)
 		}
 		defer func() {
 			if err != nil {
@@ -52,19 +53,35 @@ func (s clsactSite) attach(p *ebpf.Program) (note string, err error) {
 
 // addFilter takes the first priority that will have it. BPF filters for all protocols can
 // share one, and there the newest runs first; any other kind of filter answers EINVAL.
-func (s clsactSite) addFilter(p *ebpf.Program) (note string, err error) {
+func (s clsactSite) addFilter(p *ebpf.Program) (err error) {
 	defer runtime.KeepAlive(p)
 	const lastPriority = 1024
 	for s.priority = 1; ; s.priority++ {
 		err = netlink.FilterAdd(s.filter(p.FD()))
 		if !errors.Is(err, unix.EINVAL) || s.priority == lastPriority {
-			break
+			return err
 		}
 	}
-	if s.priority > 1 {
-		note = fmt.Sprintf("other TC filters run before weir's, at priorities below %d, and weir does not see the packets that they settle", s.priority)
+}
+
+// ahead relies on the kernel listing a chain's filters in the order in which they run.
+func (s clsactSite) ahead(ebpf.ProgramID) ([]string, error) {
+	// A kernel that has tcx runs all of those programs before any filter.
+	names, err := tcxSite{s.dev.index, s.direction}.ahead(0)
+	if err != nil {
+		return nil, err
 	}
-	return note, err
+	filters, err := filtersOf(s.dev, s.direction)
+	for _, f := range filters {
+		if isOwnFilter(f) {
+			return names, nil
+		}
+		// Packets start in chain 0, and reach another only if a filter sends them there.
+		if chain := f.Attrs().Chain; chain == nil || *chain == 0 {
+			names = append(names, fmt.Sprintf("%s filter at priority %d", f.Type(), f.Attrs().Priority))
+		}
+	}
+	return nil, cmp.Or(err, errStale)
 }
 
 func (s clsactSite) replace(_, next *ebpf.Program) error {
@@ -85,15 +102,28 @@ func (s clsactSite) filter(fd int) netlink.Filter {
 	}
 }
 
-func clsactOccupants(dev *device, d Direction) ([]occupant, error) {
-	filters, err := dump(func() ([]netlink.Filter, error) { return netlink.FilterList(dev, filterParent(d)) })
+func filtersOf(dev *device, d Direction) ([]netlink.Filter, error) {
+	filters, err := retry(func() ([]netlink.Filter, error) { return netlink.FilterList(dev, filterParent(d)) })
 	if err != nil {
 		return nil, fmt.Errorf("list TC filters: %w", err)
 	}
+	return filters, nil
+}
+
+func isOwnFilter(f netlink.Filter) bool {
+	bpf, ok := f.(*netlink.BpfFilter)
+	return ok && bpf.Handle == filterHandle && bpf.Id != 0
+}
+
+func clsactOccupants(dev *device, d Direction) ([]occupant, error) {
+	filters, err := filtersOf(dev, d)
+	if err != nil {
+		return nil, err
+	}
 	var occupants []occupant
 	for _, f := range filters {
-		if f, ok := f.(*netlink.BpfFilter); ok && f.Handle == filterHandle && f.Id != 0 {
-			occupants = append(occupants, occupant{clsactSite{dev, d, f.Priority}, ebpf.ProgramID(f.Id)})
+		if isOwnFilter(f) {
+			occupants = append(occupants, occupant{clsactSite{dev, d, f.Attrs().Priority}, ebpf.ProgramID(f.(*netlink.BpfFilter).Id)})
 		}
 	}
 	if len(occupants) > 0 && d == Egress {
@@ -124,7 +154,7 @@ func filterQdisc(dev *device) (kind string, err error) {
 func holdsFilters(q netlink.Qdisc) bool { return q.Attrs().Parent == netlink.HANDLE_CLSACT }
 
 func qdiscsOf(dev *device) ([]netlink.Qdisc, error) {
-	qdiscs, err := dump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(dev) })
+	qdiscs, err := retry(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(dev) })
 	if err != nil {
 		return nil, fmt.Errorf("list qdiscs: %w", err)
 	}

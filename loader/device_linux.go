@@ -110,13 +110,3 @@ func programID(value []byte) ebpf.ProgramID {
 	}
 	return ebpf.ProgramID(nl.NativeEndian().Uint32(value))
 }
-
-// dump repeats a netlink listing until no change has interrupted it.
-func dump[T any](list func() ([]T, error)) ([]T, error) {
-	for {
-		items, err := list()
-		if !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return items, err
-		}
-	}
-}

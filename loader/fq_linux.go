@@ -27,7 +27,7 @@ const fqDefaultLimit = 10000
 // would drop packets that are only meant to wait.
 func checkFQ(dev *device, qdiscs []netlink.Qdisc, need backlog) (warning string, err error) {
 	leaves := leafQdiscs(qdiscs)
-	if len(leaves) == 0 || slices.ContainsFunc(leaves, func(q netlink.Qdisc) bool { return q.Type() != "fq" }) {
+	if !allFQ(leaves) {
 		return "", fmt.Errorf("action delay needs the fq qdisc, or nothing would wait; set it with: %s", need.command(dev, "root"))
 	}
 	for _, q := range leaves {
@@ -44,6 +44,10 @@ func checkFQ(dev *device, qdiscs []netlink.Qdisc, need backlog) (warning string,
 			has.packets, has.wait, need.packets, need.wait, need.command(dev, place)), nil
 	}
 	return "", nil
+}
+
+func allFQ(leaves []netlink.Qdisc) bool {
+	return len(leaves) > 0 && !slices.ContainsFunc(leaves, func(q netlink.Qdisc) bool { return q.Type() != "fq" })
 }
 
 // leafQdiscs returns the egress qdiscs that hold packets themselves: the root, or the lowest

@@ -23,7 +23,7 @@ func List() ([]*Attachment, error) {
 	if err := checkPrivileges(); err != nil {
 		return nil, err
 	}
-	links, err := dump(netlink.LinkList)
+	links, err := retry(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}

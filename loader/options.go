@@ -83,6 +83,15 @@ type Info struct {
 	Monitor bool `json:"monitor"`
 }
 
+// A Warning is a reason why an attachment may not be policing as its policy says.
+type Warning struct {
+	// Kind is "filter_ahead" when another tool's TC filter or tcx program runs before weir's, and
+	// "no_fq" when the fq qdisc has gone from under a rule that delays. Later releases may add kinds.
+	Kind string `json:"kind"`
+	// Text is for people.
+	Text string `json:"text"`
+}
+
 var (
 	directionNames = []string{Ingress: "ingress", Egress: "egress"}
 	hookNames      = []string{Auto: "auto", XDP: "xdp", TC: "tc"}

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,8 +15,9 @@ import (
 // Each change is one call to the kernel, so a process that dies leaves no half of it.
 type site interface {
 	hook() Hook
-	// attach returns a note if other tools' filters run first.
-	attach(*ebpf.Program) (note string, err error)
+	attach(*ebpf.Program) error
+	// ahead names what other tools have put at this hook that runs before the program with this id.
+	ahead(ebpf.ProgramID) ([]string, error)
 	replace(old, next *ebpf.Program) error
 	detach(*ebpf.Program) error
 }
@@ -34,6 +36,18 @@ type running struct {
 
 // find returns weir's program on the device, or ErrNotAttached. The caller closes the program.
 func find(dev *device, d Direction) (*running, error) {
+	return retry(func() (*running, error) {
+		now, stale := findOnce(dev, d)
+		if !errors.Is(stale, errStale) {
+			return now, stale
+		}
+		var err error
+		dev, err = readDevice(dev.index)
+		return nil, cmp.Or(err, stale)
+	})
+}
+
+func findOnce(dev *device, d Direction) (*running, error) {
 	occupants, err := occupantsOf(dev, d)
 	if err != nil {
 		return nil, err
@@ -41,11 +55,8 @@ func find(dev *device, d Direction) (*running, error) {
 	for _, o := range occupants {
 		program, err := ebpf.NewProgramFromID(o.id)
 		if errors.Is(err, os.ErrNotExist) {
-			// It was swapped out since the listing, so the listing is stale.
-			if dev, err = readDevice(dev.index); err != nil {
-				return nil, err
-			}
-			return find(dev, d)
+			// It was swapped out since the listing.
+			return nil, errStale
 		}
 		if err != nil {
 			return nil, kernelError("open a program", err)

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -20,8 +21,26 @@ type tcxSite struct {
 func (tcxSite) hook() Hook { return TC }
 
 // attach goes first in the chain, where no other program's verdict can hide a packet.
-func (s tcxSite) attach(p *ebpf.Program) (string, error) {
-	return "", link.RawAttachProgram(s.options(p, link.Head()))
+func (s tcxSite) attach(p *ebpf.Program) error {
+	return link.RawAttachProgram(s.options(p, link.Head()))
+}
+
+// ahead names the whole chain for id zero, which no program has.
+func (s tcxSite) ahead(id ebpf.ProgramID) (names []string, err error) {
+	chain, err := s.occupants()
+	if errors.Is(err, errNoTCX) {
+		return nil, nil
+	}
+	for _, o := range chain {
+		if o.id == id {
+			return names, nil
+		}
+		names = append(names, fmt.Sprintf("tcx program %d", o.id))
+	}
+	if err == nil && id != 0 {
+		return nil, errStale
+	}
+	return names, err
 }
 
 func (s tcxSite) replace(old, next *ebpf.Program) error {
@@ -32,7 +51,9 @@ func (s tcxSite) detach(p *ebpf.Program) error {
 	return link.RawDetachProgram(link.RawDetachProgramOptions(s.options(p, nil)))
 }
 
-func (s tcxSite) occupants() ([]occupant, error) {
+func (s tcxSite) occupants() ([]occupant, error) { return retry(s.query) }
+
+func (s tcxSite) query() ([]occupant, error) {
 	result, err := link.QueryPrograms(link.QueryOptions{Target: s.index, Attach: s.attachType()})
 	switch {
 	case errors.Is(err, unix.EINVAL):
@@ -41,7 +62,7 @@ func (s tcxSite) occupants() ([]occupant, error) {
 		return nil, nil
 	case errors.Is(err, unix.ENOSPC):
 		// The chain grew between the library's two calls.
-		return s.occupants()
+		return nil, errStale
 	case err != nil:
 		return nil, kernelError("list TC programs", err)
 	}

@@ -35,6 +35,9 @@ func (*Attachment) Info() (Info, error) { return Info{}, errNeedsLinux }
 // Notes needs Linux.
 func (*Attachment) Notes() []string { return nil }
 
+// Warnings needs Linux.
+func (*Attachment) Warnings() ([]Warning, error) { return nil, errNeedsLinux }
+
 // Detach needs Linux.
 func (*Attachment) Detach() error { return errNeedsLinux }
 

@@ -9,17 +9,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An xdpSite is a device's one native XDP slot.
+// An xdpSite is a device's native XDP hook, which holds one program.
 type xdpSite struct{ index int }
 
 func (xdpSite) hook() Hook { return XDP }
 
-func (s xdpSite) attach(p *ebpf.Program) (string, error) { return "", s.replace(nil, p) }
+func (s xdpSite) attach(p *ebpf.Program) error { return s.replace(nil, p) }
+
+func (xdpSite) ahead(ebpf.ProgramID) ([]string, error) { return nil, nil }
 
 func (s xdpSite) detach(p *ebpf.Program) error { return s.replace(p, nil) }
 
-// replace has the kernel check that the slot holds old, so that it never touches another
-// tool's program. A nil program stands for an empty slot.
+// replace has the kernel check that the hook holds old, so that it never touches another
+// tool's program. A nil program stands for an empty hook.
 func (s xdpSite) replace(old, next *ebpf.Program) error {
 	defer runtime.KeepAlive(old)
 	defer runtime.KeepAlive(next)

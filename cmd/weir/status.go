@@ -19,7 +19,8 @@ import (
 type statusEntry struct {
 	loader.Info
 	*policer.Stats
-	Error string `json:"error,omitempty"`
+	Warnings []loader.Warning `json:"warnings,omitempty"`
+	Error    string           `json:"error,omitempty"`
 }
 
 func newStatusCommand() *cobra.Command {
@@ -91,12 +92,9 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 	for _, a := range attachments {
 		info, err := a.Info()
 		if err == nil && slices.Contains(directions, info.Direction) {
-			var stats policer.Stats
-			if stats, err = a.Stats(); err == nil {
-				stats.Rules = append([]policer.RuleStats{}, stats.Rules...)
-				entries = append(entries, statusEntry{Info: info, Stats: &stats})
-			} else if !errors.Is(err, loader.ErrNotAttached) {
-				entries = append(entries, statusEntry{Info: info, Error: err.Error()})
+			var entry statusEntry
+			if entry, err = readEntry(a, info); !errors.Is(err, loader.ErrNotAttached) {
+				entries = append(entries, entry)
 			}
 		}
 		if !errors.Is(err, loader.ErrNotAttached) {
@@ -106,10 +104,27 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 	return entries, failure
 }
 
+// readEntry returns as much as it could read, also with an error.
+func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
+	warnings, errWarnings := a.Warnings()
+	entry := statusEntry{Info: info, Warnings: warnings}
+	stats, err := a.Stats()
+	if err != nil {
+		entry.Error = err.Error()
+		return entry, err
+	}
+	stats.Rules = append([]policer.RuleStats{}, stats.Rules...)
+	entry.Stats = &stats
+	return entry, errWarnings
+}
+
 func (e statusEntry) print(w io.Writer) {
 	fmt.Fprintf(w, "%s %v, at %s\n", e.Interface, e.Direction, strings.ToUpper(e.Hook.String()))
 	if e.Monitor {
 		fmt.Fprintln(w, "monitor: verdicts are only counted, and every packet passes")
+	}
+	for _, warning := range e.Warnings {
+		fmt.Fprintln(w, "warning:", warning.Text)
 	}
 	printPending(w, e.Interface, e.Direction, 0)
 	if e.Stats == nil {

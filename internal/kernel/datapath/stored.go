@@ -70,6 +70,11 @@ var build = sync.OnceValue(func() uint32 {
 // SameBuild reports whether the program has the code that Load would give it.
 func (d *Datapath) SameBuild() bool { return d.index.Build == build() }
 
+// Delays reports whether the program gives any packets a departure time.
+func (d *Datapath) Delays() bool {
+	return !d.compiled.Monitor && slices.ContainsFunc(d.compiled.Rules, func(r compile.Rule) bool { return r.Action == policer.ActionDelay })
+}
+
 // Runs reports whether the program was loaded with just this policy. An override that has ended
 // is a difference: the program goes by the monotonic clock, and may be enforcing it still.
 func (d *Datapath) Runs(policy *policer.Policy) (same bool) {
