@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/kernel/datapath"
-	"github.com/weir/weir/internal/kernel/rundir"
 )
 
 // withTables runs f outside the interface's namespace, because it may call the caller's code.
@@ -47,7 +46,7 @@ func (a *Attachment) read(f func(*device, *running) error) error {
 // write runs f as the interface's only writer.
 func (a *Attachment) write(f func(*device) error) error {
 	return a.inNamespace(func() error {
-		lock, err := rundir.Lock(a.index)
+		lock, err := a.lock()
 		if err != nil {
 			return err
 		}

@@ -25,6 +25,7 @@ func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.OnWait(o.OnWait)
 	err = a.write(func(dev *device) error {
 		now, err := find(dev, o.Direction)
 		if errors.Is(err, ErrNotAttached) {

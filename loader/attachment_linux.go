@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/vishvananda/netns"
 
@@ -26,6 +27,8 @@ type Attachment struct {
 	// name is the last that was seen, for errors.
 	name  string
 	notes []string
+	// onWait is called while a change waits for another writer.
+	onWait func(holder string, waited time.Duration) error
 }
 
 // Info says where the policy runs now.
@@ -101,7 +104,7 @@ func (a *Attachment) Detach() error {
 	return err
 }
 
-// Close releases the handle. The policy goes on running.
+// Close releases the handle, and ends its waits for another writer. The policy goes on running.
 func (a *Attachment) Close() error {
 	a.cache.close()
 	a.mu.Lock()

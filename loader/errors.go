@@ -12,6 +12,9 @@ var (
 	// ErrNotAttached says that no policy runs there. An Attachment gives it once it is
 	// detached, and together with ErrNoInterface once its interface is gone.
 	ErrNotAttached = errors.New("no policy is attached")
+	// ErrBusy says that a change gave up waiting, because one other writer kept the interface
+	// for 20 seconds, or a queue of them for 5 minutes. Nothing has changed.
+	ErrBusy = errors.New("another writer has the interface")
 	// ErrLayout says that another release attached the program, with tables that this one
 	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach replaces it.
 	ErrLayout = errors.New("attached by a release of weir with another table layout")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/policer"
 )
@@ -57,6 +58,10 @@ type Options struct {
 	// Approve, if set, is asked before anything changes, and its error stops Attach. No other
 	// writer can change the interface meanwhile, so it must not do so itself.
 	Approve func(Plan) error
+	// OnWait, if set, is called many times a second while Attach, or a later change through its
+	// handle, waits for another writer. holder gives that writer's process id and command. An error
+	// ends the wait, so returning a context's Err makes it cancellable. See also [ErrBusy].
+	OnWait func(holder string, waited time.Duration) error
 }
 
 // A Plan is what Attach is about to do. Its policies are for reading only.

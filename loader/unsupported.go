@@ -4,6 +4,7 @@ package loader
 
 import (
 	"errors"
+	"time"
 
 	"github.com/weir/weir/policer"
 )
@@ -37,6 +38,9 @@ func (*Attachment) Notes() []string { return nil }
 
 // Warnings needs Linux.
 func (*Attachment) Warnings() ([]Warning, error) { return nil, errNeedsLinux }
+
+// OnWait needs Linux.
+func (*Attachment) OnWait(func(holder string, waited time.Duration) error) {}
 
 // Detach needs Linux.
 func (*Attachment) Detach() error { return errNeedsLinux }

@@ -39,6 +39,7 @@ rules keep their flows and counters, and if anything fails the old policy stays.
 			return err
 		}
 		dev, o, out := args[0], options(), cmd.OutOrStdout()
+		o.OnWait = announceWait(dev, o.Direction)
 		var plan loader.Plan
 		o.Approve = func(proposed loader.Plan) error {
 			switch plan = proposed; {

@@ -73,6 +73,7 @@ func withAttachment(dev string, d loader.Direction, f func(*loader.Attachment) e
 	a, err := loader.Open(dev, d)
 	if err == nil {
 		defer a.Close()
+		a.OnWait(announceWait(dev, d))
 		return f(a)
 	}
 	if errors.Is(err, loader.ErrNotAttached) {

@@ -44,6 +44,7 @@ func detach(w io.Writer, dev string, d loader.Direction) error {
 		return err
 	}
 	defer a.Close()
+	a.OnWait(announceWait(dev, d))
 	if err := a.Detach(); err != nil {
 		return err
 	}

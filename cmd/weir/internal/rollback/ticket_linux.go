@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -24,7 +23,7 @@ func ticketFor(index int, d loader.Direction) (ticket, error) {
 	return ticket(fmt.Sprintf("confirm-%x-%v", key, d)), err
 }
 
-func (t ticket) path() string { return filepath.Join(rundir.Path, string(t)) }
+func (t ticket) path() string { return rundir.System.Path(string(t)) }
 
 // issue returns the ticket's file, new and locked. The caller is the interface's only writer.
 func (t ticket) issue() (*os.File, error) {
@@ -32,7 +31,7 @@ func (t ticket) issue() (*os.File, error) {
 		return nil, errors.New("an earlier change still waits for `weir confirm`: confirm it, or let it run out")
 	}
 	t.take()
-	file, err := rundir.Open(string(t), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	file, err := rundir.System.Open(string(t), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return nil, err
 	}

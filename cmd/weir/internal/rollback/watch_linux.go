@@ -77,7 +77,7 @@ func (o order) undo() (dev string, err error) {
 
 // report leaves a line in the run folder, because the watchdog has no terminal.
 func report(dev string, d loader.Direction, failure error) {
-	log, err := rundir.Open("rollback.log", os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+	log, err := rundir.System.Open("rollback.log", os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 	if err != nil {
 		return
 	}

@@ -1,0 +1,50 @@
+package loader
+
+import (
+	"os"
+	"time"
+
+	"github.com/weir/weir/internal/kernel/rundir"
+)
+
+const (
+	// maxWaitForOne is far longer than a change takes, so a writer that needs more is stuck.
+	maxWaitForOne = 20 * time.Second
+	// maxWait bounds the wait in a queue of writers that does move.
+	maxWait = 5 * time.Minute
+)
+
+// OnWait sets what later changes through this handle do while they wait, as [Options.OnWait] does.
+func (a *Attachment) OnWait(f func(holder string, waited time.Duration) error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.onWait = f
+}
+
+// lock waits to become the interface's only writer. The thread is in the interface's namespace.
+func (a *Attachment) lock() (*rundir.Lock, error) {
+	key, err := rundir.Key(a.index)
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	lastHolder, lastMoved := "", start
+	return rundir.System.Lock(key, func(holder string) error {
+		if holder != lastHolder {
+			lastHolder, lastMoved = holder, time.Now()
+		}
+		a.mu.Lock()
+		open, onWait := a.namespace.IsOpen(), a.onWait
+		a.mu.Unlock()
+		switch waited := time.Since(start); {
+		case !open:
+			return os.ErrClosed
+		case time.Since(lastMoved) > maxWaitForOne || waited > maxWait:
+			return errorOf(ErrBusy, "gave up after %v, with nothing changed: the interface is locked by %s; let that finish, or end it",
+				waited.Round(time.Second), holder)
+		case onWait != nil:
+			return onWait(holder, waited)
+		}
+		return nil
+	})
+}
