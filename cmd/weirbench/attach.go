@@ -5,7 +5,6 @@ package main
 import (
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
 // newLink gives a contender a veth pair and namespaces of its own.
@@ -17,9 +16,9 @@ func (r *race) newLink() (*testnet.Pair, error) {
 	return pair, err
 }
 
-// attachWeir attaches rules, given as a YAML list, as the weir command would.
-func (r *race) attachWeir(pair *testnet.Pair, hook loader.Hook, rules string) (attachment *loader.Attachment, err error) {
-	policy, err := policer.Parse([]byte("rules: [" + rules + "]"))
+// attachWeir attaches a policy as the weir command would.
+func (r *race) attachWeir(pair *testnet.Pair, hook loader.Hook, makePolicy policyMaker) (attachment *loader.Attachment, err error) {
+	policy, err := makePolicy(r.workload)
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +31,3 @@ func (r *race) attachWeir(pair *testnet.Pair, hook loader.Hook, rules string) (a
 	}
 	return attachment, err
 }
-
-// perSource is the rule that the targets speak of.
-func perSource(w workload) string { return "{name: sources, " + w.bucketRule("src") + "}" }

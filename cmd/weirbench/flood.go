@@ -23,23 +23,40 @@ func measureFloods(b *bench) error {
 }
 
 func measureNewSources(b *bench) error {
-	const lru = "LRU hash"
+	const lru, timedBlock, timedRate = "LRU hash", "one timed block", "one timed rate"
 	// A first packet conforms, and at this rate its source stays on record.
 	flood := workload{allowance: overRate, sourceMask: 1<<32 - 1}
 	flood.name, flood.passes = "each new", true
-	table := figures.NewTable(0, "table size", lru, weir, "LRU/weir")
+	table := figures.NewTable(0, "table size", lru, weir, timedBlock, timedRate, "LRU/weir", "block/weir", "rate/weir")
 	for _, flows := range size(b, []int{1 << 16, 1 << 20}, []int{1 << 10}) {
 		flood.tableFlows = flows
-		costs, err := compete(flood, b.xdpSchedule(), peerAtXDP(lru, "xdp_lru"), weirAtXDP(weir, perSource))
+		costs, err := compete(flood, b.xdpSchedule(), peerAtXDP(lru, "xdp_lru"), weirAtXDP(weir, perSource),
+			weirAtXDP(timedBlock, withTimedOverride("block: true")), weirAtXDP(timedRate, withTimedOverride("rate: 100pps")))
 		if err != nil {
 			return err
 		}
 		lead := costs[lru].times(costs[weir])
-		table.Add(append(row(flows, costs, lru, weir), fixed(lead, 2))...)
-		b.atLeast(fmt.Sprintf("new sources, full table of %s: speed against an LRU hash", figures.Count(uint64(flows))), lead, 1.5)
+		what := fmt.Sprintf("new sources, full table of %s: ", figures.Count(uint64(flows)))
+		b.atLeast(what+"speed against an LRU hash", lead, 1.5)
+		cells := append(row(flows, costs, lru, weir, timedBlock, timedRate), fixed(lead, 2))
+		for _, name := range []string{timedBlock, timedRate} {
+			ratio := costs[name].times(costs[weir])
+			cells = append(cells, fixed(ratio, 2))
+			b.atMost(what+"cost with "+name, ratio, 1.2)
+			b.atMost(what+"cost with "+name+anAim, ratio, 1.05)
+		}
+		table.Add(cells...)
 	}
 	b.show("Every packet from a new source, XDP: ns a packet", table)
 	return nil
+}
+
+// withTimedOverride gives one address other terms, which outlast the run.
+func withTimedOverride(terms string) func(workload) string {
+	return func(w workload) string {
+		until := time.Now().Add(24 * time.Hour).UTC().Format(time.RFC3339)
+		return fmt.Sprintf("{name: sources, %s, overrides: [{flow: 192.0.2.1, %s, until: %s}]}", w.bucketRule("src"), terms, until)
+	}
 }
 
 func measureScaling(b *bench) error {

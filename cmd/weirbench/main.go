@@ -23,6 +23,8 @@ type section struct {
 var sections = []section{
 	{name: "xdp", measure: measureXDP, needsRoot: true},
 	{name: "tc", measure: measureTC, needsRoot: true, programs: []string{"nft", "iptables"}},
+	{name: "policies", measure: measurePolicies, needsRoot: true, programs: []string{"git", "tar"}},
+	{name: "policies-tc", measure: measurePoliciesAtTC, needsRoot: true, programs: []string{"nft"}},
 	{name: "variants", measure: measureVariants, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},
 	{name: "library", measure: measureLibrary},
@@ -62,7 +64,7 @@ func run(b *bench, names []string) error {
 }
 
 // runApart gives each section a process of its own, so that none inherits another's heap,
-// threads or kernel objects. docs/performance.md tells of the trouble with one process for all.
+// threads or kernel objects.
 func (b *bench) runApart(names []string) error {
 	self, err := os.Executable()
 	if err != nil {

@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"maps"
+	"math/bits"
 
 	"github.com/cilium/ebpf"
 )
@@ -39,7 +40,12 @@ func (r *race) loadPeer(name string) (*peer, error) {
 	if err != nil {
 		return nil, err
 	}
+	var skewOctaves uint32
+	if r.skewed {
+		skewOctaves = uint32(bits.Len32(r.sourceMask))
+	}
 	err = errors.Join(
+		spec.Variables["skew_octaves"].Set(skewOctaves),
 		spec.Variables["packet_ns"].Set(uint64(r.packetTime())),
 		spec.Variables["burst_ns"].Set(uint64(r.packetTime())*uint64(r.burst)),
 		spec.Variables["line_mask"].Set(uint32(r.tableFlows-1)),

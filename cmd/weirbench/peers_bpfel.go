@@ -34,6 +34,7 @@ const (
 	peersVarGeneratorOffset = "generator_offset"
 	peersVarLineMask        = "line_mask"
 	peersVarPacketNs        = "packet_ns"
+	peersVarSkewOctaves     = "skew_octaves"
 	peersVarSourceOffset    = "source_offset"
 )
 
@@ -109,6 +110,7 @@ type peersVariableSpecs struct {
 	GeneratorOffset *ebpf.VariableSpec `ebpf:"generator_offset"`
 	LineMask        *ebpf.VariableSpec `ebpf:"line_mask"`
 	PacketNs        *ebpf.VariableSpec `ebpf:"packet_ns"`
+	SkewOctaves     *ebpf.VariableSpec `ebpf:"skew_octaves"`
 	SourceOffset    *ebpf.VariableSpec `ebpf:"source_offset"`
 }
 
@@ -157,6 +159,7 @@ type peersVariables struct {
 	GeneratorOffset *ebpf.Variable `ebpf:"generator_offset"`
 	LineMask        *ebpf.Variable `ebpf:"line_mask"`
 	PacketNs        *ebpf.Variable `ebpf:"packet_ns"`
+	SkewOctaves     *ebpf.Variable `ebpf:"skew_octaves"`
 	SourceOffset    *ebpf.Variable `ebpf:"source_offset"`
 }
 

@@ -27,6 +27,9 @@ type target struct {
 // noBound marks a figure that is only reported.
 const noBound = 0
 
+// anAim ends the name of a target that is hoped for and not required.
+const anAim = " (an aim)"
+
 // size picks between the real size of something and its size under -quick.
 func size[T any](b *bench, full, quick T) T {
 	if b.quick {

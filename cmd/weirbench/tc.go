@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/weir/weir/internal/text/figures"
 )
@@ -13,24 +14,29 @@ const (
 	hashlimit = "hashlimit"
 )
 
-var tcPolicers = []struct {
+// A hookedPolicer is a policer, and the hook whose own cost is taken from its cost.
+type hookedPolicer struct {
 	name    string
 	hook    hook
 	install installer
-}{
+}
+
+var tcPolicers = []hookedPolicer{
 	{oneLine, tcHook, installPeer("tc_one_line")},
 	{textbook, tcHook, installPeer("tc_textbook")},
 	{hashlimit, iptablesHook, installHashlimit},
-	{nftables, nftHook, installNftables},
-	{weir, tcHook, installWeir},
+	{nftables, nftHook, installNftables(plainInNftables)},
+	{weir, tcHook, installWeir(inYAML(perSource))},
 }
+
+func (b *bench) tcSchedule() schedule { return size(b, schedule{61, 1 << 14}, schedule{3, 1 << 10}) }
 
 func measureTC(b *bench) error {
 	for _, a := range []allowance{overRate, conformingAtTC} {
 		table := figures.NewTable(0, "sources", "plain drop", oneLine, textbook, hashlimit, nftables, weir, "hashlimit/weir", "nftables/weir")
 		for _, sources := range b.targetSources() {
 			w := fromSources(sources, a)
-			costs, err := addedCosts(w, size(b, schedule{61, 1 << 14}, schedule{3, 1 << 10}))
+			costs, err := addedCosts(w, b.tcSchedule(), tcPolicers)
 			if err != nil {
 				return err
 			}
@@ -52,19 +58,19 @@ func measureTC(b *bench) error {
 }
 
 // addedCosts returns each policer's cost above its hook's, and each hook's own.
-func addedCosts(w workload, s schedule) (map[string]samples, error) {
+func addedCosts(w workload, s schedule, policers []hookedPolicer) (map[string]samples, error) {
 	var entries []entry
-	for _, h := range []hook{tcHook, iptablesHook, nftHook} {
-		entries = append(entries, h.with(h.name, nil))
-	}
-	for _, p := range tcPolicers {
+	for _, p := range policers {
+		if !slices.ContainsFunc(entries, func(e entry) bool { return e.name == p.hook.name }) {
+			entries = append(entries, p.hook.with(p.hook.name, nil))
+		}
 		entries = append(entries, p.hook.with(p.name, p.install))
 	}
 	costs, err := compete(w, s, entries...)
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range tcPolicers {
+	for _, p := range policers {
 		costs[p.name] = costs[p.name].above(costs[p.hook.name])
 	}
 	return costs, nil

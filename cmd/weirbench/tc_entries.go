@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os/exec"
 	"regexp"
@@ -72,9 +73,11 @@ func installPeer(program string) installer {
 	}
 }
 
-func installWeir(r *race, pair *testnet.Pair) error {
-	_, err := r.attachWeir(pair, loader.TC, perSource(r.workload))
-	return err
+func installWeir(makePolicy policyMaker) installer {
+	return func(r *race, pair *testnet.Pair) error {
+		_, err := r.attachWeir(pair, loader.TC, makePolicy)
+		return err
+	}
 }
 
 // nftHook is netdev ingress, the earliest that nftables has.
@@ -90,13 +93,6 @@ var nftHook = hook{"drop in nftables", func(_ *race, pair *testnet.Pair) (func()
 		return total, err
 	}, err
 }}
-
-// installNftables gives no element a timeout. The flag only lets it put off the collector.
-func installNftables(r *race, pair *testnet.Pair) error {
-	_, err := runOnHost(pair, fmt.Sprintf(`nft add set netdev t s { type ipv4_addr; flags dynamic, timeout; gc-interval 1d; size %d; };
-		insert rule netdev t c add @s { ip saddr limit rate over %s burst %d packets } drop`, 2*r.tableFlows, r.rate(), r.burst))
-	return err
-}
 
 // iptablesHook is the raw table's PREROUTING, the earliest that iptables has.
 var iptablesHook = hook{"drop in iptables", func(_ *race, pair *testnet.Pair) (func() (uint64, error), error) {
@@ -114,16 +110,18 @@ func installHashlimit(r *race, pair *testnet.Pair) error {
 }
 
 // runOnHost runs a command, split at spaces, in the policer's namespace.
-func runOnHost(pair *testnet.Pair, command string) (output []byte, err error) {
+func runOnHost(pair *testnet.Pair, command string) ([]byte, error) {
 	words := strings.Fields(command)
-	err = pair.Host.Do(func() (err error) {
-		output, err = exec.Command(words[0], words[1:]...).CombinedOutput()
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: %s", words[0], err, output)
+	return outputOnHost(pair, exec.Command(words[0], words[1:]...))
+}
+
+func outputOnHost(pair *testnet.Pair, cmd *exec.Cmd) ([]byte, error) {
+	var output, complaints bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &output, &complaints
+	if err := pair.Host.Run(cmd); err != nil {
+		return nil, fmt.Errorf("%s: %w: %.1000s", cmd.Args[0], err, &complaints)
 	}
-	return output, nil
+	return output.Bytes(), nil
 }
 
 func counterIn(pair *testnet.Pair, command, pattern string) func() (uint64, error) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
 )
 
 // A variant is a richer policy than perSource, and the most that it may cost beside that.
@@ -38,8 +39,8 @@ func (b *bench) variants() []variant {
 		{weirAtXDP("with an aggregate rule", func(w workload) string {
 			return perSource(w) + ", {name: all, per: all, rate: 1000Mpps}"
 		}), 1.5},
-		{weirAtXDP(figures.Counted(uint64(overrides), "override"), func(w workload) string { return withOverrides(w, overrides, false) }), 1.2},
-		{weirAtXDP("as many, each a group", func(w workload) string { return withOverrides(w, overrides, true) }), noBound},
+		{policyAtXDP(figures.Counted(uint64(overrides), "override"), withOverrides(overrides, false)), 1.2},
+		{policyAtXDP("as many, each a group", withOverrides(overrides, true)), noBound},
 		{weirAtXDP(fmt.Sprintf("%d rules, 10,000 prefixes", rules), func(w workload) string { return amongRules(w, rules, 10_000) }), 2.5},
 	}
 }
@@ -86,23 +87,26 @@ func address(a uint32) netip.Addr {
 }
 
 // withOverrides gives every source an override, on one of eight plans, and then addresses that do not send.
-func withOverrides(w workload, count int, inGroups bool) string {
-	var list []string
-	for i := range uint32(count) {
-		source := firstSource | i&0xfc00<<14 | i&0x3ff | i&^0xffff
-		plan := w.allowance
-		if plan.passes {
-			plan.packets -= int(i % 8)
-		} else {
-			plan.packets += int(i % 8)
+func withOverrides(count int, inGroups bool) policyMaker {
+	return func(w workload) (*policer.Policy, error) {
+		policy, err := inYAML(perSource)(w)
+		if err != nil {
+			return nil, err
 		}
-		keys := fmt.Sprintf("flow: %s, rate: %s", address(source), plan.rate())
-		if inGroups {
-			keys += fmt.Sprint(", group: g", i)
+		rates, err := w.planRates(8)
+		if err != nil {
+			return nil, err
 		}
-		list = append(list, "{"+keys+"}")
+		for i := range uint32(count) {
+			source := netip.PrefixFrom(address(firstSource|i&0xfc00<<14|i&0x3ff|i&^0xffff), 32)
+			override := policer.Override{Flows: sourceFlows(source), Rate: rates[int(i)%len(rates)]}
+			if inGroups {
+				override.Group = fmt.Sprint("g", i)
+			}
+			policy.Rules[0].Overrides = append(policy.Rules[0].Overrides, override)
+		}
+		return policy, nil
 	}
-	return fmt.Sprintf("{name: sources, %s, overrides: [%s]}", w.bucketRule("src"), strings.Join(list, ", "))
 }
 
 // amongRules puts the rule that matches last, and the other rules' prefixes between its own.

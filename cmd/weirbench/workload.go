@@ -33,6 +33,15 @@ var (
 
 func (a allowance) rate() string { return fmt.Sprintf("%d/%s", a.packets, a.period) }
 
+// plan returns the nth of a series of allowances that differ in rate, but not in their verdicts.
+func (a allowance) plan(n int) allowance {
+	if a.passes {
+		n = -n
+	}
+	a.packets += n
+	return a
+}
+
 func (a allowance) packetTime() time.Duration {
 	periods := map[string]time.Duration{"second": time.Second, "day": 24 * time.Hour}
 	return periods[a.period] / time.Duration(a.packets)
@@ -46,6 +55,8 @@ type workload struct {
 	// tableFlows is how many flows each contender makes room for.
 	tableFlows int
 	ipv6       bool
+	// skewed draws sources at XDP by Zipf's law with exponent 1, and not evenly.
+	skewed bool
 }
 
 const (
@@ -60,9 +71,15 @@ func fromSources(sources int, a allowance) workload {
 
 func (w workload) sources() int { return 1 << bits.OnesCount32(w.sourceMask) }
 
-func (w workload) String() string {
-	return figures.Counted(uint64(w.sources()), "source") + ", " + w.name
+func (w workload) senders() string {
+	noun := "source"
+	if w.skewed {
+		noun = "skewed source"
+	}
+	return figures.Counted(uint64(w.sources()), noun)
 }
+
+func (w workload) String() string { return w.senders() + ", " + w.name }
 
 // rule returns the keys of weir's rule, but for its name and burst.
 func (w workload) rule(per string) string {

@@ -15,6 +15,7 @@ const (
 	oneLine    = "one-line"
 	prefetched = "prefetched"
 	textbook   = "textbook"
+	released   = "released"
 )
 
 func (b *bench) xdpSchedule() schedule { return size(b, schedule{31, 1 << 18}, schedule{3, 1 << 12}) }
@@ -29,7 +30,7 @@ func measureXDP(b *bench) error {
 	}
 	var chart chart
 	for _, a := range []allowance{overRate, conformingAtXDP} {
-		table := figures.NewTable(0, "sources", floor, prefetched, oneLine, textbook, weir, "textbook/weir", "weir/one-line")
+		table := figures.NewTable(0, "sources", floor, prefetched, oneLine, textbook, weir, "textbook/weir", "weir/prefetched")
 		panel := panel{Title: "All packets " + a.name}
 		for _, sources := range counts {
 			w := fromSources(sources, a)
@@ -38,7 +39,7 @@ func measureXDP(b *bench) error {
 			if err != nil {
 				return err
 			}
-			lead, aboveLimit := costs[textbook].times(costs[weir]), costs[weir].times(costs[oneLine])
+			lead, aboveLimit := costs[textbook].times(costs[weir]), costs[weir].times(costs[prefetched])
 			table.Add(append(row(sources, costs, floor, prefetched, oneLine, textbook, weir), fixed(lead, 2), fixed(aboveLimit, 2))...)
 			panel.add(sources, costs)
 			b.xdpTargets(w, lead, aboveLimit)
@@ -58,9 +59,15 @@ func (b *bench) xdpTargets(w workload, lead, aboveLimit float64) {
 	case 1:
 		b.atLeast(what+"speed against the textbook", lead, 1)
 	case 1 << 16, 1 << 20:
-		b.atLeast(what+"speed against the textbook", lead, 1.5)
-		b.atMost(what+"cost against one line (an aim)", aboveLimit, 1.15)
+		b.plainTargets(what, lead, aboveLimit)
 	}
+}
+
+// plainTargets holds the plain policy to its lead over the textbook, and to its cost above the prefetched line.
+func (b *bench) plainTargets(what string, lead, aboveLimit float64) {
+	b.atLeast(what+"speed against the textbook", lead, 1.5)
+	b.atLeast(what+"speed against the textbook"+anAim, lead, 2)
+	b.atMost(what+"cost against one prefetched line"+anAim, aboveLimit, 1.4)
 }
 
 // row returns the number of sources and the median cost of each named contender.

@@ -4,15 +4,20 @@ package main
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/dev/release"
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
 )
 
 const (
@@ -61,31 +66,67 @@ func peerAtXDP(name, program string) entry {
 	}}
 }
 
-// weirAtXDP runs the very program that is attached to an interface.
 func weirAtXDP(name string, rules func(workload) string) entry {
+	return policyAtXDP(name, inYAML(rules))
+}
+
+func policyAtXDP(name string, makePolicy policyMaker) entry {
 	return entry{name, func(r *race) (c contender, err error) {
 		pair, err := r.newLink()
 		if err != nil {
 			return c, err
 		}
-		attachment, err := r.attachWeir(pair, loader.XDP, rules(r.workload))
+		attachment, err := r.attachWeir(pair, loader.XDP, makePolicy)
 		if err != nil {
 			return c, err
 		}
-		link, err := pair.Host.Netlink.LinkByName(testnet.Device)
-		if err != nil {
-			return c, err
-		}
-		program, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
-		if err != nil {
-			return c, err
-		}
-		r.atEnd(func() { _ = program.Close() })
 		c.passes, c.passed = r.passes, func() (uint64, error) {
 			stats, err := attachment.Stats()
 			return stats.Passed.Packets, err
 		}
-		c.send, err = r.wrap(program)
+		c.send, err = r.wrapAttached(pair)
 		return c, err
 	}}
+}
+
+// releasedAtXDP has the released command attach the plain policy.
+var releasedAtXDP = entry{released, func(r *race) (c contender, err error) {
+	command, err := release.Build()
+	if err != nil {
+		return c, err
+	}
+	pair, err := r.newLink()
+	if err != nil {
+		return c, err
+	}
+	attach := exec.Command(command, "attach", testnet.Device, "--hook", "xdp", "-f", "-")
+	attach.Stdin = strings.NewReader(policyText(perSource(r.workload)))
+	if _, err := outputOnHost(pair, attach); err != nil {
+		return c, err
+	}
+	c.passes, c.passed = r.passes, func() (uint64, error) {
+		output, err := outputOnHost(pair, exec.Command(command, "status", testnet.Device, "--json"))
+		if err != nil {
+			return 0, err
+		}
+		var attachments [1]policer.Stats
+		err = json.Unmarshal(output, &attachments)
+		return attachments[0].Passed.Packets, err
+	}
+	c.send, err = r.wrapAttached(pair)
+	return c, err
+}}
+
+// wrapAttached wraps the very program that is attached to the host's interface.
+func (r *race) wrapAttached(pair *testnet.Pair) (func(int, bool) (float64, error), error) {
+	link, err := pair.Host.Netlink.LinkByName(testnet.Device)
+	if err != nil {
+		return nil, err
+	}
+	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
+	if err != nil {
+		return nil, err
+	}
+	r.atEnd(func() { _ = program.Close() })
+	return r.wrap(program)
 }

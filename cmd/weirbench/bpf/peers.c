@@ -175,6 +175,23 @@ struct generator {
 };
 
 const volatile __u32 source_offset, generator_offset;
+/* For skewed traffic, how many bits of the source vary. Otherwise 0. */
+const volatile __u32 skew_octaves;
+
+/*
+ * Turns an even draw into one by Zipf's law, with no table and no branch: if x is even, 2^x has a
+ * density of 1/rank. A parabola gives the power within an octave to 0.3%.
+ */
+INLINE __u32 skew(__u32 even)
+{
+	const __u64 one = 1ULL << 32, square_share = 0.3435 * (1ULL << 32);
+	__u64 x = (__u64)even * skew_octaves, octave = x / one, fraction = x % one;
+	__u64 power = one + fraction * (one - square_share + square_share * fraction / one) / one;
+	__u32 rank = power >> (32 - octave);
+
+	/* An odd factor scatters the ranks, so that the busy sources are not neighbours. */
+	return rank * 0x9e3779b1;
+}
 
 /* Draws the masked bits of the source address anew, and hands the packet on. */
 SEC("xdp.frags") int wrapper(struct xdp_md *ctx)
@@ -188,8 +205,12 @@ SEC("xdp.frags") int wrapper(struct xdp_md *ctx)
 	__u32 address = bpf_ntohl(*source);
 
 	g->state = g->state * 6364136223846793005 + 1442695040888963407;
-	__u32 drawn = g->in_order ? (address | ~g->mask) + 1 : g->state >> 32;
+	__u32 drawn = g->state >> 32;
 
+	if (skew_octaves)
+		drawn = skew(drawn);
+	if (g->in_order)
+		drawn = (address | ~g->mask) + 1;
 	*source = bpf_htonl((address & ~g->mask) | (drawn & g->mask));
 	bpf_tail_call(ctx, &wrapped, 0);
 	return XDP_ABORTED;
