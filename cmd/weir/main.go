@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/policer"
 )
 
@@ -16,7 +17,7 @@ const (
 
 func main() {
 	if err := execute(newRootCommand()); err != nil {
-		fmt.Fprintln(os.Stderr, "weir:", err)
+		fmt.Fprintln(terminal.NewWriter(os.Stderr), "weir:", err)
 		os.Exit(exitStatus(err))
 	}
 }

@@ -1,15 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"errors"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/internal/text/spelling"
+	"github.com/weir/weir/internal/text/terminal"
 )
 
 func newRootCommand() *cobra.Command {
@@ -52,7 +48,12 @@ It can also replay a capture through a policy, with the same verdicts and withou
 // execute runs the command line. An error from before a command's own work is a usage error.
 func execute(root *cobra.Command) error {
 	started := false
+	root.SetErr(terminal.NewWriter(root.ErrOrStderr()))
 	for _, cmd := range root.Commands() {
+		// Replay may write a capture to standard output, so it escapes its own text.
+		if cmd.Name() != "replay" {
+			cmd.SetOut(terminal.NewWriter(cmd.OutOrStdout()))
+		}
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) error {
 				started = true
@@ -68,45 +69,5 @@ func execute(root *cobra.Command) error {
 		// The flags of a mistyped command are unknown too, but they are not the cause.
 		return refuseUnknownCommand(cmd, cmd.Flags().Args())
 	}
-	if unknown := (*pflag.NotExistError)(nil); errors.As(err, &unknown) {
-		// After one dash, the whole word may be meant as a flag's name.
-		if meant := flagsNear(cmd, cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName())); meant != nil {
-			return usageErrorf("%w: did you mean --%s?", err, strings.Join(meant, " or --"))
-		}
-	}
-	return usageErrorf("%w: the usage is %q; see %s --help", err, strings.TrimSuffix(cmd.UseLine(), " [flags]"), cmd.CommandPath())
-}
-
-// flagsNear returns the command's flags that a word may be a slip for, the nearest first.
-func flagsNear(cmd *cobra.Command, word string) (meant []string) {
-	word, _, _ = strings.Cut(word, "=")
-	if cmd.Flags().Lookup(word) != nil {
-		return []string{word}
-	}
-	var names []string
-	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	for {
-		nearest, near := spelling.Nearest(word, names)
-		if !near {
-			return meant
-		}
-		meant = append(meant, nearest)
-		names = slices.DeleteFunc(names, func(name string) bool { return name == nearest })
-	}
-}
-
-func refuseUnknownCommand(root *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	var names []string
-	for _, cmd := range root.Commands() {
-		if cmd.IsAvailableCommand() {
-			names = append(names, cmd.Name())
-		}
-	}
-	if nearest, near := spelling.Nearest(args[0], names); near {
-		return usageErrorf("unknown command %q: did you mean %q?", args[0], nearest)
-	}
-	return usageErrorf("unknown command %q: the commands are %s", args[0], strings.Join(names, ", "))
+	return explainUsage(cmd, err)
 }

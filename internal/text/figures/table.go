@@ -3,6 +3,8 @@ package figures
 import (
 	"strings"
 	"unicode/utf8"
+
+	"github.com/weir/weir/internal/text/terminal"
 )
 
 // A Table lines up rows of text under a header. Unlike text/tabwriter it aligns names
@@ -17,8 +19,14 @@ func NewTable(names int, header ...string) *Table {
 	return &Table{names: names, rows: [][]string{header}}
 }
 
-// Add appends a row, which may have fewer cells than the header.
-func (t *Table) Add(cells ...string) { t.rows = append(t.rows, cells) }
+// Add appends a row, which may have fewer cells than the header. Control characters are escaped.
+func (t *Table) Add(cells ...string) {
+	row := make([]string, len(cells))
+	for i, cell := range cells {
+		row[i] = terminal.Escape(cell)
+	}
+	t.rows = append(t.rows, row)
+}
 
 // String returns the lines of the table, each ended by a newline.
 func (t *Table) String() string {
