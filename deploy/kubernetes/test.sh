@@ -38,6 +38,7 @@ token=$(openssl rand -hex 16)
 echo "$token,admin,admin,system:masters" >tokens.csv
 openssl genrsa -out accounts.key 2048 2>/dev/null
 # As hardened clusters do, refuse privileged pods unless their namespace allows them.
+# As GKE does, refuse critical pods unless a quota covers them.
 cat >admission.yaml <<END
 apiVersion: apiserver.config.k8s.io/v1
 kind: AdmissionConfiguration
@@ -47,6 +48,14 @@ plugins:
       apiVersion: pod-security.admission.config.k8s.io/v1
       kind: PodSecurityConfiguration
       defaults: {enforce: baseline}
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes:
+            - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
 END
 
 etcd --data-dir etcd >etcd.log 2>&1 &
@@ -62,7 +71,7 @@ kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certs --token-aut
 	kubectl config use-context test
 } >/dev/null
 eventually kubectl get --raw /readyz
-kube-controller-manager --kubeconfig "$KUBECONFIG" --controllers daemonset,serviceaccount \
+kube-controller-manager --kubeconfig "$KUBECONFIG" --controllers daemonset,serviceaccount,resourcequota \
 	--leader-elect=false --secure-port 0 >controllers.log 2>&1 &
 
 kubectl apply --validate=strict --warnings-as-errors -f "$manifest"
@@ -77,6 +86,16 @@ metadata: {name: node, labels: {kubernetes.io/os: linux}}
 END
 eventually kubectl get pods -o 'jsonpath={.items[0].metadata.name}'
 kubectl get pods
+[ "$(kubectl get pods -o 'jsonpath={.items[0].spec.securityContext.seLinuxOptions.type}')" = spc_t ]
+
+# The server must refuse the same pod without the quota, or its admission proved nothing.
+refused_for_quota() {
+	kubectl get events --namespace no-quota --field-selector reason=FailedCreate | grep 'insufficient quota to match these scopes'
+}
+kubectl create namespace no-quota
+kubectl label namespace no-quota pod-security.kubernetes.io/enforce=privileged
+kubectl get daemonset weir -o yaml | sed 's/namespace: weir/namespace: no-quota/' | kubectl create -f -
+eventually refused_for_quota
 
 # Do the kubelet's part by hand: the pod's arguments and policy, on a veth named eth0.
 kubectl get configmap weir -o 'jsonpath={.data.policy\.yaml}' >policy.yaml

@@ -7,6 +7,19 @@ metadata:
     # The host's network and CAP_SYS_ADMIN are beyond the baseline standard.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Some clusters, such as GKE, admit a critical pod only where a quota covers its priority class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: critical-pods
+  namespace: weir
+spec:
+  # This is more than a cluster has nodes, so it holds no pod back.
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -43,6 +56,10 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       tolerations:
         - operator: Exists
+      securityContext:
+        # SELinux lets an ordinary container neither load BPF programs nor write to the node's /run.
+        # With a fixed level, a pod has the label of the one before it, whose maps it must open.
+        seLinuxOptions: {type: spc_t, level: s0}
       containers:
         - name: weir
           # Build deploy/Containerfile and push it to a registry of yours.
