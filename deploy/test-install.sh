@@ -49,6 +49,7 @@ verify_unit() {
 
 echo "== the .deb"
 (cd "$checkout/dist" && sha256sum --check --quiet SHA256SUMS)
+lintian --fail-on error "$checkout"/dist/weir_*_"$arch".deb
 # Container images leave manuals out unless told otherwise.
 dpkg --path-include='/usr/share/man/*' --install "$checkout"/dist/weir_*_"$arch".deb
 main_job /usr/bin/weir
