@@ -50,8 +50,10 @@ func TestEnginesReplayEveryActionAlike(t *testing.T) {
 		"-f", "../../testdata/actions.yaml", "--mtu", "1500", "--rule", "quic", "--sweep", "1pps")
 }
 
-func TestEnginesReplayWebBrowsingAlike(t *testing.T) {
-	wantSameOnEveryEngine(t, publicCaptures(t, "web-browsing-http-dns.pcap")[0], "--per", "flow", "--rate", "20pps")
+func TestEnginesReplayWholeCapturesAlike(t *testing.T) {
+	for _, path := range append(publicCaptures(t, "web-browsing-http-dns.pcap"), "../../testdata/demo.pcap") {
+		wantSameOnEveryEngine(t, path, "--per", "flow", "--rate", "20pps")
+	}
 }
 
 func TestAKernelEngineWithoutPrivilegesPointsToTheDefault(t *testing.T) {

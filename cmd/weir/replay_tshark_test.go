@@ -70,11 +70,12 @@ func tshark(t *testing.T, path, fields string) []csvRow {
 	return slices.DeleteFunc(csvFrom(t, "tshark", append(args, "-r", path)...), func(r csvRow) bool { return r["frame.encap_type"] == "" })
 }
 
+// publicCaptures lists the matching files of the folder that WEIR_CAPTURES names, if it names one.
 func publicCaptures(t *testing.T, pattern string) []string {
 	t.Helper()
 	folder := os.Getenv("WEIR_CAPTURES")
 	if folder == "" {
-		t.Skip("WEIR_CAPTURES names no folder of captures")
+		return nil
 	}
 	paths, _ := filepath.Glob(filepath.Join(folder, pattern))
 	if len(paths) == 0 {

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -26,10 +27,7 @@ func pcapgoReader(file []byte) (gopacket.PacketDataSource, error) {
 }
 
 func TestPublicCapturesReadAsByPcapgo(t *testing.T) {
-	folder := os.Getenv("WEIR_CAPTURES")
-	if folder == "" {
-		t.Skip("WEIR_CAPTURES names no folder of captures")
-	}
+	folder := cmp.Or(os.Getenv("WEIR_CAPTURES"), "../../testdata")
 	paths, _ := filepath.Glob(filepath.Join(folder, "*.pcap*"))
 	if len(paths) == 0 {
 		t.Fatalf("no captures in %s", folder)

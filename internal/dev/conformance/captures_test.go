@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,11 +43,7 @@ func capturesIn(t testing.TB, folder string) []string {
 
 func publicCaptures(t testing.TB) []string {
 	t.Helper()
-	folder := os.Getenv("WEIR_CAPTURES")
-	if folder == "" {
-		t.Skip("WEIR_CAPTURES names no folder of public captures")
-	}
-	return capturesIn(t, folder)
+	return capturesIn(t, cmp.Or(os.Getenv("WEIR_CAPTURES"), testdata))
 }
 
 func (s *subject) trace(packets []policer.Packet) (decisions []policer.Decision) {
