@@ -9,17 +9,38 @@ TESTFLAGS     ?=
 # Flags and sections for the benchmark, such as xdp tc.
 BENCHFLAGS    ?=
 
+# The last release. Programs written against it must still build, and its package must upgrade.
+RELEASE         := e499b8a
+RELEASE_TREE    := .cache/release-$(RELEASE)
+PUBLIC_PACKAGES := policer loader userspace userspace/replay
+APIDIFF         := golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
+
 # With the same settings everywhere, each package is compiled once. -race needs CGO_ENABLED=1.
 export CGO_ENABLED ?= 0
 export GOFLAGS     := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS 2>/dev/null)) -trimpath
 
-.PHONY: build test demo bench generate lint cross fuzz mutants guest-test test-kernels
+.PHONY: build test test-race test-fences demo bench generate lint apidiff cross fuzz mutants guest-test test-kernels
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/weir ./cmd/weir
 
 test:
 	$(GO) test ./... $(TESTFLAGS)
+
+# The tests of weir run start the test binary as weir, so the service has the detector too. They
+# kill it without reading its exit status, so races are reported to files, and any file fails.
+test-race: export CGO_ENABLED := 1
+test-race: export GORACE := log_path=$(CURDIR)/.cache/races/report atexit_sleep_ms=0
+test-race:
+	rm -rf .cache/races && mkdir -p .cache/races
+	$(GO) test -race -short -count 1 ./userspace/... ./internal/core/... ./cmd/weir/internal/service $(TESTFLAGS) && \
+	$(GO) test -race -short -count 1 ./internal/dev/conformance -run Race $(TESTFLAGS) && \
+	$(GO) test -race -short -count 1 ./cmd/weir -run '^TestRun' $(TESTFLAGS); \
+	status=$$?; ! grep -rh '' .cache/races && exit $$status
+
+# Runs the kernel programs with the memory fences that arm64 needs, whatever this machine is.
+test-fences:
+	$(GO) test ./internal/dev/conformance -short -fences $(TESTFLAGS)
 
 demo:
 	$(GO) run ./internal/dev/demo
@@ -36,6 +57,21 @@ lint:
 	$(GO) vet -tags guest ./...
 	$(GOLANGCI_LINT) run --build-tags soak
 	$(GOLANGCI_LINT) run --build-tags guest
+
+# apidiff exits with 0 whatever it finds, so any output is a failure.
+apidiff: $(RELEASE_TREE)
+	GOBIN='$(CURDIR)/bin' $(GO) install $(APIDIFF)
+	@set -e; status=0; for package in $(PUBLIC_PACKAGES); do \
+		(cd $(RELEASE_TREE) && '$(CURDIR)/bin/apidiff' -w ../released.api ./$$package); \
+		breaks=$$(bin/apidiff -incompatible .cache/released.api ./$$package); \
+		[ -z "$$breaks" ] || { printf '%s breaks the release:\n%s\n' $$package "$$breaks"; status=1; }; \
+	done; exit $$status
+
+$(RELEASE_TREE):
+	rm -rf $@.new
+	git clone --quiet --no-checkout . $@.new
+	git -C $@.new checkout --quiet --detach $(RELEASE)
+	mv $@.new $@
 
 cross:
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 $(GO) build ./...

@@ -4,7 +4,9 @@ PREFIX     ?= /usr/local
 DIST_ARCHS ?= amd64 arm64
 SOAK_TIME  ?= 10m
 
-.PHONY: install uninstall dist test-install test-kubernetes soak
+DEBIAN_ARCH = $(shell dpkg --print-architecture)
+
+.PHONY: install uninstall dist test-install test-systemd test-kubernetes soak
 
 # A file target, so that `make && sudo make install` needs no Go in root's PATH.
 bin/weir: go.mod $(shell find cmd/weir internal loader policer userspace -name testdata -prune -o -type f -print)
@@ -24,6 +26,10 @@ dist: build
 
 test-install: dist
 	GO='$(GO)' deploy/test-install.sh
+
+test-systemd: dist $(RELEASE_TREE)
+	$(MAKE) -C $(RELEASE_TREE) dist DIST_ARCHS=$(DEBIAN_ARCH)
+	deploy/systemd/test.sh dist/weir_*_$(DEBIAN_ARCH).deb $(RELEASE_TREE)/dist/weir_*_$(DEBIAN_ARCH).deb
 
 test-kubernetes: build
 	deploy/kubernetes/test.sh bin/weir
