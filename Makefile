@@ -10,7 +10,7 @@ TESTFLAGS     ?=
 BENCHFLAGS    ?=
 
 # The last release. Programs written against it must still build, and its package must upgrade.
-RELEASE         := e499b8a
+RELEASE         := $(shell sed -n 's/^const Commit = "\(.*\)"/\1/p' internal/dev/release/release.go)
 RELEASE_TREE    := .cache/release-$(RELEASE)
 PUBLIC_PACKAGES := policer loader userspace userspace/replay
 APIDIFF         := golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f

@@ -39,6 +39,9 @@ func TestParserEqualsGopacket(t *testing.T) {
 	var compared, all int
 	for _, path := range publicCaptures(t) {
 		for i, p := range readCapture(t, path) {
+			if p.Link == policer.LinkSLL2 {
+				continue // gopacket does not know this header.
+			}
 			all++
 			if want, ok := flowByGopacket(p); ok {
 				compared++
