@@ -1,5 +1,5 @@
 // Package guest runs a program on the oldest kernel that weir supports: Debian's Linux 6.1,
-// booted under qemu with no network card. Its verifier is stricter than later ones, it has no
+// booted under qemu with no way to any network. Its verifier is stricter than later ones, it has no
 // tcx, and it has modules that build machines often lack (fq, police, 8021q).
 package guest
 
@@ -33,6 +33,13 @@ type Command struct {
 	Output io.Writer
 }
 
+// The addresses of the guest's two virtio-net cards. They start down, and are joined to each
+// other and to nothing else.
+const (
+	FirstCardMAC  = "02:77:65:69:72:01"
+	SecondCardMAC = "02:77:65:69:72:02"
+)
+
 const qemu = "qemu-system-x86_64"
 
 // Run boots the guest, runs the command and returns its exit status. The error is for a guest
@@ -61,6 +68,8 @@ func Run(ctx context.Context, c Command) (status int, err error) {
 		// The model "max" has more to emulate, and takes twice as long.
 		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+		"-netdev", "hubport,id=first,hubid=0", "-device", "virtio-net-pci,netdev=first,romfile=,mac="+FirstCardMAC,
+		"-netdev", "hubport,id=second,hubid=0", "-device", "virtio-net-pci,netdev=second,romfile=,mac="+SecondCardMAC,
 		"-kernel", kernel.image, "-initrd", initramfs,
 		"-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests",
 		"-serial", "file:"+consolePath, "-serial", "stdio", "-serial", "file:"+statusPath)

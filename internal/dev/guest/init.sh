@@ -16,6 +16,9 @@ modprobe tcp_bbr
 modprobe veth
 modprobe sch_ingress
 modprobe cls_bpf
+# Nothing here loads a driver for a card that it finds.
+modprobe virtio_pci
+modprobe virtio_net
 ip link set lo up
 
 stty -F /dev/ttyS1 raw 115200

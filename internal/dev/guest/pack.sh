@@ -24,7 +24,8 @@ done
 	for module in net/sched net/8021q net/802 net/llc net/ipv4/tcp_bbr.ko \
 		net/ipv4/ipip.ko net/ipv4/ip_gre.ko net/ipv4/gre.ko net/ipv4/ip_tunnel.ko net/ipv4/tunnel4.ko \
 		net/ipv6/sit.ko net/ipv6/ip6_tunnel.ko net/ipv6/tunnel6.ko \
-		drivers/net/veth.ko drivers/net/tun.ko drivers/net/dummy.ko; do
+		drivers/net/veth.ko drivers/net/tun.ko drivers/net/dummy.ko \
+		net/bridge/bridge.ko drivers/virtio drivers/net/virtio_net.ko drivers/net/net_failover.ko net/core/failover.ko; do
 		cp -R --parents "lib/modules/$release/kernel/$module" "$root"
 	done
 )
