@@ -1,8 +1,10 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
@@ -12,6 +14,10 @@ import (
 // policy runs there already, Attach replaces it as [Attachment.Update] does; tables of another
 // layout are replaced by empty ones. When it fails, the interface is as it was.
 func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
+	return thisHost().attach(dev, p, o)
+}
+
+func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
@@ -21,10 +27,14 @@ func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 	case o.Hook == XDP && o.Direction == Egress:
 		return nil, errorOf(policer.ErrInvalid, "XDP sees only ingress: for egress, use --hook tc")
 	}
+	if err := h.checkPreemption(); err != nil {
+		return nil, err
+	}
 	a, err := newAttachment(dev, o.Direction)
 	if err != nil {
 		return nil, err
 	}
+	a.host = h
 	a.OnWait(o.OnWait)
 	err = a.write(func(dev *device) error {
 		now, err := find(dev, o.Direction)
@@ -50,37 +60,28 @@ func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 }
 
 func (a *Attachment) attachFirst(dev *device, p *policer.Policy, o Options) error {
-	plan := Plan{Policy: p, Hook: o.Hook}
-	if o.Hook == Auto {
-		var why string
-		if plan.Hook, why = chooseHook(dev, o.Direction, needsOf(p)); why != "" {
-			plan.Notes = []string{tookTC + why}
-		}
+	plan := Plan{Policy: p, Hook: cmp.Or(o.Hook, TC)}
+	otherXDP, n := max(dev.nativeXDP, dev.genericXDP), needsOf(p)
+	switch {
+	case o.Hook == XDP && otherXDP != 0:
+		return fmt.Errorf("another program (id %d) has the XDP hook, and weir leaves it there: use --hook tc", otherXDP)
+	case o.Hook == XDP:
+		plan.Notes = xdpAttachNotes(a.host.driverOf(dev))
+	case o.Hook == Auto && o.Direction == Ingress && otherXDP == 0 && !n.mark && !n.vlan:
+		plan.Notes = xdpOffer(a.host.driverOf(dev))
 	}
-	if other := max(dev.nativeXDP, dev.genericXDP); plan.Hook == XDP && other != 0 {
-		return fmt.Errorf("another program (id %d) has the XDP hook, and weir leaves it there: use --hook tc", other)
+	if dev.Type() == "bridge" {
+		plan.Notes = append(plan.Notes, bridgeNote)
 	}
 	if err := prepare(&plan, dev, o, nil); err != nil {
 		return err
 	}
-	err := install(&plan, dev, o.Direction)
-	if refusal, ok := errors.AsType[xdpRefusalError](err); ok && o.Hook == Auto {
-		plan.Hook, plan.Notes = TC, append(plan.Notes, fmt.Sprintf("%sthe driver refused XDP (%v)", tookTC, refusal.reason))
-		err = install(&plan, dev, o.Direction)
-	}
 	a.setNotes(plan.Notes)
-	return err
+	return install(&plan, dev, o.Direction, a.host.newSite(dev, o.Direction, plan.Hook))
 }
 
-const tookTC = "took TC, because "
-
-// An xdpRefusalError carries the kernel's reason for not taking an XDP program.
-type xdpRefusalError struct{ reason error }
-
-func (r xdpRefusalError) Error() string {
-	return fmt.Sprintf("the driver refused XDP (%v): use --hook tc", r.reason)
-}
-func (r xdpRefusalError) Unwrap() error { return r.reason }
+const bridgeNote = "on a bridge, weir sees only what this host itself receives, sends or routes there, " +
+	"not the frames that pass from one member to another: to police those, attach to the members"
 
 // prepare makes every check that needs no change to the kernel, and then asks for approval.
 // kept is the policy whose tables are at hand.
@@ -106,16 +107,17 @@ func prepare(plan *Plan, dev *device, o Options, kept *policer.Policy) error {
 }
 
 // install loads a program and attaches it where there was none.
-func install(plan *Plan, dev *device, d Direction) error {
+func install(plan *Plan, dev *device, d Direction, at site) error {
 	path, err := load(plan, dev, d, nil)
 	if err != nil {
 		return err
 	}
 	defer path.Close()
-	err = newSite(dev, d, plan.Hook).attach(path.Program())
-	switch {
+	switch err := at.attach(path.Program()); {
+	case errors.Is(err, os.ErrPermission):
+		return kernelError("attach the program", err)
 	case err != nil && plan.Hook == XDP:
-		return xdpRefusalError{err}
+		return fmt.Errorf("the driver refused XDP (%w): use --hook tc", err)
 	case err != nil:
 		return fmt.Errorf("cannot attach at TC: %w", err)
 	}

@@ -20,6 +20,7 @@ import (
 type Attachment struct {
 	index     int
 	direction Direction
+	host      host
 	cache     tableCache
 
 	mu        sync.Mutex
@@ -45,7 +46,7 @@ func (a *Attachment) Info() (info Info, err error) {
 }
 
 // Notes returns what the operator should know about the last change through this handle:
-// why TC was chosen, and what may not work as expected.
+// what it does to the link, and what may not work as expected.
 func (a *Attachment) Notes() []string {
 	a.mu.Lock()
 	defer a.mu.Unlock()

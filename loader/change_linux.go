@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -49,19 +51,22 @@ func (a *Attachment) attachOver(dev *device, now *running, p *policer.Policy, o 
 		return fmt.Errorf("attached at %v, and a change cannot move it to %v: detach first", hook, o.Hook)
 	}
 	plan := Plan{Policy: p}
+	var err error
+	if plan.Previous, err = storedPolicy(now); errors.As(err, new(unix.Errno)) {
+		return err
+	} else if err != nil {
+		// The kernel gave the policy's bytes, but this release cannot make sense of them.
+		plan.Notes = []string{"the running policy is replaced without being compared, because a later release of weir stored it in a form that this one cannot read"}
+	}
 	tables, err := openTables(now)
 	if errors.Is(err, ErrLayout) {
-		plan.Notes = []string{"flows and counters start afresh, because another release of weir laid out the running tables"}
-		plan.Previous, _ = storedPolicy(now) // It only serves to say what changed.
+		plan.Notes = append(plan.Notes, "flows and counters start afresh, because another release of weir laid out the running tables")
 		return a.swap(dev, now, nil, plan, o)
 	}
 	if err != nil {
 		return err
 	}
 	defer tables.Close()
-	if plan.Previous, err = storedPolicy(now); err != nil {
-		return err
-	}
 	return a.swap(dev, now, tables, plan, o)
 }
 
@@ -72,12 +77,16 @@ func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, 
 	if tables == nil {
 		kept = nil
 	}
+	// After an upgrade the same policy still needs the new program.
+	unchanged := kept != nil && tables.SameBuild() && tables.Runs(plan.Policy)
+	if plan.Hook == XDP && !unchanged {
+		plan.Notes = append(plan.Notes, xdpChangeNotes(a.host.driverOf(dev))...)
+	}
 	if err := prepare(&plan, dev, o, kept); err != nil {
 		return err
 	}
 	a.setNotes(plan.Notes)
-	// After an upgrade the same policy still needs the new program.
-	if kept != nil && tables.SameBuild() && tables.Runs(plan.Policy) {
+	if unchanged {
 		return nil
 	}
 	path, err := load(&plan, dev, o.Direction, tables)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/kernel/datapath"
@@ -18,11 +19,16 @@ import (
 // filterHandle spells "weir". Other tools count from 1, and replace what they find there.
 const filterHandle = 0x77656972
 
+// ownQdiscName is the filter's name when weir added the clsact qdisc, and so may remove it.
+// The qdisc itself has no room for such a mark, and weir keeps no state off the interface.
+const ownQdiscName = datapath.ProgramName + "+clsact"
+
 // A clsactSite is a filter of the clsact qdisc, for kernels without tcx.
 type clsactSite struct {
 	dev       *device
 	direction Direction
 	priority  uint16
+	ownsQdisc bool
 }
 
 func (clsactSite) hook() Hook { return TC }
@@ -36,17 +42,22 @@ func (s clsactSite) attach(p *ebpf.Program) (err error) {
 		return fmt.Errorf("its ingress qdisc stands where egress needs clsact; remove it, with its filters: tc qdisc del dev %s ingress",
 			shell.Word(s.dev.name))
 	case kind == "":
-		qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
-			LinkIndex: s.dev.index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
-		}}
-		if err := netlink.QdiscAdd(qdisc); err != nil {
+		if err := netlink.QdiscAdd(s.qdisc()); err != nil {
 			return fmt.Errorf("add the clsact qdisc: %w", err)
 		}
 		defer func() {
 			if err != nil {
-				_ = netlink.QdiscDel(qdisc)
+				s.removeIdleQdisc()
 			}
 		}()
+		s.ownsQdisc = true
+	default:
+		// Whichever direction is detached last removes the qdisc, so both must know whose it is.
+		others, err := clsactOccupants(s.dev, Egress-s.direction)
+		if err != nil {
+			return err
+		}
+		s.ownsQdisc = len(others) > 0 && others[0].site.(clsactSite).ownsQdisc
 	}
 	return s.addFilter(p)
 }
@@ -89,16 +100,45 @@ func (s clsactSite) replace(_, next *ebpf.Program) error {
 	return netlink.FilterReplace(s.filter(next.FD()))
 }
 
-// detach leaves the qdisc: another tool may have added it, or be about to use it.
-func (s clsactSite) detach(*ebpf.Program) error { return netlink.FilterDel(s.filter(-1)) }
+func (s clsactSite) detach(*ebpf.Program) error {
+	err := netlink.FilterDel(s.filter(-1))
+	if err == nil && s.ownsQdisc {
+		s.removeIdleQdisc()
+	}
+	return err
+}
+
+// removeIdleQdisc frees the place for an ingress qdisc, unless any filter is left. On an error
+// the qdisc stays, which does no harm to packets.
+func (s clsactSite) removeIdleQdisc() {
+	for _, d := range []Direction{Ingress, Egress} {
+		// netlink.FilterList leaves out some of what tools put there, such as u32's empty tables.
+		request := nl.NewNetlinkRequest(unix.RTM_GETTFILTER, unix.NLM_F_DUMP)
+		request.AddData(&nl.TcMsg{Ifindex: int32(s.dev.index), Parent: filterParent(d)})
+		if filters, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWTFILTER); err != nil || len(filters) > 0 {
+			return
+		}
+	}
+	_ = netlink.QdiscDel(s.qdisc())
+}
+
+func (s clsactSite) qdisc() netlink.Qdisc {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: s.dev.index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
+	}}
+}
 
 func (s clsactSite) filter(fd int) netlink.Filter {
+	name := datapath.ProgramName
+	if s.ownsQdisc {
+		name = ownQdiscName
+	}
 	return &netlink.BpfFilter{
 		FilterAttrs: netlink.FilterAttrs{
 			LinkIndex: s.dev.index, Parent: filterParent(s.direction),
 			Priority: s.priority, Handle: filterHandle, Protocol: unix.ETH_P_ALL,
 		},
-		Fd: fd, Name: datapath.ProgramName, DirectAction: true,
+		Fd: fd, Name: name, DirectAction: true,
 	}
 }
 
@@ -123,7 +163,8 @@ func clsactOccupants(dev *device, d Direction) ([]occupant, error) {
 	var occupants []occupant
 	for _, f := range filters {
 		if isOwnFilter(f) {
-			occupants = append(occupants, occupant{clsactSite{dev, d, f.Attrs().Priority}, ebpf.ProgramID(f.(*netlink.BpfFilter).Id)})
+			own := f.(*netlink.BpfFilter)
+			occupants = append(occupants, occupant{clsactSite{dev, d, own.Priority, own.Name == ownQdiscName}, ebpf.ProgramID(own.Id)})
 		}
 	}
 	if len(occupants) > 0 && d == Egress {

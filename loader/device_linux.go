@@ -82,9 +82,6 @@ func (d *device) hasEthernet() (bool, error) {
 
 func isUnicast(ip net.IP) bool { return len(ip) > 0 && !ip.IsUnspecified() && !ip.IsMulticast() }
 
-// isNIC tells hardware from the interfaces that `ip link add` makes, which have a kind.
-func (d *device) isNIC() bool { return d.Type() == "device" && d.linkType == unix.ARPHRD_ETHER }
-
 func linkRequest(kind, index int) *nl.NetlinkRequest {
 	request := nl.NewNetlinkRequest(kind, unix.NLM_F_ACK)
 	header := nl.NewIfInfomsg(unix.AF_UNSPEC)

@@ -9,6 +9,7 @@
 //
 // All of this needs Linux 6.1 or later, CAP_SYS_ADMIN and CAP_NET_ADMIN. Without the
 // capabilities, errors match [os.ErrPermission]. On other systems the package builds, and
-// errors match [errors.ErrUnsupported]. Interfaces are looked up in the network namespace of
-// the calling thread. Writers take turns through a lock on /run/weir/lock.
+// errors match [errors.ErrUnsupported], as do those of Attach and NewEngine on a PREEMPT_RT kernel.
+// Interfaces are looked up in the network namespace of the calling thread.
+// Writers take turns through a lock on /run/weir/lock.
 package loader

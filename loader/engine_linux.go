@@ -19,6 +19,9 @@ func NewEngine(p *policer.Policy, h Hook) (*Engine, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
+	if err := thisHost().checkPreemption(); err != nil {
+		return nil, err
+	}
 	if err := checkPrivileges(); err != nil {
 		return nil, err
 	}

@@ -26,26 +26,6 @@ func needsOf(p *policer.Policy) needs {
 	}
 }
 
-// isNIC lets tests have a veth taken for hardware.
-var isNIC = (*device).isNIC
-
-// chooseHook settles Auto for a first attachment, and says why if it passes over XDP.
-func chooseHook(dev *device, d Direction, n needs) (h Hook, why string) {
-	switch {
-	case d == Egress:
-		return TC, ""
-	case !isNIC(dev):
-		return TC, "XDP gains nothing on a virtual interface"
-	case dev.nativeXDP != 0 || dev.genericXDP != 0:
-		return TC, "another program has the XDP hook"
-	case n.mark:
-		return TC, "XDP cannot set a firewall mark"
-	case n.vlan:
-		return TC, "a NIC may hide VLAN tags from XDP"
-	}
-	return XDP, ""
-}
-
 // checkFit refuses a policy that the interface could not enforce at the hook, and returns
 // warnings. wayToTC tells the operator how to get from XDP to TC.
 func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {

@@ -1,9 +1,11 @@
 package loader
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -28,20 +30,15 @@ const fqDefaultLimit = 10000
 func checkFQ(dev *device, qdiscs []netlink.Qdisc, need backlog) (warning string, err error) {
 	leaves := leafQdiscs(qdiscs)
 	if !allFQ(leaves) {
-		return "", fmt.Errorf("action delay needs the fq qdisc, or nothing would wait; set it with: %s", need.command(dev, "root"))
+		return "", fmt.Errorf("action delay needs the fq qdisc, or nothing would wait; set it with: %s", need.commands(dev, leaves))
 	}
 	for _, q := range leaves {
 		fq := q.(*netlink.Fq)
 		has := backlog{uint64(min(fq.FlowPacketLimit, fq.PacketLimit)), time.Duration(fq.Horizon) * time.Microsecond}
-		if has.packets >= need.packets && has.wait >= need.wait {
-			continue
+		if has.packets < need.packets || has.wait < need.wait {
+			return fmt.Sprintf("fq holds %d packets of a flow for up to %v, but this policy can hold back %d for %v, and fq would drop the rest; make room with: %s",
+				has.packets, has.wait, need.packets, need.wait, need.commands(dev, leaves)), nil
 		}
-		place := "root"
-		if fq.Parent != netlink.HANDLE_ROOT {
-			place = "parent " + netlink.HandleStr(fq.Parent)
-		}
-		return fmt.Sprintf("fq holds %d packets of a flow for up to %v, but this policy can hold back %d for %v, and fq would drop the rest; make room with: %s",
-			has.packets, has.wait, need.packets, need.wait, need.command(dev, place)), nil
 	}
 	return "", nil
 }
@@ -100,9 +97,26 @@ func backlogOf(p *policer.Policy, mtu int) (most backlog) {
 	return most
 }
 
-// command returns the tc line that gives the device an fq with room for the backlog.
-func (b backlog) command(dev *device, place string) string {
-	line := fmt.Sprintf("tc qdisc replace dev %s %s fq flow_limit %d", shell.Word(dev.name), place, max(b.packets, fqDefaults.packets))
-	line += fmt.Sprintf(" limit %d", max(b.packets, fqDefaultLimit))
-	return line + fmt.Sprintf(" horizon %.0fs", math.Ceil(max(b.wait, fqDefaults.wait).Seconds()))
+// commands returns a shell line that puts an fq with room for the backlog in place of each leaf.
+// It keeps what is above them: one fq at the root would put all queues behind one lock.
+func (b backlog) commands(dev *device, leaves []netlink.Qdisc) string {
+	// fq takes its horizon as 32 bits of microseconds.
+	const longestHorizon = math.MaxUint32 / 1_000_000 * time.Second
+	replace := "tc qdisc replace dev " + shell.Word(dev.name)
+	fq := fmt.Sprintf("fq flow_limit %d limit %d horizon %.0fs", max(b.packets, fqDefaults.packets), max(b.packets, fqDefaultLimit),
+		math.Ceil(min(max(b.wait, fqDefaults.wait), longestHorizon).Seconds()))
+	if len(leaves) == 0 || leaves[0].Attrs().Parent == netlink.HANDLE_ROOT {
+		return replace + " root " + fq
+	}
+	var nameRoot string
+	var classes []string
+	for _, q := range slices.SortedFunc(slices.Values(leaves), func(a, b netlink.Qdisc) int { return cmp.Compare(a.Attrs().Parent, b.Attrs().Parent) }) {
+		major, minor := netlink.MajorMinor(q.Attrs().Parent)
+		if major == 0 {
+			// The mq that the kernel makes itself has handle 0, and tc cannot name its classes.
+			major, nameRoot = 1, replace+" root handle 1: mq && "
+		}
+		classes = append(classes, fmt.Sprintf("%x:%x", major, minor))
+	}
+	return fmt.Sprintf("%sfor class in %s; do %s parent $class %s; done", nameRoot, strings.Join(classes, " "), replace, fq)
 }

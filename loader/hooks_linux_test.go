@@ -32,27 +32,62 @@ func (r *rig) hookOf(a *Attachment) Hook {
 	return info.Hook
 }
 
-func TestAutoTakesXDPOnlyWhereItServes(t *testing.T) {
+func TestAutoTakesTCAndMentionsXDPWhereItWouldServe(t *testing.T) {
 	for _, c := range []struct {
 		place      place
 		rule, note string
-		want       Hook
 	}{
-		{place{name: "nic", alias: aliasNIC}, tenEach, "", XDP},
-		{place{name: "veth"}, tenEach, "virtual interface", TC},
-		{place{name: "tun", tun: true}, tenEach, "virtual interface", TC},
-		{place{name: "egress", alias: aliasNIC, direction: Egress}, tenEach, "", TC},
-		{place{name: "mark", alias: aliasNIC}, tenEach + ", action: mark=1", "firewall mark", TC},
-		{place{name: "vlan-match", alias: aliasNIC}, tenEach + ", match: {vlan: 0}", "VLAN", TC},
-		{place{name: "vlan-key", alias: aliasNIC}, "name: v, per: vlan, rate: 10pps", "VLAN", TC},
+		{place{name: "nic", alias: aliasNIC}, tenEach, "the ixgbe driver also has XDP"},
+		{place{name: "asked", alias: aliasNIC, hook: TC}, tenEach, ""},
+		{place{name: "veth"}, tenEach, ""},
+		{place{name: "tun", tun: true}, tenEach, ""},
+		{place{name: "egress", alias: aliasNIC, direction: Egress}, tenEach, ""},
+		{place{name: "mark", alias: aliasNIC}, tenEach + ", action: mark=1", ""},
+		{place{name: "vlan", alias: aliasNIC}, "name: v, per: vlan, rate: 10pps", ""},
 	} {
 		t.Run(c.place.name, func(t *testing.T) {
 			r := newRig(t, c.place, testnet.Options{})
 			a := r.attach(c.rule)
-			equal(r, "hook", r.hookOf(a), c.want)
+			equal(r, "hook", r.hookOf(a), TC)
 			r.noted(a, c.note)
 		})
 	}
+}
+
+func TestXDPSaysWhatTheDriverDoesToTheLink(t *testing.T) {
+	for driver, want := range map[string]struct{ first, change string }{
+		"":       {},
+		"ixgbe":  {first: "ixgbe driver, attaching or detaching at XDP resets"},
+		"igc":    {"so does every change", "igc driver, every change of the policy at XDP resets"},
+		"exotic": {first: "does not know this interface's driver"},
+	} {
+		t.Run(driver, func(t *testing.T) {
+			r := newRig(t, place{hook: XDP, alias: driver}, testnet.Options{})
+			var planned Plan
+			a, err := r.tryAttach(testnet.Device, policyOf(tenEach), Options{Hook: XDP, Approve: func(p Plan) error {
+				planned = p
+				return nil
+			}})
+			r.check(err)
+			r.noted(a, want.first)
+			equal(r, "notes before attaching", fmt.Sprint(planned.Notes), fmt.Sprint(a.Notes()))
+			r.check(a.Update(setKey("burst", "20")))
+			r.noted(a, want.change)
+			r.check(a.Update(setKey("burst", "20")))
+			r.noted(a, "")
+		})
+	}
+}
+
+func TestOnABridgeAttachSaysWhatItWillNotSee(t *testing.T) {
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		r.check(r.Host.Netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}))
+		r.check(r.Host.Netlink.LinkSetMaster(r.Host.Link, r.link("br0")))
+		a, err := r.tryAttach("br0", policyOf(tenEach), Options{})
+		r.check(err)
+		r.noted(a, "attach to the members")
+		r.noted(r.attach(tenEach), "")
+	})
 }
 
 func TestARefusalOfXDPGivesTheKernelsReason(t *testing.T) {
@@ -62,17 +97,11 @@ func TestARefusalOfXDPGivesTheKernelsReason(t *testing.T) {
 			LinkAttrs: netlink.LinkAttrs{Name: "narrow", NumRxQueues: 1, NumTxQueues: 1},
 			PeerName:  "wide", PeerNumTxQueues: 4, PeerNumRxQueues: 4,
 		}))
-		r.check(r.Host.Netlink.LinkSetAlias(r.link("narrow"), aliasNIC))
 		for dev, reason := range map[string]string{"narrow": "rx queues", "lo": "does not support XDP"} {
 			_, err := r.tryAttach(dev, policyOf(tenEach), Options{Hook: XDP})
 			r.refused(err, reason, "--hook tc")
 		}
 		equal(r, "attachments", len(r.list()), 0)
-
-		a, err := r.tryAttach("narrow", policyOf(tenEach), Options{})
-		r.check(err)
-		equal(r, "hook", r.hookOf(a), TC)
-		r.noted(a, "rx queues")
 	})
 }
 
@@ -184,7 +213,8 @@ func TestKernelErrorsBlameNeitherMemlockNorAnInstruction(t *testing.T) {
 		_, rejected := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: asm.Instructions{asm.Return()}})
 		for cause, want := range map[error]string{
 			rejected: "6.1 or later",
-			fmt.Errorf("%w (MEMLOCK may be too low)", unix.EPERM): "CAP_SYS_ADMIN",
+			fmt.Errorf("%w (MEMLOCK may be too low)", unix.EPERM): "security module",
+			&ebpf.VerifierError{Cause: unix.EACCES}:               "security module",
 			fmt.Errorf("map create: %w", unix.ENOMEM):             "lower max-flows",
 		} {
 			err := kernelError("load the policy", cause)

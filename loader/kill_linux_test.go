@@ -42,7 +42,7 @@ func runChild(job string) (status int) {
 	var o Options
 	err := errors.Join(o.Hook.UnmarshalText([]byte(words[1])), o.Direction.UnmarshalText([]byte(words[2])))
 	if err == nil && words[0] == "attach" {
-		_, err = Attach(testnet.Device, policyOf(newRules...), o)
+		_, err = aliasedHost().attach(testnet.Device, policyOf(newRules...), o)
 	} else if err == nil {
 		var a *Attachment
 		if a, err = Open(testnet.Device, o.Direction); err == nil {

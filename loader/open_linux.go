@@ -68,7 +68,7 @@ func handleOn(name string, index int, d Direction) (*Attachment, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Attachment{name: name, index: index, direction: d, namespace: namespace}, nil
+	return &Attachment{name: name, index: index, direction: d, host: thisHost(), namespace: namespace}, nil
 }
 
 // ifAttached returns the handle if a policy runs there, and otherwise closes it.

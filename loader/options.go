@@ -32,11 +32,11 @@ type Hook uint8
 
 // The hooks.
 const (
-	// Auto takes XDP on a real NIC's ingress if that hook is free, the driver agrees and the
-	// policy has no mark, delay or vlan. Otherwise it takes TC. On an interface that is
-	// attached already it keeps the hook.
+	// Auto takes TC, which never interrupts the link. On an interface that is attached
+	// already it keeps the hook.
 	Auto Hook = iota
-	// XDP runs in the driver, on ingress only.
+	// XDP runs in the driver, on ingress only. Most drivers stop traffic for a while when a
+	// program comes or goes there, and Plan.Notes says what this one does.
 	XDP
 	// TC is tcx or, before Linux 6.6, a clsact filter.
 	TC
@@ -51,7 +51,7 @@ func (h Hook) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
 // UnmarshalText reads what MarshalText wrote, in any letter case.
 func (h *Hook) UnmarshalText(text []byte) error { return parseName(h, text, hookNames) }
 
-// Options says where Attach puts a policy. The zero value is ingress, at the best hook.
+// Options says where Attach puts a policy. The zero value is ingress, at TC.
 type Options struct {
 	Direction Direction
 	Hook      Hook
@@ -71,9 +71,9 @@ type Plan struct {
 	// Previous is the policy that it replaces. It is nil if nothing is attached, or if a
 	// later release stored it in a form that this one cannot read.
 	Previous *policer.Policy
-	// Notes are for the operator: why TC was chosen, and what may not work as expected.
+	// Notes are for the operator: what the change does to the link, and what may not work as expected.
 	Notes []string
-	// Hook is XDP or TC. Under Auto, a driver that refuses XDP still turns it into TC.
+	// Hook is XDP or TC.
 	Hook Hook
 	// Attached says that the interface has a policy in this direction already.
 	Attached bool

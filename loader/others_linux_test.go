@@ -2,6 +2,7 @@ package loader
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -160,7 +161,7 @@ func TestAnotherXDPProgramIsNeverReplaced(t *testing.T) {
 				r.refused(r.attachError(tenEach), "another program", "--hook tc")
 				r.hook = Auto
 				a := r.attach(tenEach)
-				r.noted(a, "another program has the XDP hook")
+				r.noted(a, "")
 				equal(r, "packets through", r.through(heavy, 25), 10)
 				r.check(a.Detach())
 				stillThere()
@@ -183,6 +184,44 @@ func TestAnXDPProgramThatSlipsInDuringAChangeStays(t *testing.T) {
 			}})
 			r.is(err, unix.EEXIST)
 			stillThere()
+		}
+	})
+}
+
+func (r *rig) hasClsact() bool {
+	r.Helper()
+	qdiscs, err := r.Host.Netlink.QdiscList(r.Host.Link)
+	r.check(err)
+	return slices.ContainsFunc(qdiscs, holdsFilters)
+}
+
+func TestTheLastDetachRemovesTheQdiscThatWeirAdded(t *testing.T) {
+	each(t, []place{atClsactIngress, atClsactEgress}, testnet.Options{}, func(r *rig) {
+		first := r.attach(tenEach)
+		r.direction = Egress - r.direction
+		second := r.attach(tenEach)
+		r.check(second.Update(setKey("burst", "20")))
+		r.check(first.Detach())
+		equal(r, "attachments left", len(r.list()), 1)
+		r.check(second.Detach())
+		equal(r, "clsact is there", r.hasClsact(), false)
+		r.check(r.Host.Netlink.QdiscAdd(&netlink.Ingress{QdiscAttrs: filterQdiscAttrs(r.Host.Link)}))
+	})
+}
+
+func TestDetachLeavesAQdiscThatAnotherToolAddedOrUses(t *testing.T) {
+	each(t, []place{atClsactIngress}, testnet.Options{}, func(r *rig) {
+		qdisc := &netlink.Clsact{QdiscAttrs: filterQdiscAttrs(r.Host.Link)}
+		r.check(r.Host.Netlink.QdiscAdd(qdisc))
+		r.check(r.attach(tenEach).Detach())
+		equal(r, "another tool's clsact is there", r.hasClsact(), true)
+
+		for _, d := range []Direction{Ingress, Egress} {
+			r.check(r.Host.Netlink.QdiscDel(qdisc))
+			a := r.attach(tenEach)
+			r.addFilter(r.Host.Link, d, 7, r.newWitness().program)
+			r.check(a.Detach())
+			equal(r, "clsact is there under a filter on "+d.String(), r.hasClsact(), true)
 		}
 	})
 }

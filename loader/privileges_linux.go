@@ -29,8 +29,8 @@ func checkPrivileges() error {
 	if missing != nil {
 		return errorOf(os.ErrPermission, "missing %s: run as root, with sudo; %s", strings.Join(missing, " and "), withoutRoot)
 	}
-	// Capabilities within a user namespace do not count for BPF.
-	if _, err := ebpf.ProgramGetNextID(0); errors.Is(err, unix.EPERM) {
+	// Capabilities do not count for BPF within a user namespace, or if a security module says no.
+	if _, err := ebpf.ProgramGetNextID(0); errors.Is(err, os.ErrPermission) {
 		return kernelError("list BPF programs", err)
 	}
 	return nil
@@ -39,17 +39,27 @@ func checkPrivileges() error {
 // kernelError puts a failure of the bpf system call in one line. The library's own text blames
 // the memlock limit for EPERM, which has not applied since Linux 5.11, and quotes the verifier.
 func kernelError(doing string, err error) error {
+	verifier, fromLoading := errors.AsType[*ebpf.VerifierError](err)
 	switch {
-	case errors.Is(err, unix.EPERM):
-		return errorOf(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace, "+
-			"and the bpf system call; %s", doing, withoutRoot)
+	case errors.Is(err, unix.EPERM) && inUserNamespace():
+		return errorOf(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace; %s", doing, withoutRoot)
+	case errors.Is(err, os.ErrPermission) && (!fromLoading || len(verifier.Log) == 0):
+		// The capabilities were checked before. The verifier answers EACCES too, but then it gives a reason.
+		return errorOf(err, "a security module (SELinux, AppArmor, lockdown) or a seccomp filter did not let weir %s, though it has the capabilities: "+
+			"look for the denial in `dmesg` or the audit log, and allow weir the bpf system call", doing)
 	case errors.Is(err, unix.ENOMEM):
 		return errorOf(err, "not enough memory to %s: lower max-flows; `weir check` shows what each rule takes", doing)
-	case errors.As(err, new(*ebpf.VerifierError)), errors.Is(err, ebpf.ErrNotSupported):
+	case fromLoading, errors.Is(err, ebpf.ErrNotSupported):
 		var name unix.Utsname
 		_ = unix.Uname(&name)
 		return errorOf(err, "Linux %s did not accept weir's program: it needs 6.1 or later; on such a kernel this is a bug, "+
 			"so please report it with the policy", unix.ByteSliceToString(name.Release[:]))
 	}
 	return fmt.Errorf("%s: %w", doing, err)
+}
+
+func inUserNamespace() bool {
+	const initialInode = 0xEFFFFFFD // The kernel's PROC_USER_INIT_INO.
+	var namespace unix.Stat_t
+	return unix.Stat("/proc/self/ns/user", &namespace) == nil && namespace.Ino != initialInode
 }

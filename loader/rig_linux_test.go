@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"os"
@@ -14,12 +15,23 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// An interface's alias asks for what a veth on a new kernel would not get.
-const aliasClsact, aliasNIC = "clsact", "nic"
+// An interface's alias asks for what a veth on a new kernel would not get: clsact, or a driver's name.
+const aliasClsact, aliasNIC = "clsact", "ixgbe"
+
+// aliasedHost is this host, except where an interface's alias says otherwise.
+func aliasedHost() host {
+	h := thisHost()
+	h.driverOf = func(dev *device) string { return cmp.Or(dev.Attrs().Alias, driverOf(dev)) }
+	h.newSite = func(dev *device, d Direction, hook Hook) site {
+		if dev.Attrs().Alias == aliasClsact {
+			return clsactSite{dev: dev, direction: d}
+		}
+		return newSite(dev, d, hook)
+	}
+	return h
+}
 
 func TestMain(m *testing.M) {
-	forceClsact = func(d *device) bool { return d.Attrs().Alias == aliasClsact }
-	isNIC = func(d *device) bool { return d.isNIC() || d.Attrs().Alias == aliasNIC }
 	if job := os.Getenv(childVariable); job != "" {
 		os.Exit(runChild(job))
 	}
@@ -140,7 +152,7 @@ const tenEach = "name: ten, per: src, rate: 1/day, burst: 10, max-flows: 64"
 
 func (r *rig) tryAttach(dev string, p *policer.Policy, o Options) (a *Attachment, err error) {
 	err = r.Host.Do(func() (err error) {
-		if a, err = Attach(dev, p, o); err == nil {
+		if a, err = aliasedHost().attach(dev, p, o); err == nil {
 			r.Cleanup(func() { _ = a.Close() })
 		}
 		return err

@@ -12,7 +12,7 @@ import (
 )
 
 // A site is a place on an interface that can hold a program: XDP, tcx or a clsact filter.
-// Each change is one call to the kernel, so a process that dies leaves no half of it.
+// Each change of program is one call to the kernel, so a process that dies leaves no half of it.
 type site interface {
 	hook() Hook
 	attach(*ebpf.Program) error
@@ -86,16 +86,13 @@ func occupantsOf(dev *device, d Direction) ([]occupant, error) {
 	return append(append(xdp, tcx...), clsact...), err
 }
 
-// forceClsact lets tests take the path of kernels before 6.6.
-var forceClsact = func(*device) bool { return false }
-
 // newSite returns the site for a first attachment at the hook.
 func newSite(dev *device, d Direction, h Hook) site {
 	if h == XDP {
 		return xdpSite{dev.index}
 	}
 	tcx := tcxSite{dev.index, d}
-	if _, err := tcx.occupants(); forceClsact(dev) || errors.Is(err, errNoTCX) {
+	if _, err := tcx.occupants(); errors.Is(err, errNoTCX) {
 		return clsactSite{dev: dev, direction: d}
 	}
 	return tcx

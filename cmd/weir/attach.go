@@ -62,9 +62,6 @@ rules keep their flows and counters, and if anything fails the old policy stays.
 			return err
 		}
 		defer a.Close()
-		if info, err := a.Info(); err == nil {
-			plan.Hook = info.Hook
-		}
 		plan.Notes = a.Notes()
 		printPlan(out, dev, o.Direction, plan, p, false)
 		printPending(out, dev, o.Direction, safety.wait)

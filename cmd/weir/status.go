@@ -28,7 +28,8 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status [DEV]",
 		Short: "Print the counters of one interface, or of all",
 		Long: `Status prints what each attachment has passed, marked, delayed and dropped, and what each of its
-rules has seen. It fails if DEV is given and has nothing attached.`,
+rules has seen. It warns if another tool has come ahead of weir, or has removed the fq qdisc.
+It fails if DEV is given and has nothing attached.`,
 		Example: `  sudo weir status
   sudo weir status eth0 --json`,
 		Args: cobra.MaximumNArgs(1),
