@@ -1,64 +1,167 @@
 package policer
 
 import (
+	"encoding/json"
+	"net/netip"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
 )
 
 var (
-	// meantAsAddress tells a mistyped first address from a title, by its dots or colons,
-	// or as the long number that a spreadsheet has made of it.
-	meantAsAddress = regexp.MustCompile(`\d\.\d+\.\d+\.\d|^\d+\.\d|^\S+\.\S+$|::|^[[:xdigit:]]+:\w|^"?[\d.,]{7}`)
-	// meantAsExtent finds a prefix length or the rest of a range that stands apart from its address.
-	meantAsExtent = regexp.MustCompile(`^(/|-\d|\d{1,3}$)`)
+	// meantAsAddress tells a mistyped first address from a title: by its dots or colons, by the
+	// [.] of a threat report, or as the long number that a spreadsheet has made of it.
+	meantAsAddress = regexp.MustCompile(`\d\.\d+\.\d+\.\d|^\d+\.\d|^\S+\.\S+$|::|^[[:xdigit:]]+:\w|^"?[\d.,]{7}|\d[\[(][.:][\])]`)
+	// meantAsExtent finds a prefix length or the short end of a range that stands apart from its address.
+	meantAsExtent = regexp.MustCompile(`^(/|-\d|(-|–|—|\.\.|~|to)\s*\d{1,3}(\.\d+)*($|[\s,;"|]))`)
+	// spacedRange finds the two ends of a range with spaces around its dash.
+	spacedRange = regexp.MustCompile(`^("?[[:xdigit:].:]+)\s*[-–]\s*([[:xdigit:]]*[.:])`)
+	// paddingZeros finds the zeros that make each number of an IPv4 address three digits long.
+	paddingZeros = regexp.MustCompile(`(^|\.)0{1,2}(\d)`)
 )
 
-// addAddressFile reads a list with an address or prefix at the start of each line.
-// It skips a title above them, and comments and remarks beside them.
+// addAddressFile reads a list that has an address, a prefix or a range on each line.
 func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 	text, err := rd.readFile(path)
 	if err != nil {
 		return err
 	}
 	at, found := place{file: path}, false
+	var skipped skips
 	for line := range strings.Lines(text) {
 		at.line++
-		line, _, _ = strings.Cut(line, "#")
-		line = strings.TrimSpace(line)
-		words := strings.FieldsFunc(line, isListSeparator)
-		// Some published lists start comments with a semicolon.
-		if len(words) == 0 || line[0] == ';' || !found && !meantAsAddress.MatchString(line) {
-			continue
+		addresses, rest, err := splitListLine(strings.TrimSpace(line), found)
+		if err == nil && addresses != "" {
+			found, err = true, rd.addAddresses(r, k, addresses)
 		}
-		if err := checkRemark(words); err != nil {
+		if err != nil {
 			return at.wrap(err)
 		}
-		if err := rd.addAddress(r, k, words[0]); err != nil {
-			return at.wrap(err)
-		}
-		found = true
+		skipped.add(at, rest)
 	}
 	if !found {
 		// A key without values would match every packet.
-		return invalidf("%s lists no address: add one, or remove the rule", path)
+		return invalidf("%s lists no address: add one, or remove the rule", place{file: path})
 	}
+	rd.noteSkips(skipped, "text that is not an address on", "line", "put # before a remark")
 	return nil
 }
 
-func isListSeparator(r rune) bool { return unicode.IsSpace(r) || r == '"' || r == ',' || r == ';' }
+// splitListLine returns the addresses that a line names, and whatever else it holds but comments.
+// A title may stand only above the first address.
+func splitListLine(line string, belowAddress bool) (addresses, rest string, err error) {
+	if strings.HasPrefix(line, "{") {
+		return splitJSONLine(line)
+	}
+	if first, _ := cutListWord(line); isErrorValue(first) {
+		return "", "", errorValue(first)
+	}
+	line, _, _ = strings.Cut(line, "#")
+	line = strings.TrimSpace(line)
+	if strings.ContainsAny(line, "-–") {
+		line = joinRange(line)
+	}
+	first, tail := cutListWord(line)
+	switch {
+	case first == "", line[0] == ';':
+		return "", "", nil
+	case !belowAddress && !meantAsAddress.MatchString(line):
+		return "", line, nil
+	case tail == "":
+		return first, "", nil
+	}
+	if prefix, rest, ok := cutNetblock(first, tail); ok {
+		return prefix, rest, nil
+	}
+	rest = strings.TrimFunc(tail, isListSeparator)
+	if err := checkRemark(line, first, rest); err != nil {
+		return "", "", err
+	}
+	// Spamhaus starts comments with a semicolon. With no space before it, one parts columns.
+	if strings.HasPrefix(strings.TrimSpace(tail), ";") && tail[0] != ';' {
+		rest = ""
+	}
+	return first, rest, nil
+}
 
-// checkRemark refuses a line whose words after the first may be meant as more than a remark.
-func checkRemark(words []string) error {
-	for i, word := range words[1:] {
+// joinRange takes out the spaces around the dash of a range that starts the line.
+func joinRange(line string) string {
+	joined := spacedRange.ReplaceAllString(line, "$1-$2")
+	word, _ := cutListWord(joined)
+	if first, last, _ := strings.Cut(word, "-"); isPrefix(first) && isPrefix(last) {
+		return joined
+	}
+	return line
+}
+
+// splitJSONLine reads a line of JSON as Spamhaus publishes it, whose last line describes the list.
+func splitJSONLine(line string) (addresses, rest string, err error) {
+	var record struct {
+		CIDR string `json:"cidr"`
+		Type string `json:"type"`
+	}
+	switch err := json.Unmarshal([]byte(line), &record); {
+	case err == nil && record.CIDR != "":
+		return record.CIDR, "", nil
+	case err == nil && record.Type == "metadata":
+		return "", line, nil
+	}
+	return "", "", invalidf(`%s cannot be read: a list in JSON has one object a line, like {"cidr":"192.0.2.0/24"}`, quote(line))
+}
+
+// cutNetblock reads DShield's three columns: a prefix's first address, its last, and its length.
+// As they confirm each other, zeros that pad their numbers cannot be meant as octal.
+func cutNetblock(first, tail string) (prefix, rest string, ok bool) {
+	last, tail := cutListWord(tail)
+	length, tail := cutListWord(tail)
+	if _, err := strconv.Atoi(length); err != nil {
+		return "", "", false
+	}
+	first, last = paddingZeros.ReplaceAllString(first, "$1$2"), paddingZeros.ReplaceAllString(last, "$1$2")
+	covering, err := parseAddresses(first + "-" + last)
+	if err != nil || len(covering) != 1 || strconv.Itoa(covering[0].Bits()) != length {
+		return "", "", false
+	}
+	return covering[0].String(), strings.TrimFunc(tail, isListSeparator), true
+}
+
+// checkRemark refuses a line on which what follows the first word may be meant as more than a remark.
+func checkRemark(line, first, remark string) error {
+	const advice = "write one address, prefix or range a line, like 192.0.2.0/24 or 192.0.2.10-192.0.2.20, and # before a remark"
+	_, err := parseAddresses(first)
+	for word := range strings.FieldsFuncSeq(remark, isListSeparator) {
 		switch {
-		case isPrefix(word) && !isPrefix(words[0]):
-			return invalidf("%s stands before the address %s: put the addresses in the first column", quote(words[0]), word)
-		case isPrefix(word), i == 0 && meantAsExtent.MatchString(word) && isPrefix(words[0]):
-			return invalidf("%s follows the address: write one address or prefix a line, like 192.0.2.0/24, and # before a remark", quote(word))
+		case !strings.ContainsAny(word, ".:") || !isPrefix(word):
+		case err != nil:
+			return invalidf("%s stands before the address %s: put the addresses in the first column", quote(first), word)
+		default:
+			return invalidf("%s follows the address in %s: %s", quote(word), quote(line), advice)
 		}
 	}
-	return nil
+	if word, _ := cutListWord(remark); err == nil && (meantAsExtent.MatchString(remark) || mayBeLength(first, word)) {
+		return invalidf("%s follows the address in %s: %s", quote(remark), quote(line), advice)
+	}
+	return err
+}
+
+// mayBeLength reports whether a number after an address could be a prefix's length, and not only
+// a score: that takes an address with zeros past that length.
+func mayBeLength(address, number string) bool {
+	prefix, err := netip.ParsePrefix(address + "/" + number)
+	return err == nil && prefix == prefix.Masked() && !prefix.IsSingleIP()
+}
+
+func cutListWord(text string) (word, tail string) {
+	text = strings.TrimLeftFunc(text, isListSeparator)
+	if end := strings.IndexFunc(text, isListSeparator); end >= 0 {
+		return text[:end], text[end:]
+	}
+	return text, ""
+}
+
+func isListSeparator(r rune) bool {
+	return unicode.IsSpace(r) || r == '"' || r == ',' || r == ';' || r == '|'
 }
 
 func isPrefix(word string) bool {

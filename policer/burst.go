@@ -26,6 +26,9 @@ func parseBurst(text string) (Burst, error) {
 	case u.measure == noMeasure && u.prefix != "":
 		return Burst{}, invalidf("%s does not say what it counts: write %sB for bytes or %[2]spkt for packets", quote(text), decimal(number)+u.prefix)
 	}
+	if err := checkNotNftables(text, number, unitText, ""); err != nil {
+		return Burst{}, err
+	}
 	count, ok := whole(u.amount(number), maxAllowance)
 	if !ok || count == 0 {
 		return Burst{}, invalidf("%s is out of range: a burst is a whole number of packets or bytes, from 1 to 2^60", quote(text))

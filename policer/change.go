@@ -15,7 +15,7 @@ func (r *Rule) Set(key, value string) error {
 		return err
 	}
 	changed := *r
-	if err := newReader("").set(&changed, new(origin), k, value); err != nil {
+	if err := (Parser{}).newReader("").set(&changed, new(origin), k, value); err != nil {
 		return err
 	}
 	*r = changed
@@ -47,19 +47,26 @@ func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	if err := r.checkTakesOverrides(k.Name); err != nil {
 		return r.fault(place{}, err)
 	}
-	return rd.addOverridesFile(r, from, value)
+	if err := rd.addOverridesFile(r, from, value); err != nil {
+		return err
+	}
+	rd.unmapRule(r, from)
+	return nil
 }
 
 // Change sets several keys as [Rule.Set] does, and validates the rule. Other keys keep their
 // values unless the change leaves them no meaning: a rate ends exempt and block, a window
 // has no burst, a packet rate has no burst in bytes. Overrides are never removed that way.
 // After an error the rule is as it was.
-func (r *Rule) Change(values map[string]string) error {
+func (r *Rule) Change(values map[string]string) error { return Parser{}.Change(r, values) }
+
+// Change is [Rule.Change] with notes.
+func (p Parser) Change(r *Rule, values map[string]string) error {
 	given, err := resolveKeys(values, findRuleKey)
 	if err != nil {
 		return err
 	}
-	changed, rd, from := *r, newReader(""), origin{keys: map[string]place{}}
+	changed, rd, from := *r, p.newReader(""), origin{keys: map[string]place{}}
 	for _, k := range allKeys {
 		value, ok := given[k.Name]
 		if !ok {

@@ -22,8 +22,10 @@ const (
 
 // WithDefaults returns a valid rule with every default that applies to it filled in.
 // A bucket's Burst becomes Packets or Bytes, and each override that limits gets its own
-// Rate and Burst. The overrides are copies; their Flows and the Match are shared with r.
+// Rate and Burst. IPv4-mapped addresses become IPv4. The overrides are copies; their Flows and
+// the Match may be shared with r.
 func (r Rule) WithDefaults() Rule {
+	r.unmap(new(origin))
 	if !r.limits() {
 		return r
 	}

@@ -3,6 +3,7 @@ package policer
 import (
 	"math"
 	"math/big"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -44,7 +45,11 @@ func parseDuration(text string) (time.Duration, error) {
 	for rest := text; rest != ""; {
 		number, tail := cutNumber(rest)
 		rest = strings.TrimLeftFunc(tail, unicode.IsLetter)
-		length, ok := timeUnit(tail[:len(tail)-len(rest)])
+		word := tail[:len(tail)-len(rest)]
+		if slices.Contains([]string{"mo", "mon", "month", "months", "monthly"}, strings.ToLower(word)) {
+			return 0, invalidf("months differ in length, so write days, such as 30day")
+		}
+		length, ok := timeUnit(word)
 		if number == nil || !ok {
 			return 0, invalidf("%s is not a time: write it like 250ms, 10s, 5min, 2h or 1day", quote(text))
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/text/spelling"
+	"github.com/weir/weir/internal/text/terminal"
 )
 
 // ErrInvalid matches, by [errors.Is], every error about a wrong policy, key, unit or flow
@@ -31,11 +32,11 @@ func quote(text string) string {
 	return strconv.Quote(text)
 }
 
-// unknown reports a word that is none of the known ones, and offers the nearest.
+// unknown reports a word that is none of the known ones, and offers the nearest if it is near.
 func unknown(kind, word string, known []string) error {
 	nearest, near := spelling.Nearest(word, known)
 	if !near {
-		return invalidf("unknown %s %s: the nearest is %q, of %s", kind, quote(word), nearest, strings.Join(known, ", "))
+		return invalidf("unknown %s %s: give one of %s", kind, quote(word), strings.Join(known, ", "))
 	}
 	return invalidf("unknown %s %s: did you mean %q?", kind, quote(word), nearest)
 }
@@ -48,9 +49,9 @@ type place struct {
 
 func (p place) String() string {
 	if p.line == 0 {
-		return p.file
+		return terminal.Escape(p.file)
 	}
-	return strings.TrimSpace(fmt.Sprintf("%s line %d", p.file, p.line))
+	return strings.TrimSpace(fmt.Sprintf("%s line %d", terminal.Escape(p.file), p.line))
 }
 
 // wrap puts the place before an error.

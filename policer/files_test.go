@@ -111,7 +111,6 @@ func TestAddressListRefusals(t *testing.T) {
 		"deny 10.0.0.2\n10.0.0.1":    "list line 1",
 		"10.0.0.1\n\noffice\n":       `list line 3: "office" is not an address`,
 		"10.0.0.1;10.0.0.2\n":        `"10.0.0.2" follows the address`,
-		"10.0.0.1 - 10.0.0.9\n":      `"10.0.0.9" follows the address`,
 		"10.0.0.0 255.0.0.0\n":       "follows the address",
 		"net,length\n10.0.0.0,8\n":   `list line 2: "8" follows the address`,
 		"why,address\nscan,10.0.0.1": `list line 2: "scan" stands before the address 10.0.0.1`,

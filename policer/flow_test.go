@@ -48,7 +48,7 @@ func TestFlowNameRefusals(t *testing.T) {
 		{PerSrc, "192.0.2.256", "not an address"},
 		{PerSrc, "fe80::1%eth0", "not an address"},
 		{PerSrc, "dst=192.0.2.7", "like src=192.0.2.7"},
-		{PerSrc, "source=192.0.2.7", `"src"`},
+		{PerSrc, "source=192.0.2.7", "give one of src"},
 		{PerSrc, "src=192.0.2.7,src=192.0.2.8", "twice"},
 		{PerSrc, "group=", "is empty"},
 		{PerSrc | PerDstPort, "192.0.2.7", "like src=192.0.2.7,dport=53"},

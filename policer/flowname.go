@@ -19,12 +19,21 @@ func parseFlowName(name string, per Fields) (Flow, error) {
 // ParseFlow reads the name of one of the rule's flows, such as src=192.0.2.7,dport=53 or
 // group=NAME. It has the fields of Per, in any order; with one field the bare value will do.
 // An address is cut to the rule's prefix length, so that any host of a /64 names that /64.
+// An IPv4-mapped address, such as ::ffff:192.0.2.7, means its IPv4 address.
 func (r Rule) ParseFlow(name string) (Flow, error) {
+	f, err := r.parseFlowAsWritten(name)
+	return r.unmapFlow(f), err
+}
+
+// parseFlowAsWritten leaves IPv4-mapped addresses as they are, for [Rule.unmap].
+func (r *Rule) parseFlowAsWritten(name string) (Flow, error) {
 	if r.Per == 0 {
 		return Flow{}, invalidf("rule %s has no rate, and so no flows", quote(r.Name))
 	}
 	f, err := parseFlowName(name, r.Per)
-	f.Src, f.Dst = r.mask(f.Src), r.mask(f.Dst)
+	if !f.isMapped() {
+		f.Src, f.Dst = r.mask(f.Src), r.mask(f.Dst)
+	}
 	return f, err
 }
 
@@ -85,7 +94,7 @@ func (f *Flow) addField(part string) error {
 }
 
 func (f Flow) checkFamily() error {
-	if f.Src.IsValid() && f.Dst.IsValid() && f.Src.Addr().Is4() != f.Dst.Addr().Is4() {
+	if f.Src.IsValid() && f.Dst.IsValid() && f.Src.Addr().Is4() != f.Dst.Addr().Is4() && !f.isMapped() {
 		return invalidf("%s mixes IPv4 and IPv6: no packet has both", quote(f.String()))
 	}
 	return nil

@@ -1,6 +1,9 @@
 package policer
 
 import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
 	"os"
 	"testing"
 )
@@ -33,11 +36,32 @@ func FuzzFiles(f *testing.F) {
 	f.Add(cleanSheet)
 	f.Add("title\r\nFlow;Burst;Until;Note\r\n\"::1 ::2\";1s;2030-01-31 18:00:00+01;x\r\n")
 	f.Add("title\n192.0.2.0/24 ; remark\n::1 # comment\n")
+	f.Add("192.0.2.10 - 192.0.2.20\n::ffff:192.0.2.7\t9\n{\"cidr\":\"::/8\"}\n010.0.0.0\t10.0.0.255\t24\tx\n")
+	f.Add("note;flow;rate\n#1;192.0.2.1;1.000kbit\n\"a\nb\";::ffff:192.0.2.1;1mbit\n#N/A\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		p, err := parseSheet(text)
 		wantSound(t, p, err)
 		p, err = parseList(text)
 		wantSound(t, p, err)
+	})
+}
+
+// FuzzRange checks that a range's prefixes follow each other from its first address to its last.
+func FuzzRange(f *testing.F) {
+	f.Add(uint32(10), uint32(20))
+	f.Add(uint32(0), ^uint32(0))
+	f.Fuzz(func(t *testing.T, a, b uint32) {
+		address := func(n uint32) netip.Addr { return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, n))) }
+		p, err := parseList(fmt.Sprintf("%s - %s", address(min(a, b)), address(max(a, b))))
+		if err != nil {
+			t.Fatal(err)
+		}
+		next := uint64(min(a, b))
+		for _, prefix := range p.Rules[0].Match.Src {
+			wantEqual(t, prefix.Addr(), address(uint32(next)))
+			next += 1 << (32 - prefix.Bits())
+		}
+		wantEqual(t, next, uint64(max(a, b))+1)
 	})
 }
 

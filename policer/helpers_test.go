@@ -12,13 +12,19 @@ import (
 type files map[string]string
 
 func parseWith(text string, named files) (*Policy, error) {
+	p, _, err := parseWithNotes(text, named)
+	return p, err
+}
+
+func parseWithNotes(text string, named files) (p *Policy, notes []string, err error) {
 	folder := fstest.MapFS{}
 	for name, content := range named {
 		folder[name] = &fstest.MapFile{Data: []byte(content)}
 	}
-	rd := newReader("")
+	rd := Parser{Note: func(note string) { notes = append(notes, note) }}.newReader("")
 	rd.open = folder.Open
-	return rd.parse([]byte(text))
+	p, err = rd.parse([]byte(text))
+	return p, notes, err
 }
 
 func mustParse(t testing.TB, text string) *Policy {

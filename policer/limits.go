@@ -13,6 +13,8 @@ const (
 	maxNameBytes = 128
 	maxFileBytes = 512 << 20 // of a policy and the files that it names, together
 
+	maxPipeSilence = time.Minute
+
 	maxRateUnits = 1 << 40
 	maxRateNanos = 1 << 55
 	maxAllowance = 1 << 60

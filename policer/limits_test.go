@@ -62,7 +62,7 @@ func TestFileSizeLimit(t *testing.T) {
 	_, err := ParseFile(path)
 	wantInvalid(t, err, "at most 512 MiB")
 
-	_, err = parseYAML(strings.Repeat(",", maxSeparators+1))
+	_, err = parseYAML(strings.Repeat(",", maxTextValues+1))
 	wantInvalid(t, err, "16 million")
 }
 
@@ -76,7 +76,7 @@ func TestAliasesCannotLoopOrMultiply(t *testing.T) {
 		wantInvalid(t, err, "the alias on line")
 	}
 	_, err := parseWith(strings.Repeat("[", 100_000), nil)
-	wantInvalid(t, err, "max depth")
+	wantInvalid(t, err, "nested too deeply")
 }
 
 func TestValidateGuardsPoliciesBuiltInGo(t *testing.T) {

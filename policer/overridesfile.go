@@ -1,25 +1,10 @@
 package policer
 
 import (
-	"encoding/csv"
-	"errors"
-	"io"
+	"regexp"
 	"slices"
 	"strings"
 )
-
-const keyFlow = "flow"
-
-// A sheet is a CSV file of overrides, read past its header.
-type sheet struct {
-	rows *csv.Reader
-	path string
-	// linesAbove is how many lines of title stand above the header.
-	linesAbove int
-	header     []string
-	// columns has the key of each column. It is nil for the flows and for notes.
-	columns []*key
-}
 
 // addOverridesFile gives the rule an override for each row of a CSV file.
 func (rd *reader) addOverridesFile(r *Rule, from *origin, name string) error {
@@ -35,107 +20,81 @@ func (rd *reader) addOverridesFile(r *Rule, from *origin, name string) error {
 	// Room for all rows is made once: growing by steps would copy a large export many times.
 	const shortRowBytes = 16
 	room := min(strings.Count(text, "\n"), len(text)/shortRowBytes, maxOverrides)
-	for ; ; room = 0 {
-		cells, at, err := s.next()
-		if errors.Is(err, io.EOF) {
+	var hidden skips
+	err = s.eachRow(func(next row) error {
+		if strings.HasPrefix(next.cells[0], "#") && !isErrorValue(next.cells[0]) {
+			// A note like "#4711 abuse" in the first column looks the same as a row that is commented out.
+			if s.header[0] != keyFlow && s.namesFlow(r, next.cells) {
+				hidden.add(next.at, next.text)
+			}
 			return nil
 		}
-		r.Overrides, from.overrides = slices.Grow(r.Overrides, room), slices.Grow(from.overrides, room)
-		r.Overrides = append(r.Overrides, Override{})
-		if err == nil {
-			err = rd.readRow(s, cells, r, &r.Overrides[len(r.Overrides)-1])
-		}
-		if err != nil {
-			return at.wrap(err)
-		}
-		from.overrides = append(from.overrides, at)
-	}
-}
-
-// openSheet finds the header, and with it the separator: it is the first line that one of
-// the usual separators splits into several cells, one of them "flow".
-func openSheet(path, text string) (*sheet, error) {
-	s, rest := &sheet{path: path}, text
-	for line := range strings.Lines(text) {
-		if strings.Contains(strings.ToLower(line), keyFlow) {
-			for _, separator := range ",;\t|" {
-				s.rows = newRows(line, separator)
-				if cells, _, err := s.next(); err == nil && len(cells) > 1 && slices.ContainsFunc(cells, isFlowColumn) {
-					s.rows = newRows(rest, separator)
-					return s, s.readHeader()
-				}
-			}
-		}
-		s.linesAbove++
-		rest = rest[len(line):]
-	}
-	return nil, invalidf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate", path)
-}
-
-func isFlowColumn(cell string) bool { return strings.EqualFold(cell, keyFlow) }
-
-func newRows(text string, separator rune) *csv.Reader {
-	rows := csv.NewReader(strings.NewReader(text))
-	rows.Comma, rows.Comment = separator, '#'
-	rows.FieldsPerRecord, rows.ReuseRecord = -1, true
-	rows.TrimLeadingSpace = separator != '\t' // or empty cells would vanish
-	return rows
-}
-
-// next returns the trimmed cells of the next row that is neither empty nor a comment.
-func (s *sheet) next() ([]string, place, error) {
-	for {
-		cells, err := s.rows.Read()
-		if bad := (*csv.ParseError)(nil); errors.As(err, &bad) {
-			return nil, place{s.path, s.linesAbove + bad.StartLine}, invalidf("%w: put quotes around a whole cell, and double those inside it", bad.Err)
-		}
-		if err != nil {
-			return nil, place{}, err
-		}
-		empty := true
-		for i := range cells {
-			cells[i] = strings.TrimSpace(cells[i])
-			empty = empty && cells[i] == ""
-		}
-		if !empty && !strings.HasPrefix(cells[0], "#") {
-			line, _ := s.rows.FieldPos(0)
-			return cells, place{s.path, s.linesAbove + line}, nil
-		}
-	}
-}
-
-// noteColumns are for people, and are not read.
-var noteColumns = []string{"comment", "description", "note", "remark"}
-
-func (s *sheet) readHeader() error {
-	cells, at, err := s.next()
+		r.Overrides, from.overrides = append(slices.Grow(r.Overrides, room), Override{}), append(slices.Grow(from.overrides, room), next.at)
+		room = 0
+		return rd.readRow(s, next, r, &r.Overrides[len(r.Overrides)-1])
+	})
 	if err != nil {
-		return at.wrap(err)
+		return err
 	}
-	for _, cell := range cells {
-		name := strings.ToLower(cell)
-		var k *key
+	rd.noteSkips(s.titles, "text above the header on", "line", "put # before a title")
+	rd.noteSkips(hidden, "the flows of", "comment row", "to have a row read, do not start it with #")
+	return nil
+}
+
+// namesFlow reports whether cells look like a row: there are several, with a flow in its column.
+func (s *sheet) namesFlow(r *Rule, cells []string) bool {
+	column := slices.Index(s.header, keyFlow)
+	if len(cells) <= max(column, 1) {
+		return false
+	}
+	return slices.ContainsFunc(splitFlows(cells[column], r.Per), func(name string) bool {
+		// A name with several fields may have been split at its commas.
+		_, whole := r.ParseFlow(name)
+		_, part := parseFlowName(strings.TrimPrefix(name, `"`), 0)
+		return whole == nil || part == nil
+	})
+}
+
+// mayHaveThousands finds a number like 1.000. Spreadsheets that do not part cells by commas
+// often keep the comma for decimals, and group thousands by points.
+var mayHaveThousands = regexp.MustCompile(`(?:^|[^\d.])([1-9]\d{0,2})\.(\d{3})(?:\D|$)`)
+
+func (s *sheet) checkRow(r *Rule, next row) error {
+	for i, cell := range next.cells {
 		switch {
-		case name == "", slices.Contains(noteColumns, strings.TrimSuffix(name, "s")), name[0] == '#':
-		case slices.Contains(s.header, name):
-			return at.wrap(invalidf("there are two %s columns: remove one", name))
-		case name != keyFlow:
-			if k, err = findKey(cell, (*key).ofOverride, keyFlow); err != nil {
-				return at.wrap(invalidf("%w (a column is skipped if its name starts with #)", err))
+		case cell == "":
+		case isErrorValue(cell):
+			return errorValue(cell)
+		case i >= len(s.header) || s.header[i] == "":
+			return invalidf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q", quote(cell), s.rows.Comma)
+		case s.header[i] != keyFlow && strings.Contains(cell, "\n") && s.holdsSeveralRows(r, next.text):
+			return invalidf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell", next.at.line+strings.Count(next.text, "\n"))
+		case s.rows.Comma != ',' && (s.header[i] == keyRate || s.header[i] == "burst") && strings.Contains(cell, "."):
+			if number := mayHaveThousands.FindStringSubmatch(cell); number != nil {
+				return invalidf("%s: %s is ambiguous in a file that is parted by %q: write %s%s if the point marks thousands, or %[4]s.%[5]s0 for decimals",
+					s.header[i], quote(cell), s.rows.Comma, number[1], number[2])
 			}
 		}
-		s.header, s.columns = append(s.header, name), append(s.columns, k)
 	}
 	return nil
 }
 
-func (rd *reader) readRow(s *sheet, cells []string, r *Rule, o *Override) error {
-	for i, cell := range cells {
-		if cell != "" && (i >= len(s.header) || s.header[i] == "") {
-			return invalidf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q", quote(cell), s.rows.Comma)
+// holdsSeveralRows tells a quote that was left open from a note of several lines.
+func (s *sheet) holdsSeveralRows(r *Rule, text string) bool {
+	rows := 0
+	for line := range strings.Lines(text) {
+		if s.namesFlow(r, s.splitLine(line)) {
+			rows++
 		}
 	}
-	for i, cell := range cells {
+	return rows > 1
+}
+
+func (rd *reader) readRow(s *sheet, next row, r *Rule, o *Override) error {
+	if err := s.checkRow(r, next); err != nil {
+		return err
+	}
+	for i, cell := range next.cells {
 		var err error
 		switch {
 		case cell == "":
@@ -148,5 +107,5 @@ func (rd *reader) readRow(s *sheet, cells []string, r *Rule, o *Override) error 
 			return err
 		}
 	}
-	return nil
+	return r.checkHasFlows(o)
 }

@@ -8,10 +8,8 @@ import (
 
 // Parse reads and validates a policy written in YAML. It also reads the files that the policy
 // names with @FILE and overrides-file, starting from the working directory, so give it only
-// text whose author may read the program's files.
-func Parse(text []byte) (*Policy, error) {
-	return newReader("").parse(text)
-}
+// text whose author may read the program's files. A [Parser] also tells what it skips in them.
+func Parse(text []byte) (*Policy, error) { return Parser{}.Parse(text) }
 
 // ParseFile is like [Parse] for a file. The files that it names start from its folder.
 func ParseFile(path string) (*Policy, error) {
@@ -21,13 +19,28 @@ func ParseFile(path string) (*Policy, error) {
 
 // Load is like [ParseFile], and also returns the paths of the files that it read or tried to
 // read, the policy's first. They come with an error too: they are the files to watch for a change.
-func Load(path string) (p *Policy, files []string, err error) {
-	rd := newReader(filepath.Dir(path))
+func Load(path string) (p *Policy, files []string, err error) { return Parser{}.Load(path) }
+
+// A Parser reads policies and keys as [Parse], [Load] and [Rule.Change] do, and tells its caller
+// what the user should know of the files that it reads.
+type Parser struct {
+	// Note, unless nil, gets a line of text for each list or CSV file of which more than blank
+	// lines and comments was skipped, and for a pipe that keeps the Parser waiting. It is called
+	// on the caller's goroutine.
+	Note func(note string)
+}
+
+// Parse is [Parse] with notes.
+func (p Parser) Parse(text []byte) (*Policy, error) { return p.newReader("").parse(text) }
+
+// Load is [Load] with notes.
+func (p Parser) Load(path string) (policy *Policy, files []string, err error) {
+	rd := p.newReader(filepath.Dir(path))
 	text, err := rd.readFile(path)
 	if err == nil {
-		p, err = (&document{rd, path}).policy(text)
+		policy, err = (&document{rd, path}).policy(text)
 	}
-	return p, rd.files, err
+	return policy, rd.files, err
 }
 
 func (rd *reader) parse(data []byte) (*Policy, error) {

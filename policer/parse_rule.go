@@ -37,6 +37,7 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 			return err
 		}
 	}
+	d.unmapRule(r, from)
 	return nil
 }
 
@@ -69,7 +70,10 @@ func (d *document) overrides(r *Rule, from *origin, e entry) error {
 	if isNull(e.value) {
 		return nil
 	}
-	for _, n := range items(e.value) {
+	for n, err := range d.items(e.value) {
+		if err != nil {
+			return err
+		}
 		r.Overrides, from.overrides = append(r.Overrides, Override{}), append(from.overrides, d.at(n))
 		if err := d.override(r, &r.Overrides[len(r.Overrides)-1], n); err != nil {
 			return err
@@ -96,7 +100,15 @@ func (d *document) override(r *Rule, o *Override, n *yaml.Node) error {
 			return err
 		}
 	}
-	return nil
+	return d.at(n).wrap(r.checkHasFlows(o))
+}
+
+// checkHasFlows refuses at once an override without flows, which the limit on flows does not count.
+func (r *Rule) checkHasFlows(o *Override) error {
+	if len(o.Flows) > 0 {
+		return nil
+	}
+	return r.fault(place{}, r.checkOverride(o))
 }
 
 // checkTakesOverrides says why flows cannot be read for the rule, if they cannot.

@@ -40,7 +40,8 @@ type Rule struct {
 }
 
 // A Match selects packets. Every field that is set must hold, by any of its values.
-// The zero Match selects every IP packet.
+// The zero Match selects every IP packet. Here and in an [Override], an IPv4-mapped address or
+// a prefix longer than ::ffff:0:0/96 means its IPv4 address.
 type Match struct {
 	Src, Dst         []netip.Prefix
 	Proto            []uint8

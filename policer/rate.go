@@ -3,6 +3,7 @@ package policer
 import (
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 	"time"
 )
@@ -36,10 +37,15 @@ func parseRate(text string) (Rate, error) {
 	if err := checkRateUnit(text, number, u); err != nil {
 		return Rate{}, err
 	}
+	if periodText = strings.TrimSpace(periodText); slices.Contains(nftablesPeriods, periodText) {
+		if err := checkNotNftables(text, number, strings.TrimSpace(unitText), "/"+periodText); err != nil {
+			return Rate{}, err
+		}
+	}
 	period := time.Second
 	if hasPeriod {
 		var err error
-		if period, err = parsePeriod(strings.TrimSpace(periodText)); err != nil {
+		if period, err = parsePeriod(periodText); err != nil {
 			return Rate{}, fmt.Errorf("%s: %w", quote(text), err)
 		}
 	}
@@ -48,6 +54,24 @@ func parseRate(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("%s %w", quote(text), err)
 	}
 	return r, nil
+}
+
+// nftablesPeriods are the periods as nftables spells them.
+var nftablesPeriods = []string{"second", "minute", "hour", "day", "week"}
+
+// checkNotNftables refuses the two sizes that nftables counts in powers of 1024.
+func checkNotNftables(text string, number *big.Rat, unitText, period string) error {
+	var binary, round string
+	switch unitText {
+	case "kbytes":
+		binary, round = "KiB", "kB"
+	case "mbytes":
+		binary, round = "MiB", "MB"
+	default:
+		return nil
+	}
+	n := decimal(number)
+	return invalidf("%s is ambiguous: write %s for powers of 1024, as nftables reads it, or %s for powers of 1000", quote(text), n+binary+period, n+round+period)
 }
 
 // unreadable reports a quantity that makes no sense, and the likeliest reason.

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -20,6 +21,10 @@ type reader struct {
 	// folder is where relative names start. Empty is the working directory.
 	folder string
 	open   func(path string) (fs.File, error)
+	// note, unless nil, is told what is skipped or waited for.
+	note func(string)
+	// pipeSilence is how long a pipe may give no data.
+	pipeSilence time.Duration
 	// files has every file asked for, read or not.
 	files     []string
 	bytesRead int64
@@ -28,8 +33,10 @@ type reader struct {
 	rates map[string]Rate
 }
 
-func newReader(folder string) *reader {
-	return &reader{folder: folder, open: func(path string) (fs.File, error) { return os.Open(path) }, rates: map[string]Rate{}}
+func (p Parser) newReader(folder string) *reader {
+	rd := &reader{folder: folder, note: p.Note, pipeSilence: maxPipeSilence, rates: map[string]Rate{}}
+	rd.open = rd.openFile
+	return rd
 }
 
 // resolve returns the path of a file that a policy names.
@@ -100,7 +107,7 @@ func (rd *reader) add(r *Rule, k *key, text string) error {
 		case item[0] == '@':
 			err = rd.addAddressFile(r, k, rd.resolve(strings.TrimSpace(item[1:])))
 		default:
-			err = rd.addAddress(r, k, item)
+			err = rd.addAddresses(r, k, item)
 		}
 		if err != nil {
 			return blame(k.Name, err)
@@ -109,11 +116,15 @@ func (rd *reader) add(r *Rule, k *key, text string) error {
 	return nil
 }
 
-func (rd *reader) addAddress(r *Rule, k *key, text string) error {
-	if err := rd.held.addPrefixes(1); err != nil {
+// addAddresses gives a rule's src or dst an address, a prefix or a range.
+func (rd *reader) addAddresses(r *Rule, k *key, text string) error {
+	prefixes, err := parseAddresses(text)
+	if err != nil {
 		return err
 	}
-	return k.rule.add(r, text)
+	list := keys.Values[[]netip.Prefix](k.match, &r.Match)
+	*list = append(*list, prefixes...)
+	return rd.held.addPrefixes(len(prefixes))
 }
 
 // addToOverride gives an override the value of a key.
@@ -139,7 +150,7 @@ func (rd *reader) addFlows(r *Rule, o *Override, text string) error {
 		return err
 	}
 	for _, name := range names {
-		f, err := r.ParseFlow(name)
+		f, err := r.parseFlowAsWritten(name)
 		if err != nil {
 			return err
 		}

@@ -110,6 +110,7 @@ func (d *decoder) rule() Rule {
 		return rate
 	})
 	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(r.Per, rates) })
+	r.unmap(new(origin))
 	return r
 }
 

@@ -71,6 +71,7 @@ func (c *overrideCheck) check(i int) error {
 		return err
 	}
 	for j, f := range o.Flows {
+		f = c.rule.unmapFlow(f)
 		if err := c.rule.checkFlow(f); err != nil {
 			return err
 		}
@@ -93,11 +94,12 @@ func (c *overrideCheck) check(i int) error {
 // or lasting as that one is. It returns -1 if there is none.
 func (c *overrideCheck) firstWith(f Flow, i, j int) int {
 	all := c.rule.Overrides
-	if slices.Contains(all[i].Flows[:j], f) {
+	same := func(other Flow) bool { return c.rule.unmapFlow(other) == f }
+	if slices.ContainsFunc(all[i].Flows[:j], same) {
 		return i
 	}
 	return slices.IndexFunc(all[:i], func(o Override) bool {
-		return o.Until.IsZero() == all[i].Until.IsZero() && slices.Contains(o.Flows, f)
+		return o.Until.IsZero() == all[i].Until.IsZero() && slices.ContainsFunc(o.Flows, same)
 	})
 }
 

@@ -4,65 +4,123 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
 const (
-	// maxSeparators bounds the nodes of a YAML tree before it is built. The largest
-	// policy that MarshalText writes has 13 for each override and 1 for each prefix.
-	maxSeparators = 16_000_000
+	// maxTextValues bounds the time that a text takes. The largest policy that MarshalText
+	// writes has 13 lines and values for each override and 2 for each prefix.
+	maxTextValues = 16_000_000
+	// maxTreeValues bounds the memory that it takes: long lists count only one piece at a time.
+	maxTreeValues = 4_000_000
 	// maxAliasBytes bounds what aliases add to a policy, at nodeBytes a node plus its text.
 	maxAliasBytes, nodeBytes = 64 << 20, 16
 )
 
+// countValues bounds the size of a text's tree before it is built. Each mark can start a
+// key and its value.
+func countValues(text string) (count int) {
+	for _, mark := range []string{"\n", ",", "[", "{", "- ", "? "} {
+		count += strings.Count(text, mark)
+	}
+	return count
+}
+
+func yamlTooLarge(limit string) error {
+	return invalidf("it has over %s: put overrides in a CSV file, with overrides-file, and addresses in a list, with @FILE", limit)
+}
+
 // parseYAML returns the tree of a text's one document, or nil if there is none.
 func parseYAML(text string) (*yaml.Node, error) {
-	separators := 0
-	for _, separator := range []string{"\n", ",", "[", "{", "- ", "? "} {
-		separators += strings.Count(text, separator)
+	if countValues(text) > maxTextValues {
+		return nil, yamlTooLarge("16 million lines and values")
 	}
-	if separators > maxSeparators {
-		return nil, invalidf("it has over 16 million lines and values, more than any policy can hold")
+	cut := cutLongLists(text)
+	if cut.mostAtOnce() > maxTreeValues {
+		return nil, yamlTooLarge("4 million lines and values outside of long lists with a dash before each item")
 	}
-	var root *yaml.Node
+	root, err := parseTree(cut.outline.String(), 0)
+	if root == nil {
+		return nil, err
+	}
+	if cut.attach(root); len(cut.pieces) > 0 {
+		return nil, invalidf("not valid YAML: a long list stands inside a text: look above it for an open quote, a | or a >")
+	}
+	if _, err := (&aliasCheck{sizes: map[*yaml.Node]int{}}).size(root); err != nil {
+		return nil, err
+	}
+	return root, nil
+}
+
+// parseTree reads a text that stands below so many lines of its file.
+func parseTree(text string, linesAbove int) (root *yaml.Node, err error) {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(err, text)
+			return nil, syntaxError(err, text, linesAbove)
 		case isNull(document.Content[0]):
 		case root != nil:
-			return nil, invalidf("line %d starts a second YAML document: put all rules in one list", document.Line)
+			return nil, invalidf("line %d starts a second YAML document: put all rules in one list", linesAbove+document.Line)
 		default:
 			root = document.Content[0]
-			if _, err := (&aliasCheck{sizes: map[*yaml.Node]int{}}).size(root); err != nil {
-				return nil, err
-			}
+			moveDown(root, linesAbove)
 		}
 	}
 }
 
-// bareIPv6 finds the addresses whose colons YAML takes for its own.
-var bareIPv6 = regexp.MustCompile(`[\s\[,]::|::([\s\],}]|$)`)
+func moveDown(n *yaml.Node, lines int) {
+	n.Line += lines
+	for _, child := range n.Content {
+		moveDown(child, lines)
+	}
+}
 
-func syntaxError(err error, text string) error {
-	cause := strings.TrimPrefix(err.Error(), "yaml: ")
-	advice := "check the indentation, brackets and quotes near there"
+var (
+	// bareIPv6 finds the addresses whose colons YAML takes for its own.
+	bareIPv6 = regexp.MustCompile(`[\s\[,]::|::([\s\],}]|$)`)
+	// errorLine finds the line in the library's errors, which have no fields.
+	errorLine = regexp.MustCompile(`^yaml: line (\d+):`)
+)
+
+// syntaxError says in a policy's terms what the YAML library found wrong.
+func syntaxError(err error, text string, linesAbove int) error {
+	says := func(part string) bool { return strings.Contains(err.Error(), part) }
+	advice := "check the indentation, and that each key has a colon and a space after it"
 	switch {
-	case strings.Contains(cause, "cannot start any token"), strings.Contains(cause, "tab character"):
+	case says("cannot start any token"), says("tab character"):
 		advice = "indent with spaces, not tabs, and put quotes around a value that starts with @, % or `"
+	case says("max depth"):
+		advice = "it is nested too deeply"
+	case says("unknown anchor"), says("alphabetic or numeric"):
+		advice = "a value that starts with * must repeat one that & named earlier, and is no wildcard; put quotes around text that starts with * or &"
+	case says("control characters"):
+		advice = "the text has control characters, as if copied from a terminal, so remove them"
+	case says("escape"), says("hexdecimal"):
+		advice = "between double quotes a backslash starts an escape, so use single quotes"
+	case says("end of stream"), says("document indicator"):
+		advice = "a quote is never closed"
 	case strings.Contains(text, "\u00a0"):
 		advice = "the text has no-break spaces, as if copied from a web page, so replace them with plain ones"
-	case strings.Contains(cause, "could not find expected ':'"):
+	case says("could not find expected ':'"):
 		advice = "write each key like rate: 10mbit, with a space after the colon"
-	case bareIPv6.MatchString(text):
-		advice = `put quotes around an IPv6 address that starts or ends with ::, like "::1", and ` + advice
+	case says("expected ',' or"), says("node content"):
+		advice = "check that each [ and { is closed, and that commas part the items"
 	}
-	return invalidf("not valid YAML: %.200s: %s", cause, advice)
+	if (says("did not find") || says("not allowed in this")) && bareIPv6.MatchString(text) {
+		advice += `; put quotes around an IPv6 address that starts or ends with ::, like "::1"`
+	}
+	found := errorLine.FindStringSubmatch(err.Error())
+	if found == nil {
+		return invalidf("not valid YAML: %s", advice)
+	}
+	line, _ := strconv.Atoi(found[1])
+	return invalidf("not valid YAML at or below line %d: %s", linesAbove+line, advice)
 }
 
 // An aliasCheck refuses aliases that loop or multiply, without expanding them.

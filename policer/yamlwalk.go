@@ -17,8 +17,8 @@ func resolveAlias(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-// items returns the items of a list, and anything else as a list of one.
-func items(n *yaml.Node) []*yaml.Node {
+// asList returns the items of a list, and anything else as a list of one.
+func asList(n *yaml.Node) []*yaml.Node {
 	if n.Kind == yaml.SequenceNode {
 		return n.Content
 	}
@@ -52,7 +52,7 @@ func (d *document) entries(n *yaml.Node, what string) ([]entry, error) {
 		e := entry{strings.ToLower(resolveAlias(pair[0]).Value), d.at(pair[0]), resolveAlias(pair[1])}
 		switch {
 		case pair[0].Tag == "!!merge":
-			merged = append(merged, items(e.value)...)
+			merged = append(merged, asList(e.value)...)
 		case has(e.name):
 			return nil, e.at.wrap(invalidf("key %s is given twice: keep one, and put several values in a [list]", quote(e.name)))
 		case isNull(e.value) && n.Style&yaml.FlowStyle != 0 && looksLikeValue.MatchString(e.name):
@@ -76,17 +76,18 @@ func (d *document) entries(n *yaml.Node, what string) ([]entry, error) {
 
 // eachValue calls use with the text of an entry's value or, if it may be a list, of each item.
 func (d *document) eachValue(e entry, mayBeList bool, use func(text string) error) error {
-	values := items(e.value)
 	if e.value.Kind == yaml.SequenceNode && !mayBeList {
 		return e.at.wrap(invalidf("%s takes one value, not a list", e.name))
 	}
-	if len(values) == 0 {
+	if len(asList(e.value)) == 0 {
 		return e.at.wrap(invalidf("%s has an empty list: give it a value, or remove the key", e.name))
 	}
-	for _, n := range values {
+	for n, err := range d.items(e.value) {
+		if err != nil {
+			return err
+		}
 		n = resolveAlias(n)
 		text := strings.TrimSpace(n.Value)
-		var err error
 		switch {
 		case n.Kind == yaml.SequenceNode:
 			err = d.eachValue(entry{e.name, d.at(n), n}, true, use)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,10 +29,20 @@ type policyFlags struct {
 
 	stdin []byte // kept, as it can be read only once
 	read  []string
+
+	// note tells the user what a file held that was not read.
+	note func(string)
+	// noted has the notes of the last load, which the next one does not repeat.
+	noted []string
+}
+
+// notingParser returns a parser whose notes go to standard error, apart from a command's results.
+func notingParser(cmd *cobra.Command) policer.Parser {
+	return policer.Parser{Note: func(note string) { fmt.Fprintln(cmd.ErrOrStderr(), "note:", note) }}
 }
 
 func addPolicyFlags(cmd *cobra.Command) *policyFlags {
-	f := &policyFlags{cmd: cmd}
+	f := &policyFlags{cmd: cmd, note: notingParser(cmd).Note}
 	cmd.Flags().VarP((*pathFlag)(&f.path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
 	cmd.Flags().BoolVar(&f.monitor, "monitor", false, "judge and count, but pass every packet unchanged")
 	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: pass them to the rules (default), or drop", f.setUnparsed)
@@ -74,14 +85,22 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	known := f.noted
+	f.noted = nil
+	parser := policer.Parser{Note: func(note string) {
+		if !slices.Contains(known, note) && !slices.Contains(f.noted, note) {
+			f.note(note)
+		}
+		f.noted = append(f.noted, note)
+	}}
 	var p *policer.Policy
 	switch {
 	case f.fromFile() && len(values) > 0:
 		return nil, usageErrorf("-f cannot be combined with %s: put the keys in the file, or use flags alone", flagNames(values))
 	case f.fromFile():
-		p, err = f.loadFile()
+		p, err = f.loadFile(parser)
 	case len(values) > 0:
-		p, err = f.loadRule(values)
+		p, err = f.loadRule(parser, values)
 	default:
 		return nil, usageErrorf("there is no policy: give -f POLICY.yaml, or a rule such as --per src --rate 10mbit")
 	}
@@ -97,7 +116,7 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	return p, nil
 }
 
-func (f *policyFlags) loadFile() (p *policer.Policy, err error) {
+func (f *policyFlags) loadFile(parser policer.Parser) (p *policer.Policy, err error) {
 	switch f.path {
 	case "":
 		return nil, usageErrorf("-f is empty: name a policy file, or - for standard input")
@@ -107,13 +126,13 @@ func (f *policyFlags) loadFile() (p *policer.Policy, err error) {
 				return nil, fmt.Errorf("read the policy from standard input: %w", err)
 			}
 		}
-		return policer.Parse(f.stdin)
+		return parser.Parse(f.stdin)
 	}
-	p, f.read, err = policer.Load(f.path)
+	p, f.read, err = parser.Load(f.path)
 	return p, err
 }
 
-func (f *policyFlags) loadRule(values map[string]string) (*policer.Policy, error) {
+func (f *policyFlags) loadRule(parser policer.Parser, values map[string]string) (*policer.Policy, error) {
 	f.read = nil
 	for item := range strings.SplitSeq(values["src"]+","+values["dst"], ",") {
 		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
@@ -124,7 +143,7 @@ func (f *policyFlags) loadRule(values map[string]string) (*policer.Policy, error
 		f.read = append(f.read, path)
 	}
 	rule := policer.Rule{Name: flagRuleName}
-	if err := rule.Change(values); err != nil {
+	if err := parser.Change(&rule, values); err != nil {
 		return nil, err
 	}
 	return &policer.Policy{Rules: []policer.Rule{rule}}, nil

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -44,5 +45,27 @@ func TestChangeFlags(t *testing.T) {
 	}
 	if _, err := values("--burst 5 --clear burst"); !errors.As(err, new(usageError)) {
 		t.Errorf("setting and clearing one key gave %v, want a usage error", err)
+	}
+}
+
+func TestReloadDoesNotRepeatANoteAndNamesAreEscaped(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const name = "a\x1b[2J"
+	cmd, notes := new(cobra.Command), new(strings.Builder)
+	cmd.SetErr(notes)
+	flags := addPolicyFlags(cmd)
+	if err := cmd.ParseFlags([]string{"--block", "--src", "@" + name}); err != nil {
+		t.Fatal(err)
+	}
+	for _, title := range []string{"May", "May", "June"} {
+		if err := os.WriteFile(name, []byte(title+"\n192.0.2.7\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := flags.load(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if strings.Count(notes.String(), `note: a\x1b[2J: skipped`) != 2 {
+		t.Errorf("got %q, want a note for each of the two titles", notes)
 	}
 }

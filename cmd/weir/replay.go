@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
+	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/policer"
 )
 
@@ -135,10 +136,10 @@ func (c *replayCommand) selection() (*trial.Selection, error) {
 	if c.onlySrc == nil && c.onlyDst == nil {
 		return nil, nil
 	}
-	var rule policer.Rule
+	rule := policer.Rule{Name: "selection", Exempt: true}
 	for i, lists := range [][]string{c.onlySrc, c.onlyDst} {
 		key := []string{"src", "dst"}[i]
-		if err := rule.Set(key, strings.Join(lists, ",")); err != nil {
+		if err := notingParser(c.cmd).Change(&rule, map[string]string{key: strings.Join(lists, ",")}); err != nil {
 			return nil, fmt.Errorf("--only-%w", err) // It starts with the key.
 		}
 		if lists != nil && rule.Get(key) == "" {
@@ -168,7 +169,7 @@ func (c *replayCommand) print(result *trial.Result) (err error) {
 		encoder.SetIndent("", "  ")
 		err = encoder.Encode(result)
 	} else {
-		_, err = io.WriteString(out, result.Summary())
+		_, err = io.WriteString(terminal.NewWriter(out), result.Summary())
 	}
 	for _, note := range result.Notes {
 		fmt.Fprintln(c.cmd.ErrOrStderr(), "note:", note)

@@ -47,6 +47,7 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policy running.
 		}
 		config.Options = options()
 		config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		policy.note = func(note string) { config.Log.Warn("reading the policy", "note", note) }
 		config.Load = func() (*policer.Policy, []string, error) {
 			loaded, err := policy.load()
 			return loaded, policy.files(), err

@@ -57,7 +57,7 @@ flow's override, and with --for as well to one that lies over it for a time.`,
 		}
 		return changePolicy(cmd.OutOrStdout(), args[0], direction(), safety, func(p *policer.Policy) ([]string, error) {
 			if flows == nil {
-				return nil, edit.SetRule(p, args[1], values, *before)
+				return nil, edit.SetRule(p, notingParser(cmd), args[1], values, *before)
 			}
 			if lifetime != 0 {
 				// Whole seconds read better in show; rounding up never cuts the time short.

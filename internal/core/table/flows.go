@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
 
@@ -100,6 +101,15 @@ func (f *Flows) visit(visit func(policer.FlowStats) error) error {
 // Reset forgets what flows have used in each of the rules, or what all have used if none is named.
 // It changes nothing if one of the flows can belong to none of the rules.
 func Reset(rules []*Flows, flows []policer.Flow) error {
+	// A flow with IPv4-mapped addresses means the IPv4 flow, and also any that a table has by that very name.
+	flows = slices.Clip(flows)
+	for _, flow := range flows {
+		plain := flow
+		plain.Src, plain.Dst = packet.Unmap(flow.Src), packet.Unmap(flow.Dst)
+		if plain != flow && !plain.Src.Addr().Is6() && !plain.Dst.Addr().Is6() {
+			flows = append(flows, plain)
+		}
+	}
 	for _, flow := range flows {
 		if !slices.ContainsFunc(rules, func(f *Flows) bool { return f.canHold(&flow) }) {
 			return fmt.Errorf("%w: flow %v has other fields than the rule's per, or names no group of it", policer.ErrInvalid, flow)

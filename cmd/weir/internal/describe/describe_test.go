@@ -119,7 +119,7 @@ func TestHints(t *testing.T) {
 		oneRule("per: src, rate: 1pps, match: {dst: 10.0.0.0/8}"):                                          "",
 		oneRule("per: flow, rate: 1pps"):                                                                   "",
 		oneRule("per: all, rate: 1mbit, burst: 1kB"):                                                       "MTU 1500",
-		oneRule("block: true, match: {src: '::ffff:10.0.0.1'}"):                                            "matches no IPv4 packet",
+		oneRule("block: true, match: {src: '::ffff:10.0.0.1'}"):                                            "",
 		oneRule("block: true, match: {src: '::ffff:0:0/96'}"):                                              "",
 		"rules: [{name: a, block: true}, {name: b, exempt: true}]":                                         "move it up",
 		"rules: [{name: a, exempt: true}, {name: b, block: true}]":                                         "give it a match",

@@ -28,9 +28,6 @@ func Hints(p *policer.Policy, now time.Time) []string {
 		if r.Exempt && i < len(p.Rules)-1 && reflect.ValueOf(r.Match).IsZero() {
 			hints = append(hints, fmt.Sprintf("exempt rule %s hides every packet from the rules after it: give it a match", r.Name))
 		}
-		if slices.ContainsFunc(r.Match.Src, isMappedHost) || slices.ContainsFunc(r.Match.Dst, isMappedHost) || slices.ContainsFunc(r.Overrides, namesMappedHost) {
-			hints = append(hints, fmt.Sprintf("rule %s lists an address like ::ffff:192.0.2.7, which matches no IPv4 packet: write it like 192.0.2.7", r.Name))
-		}
 		if !seesIPv4(r.Match.Src) && !seesIPv6(r.Match.Dst) || !seesIPv6(r.Match.Src) && !seesIPv4(r.Match.Dst) {
 			hints = append(hints, fmt.Sprintf("rule %s matches no packet, as its src and dst are of different IP versions: write a rule for each", r.Name))
 		}
@@ -61,13 +58,6 @@ func seesIPv4(prefixes []netip.Prefix) bool {
 
 func seesIPv6(prefixes []netip.Prefix) bool {
 	return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is6() })
-}
-
-// isMappedHost leaves out ::ffff:0:0/96 itself, which lists of bogus addresses have on purpose.
-func isMappedHost(p netip.Prefix) bool { return p.Addr().Is4In6() && p.Bits() > 96 }
-
-func namesMappedHost(o policer.Override) bool {
-	return slices.ContainsFunc(o.Flows, func(f policer.Flow) bool { return isMappedHost(f.Src) || isMappedHost(f.Dst) })
 }
 
 func countEnded(overrides []policer.Override, now time.Time) (n uint64) {

@@ -61,7 +61,7 @@ func TestSetRule(t *testing.T) {
 		{"gmae", "rate=5pps", "", `!did you mean "game"`},
 		{"game", "rate=5", "", "!5"},
 	} {
-		check(t, game+","+bad, c.want, func(p *policer.Policy) error { return SetRule(p, c.rule, keys(c.keys), c.before) })
+		check(t, game+","+bad, c.want, func(p *policer.Policy) error { return SetRule(p, policer.Parser{}, c.rule, keys(c.keys), c.before) })
 	}
 	check(t, game+","+bad, bad, func(p *policer.Policy) error { return UnsetRule(p, "game") })
 	check(t, game, "!the rules are game", func(p *policer.Policy) error { return UnsetRule(p, "uplink") })

@@ -12,14 +12,15 @@ import (
 )
 
 // SetRule changes the keys given of a rule, or adds it: last or, if it is exempt, first.
-// Unless before is empty, the rule goes before the one of that name.
-func SetRule(p *policer.Policy, name string, values map[string]string, before string) error {
+// Unless before is empty, the rule goes before the one of that name. The parser reads the files
+// that the values name.
+func SetRule(p *policer.Policy, parser policer.Parser, name string, values map[string]string, before string) error {
 	rule := policer.Rule{Name: name}
 	place, missing := Find(p, name)
 	if missing == nil {
 		rule = p.Rules[place]
 	}
-	if err := rule.Change(values); err != nil {
+	if err := parser.Change(&rule, values); err != nil {
 		if missing != nil && len(p.Rules) > 0 {
 			return fmt.Errorf("%w (as a new %w)", missing, err)
 		}

@@ -1,0 +1,200 @@
+package policer
+
+import (
+	"encoding/csv"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	keyFlow         = "flow"
+	sheetSeparators = ",;\t|"
+)
+
+// A sheet is a CSV file of overrides, read row by row from its header on.
+type sheet struct {
+	rows *csv.Reader
+	path string
+	// text starts at the header, and linesAbove is how many lines of the file stand before it.
+	text       string
+	linesAbove int
+	// titles has the lines above the header that are not comments.
+	titles skips
+	header []string
+	// columns has the key of each column. It is nil for the flows and for notes.
+	columns []*key
+}
+
+// openSheet finds the header, and with it the separator: it is the first line that one of
+// the usual separators splits into several cells, one of them "flow".
+func openSheet(path, text string) (*sheet, error) {
+	s := &sheet{path: path, text: text}
+	for line := range strings.Lines(text) {
+		if strings.Contains(strings.ToLower(line), keyFlow) {
+			if cells, separator := findCells(line, isFlowColumn); cells != nil {
+				s.rows = newRows(s.text, separator)
+				return s, s.readHeader()
+			}
+		}
+		s.linesAbove++
+		s.text = s.text[len(line):]
+		// Excel reads a first line like sep=; as the name of the separator.
+		if title := strings.TrimFunc(line, isListSeparator); !strings.HasPrefix(title, "#") && title != "sep=" {
+			s.titles.add(place{path, s.linesAbove}, title)
+		}
+	}
+	return nil, noFlowColumn(path, text)
+}
+
+// findCells returns a line's cells under the first separator that gives several, one of them wanted.
+func findCells(line string, wanted func(cell string) bool) ([]string, rune) {
+	for _, separator := range sheetSeparators {
+		cells, err := newRows(line, separator).Read()
+		if err == nil && len(cells) > 1 && !trimCells(cells) && !strings.HasPrefix(cells[0], "#") && slices.ContainsFunc(cells, wanted) {
+			return cells, separator
+		}
+	}
+	return nil, 0
+}
+
+func isFlowColumn(cell string) bool { return strings.EqualFold(cell, keyFlow) }
+
+// noFlowColumn shows what is likeliest to be meant as the header, among a file's first lines:
+// one that names a key, or else any with several cells above the first address.
+func noFlowColumn(path, text string) error {
+	const searchedLines = 50
+	isKey := func(cell string) bool { _, err := findOverrideKey(cell); return err == nil }
+	lines := strings.SplitN(text, "\n", searchedLines+1)
+	for _, wanted := range []func(string) bool{isKey, func(string) bool { return true }} {
+		for i, line := range lines[:min(len(lines), searchedLines)] {
+			if slices.ContainsFunc(strings.FieldsFunc(line, isListSeparator), isPrefix) {
+				break
+			}
+			if cells, _ := findCells(line, wanted); cells != nil {
+				return place{path, i + 1}.wrap(invalidf("the header has no flow column, only %s: give the name flow to the column of addresses or flows", quote(strings.Join(cells, ", "))))
+			}
+			if isFlowColumn(strings.TrimFunc(line, isListSeparator)) {
+				return place{path, i + 1}.wrap(invalidf("the header has only a flow column: add one that says what the flows get, such as rate or block"))
+			}
+		}
+	}
+	return invalidf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate", place{file: path})
+}
+
+func newRows(text string, separator rune) *csv.Reader {
+	rows := csv.NewReader(strings.NewReader(text))
+	rows.Comma, rows.Comment = separator, '#'
+	rows.FieldsPerRecord, rows.ReuseRecord = -1, true
+	rows.TrimLeadingSpace = separator != '\t' // or empty cells would vanish
+	return rows
+}
+
+func trimCells(cells []string) (allEmpty bool) {
+	allEmpty = true
+	for i := range cells {
+		cells[i] = strings.TrimSpace(cells[i])
+		allEmpty = allEmpty && cells[i] == ""
+	}
+	return allEmpty
+}
+
+// A row is a record of a sheet.
+type row struct {
+	// cells are trimmed, and hold until the next row is read.
+	cells []string
+	at    place
+	// text is the row as it stands in the file.
+	text string
+}
+
+// eachRow calls use with every row that is not empty, comments included.
+func (s *sheet) eachRow(use func(row) error) error {
+	offset := int(s.rows.InputOffset())
+	at := place{s.path, s.linesAbove + 1 + strings.Count(s.text[:offset], "\n")}
+	for offset < len(s.text) {
+		line, _, _ := strings.Cut(s.text[offset:], "\n")
+		next := row{at: at, text: line}
+		size := len(line) + 1
+		if line == "" || line[0] == '#' {
+			// The CSV reader passes over these lines, so that a comment may hold a stray quote.
+			next.cells = s.splitLine(line)
+		} else {
+			var err error
+			if next.cells, err = s.rows.Read(); err != nil {
+				return at.wrap(quoteError(err))
+			}
+			size = int(s.rows.InputOffset()) - offset
+			next.text = strings.TrimSuffix(s.text[offset:offset+size], "\n")
+		}
+		if !trimCells(next.cells) {
+			if err := use(next); err != nil {
+				return at.wrap(err)
+			}
+		}
+		offset, at.line = offset+size, at.line+1+strings.Count(next.text, "\n")
+	}
+	return nil
+}
+
+// splitLine parts a line at every separator, for lines whose quotes cannot be trusted.
+func (s *sheet) splitLine(line string) []string {
+	cells := strings.Split(line, string(s.rows.Comma))
+	for i, cell := range cells {
+		if cells[i] = strings.TrimSpace(cell); strings.Count(cell, `"`) == 2 {
+			cells[i] = strings.Trim(cells[i], `"`)
+		}
+	}
+	return cells
+}
+
+func quoteError(err error) error {
+	cause := "a quoted cell does not end where its closing quote is, or has none"
+	if errors.Is(err, csv.ErrBareQuote) {
+		cause = "a cell has a quote inside it"
+	}
+	return invalidf("%s: put quotes around a whole cell, and double those inside it", cause)
+}
+
+// noteColumns are for people, and are not read.
+var noteColumns = []string{"comment", "description", "note", "remark"}
+
+func (s *sheet) readHeader() error {
+	at := place{s.path, s.linesAbove + 1}
+	cells, err := s.rows.Read()
+	if err != nil {
+		return at.wrap(quoteError(err))
+	}
+	trimCells(cells)
+	for _, cell := range cells {
+		name := strings.ToLower(cell)
+		var k *key
+		switch {
+		case isErrorValue(cell):
+			return at.wrap(errorValue(cell))
+		case name == "", slices.Contains(noteColumns, strings.TrimSuffix(name, "s")), name[0] == '#':
+		case slices.Contains(s.header, name):
+			return at.wrap(invalidf("there are two %s columns: remove one", name))
+		case name != keyFlow:
+			if k, err = findKey(cell, (*key).ofOverride, keyFlow); err != nil {
+				return at.wrap(invalidf("%w (a column is skipped if its name starts with #)", err))
+			}
+		}
+		s.header, s.columns = append(s.header, name), append(s.columns, k)
+	}
+	return nil
+}
+
+// errorValues are what Excel, Google Sheets and LibreOffice save for a formula that failed. The
+// second line has the commonest as German, French, Spanish, Italian, Portuguese and Dutch spell them.
+var errorValues = regexp.MustCompile(`^(Err:\d{3}|#N/A|#NAME\?|#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|ERROR)!|#GETTING_DATA` +
+	`|#(NV|N/D|N/B)|#¿?(NOM|NOMBRE|NOME|NAAM)\?|#¡?(BEZUG|WERT|ZAHL|VALEUR|NOMBRE|REF|VALOR|DIV/0|RIF|VALORE|VERW|WAARDE)!)$`)
+
+func isErrorValue(cell string) bool {
+	return (strings.HasPrefix(cell, "#") || strings.HasPrefix(cell, "Err:")) && errorValues.MatchString(cell)
+}
+
+func errorValue(cell string) error {
+	return invalidf("%s is a spreadsheet's error value: mend the formula and export again", quote(cell))
+}

@@ -1,0 +1,68 @@
+package policer
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestOverridesFileNotesWhatItSkips(t *testing.T) {
+	for text, want := range map[string]string{
+		cleanSheet: "",
+		"sep=;\n# plans\n;;\nflow;block\n# 192.0.2.1;true\n#192.0.2.2;true\n192.0.2.7;true": "",
+		"note,flow,block\n# unpaid, since May\n,192.0.2.7,true\n":                           "",
+		"Plans\n192.0.2.1,5mbit\n" + cleanSheet:                                             `o.csv: skipped text above the header on 2 lines, first on line 1: "Plans"`,
+		"note,flow,block\n\n#4711 abuse,192.0.2.1,true\n\"#4712, spam\",192.0.2.2,true\n":   `2 comment rows, first on line 3: "#4711 abuse,192.0.2.1,true"`,
+		"flow,block\n192.0.2.1,true\n::ffff:192.0.2.1,true\n":                               "first src=::ffff:192.0.2.1, which repeats src=192.0.2.1",
+	} {
+		_, notes, err := parseWithNotes(oneRule("per: src, rate: 1mbit, overrides-file: o.csv"), files{"o.csv": text})
+		wantEqual(t, err, nil)
+		wantNote(t, notes, want)
+	}
+}
+
+func TestRowsThatCouldBeMisreadAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"flow,block,note\n192.0.2.1,true,\"open\n192.0.2.2,true,\n192.0.2.3,true,rack 19\"\n": "line 2: a quote opens a cell here that swallows the rows up to line 4",
+		"note;flow;block\n\"open;192.0.2.1;true\nrack 19\";192.0.2.3;true\n":                  "line 2: a quote opens",
+		"flow,block,note\n192.0.2.1,true,\"a\nb\"\n\n# c\n192.0.2.3,true,rack 19\"\n":         "line 6: a cell has a quote inside it",
+		"flow,block,note\n192.0.2.1,true,\"open\n":                                            "line 2: a quoted cell does not end",
+		"flow;rate\n192.0.2.1;1.000kbit\n":                                                    "write 1000 if the point marks thousands, or 1.0000 for decimals",
+		"flow\tburst\n192.0.2.1\t64.000B\n":                                                   `burst: "64.000B" is ambiguous`,
+		"flow,rate\n192.0.2.1,10 mbytes/second\n":                                             "10MiB/second for powers of 1024, as nftables reads it, or 10MB/second",
+		"flow,burst\n192.0.2.1,64 kbytes\n":                                                   "64KiB for powers of 1024",
+		"flow,rate\n192.0.2.1,1TB/month\n":                                                    "30day",
+		"flow,rate\n#N/A,5mbit\n":                                                             `line 2: "#N/A" is a spreadsheet's error value`,
+		"flow,group\n192.0.2.1,#REF!\n":                                                       "error value",
+		"flow;group\n192.0.2.1;#NV\n":                                                         "error value",
+		"flow,group\n192.0.2.1,Err:502\n":                                                     "error value",
+		"flow,#REF!\n":                                                                        "error value",
+		"Plans, May\nip;Rate;customer\n192.0.2.1;5mbit;a\n":                                   `line 2: the header has no flow column, only "ip, Rate, customer"`,
+		"ip,speed\n192.0.2.1,5mbit\n":                                                         `only "ip, speed"`,
+		"flow\n192.0.2.1\n":                                                                   "only a flow column",
+	} {
+		_, err := parseSheet(text)
+		wantInvalid(t, err, want)
+	}
+}
+
+func TestDecimalsThatCannotBeThousandsAreRead(t *testing.T) {
+	for text, want := range map[string]string{
+		"flow,rate\n192.0.2.1,1.544mbit":  "1.544mbit",
+		"flow;rate\n192.0.2.1;1.5440mbit": "1.544mbit",
+		"flow;rate\n192.0.2.1;0.512mbit":  "512kbit",
+	} {
+		p, err := parseSheet(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantEqual(t, p.Rules[0].Overrides[0].Rate.String(), want)
+	}
+}
+
+func TestOnlyANearKeyIsSuggested(t *testing.T) {
+	_, err := parseWith(oneRule("block: true, match: {length: 64}"), nil)
+	wantInvalid(t, err, `unknown key "length": give one of src, dst`)
+	if strings.Contains(err.Error(), `"dst"`) {
+		t.Errorf("%q suggests dst", err)
+	}
+}

@@ -1,0 +1,86 @@
+package policer
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const longRule = "rules:\n- name: r\n  per: src\n  rate: 1pps\n"
+
+// longList repeats an item for 600 addresses.
+func longList(item string) string {
+	var text strings.Builder
+	for i := range 600 {
+		fmt.Fprintf(&text, item, fmt.Sprintf("10.0.%d.%d", i/256, i%256))
+	}
+	return text.String()
+}
+
+func TestLongListsAreReadInPieces(t *testing.T) {
+	want := mustParse(t, longRule+"  match: {src: ["+longList("%s,")+"]}\n  overrides: ["+longList(`{flow: %s, group: "a &b"},`)+"]")
+	shown, err := want.MarshalText()
+	wantEqual(t, err, nil)
+	for name, text := range map[string]string{
+		"as shown": string(shown),
+		"as generated": longRule + "  overrides: # all\n\n# plans\n" + longList("  - flow:\n    - %s\n\n# *note\n    group: \"a &b\"\n") +
+			"  match:\n    src: &nets\n" + strings.TrimSuffix(longList("    - %s\n"), "\n"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			wantEqual(t, mustParse(t, text), want)
+			if atOnce := cutLongLists(text).mostAtOnce(); atOnce > 1000 {
+				t.Errorf("%d of %d lines and values are held at once", atOnce, countValues(text))
+			}
+		})
+	}
+}
+
+func TestAliasesWorkInAndOnLongLists(t *testing.T) {
+	p := mustParse(t, longRule+"  match:\n    src: &nets\n"+longList("    - %s\n")+"    dst: *nets\n"+
+		"  overrides:\n  - {flow: 192.0.2.1, rate: &gold 5pps}\n"+longList("  - {flow: %s, rate: *gold}\n"))
+	wantEqual(t, len(p.Rules[0].Match.Dst), 600)
+	wantEqual(t, p.Rules[0].Overrides[600].Rate, mustRate(t, "5pps"))
+}
+
+func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
+	head := longRule + "  overrides:\n" + longList("  - {flow: %s, block: true}\n")
+	for last, want := range map[string]string{
+		"  - {flow: 10.0.0, block: true}\n":   `line 606: flow "10.0.0"`,
+		"  - {flow: 10.0.0.0, block: true}\n": "line 606: rule \"r\": flow src=10.0.0.0 is overridden twice, also at line 6",
+		"  - {flow: @x}\n":                    "not valid YAML at or below line 606",
+		"  colour: red\n":                     "line 606: unknown key",
+	} {
+		_, err := parseWith(head+last, nil)
+		wantInvalid(t, err, want)
+	}
+	_, err := parseWith("rules: |\n  src:\n"+longList("  - %s\n"), nil)
+	wantInvalid(t, err, "stands inside a text")
+}
+
+func TestYAMLPastItsLimitPointsToCSV(t *testing.T) {
+	for _, text := range []string{
+		strings.Repeat("a:\n", maxTreeValues+1),
+		longRule + "  overrides:\n" + longList("  - %s\n") + "  - [" + strings.Repeat("a,", maxTreeValues) + "]",
+	} {
+		_, err := parseYAML(text)
+		wantInvalid(t, err, "over 4 million lines and values", "CSV")
+	}
+}
+
+// FuzzPieces checks that cutting a list changes nothing that the library reads from the whole text.
+func FuzzPieces(f *testing.F) {
+	f.Add("  - flow: 192.0.2.1\n    block: true\n")
+	f.Add("# comment\n\n  burst: 5\n- {name: b, block: true}\n")
+	list := "  overrides:\n" + longList("  - {flow: %s, block: true}\n")
+	f.Fuzz(func(t *testing.T, tail string) {
+		// A key in quotes keeps its list whole.
+		want, err := parseWith(longRule+strings.Replace(list, "overrides", `"overrides"`, 1)+tail, nil)
+		got, errCut := parseWith(longRule+list+tail, nil)
+		if errCut == nil {
+			wantEqual(t, err, nil)
+			wantEqual(t, got, want)
+		} else if wantInvalid(t, errCut); err == nil {
+			t.Errorf("only the cut text is refused: %v", errCut)
+		}
+	})
+}
