@@ -26,6 +26,10 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 		}
 		return err
 	})
+	if err != nil {
+		// The cached tables may be those of a program that has been detached.
+		a.cache.drop()
+	}
 	return warnings, err
 }
 
