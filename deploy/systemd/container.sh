@@ -1,12 +1,15 @@
 # Boots this machine's own systemd in a container. A script that is in a mount namespace of its
-# own sources this, calls make_root once, and then boot, inside and halt.
+# own sources this, calls make_root, then boot, inside and halt, and at last remove_root.
 #
 # The container's root is this machine's under a layer in memory that takes every write. It has
 # its own processes, network, cgroups and /dev, and cannot write to /sys or /proc/sys.
 
+hierarchy=$(findmnt --noheadings --first-only --types cgroup2 --output TARGET) || {
+	echo "the container needs a mounted cgroup2 file system" >&2
+	exit 1
+}
 layers=$(mktemp -d)
 root=$layers/root
-hierarchy=$(findmnt --noheadings --first-only --types cgroup2 --output TARGET)
 cgroup=$hierarchy$(sed -n 's/^0:://p' /proc/self/cgroup)/weir-test-$$
 
 make_root() {
