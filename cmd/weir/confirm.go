@@ -43,7 +43,7 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 		if _, waiting := rollback.Pending(dev, opposite(d)); waiting {
 			return fmt.Errorf("the change that waits on %s is on %v: %s", dev, opposite(d), wayToOpposite(d))
 		}
-		return fmt.Errorf("%s %v: no change waits: it was confirmed, or undone when its time ran out; `weir show` prints what runs now", dev, d)
+		return fmt.Errorf("%s %v: no change waits: it was confirmed, undone when its time ran out, or replaced by a reload; `weir show` prints what runs now", dev, d)
 	}
 	return cmd
 }
@@ -57,10 +57,12 @@ func newRollbackCommand() *cobra.Command {
 	}
 }
 
-// A safetyNet is --confirm. Without the flag it does nothing.
+// A safetyNet is --confirm. Without the flag it only ends the warning about an earlier rollback.
 type safetyNet struct {
-	wait     time.Duration
-	watchdog *rollback.Armed
+	wait      time.Duration
+	watchdog  *rollback.Armed
+	dev       string
+	direction loader.Direction
 }
 
 func addConfirmFlag(cmd *cobra.Command) *safetyNet {
@@ -83,6 +85,7 @@ func addTimeFlag(cmd *cobra.Command, value *time.Duration, name, help string) {
 
 // arm comes before the change, which may cut the operator off.
 func (s *safetyNet) arm(dev string, d loader.Direction, previous *policer.Policy) (err error) {
+	s.dev, s.direction = dev, d
 	if s.wait != 0 {
 		s.watchdog, err = rollback.Arm(dev, d, previous, s.wait, rollbackCommand)
 	}
@@ -91,6 +94,10 @@ func (s *safetyNet) arm(dev string, d loader.Direction, previous *policer.Policy
 
 // settle takes the outcome of the change.
 func (s *safetyNet) settle(failure error) {
+	// A watchdog that is still trying has a warning that remains true.
+	if _, waiting := rollback.Pending(s.dev, s.direction); failure == nil && (!waiting || s.watchdog != nil) {
+		rollback.Forget(s.dev, s.direction)
+	}
 	switch {
 	case s.watchdog == nil:
 	case failure != nil:

@@ -49,6 +49,7 @@ func detach(w io.Writer, dev string, d loader.Direction) error {
 		return err
 	}
 	fmt.Fprintf(w, "%s %v: detached\n", dev, d)
+	rollback.Forget(dev, d)
 	// A watchdog that still waited would undo the next attach instead.
 	_, err = rollback.Confirm(dev, d)
 	return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -108,7 +109,7 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 // readEntry returns as much as it could read, also with an error.
 func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
 	warnings, errWarnings := a.Warnings()
-	entry := statusEntry{Info: info, Warnings: warnings}
+	entry := statusEntry{Info: info, Warnings: append(warnings, rollback.Warnings(info.Interface, info.Direction)...)}
 	stats, err := a.Stats()
 	if err != nil {
 		entry.Error = err.Error()

@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/loader"
 )
 
@@ -17,7 +18,7 @@ func announceWait(dev string, d loader.Direction) func(holder string, waited tim
 	return func(holder string, waited time.Duration) error {
 		if !said && waited >= quietWait {
 			said = true
-			fmt.Fprintf(os.Stderr, "weir: %s %v: waiting for the interface, which is locked by %s\n", dev, d, holder)
+			fmt.Fprintf(terminal.NewWriter(os.Stderr), "weir: %s %v: waiting for the interface, which is locked by %s\n", dev, d, holder)
 		}
 		return nil
 	}

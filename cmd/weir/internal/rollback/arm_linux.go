@@ -13,6 +13,9 @@ import (
 	"github.com/weir/weir/policer"
 )
 
+// maxStartTime bounds the wait for a new watchdog, during which the interface is locked.
+const maxStartTime = 15 * time.Second
+
 // An order is what the watchdog reads from its standard input. The end of that input says that
 // the change is over, or that its process has died, and starts the clock.
 type order struct {
@@ -25,7 +28,7 @@ type order struct {
 
 // An Armed is a watchdog that waits for a change to be made.
 type Armed struct {
-	ticket ticket
+	ticket *Ticket
 	input  io.Closer
 }
 
@@ -33,7 +36,7 @@ type Armed struct {
 // interface's only writer, before the change. This program must call Watch when it is run
 // with watchArgs.
 func Arm(dev string, d loader.Direction, previous *policer.Policy, wait time.Duration, watchArgs ...string) (*Armed, error) {
-	index, t, err := lookUp(dev, d)
+	index, subject, err := lookUp(dev, d)
 	if err != nil {
 		return nil, err
 	}
@@ -43,26 +46,29 @@ func Arm(dev string, d loader.Direction, previous *policer.Policy, wait time.Dur
 			return nil, err
 		}
 	}
-	file, err := t.issue()
+	ticket, err := subject.issue()
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	input, err := startWatchdog(o, file, watchArgs)
+	input, err := startWatchdog(o, ticket.file, watchArgs)
 	if err != nil {
-		t.take()
+		ticket.CallOff()
+		ticket.Close()
 		return nil, fmt.Errorf("start the process that would undo the change: %w", err)
 	}
-	return &Armed{t, input}, nil
+	return &Armed{ticket, input}, nil
 }
 
 // Start starts the clock, once the change is made.
-func (a *Armed) Start() { _ = a.input.Close() }
+func (a *Armed) Start() {
+	a.ticket.Close()
+	_ = a.input.Close()
+}
 
 // Cancel calls the watchdog off, for a change that failed.
 func (a *Armed) Cancel() {
-	a.ticket.take()
-	_ = a.input.Close()
+	a.ticket.CallOff()
+	a.Start() // The watchdog finds its ticket gone, and ends.
 }
 
 // startWatchdog returns once the watchdog has its order and has said so.
@@ -82,8 +88,12 @@ func startWatchdog(o order, ticket *os.File, args []string) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
+	tooLate := time.AfterFunc(maxStartTime, func() { _ = cmd.Process.Kill() })
 	if err = gob.NewEncoder(input).Encode(o); err == nil {
 		_, err = io.ReadFull(ready, make([]byte, 1))
+	}
+	if !tooLate.Stop() {
+		err = fmt.Errorf("pid %d did not answer within %v", cmd.Process.Pid, maxStartTime)
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()

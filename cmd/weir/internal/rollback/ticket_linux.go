@@ -14,84 +14,119 @@ import (
 	"github.com/weir/weir/loader"
 )
 
-// A ticket is the name of a file in the run folder. It holds the deadline, once that is known,
-// and the watchdog keeps it locked, so that one left by a killed watchdog means nothing.
-type ticket string
+const folder = rundir.System
 
-func ticketFor(index int, d loader.Direction) (ticket, error) {
-	key, err := rundir.Key(index)
-	return ticket(fmt.Sprintf("confirm-%x-%v", key, d)), err
+// A Subject is one direction of one interface, whatever it is renamed to.
+type Subject struct {
+	key       int64
+	direction loader.Direction
 }
 
-func (t ticket) path() string { return rundir.System.Path(string(t)) }
+// SubjectAt returns the subject for an interface of the calling thread's network namespace.
+func SubjectAt(interfaceIndex int, d loader.Direction) (Subject, error) {
+	key, err := rundir.Key(interfaceIndex)
+	return Subject{key, d}, err
+}
 
-// issue returns the ticket's file, new and locked. The caller is the interface's only writer.
-func (t ticket) issue() (*os.File, error) {
-	if _, waiting := t.deadline(); waiting {
+func lookUp(dev string, d loader.Direction) (index int, s Subject, err error) {
+	link, err := netlink.LinkByName(dev)
+	if err != nil {
+		return 0, s, fmt.Errorf("look up interface %q: %w", dev, err)
+	}
+	s, err = SubjectAt(link.Attrs().Index, d)
+	return link.Attrs().Index, s, err
+}
+
+// These begin the names of a subject's files in the run folder.
+const (
+	// waitingFile is a ticket. The first release looks for it under this name too.
+	waitingFile = "confirm"
+	// undoingFile is a ticket whose change is being undone at this moment.
+	undoingFile = "undoing"
+	// outcomeFile says how the last rollback went.
+	outcomeFile = "outcome"
+)
+
+func (s Subject) name(file string) string { return fmt.Sprintf("%s-%x-%v", file, s.key, s.direction) }
+
+// A Ticket is the open file of a change that is not confirmed. The file holds the deadline, once that
+// is known, and the watchdog keeps it locked, so that one left by a killed watchdog means nothing.
+type Ticket struct {
+	subject Subject
+	file    *os.File
+}
+
+// Ticket returns the ticket of the change that is not confirmed, or nil. The caller closes it.
+func (s Subject) Ticket() *Ticket {
+	// The third look finds a ticket that got its name back between the first two.
+	for _, name := range []string{waitingFile, undoingFile, waitingFile} {
+		if file := folder.OpenLocked(s.name(name)); file != nil {
+			return &Ticket{s, file}
+		}
+	}
+	return nil
+}
+
+// issue returns a new ticket, locked. The caller is the interface's only writer.
+func (s Subject) issue() (*Ticket, error) {
+	if earlier := s.Ticket(); earlier != nil {
+		earlier.Close()
 		return nil, errors.New("an earlier change still waits for `weir confirm`: confirm it, or let it run out")
 	}
-	t.take()
-	file, err := rundir.System.Open(string(t), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	folder.Remove(s.name(waitingFile))
+	file, err := folder.Open(s.name(waitingFile), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return nil, err
 	}
 	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		_ = file.Close()
-		return nil, fmt.Errorf("lock %s: %w", t.path(), err)
+		return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
 	}
-	return file, nil
+	return &Ticket{s, file}, nil
 }
 
-// deadline reports whether a watchdog waits. The time is zero while the change is being made.
-func (t ticket) deadline() (deadline time.Time, waiting bool) {
-	file, err := os.Open(t.path())
+// Close releases the ticket's file, and answers nothing.
+func (t *Ticket) Close() { _ = t.file.Close() }
+
+// CallOff keeps the change. It returns false if the ticket has been answered already.
+func (t *Ticket) CallOff() bool { return t.remove(waitingFile) }
+
+func (t *Ticket) isAt(file string) bool { return folder.Names(t.subject.name(file), t.file) }
+
+func (t *Ticket) remove(file string) bool { return t.isAt(file) && folder.Remove(t.subject.name(file)) }
+
+func (t *Ticket) rename(from, to string) bool {
+	return t.isAt(from) && os.Rename(folder.Path(t.subject.name(from)), folder.Path(t.subject.name(to))) == nil
+}
+
+// Pending reports whether a change to the interface waits to be confirmed, and until when.
+// The time is zero while the change is being made.
+func Pending(dev string, d loader.Direction) (deadline time.Time, waiting bool) {
+	_, s, err := lookUp(dev, d)
 	if err != nil {
 		return deadline, false
 	}
-	defer file.Close()
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	if unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK {
+	t := s.Ticket()
+	if t == nil {
 		return deadline, false
 	}
-	text, _ := io.ReadAll(file)
+	defer t.Close()
+	text, _ := io.ReadAll(t.file)
 	_ = deadline.UnmarshalText(text)
 	return deadline, true
 }
 
-// take removes the ticket. Of several that race for it, one gets true.
-func (t ticket) take() bool { return os.Remove(t.path()) == nil }
-
-// is reports whether the ticket is still this file, and not gone or issued anew.
-func (t ticket) is(file *os.File) bool {
-	own, errOwn := file.Stat()
-	named, errNamed := os.Stat(t.path())
-	return errOwn == nil && errNamed == nil && os.SameFile(own, named)
-}
-
-// Pending reports whether a change to the interface waits to be confirmed, and until when.
-func Pending(dev string, d loader.Direction) (deadline time.Time, waiting bool) {
-	_, t, err := lookUp(dev, d)
-	if err != nil {
-		return deadline, false
-	}
-	return t.deadline()
-}
-
 // Confirm keeps the change that waits on the interface, and reports whether there was one.
+// It needs no lock, so a stuck writer cannot make it late.
 func Confirm(dev string, d loader.Direction) (bool, error) {
-	_, t, err := lookUp(dev, d)
+	_, s, err := lookUp(dev, d)
 	if err != nil {
 		return false, err
 	}
-	_, waiting := t.deadline()
-	return t.take() && waiting, nil
-}
-
-func lookUp(dev string, d loader.Direction) (index int, t ticket, err error) {
-	link, err := netlink.LinkByName(dev)
-	if err != nil {
-		return 0, "", fmt.Errorf("look up interface %q: %w", dev, err)
+	t := s.Ticket()
+	if t == nil {
+		return false, nil
 	}
-	t, err = ticketFor(link.Attrs().Index, d)
-	return link.Attrs().Index, t, err
+	defer t.Close()
+	return t.CallOff(), nil
 }

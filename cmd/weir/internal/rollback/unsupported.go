@@ -34,3 +34,9 @@ func Pending(string, loader.Direction) (deadline time.Time, waiting bool) { retu
 
 // Confirm needs Linux.
 func Confirm(string, loader.Direction) (bool, error) { return false, errNeedsLinux }
+
+// Warnings needs Linux.
+func Warnings(string, loader.Direction) []loader.Warning { return nil }
+
+// Forget needs Linux.
+func Forget(string, loader.Direction) {}
