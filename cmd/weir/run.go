@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -19,8 +20,8 @@ func newRunCommand() *cobra.Command {
 that appear later. What runs there already is adopted, with its flows and counters.
 
 The policy is read again on SIGHUP, and when it or a file that it names changes.
-A reload replaces changes made with set. A bad policy is logged, and the last
-good one stays.
+A reload replaces changes made with set, and logs which. A bad policy is logged,
+and the last good one stays.
 
 SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policy running.`,
 		Example: `  weir run eth0 -f /etc/weir/policy.yaml --metrics 127.0.0.1:9477
@@ -42,22 +43,28 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policy running.
 		if _, _, err := net.SplitHostPort(config.MetricsAddress); err != nil && cmd.Flags().Changed("metrics") {
 			return usageErrorf("--metrics %q is not HOST:PORT: try 127.0.0.1:9477, or :9477 for every address", config.MetricsAddress)
 		}
-		if file, _ := cmd.Flags().GetString("file"); isPipe(file) {
-			return usageErrorf("-f %s is a pipe, which a reload could not read again: save the policy in a file, or use -f -", file)
-		}
 		config.Options = options()
 		config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		policy.note = func(note string) { config.Log.Warn("reading the policy", "note", note) }
-		config.Load = func() (*policer.Policy, []string, error) {
-			loaded, err := policy.load()
-			return loaded, policy.files(), err
-		}
+		config.Load = reloader(policy)
 		return service.Run(cmd.Context(), config)
 	}
 	return cmd
 }
 
-func isPipe(file string) bool {
-	info, err := os.Stat(file)
-	return err == nil && info.Mode()&os.ModeNamedPipe != 0
+// reloader returns a function that loads the policy, and can be called while an earlier call is
+// stuck: each call works on its own copy of the flags, as the last call to finish left them.
+func reloader(flags *policyFlags) func() (*policer.Policy, []string, error) {
+	var latest atomic.Pointer[policyFlags]
+	latest.Store(flags)
+	return func() (*policer.Policy, []string, error) {
+		own := *latest.Load()
+		if info, err := os.Stat(own.path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+			return nil, []string{own.path},
+				usageErrorf("-f %s is a pipe, which a reload could not read again: save the policy in a file, or use -f -", own.path)
+		}
+		policy, err := own.load()
+		latest.Store(&own)
+		return policy, own.files(), err
+	}
 }

@@ -202,6 +202,14 @@ type daemon struct {
 // start returns once the command is ready.
 func (h *host) start(line string) *daemon {
 	h.t.Helper()
+	d := h.launch(line)
+	d.expectLog("msg=ready", 1)
+	return d
+}
+
+// launch returns at once. The command's standard error is its log.
+func (h *host) launch(line string) *daemon {
+	h.t.Helper()
 	log, err := os.CreateTemp(h.dir, "log")
 	h.must(err)
 	defer log.Close()
@@ -214,7 +222,6 @@ func (h *host) start(line string) *daemon {
 			h.t.Logf("%s:\n%s", line, d.log())
 		}
 	})
-	d.expectLog("msg=ready", 1)
 	return d
 }
 

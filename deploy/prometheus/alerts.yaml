@@ -23,6 +23,34 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} still runs an earlier policy. The log of weir run says why."
 
+      - alert: WeirFilterAhead
+        expr: weir_warning{kind="filter_ahead"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Another tool's filter runs before weir's on {{ $labels.interface }}, and can hide packets from it. weir status names it."
+
+      - alert: WeirNoFQ
+        expr: weir_warning{kind="no_fq"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The fq qdisc is gone from {{ $labels.interface }}, so packets that count as delayed are not."
+
+      - alert: WeirRolledBack
+        expr: weir_warning{kind="rolled_back"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "After a rollback, {{ $labels.interface }} does not run the file's policy. A reload puts it back."
+
+      - alert: WeirRollbackFailed
+        expr: weir_warning{kind="rollback_failed"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A change to {{ $labels.interface }} was not confirmed and could not be undone. weir status says why."
+
       - alert: WeirEvictingFlows
         # A table within max-flows forgets a few flows early, so some evictions are normal.
         expr: increase(weir_rule_evictions_total[5m]) > 0.01 * weir_rule_max_flows

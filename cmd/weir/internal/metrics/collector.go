@@ -3,10 +3,10 @@ package metrics
 import (
 	"slices"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/policer"
 )
 
@@ -16,6 +16,8 @@ var (
 		"1 if weir polices the interface, 0 if it should and does not.", "interface", "direction")
 	attachmentInfo = gauge("weir_attachment_info",
 		"The hook in use, and whether the policy only monitors.", "interface", "direction", "hook", "monitor")
+	warning = gauge("weir_warning",
+		"1 while the interface may not be policed as the policy file says, by the reason.", "interface", "direction", "kind")
 
 	byVerdict = traffic("weir_", "by verdict.", "interface", "direction", "verdict")
 	nonIP     = traffic("weir_non_ip_", "that were not IP.", "interface", "direction")
@@ -32,6 +34,9 @@ var (
 	lastReload     = gauge("weir_last_reload_successful", "0 if the latest reload failed, else 1.")
 	buildInfo      = gauge("weir_build_info", "The version of weir.", "version")
 )
+
+// warningKinds are served as 0 when they do not hold, so that an alert can tell that from no data.
+var warningKinds = []string{"filter_ahead", "no_fq", "rolled_back", "rollback_failed"}
 
 // A collector reads the kernel's counters at each scrape, so it keeps none of its own and
 // an interface's series go when it does.
@@ -62,6 +67,9 @@ func collectInterface(s series, dev *Interface) {
 		return
 	}
 	s.with(dev.Hook, strconv.FormatBool(dev.Monitor)).set(attachmentInfo, 1)
+	for _, kind := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(warningKinds, dev.Warnings)))) {
+		s.with(kind).set(warning, oneIf(slices.Contains(dev.Warnings, kind)))
+	}
 	s.with(policer.Pass.String()).count(byVerdict, dev.Stats.Passed)
 	s.with(policer.Mark.String()).count(byVerdict, dev.Stats.Marked)
 	s.with(policer.Delay.String()).count(byVerdict, dev.Stats.Delayed)
@@ -82,9 +90,10 @@ func collectInterface(s series, dev *Interface) {
 	}
 }
 
-// labelText quotes a name that is not UTF-8, which Linux allows and Prometheus does not.
+// labelText quotes a name that is not UTF-8, which Linux allows and Prometheus does not,
+// and one with control characters, which a terminal that shows a scrape would obey.
 func labelText(name string) string {
-	if utf8.ValidString(name) {
+	if terminal.Escape(name) == name {
 		return name
 	}
 	return strconv.Quote(name)

@@ -31,9 +31,11 @@ func sample() Snapshot {
 					NonIP: packets(3), Unparsed: packets(4),
 					Rules: []policer.RuleStats{{Name: "dns", Matched: packets(70), Exceeded: packets(60), Evicted: 6}},
 				},
-				Tables: []Table{{Rule: "dns", Flows: 9, MaxFlows: 1024}},
+				Tables:   []Table{{Rule: "dns", Flows: 9, MaxFlows: 1024}},
+				Warnings: []string{"no_fq"},
 			},
 			{Name: awkwardName, Direction: "egress"},
+			{Name: "b\x1b[2J", Direction: "ingress"},
 		},
 	}
 }

@@ -22,6 +22,8 @@ type Interface struct {
 	Attached, Monitor     bool
 	Stats                 policer.Stats
 	Tables                []Table
+	// Warnings has the kind of each reason why it may not be policed as the policy says.
+	Warnings []string
 }
 
 // A Table says how much of a rule's flow table is in use.

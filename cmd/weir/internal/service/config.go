@@ -1,7 +1,8 @@
 // Package service is weir run: it keeps a policy on a changing set of interfaces.
 //
-// One loop does all of the work, and it acts on state, not on events. An event only makes
-// it look at the interfaces or the policy again, so a lost event costs time and no more.
+// The service's loop decides what is wanted where, and waits for nothing that can be stuck. One
+// goroutine reads the policy for it, and each interface has another, its keeper. All of them act on
+// state, not on events. An event only makes them look again, so a lost one costs time and no more.
 package service
 
 import (
@@ -16,6 +17,7 @@ type Config struct {
 	Interfaces Patterns
 	Options    loader.Options
 	// Load reads the policy afresh. It names the files that it tried, even when it fails.
+	// A call that is stuck, as on a FIFO, is left behind, so calls may overlap.
 	Load func() (policy *policer.Policy, files []string, err error)
 	// Keep leaves the interfaces policed when Run returns.
 	Keep bool

@@ -4,134 +4,205 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
+	"io"
+	"log/slog"
 	"os"
-	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
-// A keeper brings the interfaces into line with the policy.
+const (
+	firstRetry, lastRetry = time.Second, time.Minute
+	// maxDetachWait is how long a keeper that leaves waits for another writer.
+	maxDetachWait = 5 * time.Second
+)
+
+// A keeper keeps the wanted policy on one interface, in a goroutine of its own.
 type keeper struct {
-	Config
-	// wanted is the latest valid policy, and proven the latest that an interface took.
-	wanted, proven *policer.Policy
-	ports          map[string]*port
+	*common
+	index int
+
+	// The service's loop and the scrapes use these while the keeper runs.
+	name    atomic.Pointer[string]
+	latest  atomic.Pointer[report]
+	wakeUps chan struct{}
+	// leave ends the keeper. It detaches first if the cause is errDetach.
+	leave context.CancelCauseFunc
+	// leaving and loggedRefusal belong to the service's loop.
+	leaving       bool
+	loggedRefusal string
+
+	// The rest belongs to the keeper's goroutine.
+	report
+	reservation io.Closer
+	subject     rollback.Subject
+	// met is the last wish that the interface took.
+	met *wish
+	// applied is the last policy that it took, which is an earlier one if it refused the wish.
+	applied *policer.Policy
+	backoff time.Duration
+	retryAt time.Time
 }
 
-// want makes every interface due for the policy, including those that have it already
-// and may have been changed by weir set.
-func (k *keeper) want(policy *policer.Policy) {
-	k.wanted = policy
-	for _, p := range k.ports {
-		p.current, p.refusal, p.backoff, p.retryAt = false, nil, 0, time.Time{}
+// A report is how one interface stands. A keeper publishes copies, which never change.
+type report struct {
+	// attachment is nil until the interface has taken a policy.
+	attachment *loader.Attachment
+	tables     *tableUse
+	// tried is the last wish that has an outcome here, and refusal is why it was not met.
+	tried   *wish
+	refusal error
+	// lockedOut is set while the keeper has been waiting long for another writer.
+	lockedOut error
+	warnings  []loader.Warning
+	// ended says that the keeper has left, and failure is why it could not detach.
+	ended   bool
+	failure error
+}
+
+var errDetach = errors.New("the interface is no longer to be policed")
+
+func newKeeper(c *common, index int, name string) *keeper {
+	k := &keeper{common: c, index: index, wakeUps: make(chan struct{}, 1)}
+	k.name.Store(&name)
+	k.latest.Store(new(report))
+	return k
+}
+
+func (k *keeper) interfaceName() string { return *k.name.Load() }
+
+func (k *keeper) log() *slog.Logger { return k.Log.With("interface", k.interfaceName()) }
+
+func (k *keeper) publish() {
+	k.latest.Store(new(k.report))
+	nudge(k.reported)
+}
+
+// reserve keeps a second weir run off the interface, since each would undo the other.
+func (k *keeper) reserve() error {
+	if k.reservation != nil {
+		return nil
 	}
-}
-
-func (k *keeper) reconcile(ctx context.Context) error {
-	k.followAttachments()
-	links, err := net.Interfaces()
+	key, err := rundir.Key(k.index)
 	if err != nil {
-		return fmt.Errorf("list interfaces: %w", err)
+		return err
 	}
-	selected := make(map[string]int) // to the interface's index
-	for _, link := range links {
-		if k.Interfaces.selects(link) {
-			selected[link.Name] = link.Index
-		}
+	if k.subject, err = rollback.SubjectAt(k.index, k.Options.Direction); err != nil {
+		return err
 	}
-	maps.DeleteFunc(k.ports, func(name string, p *port) bool { return p.attachment == nil && selected[name] == 0 })
-	for _, name := range slices.Sorted(maps.Keys(selected)) {
-		if k.ports[name] == nil {
-			k.ports[name] = &port{name: name}
-		}
-		if p := k.ports[name]; !p.current && time.Now().After(p.retryAt) && ctx.Err() == nil {
-			k.bringUpToDate(p, selected[name])
-		}
+	hold, err := rundir.System.Hold(fmt.Sprintf("service-%x-%v", key, k.Options.Direction))
+	if held, ok := errors.AsType[rundir.HeldError](err); ok {
+		return fmt.Errorf("%s %v: another weir run serves it, %s: stop that one, or select other interfaces",
+			k.interfaceName(), k.Options.Direction, held.Holder)
 	}
-	return nil
+	if err == nil {
+		k.reservation = hold
+	}
+	return err
 }
 
-// followAttachments files each port under its present name, and lets go of those that
-// have lost their attachment or been renamed out of the selection.
-func (k *keeper) followAttachments() {
-	var renamed []*port
-	for name, p := range k.ports {
-		if p.attachment == nil {
-			continue
+// run returns when ctx has ended and the keeper has let go of the interface.
+func (k *keeper) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		k.inspect()
+		wanted := k.wanted.Load()
+		if wanted != k.tried {
+			k.backoff, k.retryAt = 0, time.Time{}
 		}
-		info, err := p.attachment.Info()
-		switch {
-		case errors.Is(err, loader.ErrNotAttached):
-			k.Log.Info("attachment gone", "interface", name)
-			err = p.release(false, k.Log)
-			delete(k.ports, name)
-		case err == nil && info.Interface != name:
-			k.Log.Info("renamed", "interface", name, "to", info.Interface)
-			delete(k.ports, name)
-			if p.name = info.Interface; k.Interfaces.selects(net.Interface{Name: p.name}) {
-				renamed = append(renamed, p)
-			} else {
-				err = p.release(true, k.Log)
+		if wanted != k.met && !time.Now().Before(k.retryAt) {
+			k.bringUpToDate(ctx, wanted)
+			k.inspect()
+			k.publish()
+		}
+		pause := lookEvery
+		if wanted != k.met {
+			pause = min(pause, time.Until(k.retryAt))
+		}
+		select {
+		case <-ctx.Done():
+		case <-k.wakeUps:
+		case <-time.After(pause):
+		}
+	}
+	if errors.Is(context.Cause(ctx), loader.ErrNoInterface) {
+		k.subject.Forget()
+	}
+	k.failure, k.ended = k.release(errors.Is(context.Cause(ctx), errDetach)), true
+	k.publish()
+}
+
+func (k *keeper) bringUpToDate(ctx context.Context, wanted *wish) {
+	err := k.apply(ctx, wanted, wanted.policy)
+	switch {
+	case ctx.Err() != nil:
+		return
+	case err == nil:
+		k.proven.Store(wanted.policy)
+		k.met, k.refusal, k.backoff = wanted, nil, 0
+	case vanished(err) || errors.Is(err, errOvertaken) || linkIsGone(k.index):
+		// That is no refusal, and the next look finds out what became of the interface.
+		k.refusal, k.retryAt = nil, time.Now().Add(firstRetry)
+	case errors.Is(err, loader.ErrBusy):
+		// The wait was pause enough, and the policy should go on as soon as the lock is free.
+		k.tried = wanted
+		return
+	default:
+		k.refusal, k.backoff = err, min(max(2*k.backoff, firstRetry), lastRetry)
+		k.retryAt = time.Now().Add(k.backoff)
+		if proven := k.proven.Load(); k.attachment == nil && k.reservation != nil && proven != nil && proven != wanted.policy {
+			if err := k.apply(ctx, wanted, proven); err != nil && ctx.Err() == nil && !errors.Is(err, errOvertaken) {
+				k.log().Error("last good policy refused too", "error", err)
 			}
 		}
-		if err != nil {
-			k.Log.Warn("cannot follow the attachment", "interface", name, "error", err)
-		}
 	}
-	for _, p := range renamed {
-		if rival := k.ports[p.name]; rival != nil {
-			_ = rival.release(false, k.Log) // It had the name a moment ago; the next look finds it again.
-		}
-		k.ports[p.name] = p
-	}
+	k.tried, k.lockedOut = wanted, nil
 }
 
-func (k *keeper) bringUpToDate(p *port, linkIndex int) {
-	err := p.apply(k.wanted, k.Options, k.Log)
-	if err == nil {
-		k.proven, p.current, p.refusal = k.wanted, true, nil
-		return
-	}
-	if vanished(err) || linkIsGone(linkIndex) {
-		return // That is no refusal, and the next look finds out what became of it.
-	}
-	p.refused(err)
-	if p.attachment == nil && k.proven != nil && k.proven != k.wanted {
-		if err := p.apply(k.proven, k.Options, k.Log); err != nil {
-			k.Log.Error("last good policy refused too", "interface", p.name, "error", err)
-		}
-	}
-}
-
-// refusal returns why some interface lacks the wanted policy, or nil.
-func (k *keeper) refusal() error {
-	for _, name := range slices.Sorted(maps.Keys(k.ports)) {
-		if err := k.ports[name].refusal; err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// absent returns the interfaces that were asked for by name and do not exist.
-func (k *keeper) absent() []string {
-	names := slices.Compact(slices.Sorted(slices.Values(k.Interfaces.names)))
-	return slices.DeleteFunc(names, func(name string) bool { return k.ports[name] != nil })
-}
-
+// release gives the interface up, and with detach ends the policing too.
 func (k *keeper) release(detach bool) error {
-	var errs []error
-	for _, p := range k.ports {
-		errs = append(errs, p.release(detach, k.Log))
+	if k.reservation != nil {
+		defer k.reservation.Close()
 	}
-	return errors.Join(errs...)
+	if k.attachment == nil {
+		return nil
+	}
+	defer k.attachment.Close()
+	if !detach {
+		return nil
+	}
+	k.attachment.OnWait(func(holder string, waited time.Duration) error {
+		if waited > maxDetachWait {
+			return fmt.Errorf("it stays attached, because it is locked by %s: use weir detach once that has ended", holder)
+		}
+		return nil
+	})
+	if err := k.attachment.Detach(); err != nil {
+		return err
+	}
+	k.log().Info("detached")
+	// A watchdog that still waited would undo the next attach instead.
+	if ticket := k.subject.Ticket(); ticket != nil {
+		defer ticket.Close()
+		ticket.CallOff()
+	}
+	k.subject.Forget()
+	return nil
 }
 
 // vanished reports whether an interface or its attachment went while it was in use.
 func vanished(err error) bool {
 	return errors.Is(err, loader.ErrNoInterface) || errors.Is(err, loader.ErrNotAttached) || errors.Is(err, os.ErrClosed)
+}
+
+// nudge leaves one signal in a channel for any number of calls.
+func nudge(signals chan<- struct{}) {
+	select {
+	case signals <- struct{}{}:
+	default:
+	}
 }

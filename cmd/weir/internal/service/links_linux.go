@@ -3,6 +3,7 @@ package service
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -14,6 +15,10 @@ type linkWatch struct {
 	socket *nl.NetlinkSocket
 	// changed holds one signal for any number of events.
 	changed chan struct{}
+
+	mu sync.Mutex
+	// touched has the index of each interface that has had an event since takeTouched.
+	touched map[int]bool
 }
 
 func subscribeToLinks() (*linkWatch, error) {
@@ -21,21 +26,39 @@ func subscribeToLinks() (*linkWatch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch interfaces: %w", err)
 	}
-	return &linkWatch{socket, make(chan struct{}, 1)}, nil
+	return &linkWatch{socket: socket, changed: make(chan struct{}, 1), touched: map[int]bool{}}, nil
 }
 
 // relay runs until the socket is closed.
 func (w *linkWatch) relay() {
 	for {
 		// ENOBUFS says that events were lost, which is news too. The socket goes on working.
-		if _, _, err := w.socket.Receive(); err != nil && !errors.Is(err, unix.ENOBUFS) {
+		messages, _, err := w.socket.Receive()
+		if err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return
 		}
-		select {
-		case w.changed <- struct{}{}:
-		default:
+		w.mu.Lock()
+		for _, message := range messages {
+			if len(message.Data) >= unix.SizeofIfInfomsg {
+				w.touched[int(nl.DeserializeIfInfomsg(message.Data).Index)] = true
+			}
 		}
+		w.mu.Unlock()
+		nudge(w.changed)
 	}
+}
+
+func (w *linkWatch) takeTouched() (indexes map[int]bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	indexes, w.touched = w.touched, map[int]bool{}
+	return indexes
+}
+
+// linkHasName accepts only the interface's own name, since that is what patterns select by.
+func linkHasName(index int, name string) bool {
+	link, err := netlink.LinkByIndex(index)
+	return err == nil && link.Attrs().Name == name
 }
 
 // linkIsGone explains a failure: the kernel has many errors for an interface that is

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -19,16 +19,15 @@ import (
 	"github.com/weir/weir/loader"
 )
 
-const (
-	pollFilesEvery = 250 * time.Millisecond
-	// lookEvery finds what no event tells of, such as a TC program that was detached.
-	lookEvery = 5 * time.Second
-)
+// lookEvery finds what no event tells of, such as a TC program that was detached.
+const lookEvery = 5 * time.Second
 
 type service struct {
-	keeper
-	source  source
+	*crew
+	links   *linkWatch
 	reloads metrics.Reloads
+	// openReloads counts the reloads whose policy was good, and whose outcome is not known yet.
+	openReloads uint64
 	// unreadable says that the files now hold no valid policy.
 	unreadable bool
 	published  atomic.Pointer[state]
@@ -46,11 +45,17 @@ func Run(ctx context.Context, config Config) error {
 	// A log reader that goes away, as in `weir run | tee` under Ctrl-C, must not cut the detaching short.
 	signal.Ignore(unix.SIGPIPE)
 
-	s := &service{keeper: keeper{Config: config, ports: map[string]*port{}}, source: source{load: config.Load}}
-	var err error
-	if s.wanted, err = s.source.policy(); err != nil {
+	files := &source{load: config.Load, log: config.Log}
+	policy, err := files.policy(ctx)
+	if ctx.Err() != nil {
+		config.Log.Info("stopping before the policy was read")
+		return nil //nolint:nilerr // Being told to stop is no failure.
+	}
+	if err != nil {
 		return err
 	}
+	s := &service{crew: newCrew(config)}
+	s.want(policy)
 	if err := checkPrivileges(); err != nil {
 		return err
 	}
@@ -62,31 +67,32 @@ func Run(ctx context.Context, config Config) error {
 		defer listener.Close()
 	}
 	// Subscribe before the first look, so that no interface slips between the two.
-	links, err := subscribeToLinks()
-	if err != nil {
+	if s.links, err = subscribeToLinks(); err != nil {
 		return err
 	}
-	defer links.socket.Close()
-	go links.relay()
+	defer s.links.socket.Close()
+	go s.links.relay()
 
 	if err := s.start(ctx); err != nil {
-		return err
+		return errors.Join(err, s.disband(false))
 	}
 	if listener != nil {
 		server := metrics.NewServer(s.Version, s.snapshot, s.Log)
 		defer server.Close()
 		go s.serveMetrics(server, listener)
 	}
-	s.Log.Info("ready", "version", s.Version, "interfaces", len(s.ports))
+	s.Log.Info("ready", "version", s.Version, "interfaces", len(s.keepers))
 	s.notify(daemon.SdNotifyReady)
 
-	s.loop(ctx, links.changed, hangups)
+	readings := make(chan reading)
+	go files.follow(ctx, hangups, func() { s.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec()) }, readings)
+	s.loop(ctx, readings)
 
 	s.notify(daemon.SdNotifyStopping)
 	stop() // It has delivered the signal to every channel when it returns.
 	keep := s.Keep || len(handover) > 0
 	s.Log.Info("stopping", "keep", keep)
-	return s.release(!keep)
+	return s.disband(!keep)
 }
 
 // checkPrivileges fails now, and not when the first interface appears.
@@ -98,78 +104,100 @@ func checkPrivileges() error {
 	return err
 }
 
-// start fails if there are interfaces and none takes the policy. One bad interface among
-// many is no reason to leave the rest unpoliced.
+// start fails if another weir run has one of the interfaces, or if there are interfaces and none
+// takes the policy. One bad interface among many is no reason to leave the rest unpoliced.
 func (s *service) start(ctx context.Context) error {
-	if err := s.reconcile(ctx); err != nil {
+	recruits, err := s.muster()
+	if err != nil {
 		return err
 	}
-	if err := s.refusal(); err != nil && s.proven == nil {
-		return err
+	for i, k := range recruits {
+		if err := k.reserve(); err != nil {
+			for _, k := range recruits[:i] {
+				_ = k.release(false) // Only detaching can fail.
+			}
+			return err
+		}
+	}
+	for _, k := range recruits {
+		s.employ(k)
+	}
+	for !s.progress().settled && ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-s.reported:
+		case <-s.links.changed:
+			s.look()
+		}
+	}
+	if p := s.progress(); p.refusal != nil && p.settled && p.lockedOut == nil && s.proven.Load() == nil {
+		return p.refusal
 	}
 	for _, name := range s.absent() {
 		s.Log.Warn("no such interface yet", "interface", name)
 	}
-	if len(s.ports) == 0 {
+	if len(s.keepers) == 0 {
 		s.Log.Warn("nothing is policed until a selected interface appears")
 	}
-	s.publish()
+	s.takeStock()
 	return nil
 }
 
-func (s *service) loop(ctx context.Context, linksChanged <-chan struct{}, hangups <-chan os.Signal) {
-	pollFiles, look := time.NewTicker(pollFilesEvery), time.NewTicker(lookEvery)
-	defer pollFiles.Stop()
+func (s *service) loop(ctx context.Context, readings <-chan reading) {
+	look := time.NewTicker(lookEvery)
 	defer look.Stop()
+	var heartbeat <-chan time.Time
+	if limit, _ := daemon.SdWatchdogEnabled(false); limit > 0 {
+		heartbeat = time.Tick(limit / 3)
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-linksChanged:
-			s.look(ctx)
+		case <-heartbeat:
+			s.notify(daemon.SdNotifyWatchdog)
+		case <-s.links.changed:
+			s.look()
 		case <-look.C:
-			s.look(ctx)
-		case <-hangups:
-			s.reload(ctx, true)
-		case <-pollFiles.C:
-			if s.source.changed() {
-				s.reload(ctx, false)
-			}
+			s.look()
+		case r := <-readings:
+			s.reload(r)
+		case <-s.reported:
 		}
+		s.takeStock()
 	}
 }
 
-func (s *service) look(ctx context.Context) {
-	if err := s.reconcile(ctx); err != nil {
+// look gives each selected interface a keeper, and wakes those whose interface has had an event.
+func (s *service) look() {
+	for index := range s.links.takeTouched() {
+		if k := s.keepers[index]; k != nil {
+			nudge(k.wakeUps)
+		}
+	}
+	recruits, err := s.muster()
+	if err != nil {
 		s.Log.Warn("will look again", "error", err)
 	}
-	s.publish()
+	for _, k := range recruits {
+		s.employ(k)
+	}
 }
 
-// reload leaves the interfaces alone when a file was only touched, unless it is forced:
-// a configuration tool's routine run should not lift a block that was set by hand.
-func (s *service) reload(ctx context.Context, forced bool) {
-	s.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
-	defer s.notify(daemon.SdNotifyReady)
-
-	policy, err := s.source.policy()
-	s.unreadable = err != nil
-	if err == nil {
-		if forced || !reflect.DeepEqual(policy, s.wanted) {
-			s.want(policy)
-		}
-		err = errors.Join(s.reconcile(ctx), s.refusal())
+// takeStock tells the log, the scrapes and systemd what the keepers have reported.
+func (s *service) takeStock() {
+	before := len(s.keepers)
+	for _, err := range s.forgetEnded() {
+		s.Log.Error("cannot detach", "error", err)
 	}
-	s.reloads.Total++
-	if s.reloads.LastFailed = err != nil; err != nil {
-		s.reloads.Failures++
+	if len(s.keepers) < before {
+		s.look() // An interface may have come back while its keeper was leaving.
+	}
+	s.logRefusals()
+	if p := s.progress(); p.settled {
+		s.concludeReloads(cmp.Or(p.refusal, p.lockedOut))
 	}
 	s.publish()
-	if err != nil {
-		s.Log.Error("reload failed; the last good policy stays", "error", err)
-		return
-	}
-	s.Log.Info("reloaded", "rules", len(policy.Rules))
 }
 
 func (s *service) serveMetrics(server *http.Server, listener net.Listener) {

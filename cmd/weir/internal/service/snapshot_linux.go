@@ -9,22 +9,20 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A state is the loop's own, copied for scrapes, which therefore never wait for a reload.
+// A state is the loop's own, copied for scrapes, which therefore never wait for it.
 type state struct {
-	ports   []port
+	// keepers is by interface name, with nil for one that was asked for and does not exist.
+	keepers map[string]*keeper
 	reloads metrics.Reloads
 }
 
-// publish tells the log and the scrapes how things stand.
 func (s *service) publish() {
-	s.reloads.LastFailed = s.unreadable || s.reloads.LastFailed && s.refusal() != nil
-	next := &state{reloads: s.reloads}
-	for _, p := range s.ports {
-		p.logRefusal(s.Log)
-		next.ports = append(next.ports, *p)
-	}
+	next := &state{keepers: map[string]*keeper{}, reloads: s.reloads}
 	for _, name := range s.absent() {
-		next.ports = append(next.ports, port{name: name})
+		next.keepers[name] = nil
+	}
+	for _, k := range s.active() {
+		next.keepers[k.interfaceName()] = k
 	}
 	s.published.Store(next)
 }
@@ -32,11 +30,11 @@ func (s *service) publish() {
 func (s *service) snapshot() metrics.Snapshot {
 	now := s.published.Load()
 	snapshot := metrics.Snapshot{Reloads: now.reloads}
-	for _, p := range now.ports {
-		dev := metrics.Interface{Name: p.name, Direction: s.Options.Direction.String()}
-		if p.attachment != nil {
-			if err := p.read(&dev); err != nil && !vanished(err) {
-				s.Log.Warn("cannot read the counters", "interface", p.name, "error", err)
+	for name, k := range now.keepers {
+		dev := metrics.Interface{Name: name, Direction: s.Options.Direction.String()}
+		if k != nil {
+			if err := k.latest.Load().read(&dev); err != nil && !vanished(err) {
+				s.Log.Warn("cannot read the counters", "interface", name, "error", err)
 			}
 		}
 		snapshot.Interfaces = append(snapshot.Interfaces, dev)
@@ -44,16 +42,22 @@ func (s *service) snapshot() metrics.Snapshot {
 	return snapshot
 }
 
-func (p *port) read(into *metrics.Interface) error {
-	info, err := p.attachment.Info()
+func (r *report) read(into *metrics.Interface) error {
+	if r.attachment == nil {
+		return nil
+	}
+	for _, warning := range r.warnings {
+		into.Warnings = append(into.Warnings, warning.Kind)
+	}
+	info, err := r.attachment.Info()
 	if err != nil {
 		return err
 	}
-	if into.Stats, err = p.attachment.Stats(); err != nil {
+	if into.Stats, err = r.attachment.Stats(); err != nil {
 		return err
 	}
 	into.Attached, into.Hook, into.Monitor = true, info.Hook.String(), info.Monitor
-	into.Tables, err = p.tables.measure(p.attachment)
+	into.Tables, err = r.tables.measure(r.attachment)
 	return err
 }
 

@@ -1,15 +1,25 @@
 package service
 
 import (
+	"context"
+	"fmt"
+	"log/slog"
 	"maps"
+	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/policer"
 )
 
-// readAttempts bounds the reading of files that will not hold still.
-const readAttempts = 3
+const (
+	pollFilesEvery = 250 * time.Millisecond
+	// readAttempts bounds the reading of files that will not hold still.
+	readAttempts = 3
+	// A read that takes slowRead is logged, and one that takes maxRead has failed.
+	slowRead, maxRead = 5 * time.Second, 2 * time.Minute
+)
 
 // A source reads the policy and notices when its files change.
 //
@@ -18,46 +28,117 @@ const readAttempts = 3
 // would need a case for each.
 type source struct {
 	load  func() (*policer.Policy, []string, error)
+	log   *slog.Logger
 	files []string
 	// read is how the files stood at the last read, and polled at the last poll.
-	read, polled stamps
+	read, polled versions
 }
 
-// A stamp differs whenever a file may. A missing file has the zero stamp.
-type stamp struct {
+// A version differs whenever a file may. A missing file has the zero version.
+type version struct {
 	device, inode uint64
 	sizeBytes     int64
 	changed       unix.Timespec
 }
 
-type stamps map[string]stamp
+type versions map[string]version
 
-func stampsOf(files []string) stamps {
-	all := make(stamps, len(files))
+func versionsOf(files []string) versions {
+	all := make(versions, len(files))
 	for _, file := range files {
 		var stat unix.Stat_t
 		_ = unix.Stat(file, &stat) // Reading the policy reports the error.
-		all[file] = stamp{stat.Dev, stat.Ino, stat.Size, stat.Ctim}
+		all[file] = version{stat.Dev, stat.Ino, stat.Size, stat.Ctim}
 	}
 	return all
 }
 
 // policy reads again if the files changed under it, or were not the ones that it expected,
 // so that it does not pair an old policy with a new overrides file.
-func (s *source) policy() (policy *policer.Policy, err error) {
+func (s *source) policy(ctx context.Context) (policy *policer.Policy, err error) {
 	for range readAttempts {
-		s.read = stampsOf(s.files)
-		policy, s.files, err = s.load()
-		if maps.Equal(s.read, stampsOf(s.files)) {
+		s.read = versionsOf(s.files)
+		policy, err = s.loadInTime(ctx)
+		if ctx.Err() != nil || maps.Equal(s.read, versionsOf(s.files)) {
 			break
 		}
 	}
 	return policy, err
 }
 
+// loadInTime leaves a load behind if it takes too long, or is slow and out of date already.
+// Nothing can interrupt the opening of a FIFO, or a read from a dead network file system.
+func (s *source) loadInTime(ctx context.Context) (*policer.Policy, error) {
+	type result struct {
+		policy *policer.Policy
+		files  []string
+		err    error
+	}
+	done := make(chan result, 1)
+	go func() {
+		policy, files, err := s.load()
+		done <- result{policy, files, err}
+	}()
+	const hint = "is one of its files a FIFO, or on a file system that does not answer?"
+	start, warned := time.Now(), false
+	for {
+		select {
+		case r := <-done:
+			s.files = r.files
+			return r.policy, r.err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(slowRead):
+		}
+		if waited := time.Since(start); waited > maxRead || !maps.Equal(s.read, versionsOf(s.files)) {
+			return nil, fmt.Errorf("gave up reading the policy after %v: %s", waited.Round(time.Second), hint)
+		}
+		if !warned {
+			warned = true
+			s.log.Warn("still reading the policy: " + hint)
+		}
+	}
+}
+
+// A reading is the outcome of reading the policy again.
+type reading struct {
+	policy *policer.Policy
+	err    error
+	// forced says that a signal asked for it, and not a change to a file.
+	forced bool
+}
+
+// follow reads the policy whenever a file changes or a signal comes, until ctx ends.
+// It calls begin before each reading.
+func (s *source) follow(ctx context.Context, signals <-chan os.Signal, begin func(), readings chan<- reading) {
+	poll := time.NewTicker(pollFilesEvery)
+	defer poll.Stop()
+	for {
+		var r reading
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+			r.forced = true
+		case <-poll.C:
+			if !s.changed() {
+				continue
+			}
+		}
+		begin()
+		if r.policy, r.err = s.policy(ctx); ctx.Err() != nil {
+			return
+		}
+		select {
+		case readings <- r:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // changed waits until two polls agree, to let a writer finish.
 func (s *source) changed() bool {
-	now := stampsOf(s.files)
+	now := versionsOf(s.files)
 	settled := maps.Equal(now, s.polled)
 	s.polled = now
 	return settled && !maps.Equal(now, s.read)

@@ -19,7 +19,7 @@ func shell(t *testing.T, dir, script string) {
 }
 
 func TestEveryWayOfChangingAFileIsNoticedOnce(t *testing.T) {
-	// The sleep outlasts a tick of the clock that stamps files.
+	// The sleep outlasts a tick of the clock that dates files.
 	const plain = "mkdir etc; echo a >etc/policy; sleep 0.02"
 	for name, c := range map[string]struct{ before, change string }{
 		"written":         {plain, "echo b >etc/policy"},
@@ -48,11 +48,11 @@ func TestEveryWayOfChangingAFileIsNoticedOnce(t *testing.T) {
 					}
 				}
 			}
-			_, _ = s.policy()
+			_, _ = s.policy(t.Context())
 			expect("before the change", false, false)
 			shell(t, dir, c.change)
 			expect("after the change", false, true)
-			_, _ = s.policy()
+			_, _ = s.policy(t.Context())
 			expect("after reading again", false, false)
 		})
 	}
@@ -69,7 +69,7 @@ func TestFileThatChangesWhileItIsReadIsReadAgain(t *testing.T) {
 		}
 		return &policer.Policy{Rules: []policer.Rule{{Name: string(text)}}}, []string{path}, err
 	}}
-	if policy, err := s.policy(); err != nil || policy.Rules[0].Name != "whole" {
+	if policy, err := s.policy(t.Context()); err != nil || policy.Rules[0].Name != "whole" {
 		t.Errorf("got %v, %v", policy, err)
 	}
 }

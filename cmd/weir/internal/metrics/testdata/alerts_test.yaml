@@ -14,6 +14,15 @@ tests:
       - {series: 'weir_last_reload_successful{instance="broken"}', values: 1x10 0x19}
       - {series: 'weir_last_reload_successful{instance="mended"}', values: 0x20 1x9}
 
+      - {series: 'weir_warning{interface="troubled",kind="filter_ahead"}', values: 1x30}
+      - {series: 'weir_warning{interface="mended",kind="filter_ahead"}', values: 1x20 0x9}
+      - {series: 'weir_warning{interface="troubled",kind="no_fq"}', values: 1x30}
+      - {series: 'weir_warning{interface="mended",kind="no_fq"}', values: 1x20 0x9}
+      - {series: 'weir_warning{interface="troubled",kind="rolled_back"}', values: 1x30}
+      - {series: 'weir_warning{interface="mended",kind="rolled_back"}', values: 1x20 0x9}
+      - {series: 'weir_warning{interface="troubled",kind="rollback_failed"}', values: 1x30}
+      - {series: 'weir_warning{interface="mended",kind="rollback_failed"}', values: 1x20 0x9}
+
       - {series: 'weir_rule_max_flows{rule="flooded"}', values: 65536x30}
       - {series: 'weir_rule_evictions_total{rule="flooded"}', values: 0+5000x30}
       - {series: 'weir_rule_packets_total{rule="flooded",outcome="conformed"}', values: 0+400x30}
@@ -37,6 +46,10 @@ tests:
           - {labels: '{alertname="WeirDown",instance="down"}', value: 1}
           - {labels: '{alertname="WeirNotAttached",interface="bare"}', value: 1}
           - {labels: '{alertname="WeirReloadFailed",instance="broken"}', value: 1}
+          - {labels: '{alertname="WeirFilterAhead",interface="troubled",kind="filter_ahead"}', value: 1}
+          - {labels: '{alertname="WeirNoFQ",interface="troubled",kind="no_fq"}', value: 1}
+          - {labels: '{alertname="WeirRolledBack",interface="troubled",kind="rolled_back"}', value: 1}
+          - {labels: '{alertname="WeirRollbackFailed",interface="troubled",kind="rollback_failed"}', value: 1}
           - {labels: '{alertname="WeirEvictingFlows",rule="flooded"}', value: 1}
           - {labels: '{alertname="WeirRuleMostlyExceeded",rule="flooded"}', value: 1}
           - {labels: '{alertname="WeirUnparsedPackets",interface="odd"}', value: 1}

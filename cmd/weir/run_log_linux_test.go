@@ -1,0 +1,92 @@
+//go:build !guest
+
+package main_test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+)
+
+func TestReloadLogsWhatItChangedAndWhatItUndid(t *testing.T) {
+	h := newHost(t)
+	const ended = "    overrides: [{flow: 192.0.2.7, block: true, until: 2020-01-01T00:00:00Z}]\n"
+	h.save("policy.yaml", tenPackets("clients")+ended)
+	d := h.start(runPolicy + "eth0")
+	h.sh("weir set eth0 clients --burst 20; weir set eth0 clients --flow 192.0.2.1 --block")
+	h.save("policy.yaml", strings.Replace(tenPackets("clients"), "10", "20", 1)+ended)
+	d.expectLog("msg=reloaded", 1)
+	for text, want := range map[string]int{
+		`msg=changed change="rule clients: burst 10`: 1,
+		"msg=changed":  1,
+		`msg="undid a`: 1,
+		`not in the file" interface=eth0 change="rule clients: added override src=192.0.2.1`: 1,
+	} {
+		if got := strings.Count(d.log(), text); got != want {
+			t.Errorf("%s is in the log %d times, want %d", text, got, want)
+		}
+	}
+}
+
+func TestRunNoticesAFilterAhead(t *testing.T) {
+	h := newHost(t)
+	d := h.start("weir run eth0 --egress --per dst --rate 1mbit --metrics " + metricsAddress)
+	expect := func(value float64, logged string) {
+		t.Helper()
+		h.expectMetric(warningSeries("egress", "filter_ahead"), value)
+		d.expectLog(logged+" interface=eth0 kind=filter_ahead", 1)
+	}
+
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
+	h.must(err)
+	defer program.Close()
+	var ahead link.Link
+	h.must(h.Host.Do(func() (err error) {
+		ahead, err = link.AttachTCX(link.TCXOptions{Interface: h.Host.Link.Attrs().Index, Program: program, Attach: ebpf.AttachTCXEgress, Anchor: link.Head()})
+		return err
+	}))
+	expect(1, `msg="may not police as the policy file says"`)
+
+	h.must(ahead.Close())
+	expect(0, `msg="warning over"`)
+}
+
+func TestSecondRunOnAnInterfaceIsRefused(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("first"))
+	first := h.start(runPolicy + "eth0 'vm*'")
+	h.addLink("eth1")
+	out, status := h.try("timeout 60 weir run 'eth*' --block")
+	pid := fmt.Sprintf("another weir run serves it, pid %d (", first.cmd.Process.Pid)
+	if status != 1 || !strings.Contains(out, pid+`"weir run -f policy.yaml`) {
+		t.Errorf("exit status %d\n%s", status, out)
+	}
+	h.expectPoliced("eth0:first")
+	h.start("weir run eth0 --egress --block").stop(syscall.SIGTERM)
+
+	// An interface that comes later goes to one of them, and to the other when that has gone.
+	second := h.start("weir run 'vm*' --block")
+	h.must(second.cmd.Process.Signal(syscall.SIGSTOP))
+	h.addLink("vm1")
+	h.expectPoliced("eth0:first", "vm1:first")
+	h.must(second.cmd.Process.Signal(syscall.SIGCONT))
+	second.expectLog(pid, 1)
+	h.expectPoliced("eth0:first", "vm1:first")
+	first.stop(syscall.SIGKILL)
+	h.expectPoliced("eth0:first", "vm1:default")
+}
+
+func TestEscapeByteInAnInterfaceNameReachesNeitherLogNorMetrics(t *testing.T) {
+	h := newHost(t)
+	h.addLink("vm\x1b[2J")
+	d := h.start("weir run 'vm*' --block --metrics " + metricsAddress)
+	h.expectMetric(`weir_attached{direction="ingress",interface="\"vm\\x1b[2J\""}`, 1)
+	if log := d.log(); strings.Contains(log, "\x1b") || !strings.Contains(log, `interface="vm\x1b[2J"`) {
+		t.Errorf("the log is %q", log)
+	}
+}
