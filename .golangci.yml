@@ -74,6 +74,7 @@ linters:
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
             - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/capture
         loader:
           files: ["**/loader/**", "!$test"]
           list-mode: lax

@@ -19,15 +19,16 @@ type lister func(cmd *cobra.Command, args []string) []string
 // needs nothing here.
 func addCompletions(root *cobra.Command) {
 	byFlag := map[string]lister{
-		"rule":      ruleNames,
-		"before":    ruleNames,
-		"hook":      words("auto", "xdp", "tc"),
-		"engine":    words("userspace", "xdp", "tc"),
-		"per":       words("flow", "all", "src", "dst", "proto", "sport", "dport", "vlan"),
-		"algorithm": words("token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
-		"action":    words("drop", "dscp=", "ecn", "mark=", "delay", "count"),
-		"unparsed":  words("pass", "drop"),
-		"start":     words("full", "empty"),
+		"rule":           ruleNames,
+		"before":         ruleNames,
+		"hook":           words("auto", "xdp", "tc"),
+		"engine":         words("userspace", "xdp", "tc"),
+		"only-direction": words("in", "out"),
+		"per":            words("flow", "all", "src", "dst", "proto", "sport", "dport", "vlan"),
+		"algorithm":      words("token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
+		"action":         words("drop", "dscp=", "ecn", "mark=", "delay", "count"),
+		"unparsed":       words("pass", "drop"),
+		"start":          words("full", "empty"),
 	}
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		if cmd.Name() == cobra.ShellCompRequestCmd {

@@ -12,20 +12,21 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/text/terminal"
-	"github.com/weir/weir/policer"
 )
 
 // The least MTU of IPv4, and that of Linux's loopback.
 const minReplayMTU, maxReplayMTU = 68, 65536
 
 type replayCommand struct {
-	cmd              *cobra.Command
-	policy           *policyFlags
-	engines          replayEngines
-	outputs          replayOutputs
-	sweep            replaySweep
-	onlySrc, onlyDst []string
-	maxDropped       trial.Tolerance
+	cmd        *cobra.Command
+	policy     *policyFlags
+	engines    replayEngines
+	outputs    replayOutputs
+	sweep      replaySweep
+	selection  replaySelection
+	maxDropped trial.Tolerance
+	// spareBytes is the memory that is left once the engines have theirs.
+	spareBytes uint64
 }
 
 func newReplayCommand() *cobra.Command {
@@ -35,12 +36,13 @@ func newReplayCommand() *cobra.Command {
 		Short: "Show what a policy would have done to captured traffic",
 		Long: `Replay judges every packet of a capture as the kernel would, and needs no root.
 
-It reads pcap and pcapng, with or without gzip. Several captures are merged by time.
-- stands for standard input or output. A replay is open-loop: a real TCP sender would
-have slowed down after a drop.`,
+It reads pcap and pcapng, plain or under gzip, zstd or lz4. Several captures are merged
+by time. - stands for standard input or output. A replay is open-loop: a real TCP sender
+would have slowed down after a drop.`,
 		Example: `  weir replay day.pcap --per src --rate 10mbit
   weir replay day.pcap --per src --sweep 50pps,100pps,200pps
   weir replay day.pcap -f policy.yaml --only-dst 192.0.2.0/24 --report day.html
+  weir replay any.pcap -f policy.yaml --only-interface 2 --only-direction in
   weir replay normal.pcap -f policy.yaml --max-dropped 0.1%`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(_ *cobra.Command, captures []string) error { return c.run(captures) },
@@ -49,8 +51,7 @@ have slowed down after a drop.`,
 	c.outputs.addFlags(flags)
 	c.sweep.addFlags(flags)
 	flags.Var(&c.maxDropped, "max-dropped", "exit with status 1 if more is dropped: a share of packets (0.1%) or a number")
-	flags.StringArrayVar(&c.onlySrc, "only-src", nil, "replay only packets from these `PREFIX...`, or @FILE")
-	flags.StringArrayVar(&c.onlyDst, "only-dst", nil, "replay only packets to these `PREFIX...`, or @FILE")
+	c.selection.addFlags(flags)
 	c.engines.addFlags(flags)
 	c.policy = addPolicyFlags(c.cmd)
 	return c.cmd
@@ -58,19 +59,20 @@ have slowed down after a drop.`,
 
 func (c *replayCommand) run(captures []string) error {
 	defer c.engines.close()
+	limitHeap()
 	t, err := c.newTrial(captures)
 	if err != nil {
 		return err
 	}
-	timeline, err := t.Open(captures, c.cmd.InOrStdin())
+	timeline, err := t.Open(captures, c.cmd.InOrStdin(), c.cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}
 	defer timeline.Close()
 
 	defer c.outputs.discardOnExit()()
-	c.outputs.protect(slices.Concat(captures, c.policy.files(), listFiles(c.onlySrc, c.onlyDst), []string{c.policy.path}))
-	writers, err := c.outputs.open(c.cmd, t.Policy, timeline.Format(), captures)
+	c.outputs.protect(slices.Concat(captures, c.policy.files(), listFiles(c.selection.src, c.selection.dst), []string{c.policy.path}))
+	writers, err := c.outputs.open(c.cmd, t.Policy, timeline.Format(), captures, c.spareBytes)
 	if err != nil {
 		return err
 	}
@@ -98,20 +100,26 @@ func (c *replayCommand) run(captures []string) error {
 
 // newTrial finds every mistake in the command line before any capture is read.
 func (c *replayCommand) newTrial(captures []string) (t *trial.Trial, err error) {
-	t = &trial.Trial{MTU: c.engines.mtu}
+	t = &trial.Trial{MTU: c.engines.mtu, Mirrored: c.selection.mirrored}
 	if c.cmd.Flags().Changed("mtu") && (t.MTU < minReplayMTU || t.MTU > maxReplayMTU) {
 		return nil, usageErrorf("--mtu %d is out of range: give %d to %d bytes", t.MTU, minReplayMTU, maxReplayMTU)
 	}
 	if err := c.checkStreams(captures); err != nil {
 		return nil, err
 	}
-	if t.Only, err = c.selection(); err != nil {
+	if t.Only, err = c.selection.parse(c.cmd); err != nil {
 		return nil, err
 	}
 	if err := c.sweep.prepare(c.policy); err != nil {
 		return nil, err
 	}
 	if t.Policy, err = c.policy.load(); err != nil {
+		return nil, err
+	}
+	if err := t.Policy.Validate(); err != nil {
+		return nil, err
+	}
+	if c.spareBytes, err = c.engines.checkMemory(t.Policy, len(c.sweep.rates)); err != nil {
 		return nil, err
 	}
 	if t.Observers, err = c.sweep.variants(t.Policy, &c.engines); err != nil {
@@ -130,23 +138,6 @@ func (c *replayCommand) checkStreams(captures []string) error {
 		return usageErrorf("standard input is a terminal: pipe a capture into it, or name a file")
 	}
 	return c.outputs.check(c.cmd)
-}
-
-func (c *replayCommand) selection() (*trial.Selection, error) {
-	if c.onlySrc == nil && c.onlyDst == nil {
-		return nil, nil
-	}
-	rule := policer.Rule{Name: "selection", Exempt: true}
-	for i, lists := range [][]string{c.onlySrc, c.onlyDst} {
-		key := []string{"src", "dst"}[i]
-		if err := notingParser(c.cmd).Change(&rule, map[string]string{key: strings.Join(lists, ",")}); err != nil {
-			return nil, fmt.Errorf("--only-%w", err) // It starts with the key.
-		}
-		if lists != nil && rule.Get(key) == "" {
-			return nil, usageErrorf("--only-%s is empty: give an address or a prefix, or leave it out", key)
-		}
-	}
-	return trial.NewSelection(rule.Match), nil
 }
 
 // listFiles returns the paths of the @FILE items in lists of addresses.

@@ -46,6 +46,8 @@ func (e *replayEngines) start(policy *policer.Policy) (trial.Engine, error) {
 	return nil, usageErrorf("--engine %q is unknown: give userspace, xdp or tc", e.name)
 }
 
+func (e *replayEngines) inUserspace() bool { return strings.EqualFold(e.name, "userspace") }
+
 func (e *replayEngines) startInKernel(policy *policer.Policy, hook loader.Hook) (trial.Engine, error) {
 	engine, err := loader.NewEngine(policy, hook)
 	// The loader's own advice is to use weir replay.

@@ -56,6 +56,11 @@ func TestEnginesReplayWholeCapturesAlike(t *testing.T) {
 	}
 }
 
+func TestEnginesReplayWrappedPacketsAlike(t *testing.T) {
+	wantSameOnEveryEngine(t, "../../testdata/mirror.pcap", "--mirrored", "--per", "src", "--rate", "40pps")
+	wantSameOnEveryEngine(t, "../../testdata/link-nflog.pcap", "../../testdata/router.pcap", "--only-interface", "2", "-f", "../../testdata/actions.yaml")
+}
+
 func TestAKernelEngineWithoutPrivilegesPointsToTheDefault(t *testing.T) {
 	args := []string{"weir", "replay", "../../testdata/demo.pcap", "--block", "--engine", "xdp"}
 	if os.Geteuid() == 0 {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,5 +87,49 @@ func TestProgressShowsOnATerminalAndIsErased(t *testing.T) {
 	shown, _ := io.ReadAll(master) // It ends with EIO.
 	if !regexp.MustCompile(`^(\r[\d,]+ packets, [\d.]+ [kM]B *)+\r +\r`).Match(shown) {
 		t.Errorf("the terminal got %q", shown)
+	}
+}
+
+func TestAWaitForANamedPipeIsToldAndInterrupted(t *testing.T) {
+	for name, args := range map[string][]string{
+		"output":  {"../../testdata/demo.pcap", "--block", "--trace"},
+		"capture": {"--block"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			folder := t.TempDir()
+			pipe := filepath.Join(folder, "pipe")
+			if err := unix.Mkfifo(pipe, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			// A shell's background job ignores SIGINT, and would pass that on.
+			command := []string{"--default-signal=INT", "weir", "replay", "-w", filepath.Join(folder, "out.pcap")}
+			cmd := exec.CommandContext(t.Context(), "env", slices.Concat(command, args, []string{pipe})...)
+			stderr, err := cmd.StderrPipe()
+			if err != nil || cmd.Start() != nil {
+				t.Fatal("cannot start weir", err)
+			}
+			said := bufio.NewReader(stderr)
+			if note, _ := said.ReadString('\n'); !strings.Contains(note, "waiting up to 60 s") || !strings.Contains(note, pipe) {
+				t.Errorf("got %q", note)
+			}
+			if err := cmd.Process.Signal(os.Interrupt); err != nil {
+				t.Fatal(err)
+			}
+			rest, _ := io.ReadAll(said)
+			err = cmd.Wait()
+			if files, _ := os.ReadDir(folder); err == nil || len(files) != 1 || bytes.Contains(rest, []byte("no program came")) {
+				t.Errorf("%v left %v, and said %q", err, files, rest)
+			}
+		})
+	}
+}
+
+func TestASweepThatCannotFitIsRefused(t *testing.T) {
+	for _, limit := range []string{"--as=4000000000", "--data=4000000000"} {
+		cmd := exec.Command("prlimit", limit, "weir", "replay", "../../testdata/demo.pcap", "--per", "src", "--max-flows", "16777216", "--sweep", "1pps,2pps,3pps")
+		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exitFailed || !bytes.HasPrefix(out, []byte("weir: not enough memory: the flow tables")) {
+			t.Errorf("%s: %v: %.300s", limit, cmd.ProcessState, out)
+		}
 	}
 }

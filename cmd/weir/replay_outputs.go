@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,10 +14,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/htmlreport"
 	"github.com/weir/weir/cmd/weir/internal/outfile"
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/capture/compression"
 	"github.com/weir/weir/policer"
 )
 
@@ -47,7 +50,10 @@ func (o *replayOutputs) check(cmd *cobra.Command) error {
 	}
 	for _, name := range outputFlags {
 		flag := cmd.Flag(name)
-		switch path := flag.Value.String(); {
+		path := flag.Value.String()
+		switch _, err := compression.OfName(path); {
+		case err != nil:
+			return usageErrorf("--%s: %w", name, err)
 		case flag.Changed && path == "":
 			return usageErrorf("--%s is empty: name a file, or - for standard output", name)
 		case !isStdout(path):
@@ -77,7 +83,8 @@ func (o *replayOutputs) protect(inputs []string) {
 }
 
 // open returns an observer for each file that was asked for.
-func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input capture.Format, captures []string) ([]trial.Observer, error) {
+func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input capture.Format, captures []string, spareBytes uint64) ([]trial.Observer, error) {
+	o.files.Pipes = fifo.NewOpener(cmd.ErrOrStderr())
 	var observers []trial.Observer
 	for _, name := range outputFlags {
 		path := cmd.Flag(name).Value.String()
@@ -89,11 +96,12 @@ func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input c
 			return nil, err
 		}
 		format := input
-		format.NG = format.NG || strings.HasSuffix(strings.TrimSuffix(strings.ToLower(path), ".gz"), ".pcapng")
+		format.NG = format.NG || namesPcapng(path)
 		switch name {
 		case "write":
 			format.Nanos = format.Nanos || slices.ContainsFunc(policy.Rules, func(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay })
-			observers = append(observers, &trial.Forwarded{Out: capture.NewWriter(out, format)})
+			// The other half is room for the garbage that departed packets leave.
+			observers = append(observers, &trial.Forwarded{Out: capture.NewWriter(out, format), MaxWaitingBytes: spareBytes / 2})
 		case "dropped":
 			observers = append(observers, &trial.Dropped{Out: capture.NewWriter(out, format)})
 		case "trace":
@@ -103,6 +111,13 @@ func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input c
 		}
 	}
 	return observers, nil
+}
+
+func namesPcapng(path string) bool {
+	if kind, _ := compression.OfName(path); kind != nil {
+		path = strings.TrimSuffix(path, filepath.Ext(path))
+	}
+	return strings.EqualFold(filepath.Ext(path), ".pcapng")
 }
 
 func (o *replayOutputs) create(path string, stdout io.Writer) (io.Writer, error) {
@@ -129,16 +144,20 @@ func (o *replayOutputs) discardOnExit() (exit func()) {
 			signal.Notify(signals, s)
 		}
 	}
+	quiet := make(chan struct{})
 	go func() {
 		if s, ok := <-signals; ok {
 			o.files.Discard()
 			fmt.Fprintf(os.Stderr, "weir: replay was stopped (%v), and its unfinished files were removed\n", s)
 			os.Exit(exitFailed)
 		}
+		close(quiet)
 	}()
 	return func() {
 		o.files.Discard()
 		signal.Stop(signals)
 		close(signals)
+		// After a signal, the run fails on its closed files. That error must not be the one shown.
+		<-quiet
 	}
 }

@@ -92,7 +92,7 @@ const tsharkFlowFields = `frame.time_epoch frame.len frame.protocols ip.src ip.d
 // tsharkFlow works out a packet's flow and size from tshark's dissection.
 func tsharkFlow(r csvRow) (name string, size int) {
 	headerBytes := map[string]int{
-		"eth": 14, "sll": 16, "null": 4, "raw": 0, "ppp": 4, "ethertype": 0, "vlan": 4, "ieee8021ad": 4, "mpls": 4, "pppoes": 4,
+		"nflog": 0, "eth": 14, "sll": 16, "null": 4, "raw": 0, "ppp": 4, "ethertype": 0, "vlan": 4, "ieee8021ad": 4, "mpls": 4, "pppoes": 4,
 	}
 	if r["sll.ifindex"] != "" {
 		headerBytes["sll"] = 20
@@ -122,7 +122,7 @@ func tsharkFlow(r csvRow) (name string, size int) {
 	} else if network != "ip" {
 		return "", size
 	}
-	if size <= 46 {
+	if size <= 46 || strings.HasPrefix(r["frame.protocols"], "nflog") {
 		size = min(size, ipBytes)
 	}
 	host := func(field string) netip.Prefix {
@@ -203,5 +203,35 @@ func TestWrittenCapturesOpenInTshark(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestMirroredPacketsAgreeWithTshark(t *testing.T) {
+	const path = "../../testdata/mirror.pcap"
+	got := replayTrace(t, path, "--mirrored", "--block")
+	want := csvFrom(t, "tshark", strings.Fields("-n -T fields -E header=y -E separator=, -E occurrence=l -e ip.src -e ip.len -r "+path)...)
+	if len(got) != len(want) {
+		t.Fatalf("%d packets, tshark has %d", len(got), len(want))
+	}
+	for i, row := range got {
+		if !strings.Contains(row["flow"], want[i]["ip.src"]) || row["bytes"] != want[i]["ip.len"] {
+			t.Fatalf("got %v, want %v", row, want[i])
+		}
+	}
+}
+
+func TestCompressedCapturesOpenInTsharkAndAgain(t *testing.T) {
+	for name, magic := range map[string]string{"out.pcap.zst": "\x28\xb5\x2f\xfd", "out.pcapng.lz4": "\x04\x22\x4d\x18"} {
+		path := filepath.Join(t.TempDir(), name)
+		want := replayTrace(t, "../../testdata/link-raw.pcap", "--block", "--dropped", path)
+		if packed, err := os.ReadFile(path); err != nil || !bytes.HasPrefix(packed, []byte(magic)) {
+			t.Errorf("%s starts with %.4q, %v", name, packed, err)
+		}
+		if got := tshark(t, path, "frame.len"); len(got) != len(want) {
+			t.Errorf("%s: tshark reads %d packets of %d", name, len(got), len(want))
+		}
+		if got := replayTrace(t, path, "--block"); fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Errorf("%s: got %v, want %v", name, got, want)
+		}
 	}
 }

@@ -1,8 +1,6 @@
 package capture
 
 import (
-	"compress/flate"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -41,10 +39,6 @@ func checkLengths(captured, length uint32) error {
 
 // explain adds to an error where it happened and what to do.
 func (r *Reader) explain(err error) error {
-	var badDeflate flate.CorruptInputError
-	if errors.As(err, &badDeflate) || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) {
-		return fmt.Errorf("%w (%w); copy it again", errCorrupt, err)
-	}
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return &CutOffError{Packets: r.packets}

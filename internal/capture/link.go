@@ -17,12 +17,15 @@ const (
 	LinkTypeRaw      LinkType = 101
 	LinkTypeSLL      LinkType = 113
 	LinkTypeSLL2     LinkType = 276
+	// A Reader hands over the packets of LinkTypeNFLOG as SLL2.
+	LinkTypeNFLOG LinkType = 239
 )
 
 var links = map[LinkType]policer.Link{
 	LinkTypeEthernet: policer.LinkEthernet,
 	LinkTypeSLL:      policer.LinkSLL,
 	LinkTypeSLL2:     policer.LinkSLL2,
+	LinkTypeNFLOG:    policer.LinkSLL2,
 	LinkTypeNull:     policer.LinkNull,
 	108:              policer.LinkNull, // OpenBSD's loop
 	LinkTypePPP:      policer.LinkPPP,
@@ -41,7 +44,7 @@ var unreadLinks = map[LinkType]string{
 	140: "MTP2", 143: "DOCSIS", 163: "IEEE 802.11 with AVS", 178: "Juniper Ethernet",
 	187: "Bluetooth HCI", 189: "Linux USB", 192: "PPI", 195: "IEEE 802.15.4", 197: "ERF",
 	201: "Bluetooth HCI", 204: "PPP with direction", 220: "Linux USB", 227: "SocketCAN",
-	230: "IEEE 802.15.4", 231: "D-Bus", 239: "NFLOG", 242: "IP over InfiniBand", 247: "InfiniBand",
+	230: "IEEE 802.15.4", 231: "D-Bus", 242: "IP over InfiniBand", 247: "InfiniBand",
 	249: "USBPcap", 251: "Bluetooth LE", 252: "Wireshark upper PDU", 253: "netlink",
 	256: "Bluetooth LE", 258: "Apple PKTAP", 271: "vsock",
 }
@@ -53,21 +56,22 @@ type captureInterface struct {
 	readable bool
 	fcsBytes int
 	// The rest is known only in pcapng.
+	identity       Interface
 	snapBytes      uint32
 	ticksPerSecond uint64
 	offsetSeconds  int64
 }
 
-func newPort(linkType LinkType) captureInterface {
+func newInterface(linkType LinkType) captureInterface {
 	link, readable := links[linkType]
 	return captureInterface{linkType: linkType, link: link, readable: readable, ticksPerSecond: 1e6}
 }
 
-func (p *captureInterface) refusal() error {
-	name := fmt.Sprint(p.linkType)
-	if known, ok := unreadLinks[p.linkType]; ok {
-		name = fmt.Sprintf("%s (%d)", known, p.linkType)
+func (c *captureInterface) refusal() error {
+	name := fmt.Sprint(c.linkType)
+	if known, ok := unreadLinks[c.linkType]; ok {
+		name = fmt.Sprintf("%s (%d)", known, c.linkType)
 	}
 	return fmt.Errorf("link type %s is not supported; capture Ethernet, Linux cooked (tcpdump -i any), "+
-		"raw IP, BSD loopback or PPP", name)
+		"NFLOG, raw IP, BSD loopback or PPP", name)
 }

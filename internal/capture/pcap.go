@@ -39,8 +39,13 @@ func (r *Reader) readPcapHeader() error {
 	// The snap length is ignored, as by tshark: some writers exceed their own.
 	const hasFCS, fcsWordsShift = 1 << 26, 28
 	link := r.order.uint32(header[pcapLinkTypeOffset:])
-	r.format.LinkType = LinkType(link)
-	r.only = newPort(r.format.LinkType)
+	r.only = newInterface(LinkType(link))
+	switch r.format.LinkType = r.only.linkType; {
+	case r.options.Mirrored:
+		r.format.LinkType = LinkTypeEthernet
+	case r.only.linkType == LinkTypeNFLOG:
+		r.format.LinkType = LinkTypeSLL2
+	}
 	if link&hasFCS != 0 {
 		r.only.fcsBytes = 2 * int(link>>fcsWordsShift)
 	}
@@ -74,6 +79,6 @@ func (r *Reader) readPcapPacket() error {
 		fraction *= 1000
 	}
 	r.record.Time = time.Unix(int64(seconds), fraction)
-	r.setPacket(&r.only, r.in.take(recordBytes)[r.recordHeaderBytes:], int(length))
+	r.setPacket(&r.only, DirectionUnknown, r.in.take(recordBytes)[r.recordHeaderBytes:], int(length))
 	return nil
 }

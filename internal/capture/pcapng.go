@@ -104,9 +104,9 @@ func (r *Reader) startSection(body []byte) error {
 	return nil
 }
 
-func (r *Reader) setTimedPacket(portID uint32, body []byte) error {
+func (r *Reader) setTimedPacket(interfaceID uint32, body []byte) error {
 	captured, length := r.order.uint32(body[12:]), r.order.uint32(body[16:])
-	from, err := r.setNGPacket(portID, body[packetFieldBytes:], captured, length)
+	from, err := r.setNGPacket(interfaceID, body[packetFieldBytes:], captured, length, true)
 	if err != nil {
 		return err
 	}
@@ -125,17 +125,17 @@ func (r *Reader) setSimplePacket(body []byte) error {
 		captured = min(length, r.interfaces[0].snapBytes)
 	}
 	r.record.Time, r.record.Untimed = r.latest, true
-	_, err := r.setNGPacket(0, body[simpleFieldBytes:], captured, length)
+	_, err := r.setNGPacket(0, body[simpleFieldBytes:], captured, length, false)
 	return err
 }
 
-func (r *Reader) setNGPacket(portID uint32, data []byte, captured, length uint32) (*captureInterface, error) {
-	if portID >= uint32(len(r.interfaces)) {
-		return nil, corruptf("a packet is on interface %d, which the file does not describe", portID)
+func (r *Reader) setNGPacket(interfaceID uint32, data []byte, captured, length uint32, hasOptions bool) (*captureInterface, error) {
+	if interfaceID >= uint32(len(r.interfaces)) {
+		return nil, corruptf("a packet is on interface %d, which the file does not describe", interfaceID)
 	}
-	// An unreadable interface matters only once it has a packet.
-	from := &r.interfaces[portID]
-	if !from.readable {
+	// An unreadable interface matters only once it has a packet that is wanted.
+	from := &r.interfaces[interfaceID]
+	if !from.readable && (r.options.Ignores == nil || !r.options.Ignores(from.identity)) {
 		return nil, from.refusal()
 	}
 	if err := checkLengths(captured, length); err != nil {
@@ -144,6 +144,43 @@ func (r *Reader) setNGPacket(portID uint32, data []byte, captured, length uint32
 	if int(captured) > len(data) {
 		return nil, corruptf("a packet claims %d bytes in a block that holds %d", captured, len(data))
 	}
-	r.setPacket(from, data[:captured], int(length))
+	direction := DirectionUnknown
+	if options := skip(data, padded(int(captured))); hasOptions && len(options) > 0 {
+		direction = r.packetDirection(options)
+	}
+	r.setPacket(from, direction, data[:captured], int(length))
 	return from, nil
+}
+
+// packetDirection reads a packet's flags. Options that are damaged do not spoil the packet.
+func (r *Reader) packetDirection(options []byte) (direction Direction) {
+	const optionFlags, directionMask = 2, 3
+	_ = r.eachOption(options, func(code uint16, value []byte) error {
+		if code == optionFlags && len(value) == 4 {
+			if d := Direction(r.order.uint32(value) & directionMask); d <= DirectionOut {
+				direction = d
+			}
+		}
+		return nil
+	})
+	return direction
+}
+
+// eachOption takes the end of a block's body, whose length is a multiple of 4.
+func (r *Reader) eachOption(options []byte, visit func(code uint16, value []byte) error) error {
+	const optionEnd, headerBytes = 0, 4
+	for len(options) > 0 {
+		code, length := r.order.uint16(options), int(r.order.uint16(options[2:]))
+		if code == optionEnd {
+			break
+		}
+		if headerBytes+padded(length) > len(options) {
+			return corruptf("an option claims %d bytes", length)
+		}
+		if err := visit(code, options[headerBytes:][:length]); err != nil {
+			return err
+		}
+		options = options[headerBytes+padded(length):]
+	}
+	return nil
 }

@@ -3,11 +3,12 @@ package capture
 import (
 	"math"
 	"math/bits"
+	"strings"
 	"time"
 )
 
 const (
-	optionEnd            = 0
+	optionName           = 2
 	optionTimeResolution = 9
 	optionFCSLength      = 13
 	optionTimeOffset     = 14
@@ -17,53 +18,48 @@ func (r *Reader) addInterface(body []byte) error {
 	if len(r.interfaces) == maxInterfaces {
 		return corruptf("a section has over %d interfaces", maxInterfaces)
 	}
-	added := newPort(LinkType(r.order.uint16(body)))
+	added := newInterface(LinkType(r.order.uint16(body)))
 	added.snapBytes = r.order.uint32(body[4:])
-	for options := body[interfaceFieldBytes:]; len(options) > 0; {
-		code, length := r.order.uint16(options), int(r.order.uint16(options[2:]))
-		if code == optionEnd {
-			break
-		}
-		padded := 4 + (length+3)&^3
-		if padded > len(options) {
-			return corruptf("an interface option claims %d bytes", length)
-		}
-		if err := added.setOption(code, options[4:4+length], r.order); err != nil {
-			return err
-		}
-		options = options[padded:]
+	added.identity = Interface{Index: uint32(len(r.interfaces)), Known: true}
+	err := r.eachOption(body[interfaceFieldBytes:], func(code uint16, value []byte) error { return added.setOption(code, value, r.order) })
+	if err != nil {
+		return err
 	}
 	r.interfaces = append(r.interfaces, added)
 	return nil
 }
 
-func (p *captureInterface) setOption(code uint16, value []byte, order byteOrder) error {
+func (c *captureInterface) setOption(code uint16, value []byte, order byteOrder) error {
 	switch {
+	case code == optionName:
+		// Some writers end the name with a zero byte. The limit bounds the memory of many interfaces.
+		const maxNameBytes = 256
+		c.identity.Name = strings.TrimRight(string(value[:min(len(value), maxNameBytes)]), "\x00")
 	case code == optionTimeResolution && len(value) == 1:
-		return p.setResolution(value[0])
+		return c.setResolution(value[0])
 	case code == optionTimeOffset && len(value) == 8:
-		p.offsetSeconds = int64(order.uint64(value))
+		c.offsetSeconds = int64(order.uint64(value))
 	case code == optionFCSLength && len(value) == 1:
 		// The specification says bits, but its own example is in bytes.
-		if p.fcsBytes = int(value[0]); p.fcsBytes >= 8 {
-			p.fcsBytes /= 8
+		if c.fcsBytes = int(value[0]); c.fcsBytes >= 8 {
+			c.fcsBytes /= 8
 		}
 	}
 	return nil
 }
 
 // setResolution takes a negative power of ten or, with the top bit set, of two.
-func (p *captureInterface) setResolution(resolution uint8) error {
+func (c *captureInterface) setResolution(resolution uint8) error {
 	base, power := uint64(10), resolution&0x7f
 	if resolution&0x80 != 0 {
 		base = 2
 	}
-	p.ticksPerSecond = 1
+	c.ticksPerSecond = 1
 	for range power {
-		if p.ticksPerSecond > math.MaxUint64/base {
+		if c.ticksPerSecond > math.MaxUint64/base {
 			return corruptf("an interface counts time in units of %d^-%d s", base, power)
 		}
-		p.ticksPerSecond *= base
+		c.ticksPerSecond *= base
 	}
 	return nil
 }
@@ -73,13 +69,13 @@ func (p *captureInterface) setResolution(resolution uint8) error {
 const lastSecond = math.MaxUint32
 
 // time reports false outside that range, where captures from a broken clock really lie.
-func (p *captureInterface) time(ticks uint64) (time.Time, bool) {
-	whole, fraction := ticks/p.ticksPerSecond, ticks%p.ticksPerSecond
-	seconds := int64(whole) + p.offsetSeconds
+func (c *captureInterface) time(ticks uint64) (time.Time, bool) {
+	whole, fraction := ticks/c.ticksPerSecond, ticks%c.ticksPerSecond
+	seconds := int64(whole) + c.offsetSeconds
 	if whole > math.MaxInt64 || seconds < 0 || seconds > lastSecond {
 		return time.Time{}, false
 	}
 	high, low := bits.Mul64(fraction, uint64(time.Second))
-	nanos, _ := bits.Div64(high, low, p.ticksPerSecond)
+	nanos, _ := bits.Div64(high, low, c.ticksPerSecond)
 	return time.Unix(seconds, int64(nanos)), true
 }

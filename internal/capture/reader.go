@@ -8,33 +8,24 @@ package capture
 
 import (
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"io"
 	"time"
 
+	"github.com/weir/weir/internal/capture/compression"
 	"github.com/weir/weir/internal/packet"
-	"github.com/weir/weir/policer"
 )
-
-// A Record is a captured packet.
-type Record struct {
-	policer.Packet
-	// LinkType is the file's own number for the link header, which Link does not keep.
-	LinkType LinkType
-	// Untimed says that the file holds no time from 1970 to 2106 for the packet,
-	// so it has that of the one before.
-	Untimed bool
-	// Info is the parsed packet.
-	Info packet.Info
-	// Batch is set for the first of the packets that were read together, and has them all.
-	Batch []*packet.Info
-}
 
 // Options says how to hand over packets. The zero Options will do.
 type Options struct {
 	// MTU goes into every packet.
 	MTU int
+	// Mirrored replaces each ERSPAN or TZSP packet by the Ethernet frame inside it. Format
+	// then suits only those frames, so the caller must leave out the records without Mirror.
+	Mirrored bool
+	// Ignores, unless nil, tells the pcapng interfaces whose packets the caller will leave out.
+	// Their link type need not be one that can be read.
+	Ignores func(Interface) bool
 }
 
 // batchPackets is enough for an engine to overlap its cache misses.
@@ -75,13 +66,13 @@ type Reader struct {
 var (
 	errEmpty   = errors.New("it is empty, not a capture; check the command that wrote it")
 	errUnknown = errors.New("it is not a pcap or pcapng capture; convert another format with editcap, " +
-		"and unpack anything but gzip first")
+		"and unpack anything but gzip, zstd and lz4 first")
 	errUTF16 = errors.New("it was saved as UTF-16 text, as by > in Windows PowerShell, which ruins a capture; " +
 		"have the capturing program write the file with -w")
 	errNoHeader = errors.New("it ends inside its file header, before any packet; capture or copy it again")
 )
 
-// NewReader reads the header of a pcap or pcapng file, which may be compressed with gzip.
+// NewReader reads the header of a pcap or pcapng file, which may be compressed.
 func NewReader(source io.Reader, options Options) (*Reader, error) {
 	r := &Reader{in: window{source: source}, options: options, latest: time.Unix(0, 0)}
 	err := r.readHeader()
@@ -100,8 +91,8 @@ func (r *Reader) readHeader() error {
 	if err := r.in.need(4); err != nil {
 		return err
 	}
-	if bytes.HasPrefix(r.in.unread, []byte{0x1f, 0x8b}) {
-		unpacked, err := gzip.NewReader(io.MultiReader(bytes.NewReader(r.in.unread), r.in.source))
+	if kind := compression.OfData(r.in.unread); kind != nil {
+		unpacked, err := kind.NewReader(io.MultiReader(bytes.NewReader(r.in.unread), r.in.source))
 		if err != nil {
 			return err
 		}
@@ -161,7 +152,7 @@ func (r *Reader) readBatch() {
 }
 
 // setPacket fills in the record but for its time, once checkLengths has passed the lengths.
-func (r *Reader) setPacket(from *captureInterface, data []byte, length int) {
+func (r *Reader) setPacket(from *captureInterface, direction Direction, data []byte, length int) {
 	// A frame check sequence is no part of what a kernel receives.
 	if from.fcsBytes > 0 && length > from.fcsBytes {
 		length -= from.fcsBytes
@@ -170,5 +161,16 @@ func (r *Reader) setPacket(from *captureInterface, data []byte, length int) {
 	record := r.record
 	record.Data, record.Length = data[:len(data):len(data)], length
 	record.Link, record.LinkType, record.MTU = from.link, from.linkType, r.options.MTU
-	packet.Parse(&record.Info, packet.Frame{Data: data, Length: length, MTU: record.MTU, Link: packet.Link(from.link)})
+	record.Origin.Interface, record.Origin.Direction, record.Mirror = from.identity, direction, false
+	switch from.linkType {
+	case LinkTypeSLL:
+		record.Origin.readSLL(data)
+	case LinkTypeSLL2:
+		record.Origin.readSLL2(data)
+	case LinkTypeNFLOG:
+		record.unwrapNFLOG(r.order)
+	}
+	if record.parse(); mayBeMirror(&record.Info) {
+		record.readMirror(r.options.Mirrored)
+	}
 }

@@ -127,11 +127,11 @@ func badFiles() map[string][][]byte {
 		"pcap version 3":                      {fields(le, uint32(magicMicros), uint16(3), make([]byte, 18))},
 		"IEEE 802.11 with radiotap (127)":     {pcapHeader(le, magicMicros, 127)},
 		"link type 257 is not supported":      {pcapHeader(le, magicMicros, 257)},
-		"link type NFLOG (239)":               {section(le), ngInterface(le, 239), ngPacket(le, 0, 0, 1, "a")},
+		"link type pflog (117)":               {section(le), ngInterface(le, 117), ngPacket(le, 0, 0, 1, "a")},
 		"claims 4294967295 bytes, and the":    {pcap, fields(le, []uint32{1, 0, math.MaxUint32, math.MaxUint32})},
 		"claims 4000000000 bytes of a 60":     {pcap, fields(le, []uint32{1, 0, 4e9, 60})},
 		"editcap -r FILE good.pcapng 1-1":     {pcap, pcapRecord(le, 1, 0, 1, "a"), make([]byte, 4096)},
-		"gzip: invalid checksum":              {badChecksum},
+		"gzip compression is damaged":         {badChecksum},
 		"no byte-order mark":                  {block(le, blockSection, make([]byte, 16))},
 		"pcapng version 2":                    {block(le, blockSection, uint32(byteOrderMagic), uint32(2), int64(0))},
 		"block claims 4000000000 bytes":       {ng, fields(le, []uint32{6, 4e9, 0})},
@@ -207,6 +207,9 @@ func FuzzReader(f *testing.F) {
 	}
 	for _, parts := range badFiles() {
 		seed(parts)
+	}
+	for _, file := range originFiles() {
+		f.Add(file)
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		records, _ := readAll(file)

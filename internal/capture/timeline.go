@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"io/fs"
 	"slices"
 	"sort"
 	"time"
@@ -18,6 +18,7 @@ type Timeline struct {
 	firstTaken bool
 	format     Format
 	options    Options
+	openFile   func(path string) (fs.File, error)
 	warnings   []error
 
 	readBytes, sizeBytes int64
@@ -32,12 +33,13 @@ type input struct {
 	next   time.Time
 	record *Record
 	reader *Reader
-	file   *os.File
+	file   fs.File
 }
 
-// OpenTimeline checks that each path holds a capture. The path "-" stands for stdin.
-func OpenTimeline(paths []string, stdin io.Reader, options Options) (*Timeline, error) {
-	t := &Timeline{options: options}
+// OpenTimeline checks that each path holds a capture. The path "-" stands for stdin,
+// and the others are given to open.
+func OpenTimeline(paths []string, stdin io.Reader, open func(path string) (fs.File, error), options Options) (*Timeline, error) {
+	t := &Timeline{options: options, openFile: open}
 	for position, path := range paths {
 		if err := t.add(&input{name: path, position: position}, stdin); err != nil {
 			t.Close()
@@ -85,11 +87,13 @@ func (t *Timeline) add(in *input, stdin io.Reader) error {
 	return nil
 }
 
-func (t *Timeline) open(in *input) (err error) {
-	if in.file, err = os.Open(in.name); err != nil {
+func (t *Timeline) open(in *input) error {
+	file, err := t.openFile(in.name)
+	if err != nil {
 		return err
 	}
-	return t.start(in, in.file)
+	in.file = file
+	return t.start(in, file)
 }
 
 func (t *Timeline) start(in *input, source io.Reader) (err error) {

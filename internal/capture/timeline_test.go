@@ -3,6 +3,7 @@ package capture
 import (
 	"bytes"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -20,9 +21,11 @@ func save(t *testing.T, file []byte) string {
 	return path
 }
 
+func openFile(path string) (fs.File, error) { return os.Open(path) }
+
 func openTimeline(t *testing.T, stdin []byte, paths ...string) *Timeline {
 	t.Helper()
-	timeline, err := OpenTimeline(paths, bytes.NewReader(stdin), Options{})
+	timeline, err := OpenTimeline(paths, bytes.NewReader(stdin), openFile, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +104,7 @@ func TestTimelineGoesOnPastACutAndNamesTheFile(t *testing.T) {
 	}
 
 	bad := save(t, []byte("not a capture"))
-	if _, err := OpenTimeline([]string{cut, bad}, nil, Options{}); err == nil || !strings.HasPrefix(err.Error(), bad) {
+	if _, err := OpenTimeline([]string{cut, bad}, nil, openFile, Options{}); err == nil || !strings.HasPrefix(err.Error(), bad) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -19,7 +19,8 @@ import (
 )
 
 // Run has the engine judge each packet of a capture, at the time that the capture gives it.
-// The capture is pcap or pcapng, with or without gzip, on the links of [policer.Link].
+// The capture is pcap or pcapng, plain or under gzip, zstd or lz4, on the links of
+// [policer.Link] or NFLOG. The packets of an NFLOG capture are given a [policer.LinkSLL2] header.
 // Run streams: its memory does not grow with the capture.
 //
 // Unless visit is nil, Run calls it with each packet and its decision. The packet's Data is

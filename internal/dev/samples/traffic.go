@@ -81,7 +81,7 @@ func awkward() []frame {
 func repeat(data []byte, from, every time.Duration, count int) []frame {
 	frames := make([]frame, count)
 	for i := range frames {
-		frames[i] = frame{from + time.Duration(i)*every, data}
+		frames[i] = frame{after: from + time.Duration(i)*every, data: data, ifindex: 2}
 	}
 	return frames
 }

@@ -32,7 +32,7 @@ func record(rules, name string) (r *Recorder, result *trial.Result, page string)
 	var out strings.Builder
 	r = NewRecorder(&out, policy, []string{name})
 	t := &trial.Trial{Policy: policy, Engine: must(userspace.New(policy)), Observers: []trial.Observer{r}}
-	timeline := must(t.Open([]string{"../../../../testdata/demo.pcap"}, nil))
+	timeline := must(t.Open([]string{"../../../../testdata/demo.pcap"}, nil, nil))
 	defer timeline.Close()
 	result = must(t.Run(timeline))
 	return r, result, out.String()

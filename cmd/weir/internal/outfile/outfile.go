@@ -3,7 +3,6 @@
 package outfile
 
 import (
-	"compress/gzip"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,25 +10,54 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
+
+	"github.com/weir/weir/cmd/weir/internal/fifo"
+	"github.com/weir/weir/internal/capture/compression"
 )
 
 // ErrClash says that an output would overwrite an input or another output.
 var ErrClash = errors.New("give it another name")
 
-// A Group is the outputs of one run. Discard may be called while they are being written.
+var errDiscarded = errors.New("the run was stopped")
+
+// A Group is the outputs of one run. Discard may be called at any time, and waits for no pipe.
 type Group struct {
+	// Pipes opens the outputs that exist already, since those may be named pipes.
+	Pipes  fifo.Opener
 	inputs []fs.FileInfo
-	lock   sync.Mutex
-	files  []*file
+	// lock guards the rest. It is never held while a pipe is opened or written.
+	lock      sync.Mutex
+	files     []*file
+	discarded bool
 }
 
 type file struct {
-	*os.File
-	// target is where the temporary File belongs. It is empty if File is a pipe or a device.
-	target string
-	packer *gzip.Writer
+	// path is the user's name for the file, and the only one that messages may show.
+	path string
+	out  io.WriteCloser
+	// temporary is out, and is renamed to target. It is nil for a pipe or a device.
+	temporary *os.File
+	target    string
+	packer    io.WriteCloser
+}
+
+func (f *file) Write(data []byte) (int, error) {
+	n, err := f.out.Write(data)
+	return n, f.explain(err)
+}
+
+// explain puts the user's name for the file in place of the temporary one.
+func (f *file) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	} else if inner, ok := errors.AsType[*os.LinkError](err); ok {
+		err = inner.Err
+	}
+	return fmt.Errorf("cannot write %s: %w", f.path, err)
 }
 
 // Protect makes Create refuse a file under any of its names. It takes the results of a Stat,
@@ -41,88 +69,105 @@ func (g *Group) Protect(input fs.FileInfo, err error) {
 }
 
 // Create returns a writer whose data appears under path at Commit, compressed if the
-// name ends in .gz. A pipe or a device is written directly.
+// name asks for that. A pipe or a device is written directly.
 func (g *Group) Create(path string) (io.Writer, error) {
-	g.lock.Lock()
-	defer g.lock.Unlock()
-	f, err := g.open(path)
+	f := &file{path: path}
+	kind, err := compression.OfName(path)
+	if err == nil {
+		err = g.open(f)
+	}
 	if err != nil {
-		// The name of the temporary file would only confuse.
-		if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
-			err = inner.Err
-		}
-		return nil, fmt.Errorf("cannot write %s: %w", path, err)
+		return nil, f.explain(err)
 	}
-	g.files = append(g.files, f)
-	if strings.EqualFold(filepath.Ext(path), ".gz") {
-		f.packer = gzip.NewWriter(f.File)
-		return f.packer, nil
+	if kind == nil {
+		return f, nil
 	}
-	return f.File, nil
+	f.packer, err = kind.NewWriter(f)
+	return f.packer, f.explain(err)
 }
 
-func (g *Group) open(path string) (*file, error) {
-	old, err := os.Stat(path)
+func (g *Group) open(f *file) error {
+	old, err := os.Stat(f.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return g.openBeside(path, nil)
+		return g.openBeside(f, f.path, 0o666)
 	case err != nil:
-		return nil, err
+		return err
 	}
 	for _, input := range g.inputs {
 		if os.SameFile(input, old) {
-			return nil, fmt.Errorf("it is an input of this run; %w", ErrClash)
+			return fmt.Errorf("it is an input of this run; %w", ErrClash)
 		}
 	}
 	// Renaming would get past a read-only file's protection, so open it in any case.
-	direct, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil || !old.Mode().IsRegular() {
-		return &file{File: direct}, err
+	direct, err := g.Pipes.ForWriting(f.path)
+	if err != nil {
+		return err
+	}
+	if !old.Mode().IsRegular() {
+		g.lock.Lock()
+		defer g.lock.Unlock()
+		f.out, g.files = direct, append(g.files, f)
+		return nil
 	}
 	_ = direct.Close() // Nothing was written.
-	if path, err = filepath.EvalSymlinks(path); err != nil {
-		return nil, err
+	resolved, err := filepath.EvalSymlinks(f.path)
+	if err != nil {
+		return err
 	}
-	return g.openBeside(path, old)
+	return g.openBeside(f, resolved, old.Mode().Perm())
 }
 
-func (g *Group) openBeside(path string, old fs.FileInfo) (*file, error) {
+// openBeside starts a temporary file in the folder of path.
+func (g *Group) openBeside(f *file, path string, permissions fs.FileMode) error {
 	folder, err := filepath.Abs(filepath.Dir(path))
 	if err == nil {
 		folder, err = filepath.EvalSymlinks(folder)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	target := filepath.Join(folder, filepath.Base(path))
+	f.target = filepath.Join(folder, filepath.Base(path))
+
+	g.lock.Lock()
+	defer g.lock.Unlock()
+	if g.discarded {
+		return errDiscarded
+	}
 	for _, other := range g.files {
-		if other.target == target {
-			return nil, fmt.Errorf("it is another output of this run; %w", ErrClash)
+		if other.target == f.target {
+			return fmt.Errorf("it is another output of this run; %w", ErrClash)
 		}
 	}
-	permissions := fs.FileMode(0o666)
-	if old != nil {
-		permissions = old.Mode().Perm()
+	f.temporary, err = os.OpenFile(filepath.Join(folder, ".weir-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, permissions)
+	if err == nil {
+		f.out, g.files = f.temporary, append(g.files, f)
 	}
-	temporary, err := os.OpenFile(filepath.Join(folder, ".weir-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, permissions)
-	return &file{File: temporary, target: target}, err
+	return err
 }
 
 // Commit puts the files in their places, once all of them are safely written.
 func (g *Group) Commit() error {
 	g.lock.Lock()
-	defer g.lock.Unlock()
-	for _, f := range g.files {
+	files := g.files
+	g.lock.Unlock()
+	for _, f := range files {
 		if err := f.finish(); err != nil {
 			return err
 		}
 	}
-	for _, f := range g.files {
-		if f.target == "" {
+
+	g.lock.Lock()
+	defer g.lock.Unlock()
+	if g.discarded {
+		return errDiscarded
+	}
+	for _, f := range files {
+		if f.temporary == nil {
 			continue
 		}
-		if err := os.Rename(f.Name(), f.target); err != nil {
-			return err
+		if err := os.Rename(f.temporary.Name(), f.target); err != nil {
+			return f.explain(err)
 		}
 	}
 	g.files = nil
@@ -132,27 +177,27 @@ func (g *Group) Commit() error {
 func (f *file) finish() error {
 	if f.packer != nil {
 		if err := f.packer.Close(); err != nil {
-			return err
+			return err // It comes from Write.
 		}
 	}
-	if f.target != "" {
-		if err := f.Sync(); err != nil {
-			return err
+	if f.temporary != nil {
+		if err := f.temporary.Sync(); err != nil {
+			return f.explain(err)
 		}
 	}
-	return f.Close()
+	return f.explain(f.out.Close())
 }
 
-// Discard removes whatever was not committed.
+// Discard removes whatever was not committed. No file can be put in its place afterwards.
 func (g *Group) Discard() {
 	g.lock.Lock()
 	defer g.lock.Unlock()
 	for _, f := range g.files {
 		// The run has already failed, with a better message than these could give.
-		_ = f.Close()
-		if f.target != "" {
-			_ = os.Remove(f.Name())
+		_ = f.out.Close()
+		if f.temporary != nil {
+			_ = os.Remove(f.temporary.Name())
 		}
 	}
-	g.files = nil
+	g.files, g.discarded = nil, true
 }

@@ -52,6 +52,9 @@ func TestDiscardLeavesNoTrace(t *testing.T) {
 	write(t, &g, "old")
 	write(t, &g, "new")
 	g.Discard()
+	if _, err := g.Create("late"); err == nil || g.Commit() == nil {
+		t.Error("a discarded group went on working")
+	}
 	wantFolder(t, "old=good")
 }
 
@@ -78,12 +81,26 @@ func TestOneFailedFileStopsAll(t *testing.T) {
 	var g Group
 	write(t, &g, "old")
 	write(t, &g, "new")
-	check(t, g.files[1].Close())
-	if err := g.Commit(); err == nil {
-		t.Error("no error")
+	check(t, g.files[1].out.Close())
+	_, writeErr := g.files[1].Write([]byte("more"))
+	for _, err := range []error{writeErr, g.Commit()} {
+		if err == nil || err.Error() != "cannot write new: file already closed" {
+			t.Errorf("got %v, want an error with the file's own name", err)
+		}
 	}
 	g.Discard()
 	wantFolder(t, "old=good")
+}
+
+func TestAFailedRenameNamesNoTemporaryFile(t *testing.T) {
+	inFolder(t)
+	var g Group
+	defer g.Discard()
+	write(t, &g, "new")
+	check(t, os.Mkdir("new", 0o700))
+	if err := g.Commit(); err == nil || strings.Contains(err.Error(), ".weir-") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestClashesUnderOtherNames(t *testing.T) {

@@ -50,14 +50,14 @@ func FuzzEveryPacketIsWrittenOnce(f *testing.F) {
 			t.Fatal(err)
 		}
 		trial := &Trial{Policy: policy, Engine: engine}
-		timeline, err := trial.Open([]string{"-"}, bytes.NewReader(file))
+		timeline, err := trial.Open([]string{"-"}, bytes.NewReader(file), io.Discard)
 		if err != nil {
 			return
 		}
 		defer timeline.Close()
 		var passed, dropped bytes.Buffer
 		trial.Observers = []Observer{
-			&Forwarded{Out: capture.NewWriter(&passed, timeline.Format())},
+			&Forwarded{Out: capture.NewWriter(&passed, timeline.Format()), MaxWaitingBytes: 1 << 30},
 			&Dropped{Out: capture.NewWriter(&dropped, timeline.Format())},
 			NewTrace(io.Discard),
 		}

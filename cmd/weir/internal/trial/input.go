@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/text/figures"
 )
 
@@ -13,6 +14,10 @@ type inputFacts struct {
 	judged, leftOut         uint64
 	untimed, late, oversize uint64
 	latestByNanos           int64
+	// unknownOrigin counts the packets that were left out for want of an interface or a direction.
+	unknownOrigin                       uint64
+	mirrors, leftOutMirrors, notMirrors uint64
+	origins, leftOutOrigins             originTally
 }
 
 // harmlessLateness is the disorder that capturing on several CPUs brings.
@@ -36,14 +41,60 @@ func (f *inputFacts) add(j *Judged) (arrivalNanos int64) {
 	if j.MTU == 0 && j.Size.Bytes > usualMTU {
 		f.oversize++
 	}
+	if j.Mirror {
+		f.mirrors++
+	}
+	// A plain pcap file, which is the usual and the fastest case, has no origins to count.
+	if j.Origin.Interface.Known || j.Origin.Direction != capture.DirectionUnknown {
+		f.origins.add(&j.Origin)
+	}
 	return f.latestNanos
 }
 
-func (f *inputFacts) notes() (notes []string) {
-	packets := func(n uint64) string { return figures.Counted(n, "packet") }
-	if f.judged == 0 && f.leftOut > 0 {
-		notes = append(notes, "--only-src and --only-dst left out all of "+packets(f.leftOut)+"; check the addresses")
+func (f *inputFacts) leaveOut(record *capture.Record, only *Selection) {
+	f.leftOut++
+	if only.cannotTell(record.Origin) {
+		f.unknownOrigin++
 	}
+	// The rest is for the note that every packet was left out.
+	if f.judged == 0 {
+		f.leftOutOrigins.add(&record.Origin)
+		if record.Mirror {
+			f.leftOutMirrors++
+		}
+	}
+}
+
+func packets(n uint64) string { return figures.Counted(n, "packet") }
+
+// selectionNotes tells of signs that other packets were judged than the user had in mind.
+func (f *inputFacts) selectionNotes(t *Trial) (notes []string) {
+	mirrors := f.mirrors
+	if f.judged == 0 && f.leftOut > f.unknownOrigin {
+		advice := "check the addresses"
+		if t.Only.Interfaces != nil || t.Only.Direction != capture.DirectionUnknown {
+			advice = "the capture has " + f.leftOutOrigins.String()
+		}
+		notes, mirrors = append(notes, t.Only.flags()+" left out all of "+packets(f.leftOut)+"; "+advice), f.leftOutMirrors
+	}
+	if f.unknownOrigin > 0 {
+		notes = append(notes, "left out "+packets(f.unknownOrigin)+" whose interface or direction the capture does not record; "+
+			"tcpdump -i any -y LINUX_SLL2 records both, and --only-src and --only-dst work on any capture")
+	}
+	if mixed := f.origins.mixNote(); mixed != "" {
+		notes = append(notes, mixed)
+	}
+	if mirrors > 0 && !t.Mirrored {
+		notes = append(notes, packets(mirrors)+" came from an ERSPAN or TZSP mirror and counted by the mirror's own addresses; "+
+			"--mirrored judges the packets inside")
+	}
+	if f.notMirrors > 0 {
+		notes = append(notes, "--mirrored left out "+packets(f.notMirrors)+" in which no ERSPAN or TZSP mirror of a frame begins")
+	}
+	return notes
+}
+
+func (f *inputFacts) notes() (notes []string) {
 	if f.untimed > 0 {
 		notes = append(notes, packets(f.untimed)+" had no usable timestamp and took that of the packet before")
 	}

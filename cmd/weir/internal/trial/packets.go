@@ -3,10 +3,14 @@ package trial
 import (
 	"bytes"
 	"container/heap"
+	"fmt"
 	"math"
+	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 )
 
@@ -28,10 +32,13 @@ func (d *Dropped) Finish(*Result) error { return d.Out.Flush() }
 // Forwarded is an Observer that writes packets as they leave: marked, and in the order
 // of their departure. It holds only the delayed packets that have not left yet.
 type Forwarded struct {
-	Out     *capture.Writer
-	waiting departures
-	marked  capture.Record
-	scratch []byte
+	Out *capture.Writer
+	// MaxWaitingBytes bounds the memory of the delayed packets. Past it, Observe fails.
+	MaxWaitingBytes uint64
+	waitingBytes    uint64
+	waiting         departures
+	marked          capture.Record
+	scratch         []byte
 }
 
 // Observe implements Observer.
@@ -52,6 +59,11 @@ func (f *Forwarded) Observe(j *Judged) error {
 	}
 	held := &departure{record: f.marked, nanos: j.ArrivalNanos + j.Delay.Nanoseconds(), number: j.Number}
 	held.record.Data, held.record.Time = bytes.Clone(f.scratch), time.Unix(0, held.nanos)
+	if f.waitingBytes += held.bytes(); f.waitingBytes > f.MaxWaitingBytes {
+		return fmt.Errorf("not enough memory: at packet %d, --write holds %s that wait for their departure, in %s; "+
+			"shorten the delay (max-delay, or a leaky bucket's burst), or cut the packets short with editcap -s 160",
+			j.Number, packets(uint64(len(f.waiting)+1)), figures.Bytes(f.waitingBytes))
+	}
 	heap.Push(&f.waiting, held)
 	return nil
 }
@@ -66,7 +78,9 @@ func (f *Forwarded) Finish(*Result) error {
 
 func (f *Forwarded) release(untilNanos int64) error {
 	for len(f.waiting) > 0 && f.waiting[0].nanos <= untilNanos {
-		if err := f.Out.Write(&heap.Pop(&f.waiting).(*departure).record); err != nil {
+		next := heap.Pop(&f.waiting).(*departure)
+		f.waitingBytes -= next.bytes()
+		if err := f.Out.Write(&next.record); err != nil {
 			return err
 		}
 	}
@@ -78,6 +92,8 @@ type departure struct {
 	nanos  int64
 	number uint64
 }
+
+func (d *departure) bytes() uint64 { return uint64(unsafe.Sizeof(*d)) + uint64(cap(d.record.Data)) }
 
 // departures is a heap with the next packet to leave on top.
 type departures []*departure
@@ -92,6 +108,6 @@ func (d *departures) Push(x any)   { *d = append(*d, x.(*departure)) }
 
 func (d *departures) Pop() any {
 	last := (*d)[len(*d)-1]
-	*d = (*d)[:len(*d)-1]
+	*d = slices.Delete(*d, len(*d)-1, len(*d))
 	return last
 }

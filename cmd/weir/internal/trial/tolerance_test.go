@@ -15,6 +15,8 @@ func TestToleranceAllowsExactlyItsAmount(t *testing.T) {
 		}
 		for dropped, allowed := range map[uint64]bool{most: true, most + 1: false} {
 			stats := policer.Stats{Total: policer.Count{Packets: total}, Dropped: policer.Count{Packets: dropped}}
+			stats.Rules = []policer.RuleStats{{}, {}}
+			stats.Rules[1].Matched = stats.Total
 			if err := tolerance.Check(&stats); (err == nil) != allowed {
 				t.Errorf("%q with %d dropped: %v", text, dropped, err)
 			}

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
+	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/core/engine"
 	"github.com/weir/weir/policer"
@@ -44,8 +46,9 @@ type Trial struct {
 	// Engine holds Policy and has judged nothing yet.
 	Engine Engine
 	MTU    int
-	// Only, unless nil, selects the packets to judge.
-	Only      *Selection
+	// Mirrored judges the frames inside ERSPAN and TZSP packets, and leaves out other packets.
+	Mirrored  bool
+	Only      Selection
 	Observers []Observer
 	// Progress, unless nil, is called after every few thousand packets.
 	Progress func(packets uint64)
@@ -56,14 +59,17 @@ const (
 	usualMTU        = 1500
 )
 
-// Open returns the timeline to give to Run. The path "-" stands for stdin.
-func (t *Trial) Open(paths []string, stdin io.Reader) (*capture.Timeline, error) {
-	return capture.OpenTimeline(paths, stdin, capture.Options{MTU: t.MTU})
+// Open returns the timeline to give to Run. The path "-" stands for stdin, and notes is told of
+// a long wait for a named pipe.
+func (t *Trial) Open(paths []string, stdin io.Reader, notes io.Writer) (*capture.Timeline, error) {
+	options := capture.Options{MTU: t.MTU, Mirrored: t.Mirrored, Ignores: t.Only.ignores}
+	return capture.OpenTimeline(paths, stdin, fifo.NewOpener(notes).ForReading, options)
 }
 
 // Run judges the whole timeline.
 func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 	var input inputFacts
+	selective := t.Only.flags() != ""
 	own, _ := t.Engine.(*userspace.Engine)
 	feed, judged := engine.NewFeed(t.Engine, (*engine.Engine)(own)), &Judged{}
 	for {
@@ -77,8 +83,12 @@ func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 		if judged.Number++; judged.Number%progressPackets == 0 && t.Progress != nil {
 			t.Progress(judged.Number)
 		}
-		if t.Only != nil && !t.Only.has(record.Info) {
-			input.leftOut++
+		if t.Mirrored && !record.Mirror {
+			input.notMirrors++
+			continue
+		}
+		if selective && !t.Only.has(record) {
+			input.leaveOut(record, &t.Only)
 			continue
 		}
 		judged.Record = record
@@ -103,7 +113,7 @@ func (t *Trial) finish(input *inputFacts, warnings []error) (*Result, error) {
 	for _, warning := range warnings {
 		result.Notes = append(result.Notes, warning.Error()+"; those were replayed")
 	}
-	result.Notes = append(append(result.Notes, input.notes()...), result.tableNotes()...)
+	result.Notes = slices.Concat(result.Notes, input.selectionNotes(t), input.notes(), result.tableNotes())
 	for _, observer := range t.Observers {
 		if err := observer.Finish(result); err != nil {
 			return nil, err
