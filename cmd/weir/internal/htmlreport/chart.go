@@ -2,16 +2,17 @@ package htmlreport
 
 import (
 	"fmt"
+	"html/template"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/internal/text/svg"
 	"github.com/weir/weir/policer"
 )
 
-// The plotting area within the picture that page.html lays out.
+// The plotting area within the picture.
 const (
 	plotLeft, plotWidth = 84.0, 852.0
 	plotTop             = 12.0
@@ -19,24 +20,32 @@ const (
 
 // A chart is a history, ready to draw.
 type chart struct {
-	Title, Remark string
-	// Offered, Delivered and Unmarked are SVG paths.
-	Offered, Delivered, Unmarked string
+	Title, Remark                string
+	Offered, Delivered, Unmarked svg.Path
 	HasMarks                     bool
 	// Limit is nil for a rule without a rate.
-	Limit        *tick
-	Rates, Times []tick
+	Limit        *svg.Tick
+	Rates, Times []svg.Tick
 	// Bottom is the height of the time axis in the picture.
 	Bottom float64
 }
 
-// Height is that of the whole picture, with the labels under the axis.
-func (c chart) Height() float64 { return c.Bottom + 26 }
-
-// A tick is a labelled place on an axis.
-type tick struct {
-	At    float64
-	Label string
+// Picture draws the chart, with the classes that page.html styles.
+func (c chart) Picture() template.HTML {
+	const width, labelsHeight = 960, 26
+	p := svg.Picture{Width: width, Height: c.Bottom + labelsHeight, Title: "Offered and delivered rate over time: " + c.Title}
+	p.YAxis(plotLeft, plotLeft+plotWidth, c.Rates)
+	p.XAxis(c.Bottom, c.Times)
+	p.Draw("excess", c.Offered)
+	if c.HasMarks {
+		p.Draw("marked", c.Delivered)
+	}
+	p.Draw("delivered", c.Unmarked)
+	p.Draw("offered", c.Offered)
+	if c.Limit != nil {
+		p.Draw("limit", svg.From(plotLeft, c.Limit.At).ToX(plotLeft+plotWidth))
+	}
+	return template.HTML(p.Element()) // Package svg has escaped all text.
 }
 
 // A frame holds what all of a rule's charts share.
@@ -104,22 +113,21 @@ func (f *frame) draw(s series, plotHeight float64) chart {
 	}
 	step := roundStep(peak / (plotHeight / 40))
 	top := step * math.Ceil(peak*1.02/step)
-	y := func(rate float64) float64 { return tenth(c.Bottom - plotHeight*rate/top) }
+	y := func(rate float64) float64 { return c.Bottom - plotHeight*rate/top }
 
 	for i := 0.0; i*step < top+step/2; i++ {
-		c.Rates = append(c.Rates, tick{y(i * step), label(i * step)})
+		c.Rates = append(c.Rates, svg.Tick{At: y(i * step), Label: label(i * step)})
 	}
 	if f.limit > 0 {
-		c.Limit = &tick{y(f.limit * shown), f.limitLabel}
+		c.Limit = &svg.Tick{At: y(f.limit * shown), Label: f.limitLabel}
 	}
 	c.Times = timeTicks(time.Duration(f.intervals) * f.width)
-	outline := func(amount func(point) uint64) string {
-		var path strings.Builder
-		fmt.Fprintf(&path, "M%g %g", plotLeft, c.Bottom)
+	outline := func(amount func(point) uint64) svg.Path {
+		path := svg.From(plotLeft, c.Bottom)
 		for i, p := range points {
-			fmt.Fprintf(&path, "V%gH%g", y(float64(amount(p))*perSecond), tenth(plotLeft+plotWidth*float64(i+1)/float64(len(points))))
+			path = path.ToY(y(float64(amount(p)) * perSecond)).ToX(plotLeft + plotWidth*float64(i+1)/float64(len(points)))
 		}
-		return fmt.Sprintf("%sV%g", &path, c.Bottom)
+		return path.ToY(c.Bottom)
 	}
 	c.Offered = outline(func(p point) uint64 { return p.offered })
 	c.Delivered = outline(func(p point) uint64 { return p.delivered })
@@ -127,12 +135,12 @@ func (f *frame) draw(s series, plotHeight float64) chart {
 	return c
 }
 
-func timeTicks(length time.Duration) (ticks []tick) {
+func timeTicks(length time.Duration) (ticks []svg.Tick) {
 	unit, name := timeUnit(length / 4)
 	units := float64(length) / float64(unit)
 	step := roundStep(units / 10)
 	for i := 0.0; i*step <= units; i++ {
-		ticks = append(ticks, tick{tenth(plotLeft + plotWidth*i*step/units), fmt.Sprintf("%.6g %s", i*step, name)})
+		ticks = append(ticks, svg.Tick{At: plotLeft + plotWidth*i*step/units, Label: fmt.Sprintf("%.6g %s", i*step, name)})
 	}
 	return ticks
 }
@@ -162,5 +170,3 @@ func roundStep(least float64) float64 {
 	}
 	return 10 * power
 }
-
-func tenth(x float64) float64 { return math.Round(10*x) / 10 }

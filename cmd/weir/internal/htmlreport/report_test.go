@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/internal/text/svg"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 )
@@ -39,8 +40,8 @@ func record(rules, name string) (r *Recorder, result *trial.Result, page string)
 }
 
 // meanRate reads a path off the picture as a reader would, with the limit's line as the scale.
-func meanRate(c chart, path string, limit, fromShare, toShare float64) float64 {
-	steps := regexp.MustCompile(`V([\d.]+)H`).FindAllStringSubmatch(path, -1)
+func meanRate(c chart, path svg.Path, limit, fromShare, toShare float64) float64 {
+	steps := regexp.MustCompile(`V([\d.]+)H`).FindAllStringSubmatch(string(path), -1)
 	steps = steps[int(fromShare*float64(len(steps))):int(toShare*float64(len(steps)))]
 	height := 0.0
 	for _, step := range steps {
@@ -65,7 +66,7 @@ func TestChartsShowTheRates(t *testing.T) {
 			t.Fatalf("%s: want all flows and the heavy one, got %d charts", c.keys, len(charts))
 		}
 		heavy := charts[1]
-		check := func(what, path string, from, to, wantPackets float64) {
+		check := func(what string, path svg.Path, from, to, wantPackets float64) {
 			if got := meanRate(heavy, path, c.limit, from, to) / c.scale; math.Abs(got/wantPackets-1) > 0.05 {
 				t.Errorf("%s: %s is drawn as %.1f pps, want %v", c.keys, what, got, wantPackets)
 			}
