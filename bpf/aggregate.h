@@ -25,10 +25,20 @@ INLINE void split(struct packet *p, const struct frame *f, u32 segment_bytes, u3
 	p->bytes = payload_bytes + p->segments * header_bytes(p, f);
 }
 
-/* A replay knows no segment size, only the MTU that TCP and UDP packets must have had. */
+/* Where the segments' size is unknown, they are taken to have filled the MTU. */
 INLINE void split_at(struct packet *p, const struct frame *f, u32 mtu)
 {
-	if ((p->flags & (HAS_PORTS | FRAGMENT)) == HAS_PORTS && p->proto != IPPROTO_SCTP &&
-	    mtu > header_bytes(p, f))
+	if (f->transport && mtu > header_bytes(p, f))
 		split(p, f, mtu - header_bytes(p, f), 0);
+}
+
+/* SCTP's segments differ in size, and only their number is known. The first counts as their mean.
+ */
+INLINE void split_sctp(struct packet *p, struct frame *f, u32 segments)
+{
+	/* SCTP in UDP has no IP header of its own, so the parser stopped ahead of it. */
+	if (f->transport == IPPROTO_UDP)
+		f->offset += SCTP_BYTES;
+	if (segments)
+		split(p, f, (f->end - f->offset + segments - 1) / segments, segments);
 }

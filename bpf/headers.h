@@ -9,14 +9,21 @@
 
 /* Ethernet's least payload: only so short a packet can carry padding. */
 #define PADDED_BYTES 46
+#define SCTP_BYTES   12
+#define ETH_P_OTHER  0
 
 struct frame {
 	/* Where the next header starts, and where the packet ends. */
 	u32 offset, end;
+	/* The size that the IP header states. */
+	u32 stated_bytes;
 	/* The size of BIG TCP's own header, which its segments do not carry. */
 	u8 jumbo_bytes;
 	u8 hop_limit;
-	/* Without a link header, the packet's type. */
+	/* TCP, UDP or SCTP if the offset is at such a payload and not in a fragment, or else 0. */
+	u8 transport;
+	/* Whether an Ethernet header comes first. If not, ether_type says what does. */
+	u8 has_ethernet;
 	u16 ether_type;
 	/* A tag that the driver took off. */
 	u16 has_tag, tag;
@@ -49,13 +56,13 @@ INLINE bool is_syn(u8 tcp_flags)
 	return (tcp_flags & 0x12) == 0x02;
 }
 
-/* The size of a packet with so many bytes from its IP header on, given what that header claims. */
-INLINE u32 without_padding(u32 bytes, u32 claimed_bytes)
+/* The size of a packet with so many bytes from its IP header on, given what that header states. */
+INLINE u32 without_padding(u32 bytes, u32 stated_bytes)
 {
-	return unlikely(claimed_bytes < bytes) && bytes <= PADDED_BYTES ? claimed_bytes : bytes;
+	return unlikely(stated_bytes < bytes) && bytes <= PADDED_BYTES ? stated_bytes : bytes;
 }
 
-/* These two return the size that the header claims. */
+/* These two return the size that the header states. */
 INLINE u32 read_ipv4(struct packet *p, const u8 *header)
 {
 	p->family = IPV4;

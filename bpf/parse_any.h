@@ -2,11 +2,11 @@
 #pragma once
 
 #include "probe.h"
+#include "tunnel.h"
 
 #define MAX_TAGS       4
 #define MAX_LABELS     8
 #define MAX_EXTENSIONS 8
-#define ETH_P_OTHER    0
 #define CUT_SHORT      (-1)
 #define PORT_BYTES     4
 /* A TCP header up to its flags. */
@@ -59,11 +59,11 @@ GLOBAL int skip_encapsulation(context *ctx, struct packet *p, struct frame *f)
 		return CUT_SHORT;
 	u16 type = f->ether_type;
 
-	if (!config.no_ethernet) {
+	if (f->has_ethernet) {
 		if (!peek(ctx, f, header, ETH_HLEN))
 			return CUT_SHORT;
 		type = be16(header + 12);
-		f->offset = ETH_HLEN;
+		f->offset += ETH_HLEN;
 	}
 	for (int i = 0; i <= MAX_TAGS && is_vlan(type); i++) {
 		if (i + f->has_tag >= MAX_TAGS || !peek(ctx, f, header, 4))
@@ -94,11 +94,10 @@ INLINE enum next parse_ipv4(context *ctx, struct packet *p, struct frame *f, u8 
 {
 	if (!peek(ctx, f, header, 20) || header[0] >> 4 != 4 || (header[0] & 15) < 5)
 		return NEXT_UNREADABLE;
-	u32 claimed_bytes = read_ipv4(p, header);
-
+	f->stated_bytes = read_ipv4(p, header);
 	/* Segmentation offload leaves the total length at zero. */
-	if (claimed_bytes >= 20)
-		f->end = f->offset + without_padding(f->end - f->offset, claimed_bytes);
+	if (f->stated_bytes >= 20)
+		f->end = f->offset + without_padding(f->end - f->offset, f->stated_bytes);
 	p->flags = HAS_IP;
 	p->proto = header[9];
 	if (be16(header + 6) & 0x3fff)
@@ -113,7 +112,8 @@ INLINE enum next parse_ipv6(context *ctx, struct packet *p, struct frame *f, u8 
 {
 	if (!peek(ctx, f, header, 40) || header[0] >> 4 != 6)
 		return NEXT_UNREADABLE;
-	f->end = f->offset + without_padding(f->end - f->offset, read_ipv6(p, header));
+	f->stated_bytes = read_ipv6(p, header);
+	f->end = f->offset + without_padding(f->end - f->offset, f->stated_bytes);
 	f->offset += 40;
 	f->hop_limit = header[7];
 	p->flags = HAS_IP;
@@ -158,7 +158,7 @@ INLINE bool read_icmpv6(struct packet *p, const struct frame *f, u8 type)
 	return true;
 }
 
-/* Reports whether the header is whole, and leaves the offset at a TCP or UDP payload. */
+/* Reports whether the header is whole, and leaves the offset at a TCP, UDP or SCTP payload. */
 INLINE bool read_transport(struct packet *p, struct frame *f, struct transport t)
 {
 	u32 room = f->end - f->offset;
@@ -172,12 +172,16 @@ INLINE bool read_transport(struct packet *p, struct frame *f, struct transport t
 	p->flags |= HAS_PORTS;
 	p->src_port = t.ports >> 16;
 	p->dst_port = t.ports;
+	if (!(p->flags & FRAGMENT))
+		f->transport = proto;
 	if (proto == IPPROTO_UDP) {
 		f->offset += 8;
 		return room >= 8;
 	}
-	if (proto == IPPROTO_SCTP)
-		return room >= 12;
+	if (proto == IPPROTO_SCTP) {
+		f->offset += SCTP_BYTES;
+		return room >= SCTP_BYTES;
+	}
 	if (unlikely(!has(f, TCP_FLAG_BYTES))) {
 		f->offset += 20;
 		return false;
@@ -199,33 +203,82 @@ GLOBAL int parse_transport(context *ctx, struct packet *p, struct frame *f)
 	return read_transport(p, f, (struct transport){be32(header), be16(header + 12)});
 }
 
-GLOBAL int parse_any(context *ctx, struct packet *p)
+/* Reads the headers from the frame's offset on, into a packet that starts as zeros. */
+GLOBAL int parse_headers(context *ctx, struct packet *p, struct frame *f)
 {
 	u8 header[40] __attribute__((aligned(8)));
-	struct frame f = {.end = true_frame_bytes(ctx)};
 	enum next next = NEXT_UNREADABLE;
+
+	if (!p || !f)
+		return 0;
+	int type = skip_encapsulation(ctx, p, f);
+
+	p->ip_offset = f->offset;
+	if (type == ETH_P_IP)
+		next = parse_ipv4(ctx, p, f, header);
+	else if (type == ETH_P_IPV6)
+		next = parse_ipv6(ctx, p, f, header);
+
+	if (type != ETH_P_IP && type != ETH_P_IPV6 && type != CUT_SHORT)
+		p->flags = NON_IP;
+	else if (next == NEXT_UNREADABLE || (next == NEXT_TRANSPORT && !parse_transport(ctx, p, f)))
+		p->flags |= UNPARSED;
+	return 0;
+}
+
+/* BIG TCP leaves the length field at zero, which states no more than IPv6's own 40 bytes. */
+INLINE bool states_size(const struct frame *f, u32 bytes)
+{
+	return f->stated_bytes == bytes || (bytes > 0xffff && f->stated_bytes <= 40);
+}
+
+/*
+ * Each segment of a tunnel's aggregate repeats the inner headers too, so this moves the offset past
+ * them. The context does not say whether the kernel takes the packet for a tunnel's. An inner IP
+ * header that spans the whole aggregate does: in a train of UDP datagrams it would span only one.
+ */
+GLOBAL int skip_tunnel(context *ctx, const struct packet *p, struct frame *f)
+{
+	u8 start[TUNNEL_START_BYTES] __attribute__((aligned(4)));
+
+	if (!p || !f || p->flags & FRAGMENT || !peek(ctx, f, start, sizeof(start)))
+		return 0;
+	struct tunnel tunnel = tunnel_in(p->proto, start);
+
+	if (tunnel.type == ETH_P_OTHER)
+		return 0;
+	struct packet carried = {};
+	struct frame inner = {.offset = f->offset + tunnel.header_bytes,
+			      .end = f->end,
+			      .has_ethernet = tunnel.type == ETH_P_TEB,
+			      .ether_type = tunnel.type};
+
+	parse_headers(ctx, &carried, &inner);
+	if (inner.transport && states_size(&inner, f->end - carried.ip_offset)) {
+		f->offset = inner.offset;
+		f->transport = inner.transport;
+		f->jumbo_bytes += inner.jumbo_bytes;
+	}
+	return 0;
+}
+
+GLOBAL int parse_any(context *ctx, struct packet *p)
+{
+	struct frame f = {.end = true_frame_bytes(ctx), .has_ethernet = !config.no_ethernet};
 
 	if (!p)
 		return 0;
 	describe(ctx, &f);
 	*p = (struct packet){.vlan = f.tag & 0xfff, .segments = 1};
-	int type = skip_encapsulation(ctx, p, &f);
-
-	p->ip_offset = f.offset;
-	if (type == ETH_P_IP)
-		next = parse_ipv4(ctx, p, &f, header);
-	else if (type == ETH_P_IPV6)
-		next = parse_ipv6(ctx, p, &f, header);
-
-	if (type != ETH_P_IP && type != ETH_P_IPV6 && type != CUT_SHORT)
-		p->flags = NON_IP;
-	else if (next == NEXT_UNREADABLE ||
-		 (next == NEXT_TRANSPORT && !parse_transport(ctx, p, &f)))
-		p->flags |= UNPARSED;
+	parse_headers(ctx, p, &f);
 	p->first_bytes = p->bytes = f.end - p->ip_offset;
 
+	/* A replay knows no segment size, only the MTU that it was given. */
 	const struct probe *probe = test_probe();
 
+	if (probe ? !probe->mtu || p->bytes <= probe->mtu : !is_aggregate(ctx))
+		return 0;
+	skip_tunnel(ctx, p, &f);
 	if (probe)
 		split_at(p, &f, probe->mtu);
 	else

@@ -55,7 +55,7 @@ INLINE bool usual_ip(struct packet *p, u16 type, const u8 *start, u32 offset, co
 	return usual_transport(p, ip, 40, ip[6], end);
 }
 
-/* Leaves the size as the IP header claims it, for measure_usual. */
+/* Leaves the size as the IP header states it, for measure_usual. */
 INLINE bool parse_usual(context *ctx, struct packet *p)
 {
 	const struct probe *probe = test_probe();

@@ -28,18 +28,46 @@ INLINE void describe(context *skb, struct frame *f)
 	}
 }
 
+/* The kernel's gso_size for segments that differ in size, which only SCTP makes. */
+#define GSO_BY_FRAGS 0xffff
+
+/* Asks for each packet, since the MTU may change while the program is attached. */
+GLOBAL u32 device_mtu(context *skb)
+{
+	u32 mtu = 0;
+
+	bpf_check_mtu(skb, 0, &mtu, 0, 0);
+	return mtu;
+}
+
+/*
+ * Some drivers, such as netvsc, coalesce what they receive and set no gso_size. Only the length
+ * shows it. Many cards take in 1,500 bytes even under a lower MTU, so such a frame proves nothing.
+ */
+INLINE bool is_overlong(context *skb)
+{
+	u32 link_bytes = config.no_ethernet ? 0 : ETH_HLEN;
+
+	return !config.egress && unlikely(frame_bytes(skb) > ETH_DATA_LEN + link_bytes) &&
+	       frame_bytes(skb) > device_mtu(skb) + link_bytes;
+}
+
 INLINE bool is_aggregate(context *skb)
 {
-	return skb->gso_size;
+	return skb->gso_size || is_overlong(skb);
 }
 
 /* wire_len would be simpler, but what it includes differs between kernels. */
-INLINE void split_aggregate(context *skb, struct packet *p, const struct frame *f)
+INLINE void split_aggregate(context *skb, struct packet *p, struct frame *f)
 {
 	u32 segment_bytes = skb->gso_size;
 
-	if (segment_bytes)
+	if (segment_bytes == GSO_BY_FRAGS)
+		split_sctp(p, f, skb->gso_segs);
+	else if (segment_bytes)
 		split(p, f, segment_bytes, skb->gso_segs);
+	else if (f->transport == IPPROTO_TCP)
+		split_at(p, f, device_mtu(skb));
 }
 
 INLINE void schedule(context *skb, const struct decision *d, u64 now_ns)

@@ -15,8 +15,8 @@ type Packet struct {
 	Data []byte
 	// Length is the frame's whole length in bytes, up to 4 MiB. Zero means len(Data).
 	Length int
-	// MTU, if set, makes a longer TCP or UDP packet an aggregate of packets of that many
-	// bytes, counted from the IP header on.
+	// MTU, if set, makes a longer TCP, UDP or SCTP packet, in a tunnel too, an aggregate of
+	// packets of that many bytes, counted from the IP header on.
 	MTU  int
 	Link Link
 }

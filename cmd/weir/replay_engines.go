@@ -22,7 +22,7 @@ type replayEngines struct {
 }
 
 func (e *replayEngines) addFlags(flags *pflag.FlagSet) {
-	flags.IntVar(&e.mtu, "mtu", 0, "count longer TCP and UDP packets as segments of `N` bytes")
+	flags.IntVar(&e.mtu, "mtu", 0, "count longer TCP, UDP and SCTP packets as segments of `N` bytes")
 	flags.StringVar(&e.name, "engine", "userspace", "judge with this `ENGINE`: userspace, or as root the kernel's xdp or tc program")
 }
 

@@ -22,7 +22,7 @@ type Frame struct {
 	Data []byte
 	// Length is the whole length in bytes. Less than len(Data) means len(Data).
 	Length int
-	// MTU, if set, makes a longer TCP or UDP packet an aggregate.
+	// MTU, if set, makes a longer TCP, UDP or SCTP packet an aggregate, in a tunnel too.
 	MTU  int
 	Link Link
 }
@@ -66,10 +66,13 @@ const (
 // IP protocol numbers.
 const (
 	protoHopByHop    = 0
+	protoIPv4        = 4
 	ProtoTCP         = 6
 	ProtoUDP         = 17
+	protoIPv6        = 41
 	protoRouting     = 43
 	protoFragment    = 44
+	protoGRE         = 47
 	ProtoICMPv6      = 58
 	protoDestination = 60
 	ProtoSCTP        = 132

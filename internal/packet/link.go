@@ -25,14 +25,18 @@ const (
 	etherMPLS          = 0x8847
 	etherMPLSMulticast = 0x8848
 	etherPPPoE         = 0x8864
+	// etherBridged is what a tunnel calls a whole Ethernet frame.
+	etherBridged = 0x6558
 )
+
+const ethernetBytes = 14
 
 // Header returns the EtherType of what follows the link header, and the header's length.
 // It reports false if the header is cut short.
 func (l Link) Header(data []byte) (etherType uint16, length int, ok bool) {
 	switch {
-	case l == LinkEthernet && len(data) >= 14:
-		return binary.BigEndian.Uint16(data[12:]), 14, true
+	case l == LinkEthernet && len(data) >= ethernetBytes:
+		return binary.BigEndian.Uint16(data[12:]), ethernetBytes, true
 	case l == LinkSLL && len(data) >= 16:
 		return binary.BigEndian.Uint16(data[14:]), 16, true
 	case l == LinkSLL2 && len(data) >= 20:

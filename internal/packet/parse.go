@@ -8,9 +8,8 @@ const (
 	maxExtensions = 8
 	// paddedBytes is Ethernet's least payload: only so short a packet can carry padding.
 	paddedBytes = 46
-	// maxSegments keeps the debt of one aggregate at the slowest rate within 63 bits of time.
-	maxSegments = 1<<15 - 1
 	jumboBytes  = 8
+	sctpBytes   = 12
 )
 
 // A parser walks a frame's headers. Each step reports false if its header cannot be read.
@@ -21,6 +20,8 @@ type parser struct {
 	offset, end int
 	// jumboBytes is the size of BIG TCP's own header, which its segments do not carry.
 	jumboBytes int
+	// statedBytes is the size that the IP header states.
+	statedBytes int
 }
 
 // Parse fills info from the frame.
@@ -29,7 +30,24 @@ func Parse(info *Info, f Frame) {
 	// Field by field: a literal is built aside and copied, which stalls on its own stores.
 	var p parser
 	p.info, p.data, p.end = info, f.Data, max(f.Length, len(f.Data))
-	etherType, ok := p.encapsulation(f.Link)
+	etherType, linkBytes, ok := f.Link.Header(p.data)
+	p.offset = linkBytes
+	if ok {
+		p.headers(etherType)
+	} else {
+		info.Flags = Unparsed
+	}
+	info.Bytes = uint32(p.end - int(info.IPOffset))
+	info.FirstBytes = info.Bytes
+	if f.MTU > 0 && int(info.Bytes) > f.MTU {
+		p.splitAt(f.MTU)
+	}
+}
+
+// headers reads all that follows a link header.
+func (p *parser) headers(etherType uint16) {
+	info := p.info
+	etherType, ok := p.encapsulation(etherType)
 	info.IPOffset = uint16(p.offset)
 
 	var hopLimit uint8
@@ -49,11 +67,6 @@ func Parse(info *Info, f Frame) {
 	if !ok {
 		info.Flags |= Unparsed
 	}
-	info.Bytes = uint32(p.end - int(info.IPOffset))
-	info.FirstBytes = info.Bytes
-	if f.MTU > 0 && int(info.Bytes) > f.MTU {
-		p.splitAt(f.MTU)
-	}
 }
 
 // peek returns the next n bytes, or nil if the packet or its capture ends first.
@@ -64,11 +77,8 @@ func (p *parser) peek(n int) []byte {
 	return p.data[p.offset : p.offset+n]
 }
 
-// encapsulation skips the link header, VLAN tags, PPPoE and MPLS labels.
-func (p *parser) encapsulation(link Link) (etherType uint16, ok bool) {
-	if etherType, p.offset, ok = link.Header(p.data); !ok {
-		return 0, false
-	}
+// encapsulation skips VLAN tags, PPPoE and MPLS labels.
+func (p *parser) encapsulation(etherType uint16) (carried uint16, ok bool) {
 	for tags := 0; etherType == etherVLAN || etherType == etherQinQ || etherType == etherOldQinQ; tags++ {
 		tag := p.peek(4)
 		if tag == nil || tags == maxTags {
@@ -116,9 +126,9 @@ func (p *parser) labels() (etherType uint16, ok bool) {
 	return 0, false
 }
 
-func (p *parser) trimPadding(ipBytes int) {
-	if size := p.end - p.offset; size <= paddedBytes && ipBytes < size {
-		p.end = p.offset + ipBytes
+func (p *parser) trimPadding() {
+	if size := p.end - p.offset; size <= paddedBytes && p.statedBytes < size {
+		p.end = p.offset + p.statedBytes
 	}
 }
 
@@ -131,8 +141,8 @@ func (p *parser) ipv4() (hasTransport, ok bool) {
 	p.info.TOS, p.info.Proto = header[1], header[9]
 	p.info.Src[0], p.info.Dst[0] = uint64(binary.BigEndian.Uint32(header[12:]))<<32, uint64(binary.BigEndian.Uint32(header[16:]))<<32
 	// Segmentation offload leaves the total length at zero.
-	if total := int(binary.BigEndian.Uint16(header[2:])); total >= 20 {
-		p.trimPadding(total)
+	if p.statedBytes = int(binary.BigEndian.Uint16(header[2:])); p.statedBytes >= 20 {
+		p.trimPadding()
 	}
 	fragment := binary.BigEndian.Uint16(header[6:])
 	if fragment&0x3fff != 0 {
@@ -152,7 +162,8 @@ func (p *parser) ipv6() (hopLimit uint8, hasTransport, ok bool) {
 	p.info.Family = IPv6
 	p.info.TOS, p.info.Proto = header[0]<<4|header[1]>>4, header[6]
 	p.info.Src, p.info.Dst = address6(header[8:]), address6(header[24:])
-	p.trimPadding(40 + int(binary.BigEndian.Uint16(header[4:])))
+	p.statedBytes = 40 + int(binary.BigEndian.Uint16(header[4:]))
+	p.trimPadding()
 	p.offset += 40
 	hasTransport, ok = p.extensions()
 	return header[7], hasTransport, ok
@@ -186,7 +197,7 @@ func (p *parser) extensions() (hasTransport, ok bool) {
 	}
 }
 
-// transport reads ports and flags, and leaves the offset at a TCP or UDP payload.
+// transport reads ports and flags, and leaves the offset at a TCP, UDP or SCTP payload.
 func (p *parser) transport(hopLimit uint8) bool {
 	proto := p.info.Proto
 	if proto == ProtoICMPv6 && p.info.Family == IPv6 {
@@ -212,7 +223,8 @@ func (p *parser) transport(hopLimit uint8) bool {
 		p.offset += 8
 		return room >= 8
 	case ProtoSCTP:
-		return room >= 12
+		p.offset += sctpBytes
+		return room >= sctpBytes
 	}
 	header := p.peek(14)
 	if header == nil {
@@ -224,18 +236,4 @@ func (p *parser) transport(hopLimit uint8) bool {
 	}
 	p.offset += max(int(header[12]>>4)*4, 20)
 	return room >= 20
-}
-
-// splitAt counts a TCP or UDP packet as segments of mtu bytes, each with its own headers.
-func (p *parser) splitAt(mtu int) {
-	info := p.info
-	headerBytes := p.offset - int(info.IPOffset) - p.jumboBytes
-	payloadBytes := p.end - p.offset
-	if info.Flags&(HasPorts|Fragment) != HasPorts || info.Proto == ProtoSCTP ||
-		mtu <= headerBytes || payloadBytes <= mtu-headerBytes {
-		return
-	}
-	segments := min((payloadBytes-1)/(mtu-headerBytes)+1, maxSegments)
-	info.Segments, info.FirstBytes = uint32(segments), uint32(mtu)
-	info.Bytes = uint32(payloadBytes + segments*headerBytes)
 }

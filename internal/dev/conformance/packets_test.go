@@ -24,6 +24,7 @@ func TestSizes(t *testing.T) {
 			{frame{size: 1501, mtu: 1500}, 2, 1529},
 			{frame{size: 1500, mtu: 1500}, 1, 1500},
 			{frame{size: 3000, mtu: 1500, proto: gre}, 1, 3000},
+			{frame{size: 32 + 2*1468, mtu: 1500, proto: sctp}, 2, 3000},
 			{frame{size: 48 + 2000, mtu: 1048, src: host6}, 2, 2096},
 			{frame{size: 200_000, proto: tcp}, 1, 200_000},
 			{frame{size: 28, padding: 18}, 1, 28},

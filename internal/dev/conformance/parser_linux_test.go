@@ -47,7 +47,7 @@ func parserSeeds(t testing.TB) []policer.Packet {
 		p, _ := f.build()
 		seeds = append(seeds, p)
 	}
-	return seeds
+	return append(seeds, tunnelSeeds()...)
 }
 
 // Each seed is cut at every length, and has each byte replaced by values that mean something.

@@ -22,6 +22,8 @@ done
 (
 	cd "$kernel"
 	for module in net/sched net/8021q net/802 net/llc net/ipv4/tcp_bbr.ko \
+		drivers/net/vxlan drivers/net/geneve.ko net/ipv4/fou.ko net/ipv4/udp_tunnel.ko net/ipv6/ip6_udp_tunnel.ko \
+		net/sctp/sctp.ko lib/libcrc32c.ko \
 		net/ipv4/ipip.ko net/ipv4/ip_gre.ko net/ipv4/gre.ko net/ipv4/ip_tunnel.ko net/ipv4/tunnel4.ko \
 		net/ipv6/sit.ko net/ipv6/ip6_tunnel.ko net/ipv6/tunnel6.ko \
 		drivers/net/veth.ko drivers/net/tun.ko drivers/net/dummy.ko \
