@@ -11,5 +11,6 @@
 // capabilities, errors match [os.ErrPermission]. On other systems the package builds, and
 // errors match [errors.ErrUnsupported], as do those of Attach and NewEngine on a PREEMPT_RT kernel.
 // Interfaces are looked up in the network namespace of the calling thread.
-// Writers take turns through a lock on /run/weir/lock.
+// Writers take turns through a lock on /run/weir/lock. A wait for it is
+// bounded (see [ErrBusy]), and [Options.OnWait] or Close can end it sooner.
 package loader

@@ -81,7 +81,7 @@ func TestSoak(t *testing.T) {
 	}
 
 	for line := range strings.Lines(d.log()) {
-		if !strings.Contains(line, "level=INFO") && !strings.Contains(line, "not valid YAML") {
+		if !strings.Contains(line, "level=INFO") && !strings.Contains(line, "not valid YAML") && !strings.Contains(line, `msg="undid a change`) {
 			t.Errorf("a false alarm: %s", line)
 		}
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// maxStopTime bounds the wait for keepers that are stuck in the kernel. It is less than the 30 s
-// after which Kubernetes kills a container, so that the log can still name their interfaces.
-const maxStopTime = 25 * time.Second
+// maxStopSilence is how long a stop goes on with no keeper leaving, before the rest count as stuck in
+// the kernel. It is less than the 30 s after which Kubernetes kills, so that the log can name them.
+const maxStopSilence = 25 * time.Second
 
 // A wish asks every interface to take a policy. A new wish for the same policy makes them take it
 // again, since weir set may have changed what they run.
@@ -175,16 +175,15 @@ func (c *crew) disband(detach bool) error {
 	for _, k := range c.keepers {
 		k.dismiss(cause)
 	}
-	tooLate := time.After(maxStopTime)
 	for failures := c.forgetEnded(); ; failures = append(failures, c.forgetEnded()...) {
 		if len(c.keepers) == 0 {
 			return errors.Join(failures...)
 		}
 		select {
 		case <-c.reported:
-		case <-tooLate:
+		case <-time.After(maxStopSilence):
 			for _, k := range c.keepers {
-				failures = append(failures, fmt.Errorf("%s: gave up waiting for the kernel after %v, so it may stay attached", k.interfaceName(), maxStopTime))
+				failures = append(failures, fmt.Errorf("%s: gave up waiting for the kernel after %v, so it may stay attached", k.interfaceName(), maxStopSilence))
 			}
 			return errors.Join(failures...)
 		}

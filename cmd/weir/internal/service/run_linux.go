@@ -49,7 +49,7 @@ func Run(ctx context.Context, config Config) error {
 	policy, err := files.policy(ctx)
 	if ctx.Err() != nil {
 		config.Log.Info("stopping before the policy was read")
-		return nil //nolint:nilerr // Being told to stop is no failure.
+		return nil
 	}
 	if err != nil {
 		return err
