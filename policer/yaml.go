@@ -93,6 +93,8 @@ func syntaxError(err error, text string, linesAbove int) error {
 	says := func(part string) bool { return strings.Contains(err.Error(), part) }
 	advice := "check the indentation, and that each key has a colon and a space after it"
 	switch {
+	case strings.HasPrefix(text, "```"), strings.Contains(text, "\n```"):
+		advice = "remove the ``` lines that came with it from a Markdown page"
 	case says("cannot start any token"), says("tab character"):
 		advice = "indent with spaces, not tabs, and put quotes around a value that starts with @, % or `"
 	case says("max depth"):

@@ -129,3 +129,10 @@ func TestRunRaisesNoAlarmForInterfacesDeletedDuringAReload(t *testing.T) {
 		t.Error("the log has a false alarm")
 	}
 }
+
+func TestRunLogsWhatAListSkips(t *testing.T) {
+	h := newHost(t)
+	h.save("list.txt", "Scanners\n192.0.2.7\n")
+	h.save("policy.yaml", "rules: [{name: listed, match: {src: '@list.txt'}, block: true}]")
+	h.start(runPolicy+"eth0").expectLog("list.txt: skipped", 1)
+}
