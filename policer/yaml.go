@@ -40,9 +40,9 @@ func parseYAML(text string) (*yaml.Node, error) {
 	}
 	cut := cutLongLists(text)
 	if cut.mostAtOnce() > maxTreeValues {
-		return nil, yamlTooLarge("4 million lines and values outside of long lists with a dash before each item")
+		return nil, yamlTooLarge("4 million lines and values outside of long lists")
 	}
-	root, err := parseTree(cut.outline.String(), 0)
+	root, err := parseTree(cut.outline, 0)
 	if root == nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package policer
 
 import (
-	"iter"
 	"regexp"
 	"strconv"
 	"strings"
@@ -10,9 +9,9 @@ import (
 )
 
 // The YAML library builds a tree of the whole text, at some 200 bytes a node, so a million
-// overrides would take gigabytes. Long lists with a dash before each item, as MarshalText
-// writes them, are therefore cut out of the text in pieces. The library still reads every
-// piece, but only when its turn comes, and its tree is dropped before the next.
+// overrides would take gigabytes. Long lists, as MarshalText and JSON encoders write them,
+// are therefore cut out of the text in pieces. The library still reads every piece, but
+// only when its turn comes, and its tree is dropped before the next.
 const (
 	// pieceBytes is the size past which a list is cut, at its next item.
 	pieceBytes = 4 << 10
@@ -33,13 +32,20 @@ var (
 // A cutText is a policy's text, parted into an outline and the pieces of its long lists.
 type cutText struct {
 	// outline has an item and blank lines for each piece, so that its lines keep their numbers.
-	outline    strings.Builder
+	outline    string
 	blankLines int
 	pieces     map[string]string
 }
 
 func cutLongLists(text string) *cutText {
 	c := &cutText{pieces: map[string]string{}}
+	c.outline = c.cutBracketed(c.cutDashed(text))
+	return c
+}
+
+// cutDashed cuts out the long lists that have a dash before each item, and returns the rest.
+func (c *cutText) cutDashed(text string) string {
+	var outline strings.Builder
 	copied := 0
 	for offset := 0; offset < len(text); {
 		line := firstLine(text[offset:])
@@ -52,19 +58,19 @@ func cutLongLists(text string) *cutText {
 		if key := keyOfBlock.FindStringSubmatch(line); key == nil || strings.EqualFold(key[1], "rules") {
 			continue
 		}
-		pieces, indent, size := splitList(text[offset:])
+		pieces, indent, size := splitDashed(text[offset:])
 		// An anchor and its aliases have to be in one tree.
 		if len(pieces) > 1 && !hasAnchors(text[offset:offset+size]) {
-			c.outline.WriteString(text[copied:offset])
+			outline.WriteString(text[copied:offset])
 			for _, piece := range pieces {
-				c.add(piece, indent)
+				outline.WriteString(strings.Repeat(" ", indent) + "- " + c.add(piece))
 			}
 			copied = offset + size
 		}
 		offset += size
 	}
-	c.outline.WriteString(text[copied:])
-	return c
+	outline.WriteString(text[copied:])
+	return outline.String()
 }
 
 func firstLine(text string) string {
@@ -74,8 +80,8 @@ func firstLine(text string) string {
 	return text
 }
 
-// splitList parts the list that starts the text, if one does, into pieces of whole items.
-func splitList(text string) (pieces []string, indent, size int) {
+// splitDashed parts the list that starts the text, if one does, into pieces of whole items.
+func splitDashed(text string) (pieces []string, indent, size int) {
 	indent, start := -1, 0
 	for line := range strings.Lines(text) {
 		if content := strings.TrimSpace(line); content != "" && content[0] != '#' {
@@ -108,10 +114,74 @@ func hasAnchors(list string) bool {
 	return false
 }
 
-func (c *cutText) add(piece string, indent int) {
+// cutBracketed cuts out the long lists of addresses and overrides that stand between [ and ],
+// and returns the rest.
+func (c *cutText) cutBracketed(text string) string {
+	var outline strings.Builder
+	copied := 0
+	for offset := 0; ; {
+		skipped := strings.IndexAny(text[offset:], "[#")
+		if skipped < 0 {
+			outline.WriteString(text[copied:])
+			return outline.String()
+		}
+		before := text[:offset+skipped]
+		if offset += skipped + 1; text[offset-1] == '#' {
+			offset += len(firstLine(text[offset:]))
+			continue
+		}
+		key, isValue := strings.CutSuffix(strings.TrimRight(before, " \n"), ":")
+		key = strings.TrimSuffix(key, `"`)
+		if !isValue || !strings.HasSuffix(key, keyOverrides) && !strings.HasSuffix(key, "src") && !strings.HasSuffix(key, "dst") {
+			continue
+		}
+		pieces, size := splitBracketed(text[offset:])
+		if len(pieces) > 1 {
+			outline.WriteString(text[copied:offset])
+			for _, piece := range pieces {
+				outline.WriteString(c.add("["+piece+"]") + ",")
+			}
+			copied = offset + size
+		}
+		offset += size
+	}
+}
+
+// splitBracketed parts the text up to a list's ] into pieces of whole items. It gives none for
+// a list with any syntax that JSON lacks, but for plain values, as that could hide a comma.
+func splitBracketed(text string) (pieces []string, size int) {
+	depth, start, quoted := 0, 0, false
+	for ; size < len(text); size++ {
+		switch mark := text[size]; {
+		case quoted && mark == '\\' && size+1 < len(text):
+			size++
+		case quoted:
+			quoted = mark != '"'
+		case mark == '"':
+			if before := strings.TrimRight(text[:size], " \t\n"); before != "" && !strings.Contains("[{,:", before[len(before)-1:]) {
+				return nil, size
+			}
+			quoted = true
+		case strings.IndexByte("'#&*!", mark) >= 0:
+			return nil, size
+		case mark == '[', mark == '{':
+			depth++
+		case mark == ']' && depth == 0:
+			return append(pieces, text[start:size]), size
+		case mark == ']', mark == '}':
+			depth--
+		case mark == ',' && depth == 0 && size-start >= pieceBytes:
+			pieces, start = append(pieces, text[start:size]), size+1
+		}
+	}
+	return nil, size
+}
+
+// add keeps a piece, and returns the item that stands for it, which takes as many lines.
+func (c *cutText) add(piece string) string {
 	name, lines := strconv.Itoa(len(c.pieces)), strings.Count(piece, "\n")
-	c.outline.WriteString(strings.Repeat(" ", indent) + "- " + pieceTag + " " + name + strings.Repeat("\n", lines))
 	c.pieces[name], c.blankLines = piece, c.blankLines+lines
+	return pieceTag + " " + name + strings.Repeat("\n", lines)
 }
 
 // mostAtOnce returns the most lines and values that are in trees at one time.
@@ -124,7 +194,7 @@ func (c *cutText) mostAtOnce() int {
 		}
 		largest = max(largest, countValues(piece))
 	}
-	return countValues(c.outline.String()) - c.blankLines + largest
+	return countValues(c.outline) - c.blankLines + largest
 }
 
 // attach gives the outline's tree the text of each piece.
@@ -135,27 +205,5 @@ func (c *cutText) attach(n *yaml.Node) {
 	}
 	for _, child := range n.Content {
 		c.attach(child)
-	}
-}
-
-// items yields the items of a list, those of its pieces too, and anything else as a list of one.
-func (d *document) items(list *yaml.Node) iter.Seq2[*yaml.Node, error] {
-	return func(yield func(*yaml.Node, error) bool) {
-		for _, n := range asList(list) {
-			items := []*yaml.Node{n}
-			if n.Kind == pieceNode {
-				piece, err := parseTree(n.Value, n.Line-1)
-				if err != nil {
-					yield(nil, place{file: d.path}.wrap(err))
-					return
-				}
-				items = asList(piece)
-			}
-			for _, item := range items {
-				if !yield(item, nil) {
-					return
-				}
-			}
-		}
 	}
 }

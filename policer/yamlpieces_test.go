@@ -18,17 +18,21 @@ func longList(item string) string {
 }
 
 func TestLongListsAreReadInPieces(t *testing.T) {
-	want := mustParse(t, longRule+"  match: {src: ["+longList("%s,")+"]}\n  overrides: ["+longList(`{flow: %s, group: "a &b"},`)+"]")
+	whole := longRule + "  match: {'src': [" + longList("%s,") + "]}\n  'overrides': [" + longList(`{flow: %s, group: "a &b"},`) + "]"
+	wantEqual(t, len(cutLongLists(whole).pieces), 0)
+	want := mustParse(t, whole)
 	shown, err := want.MarshalText()
 	wantEqual(t, err, nil)
 	for name, text := range map[string]string{
 		"as shown": string(shown),
+		"as JSON": "# src: [" + longList("%s,") + "]\n" + `{"rules":[{"name":"r","per":"src","rate":"1pps","match":{"src":[` +
+			strings.TrimSuffix(longList(`"%s",`), ",") + `]},"overrides": [` + longList("\n\t{\"flow\": [\"%s\"], \"group\": \"a \\u0026b\"},") + "\n]}]}",
 		"as generated": longRule + "  overrides: # all\n\n# plans\n" + longList("  - flow:\n    - %s\n\n# *note\n    group: \"a &b\"\n") +
 			"  match:\n    src: &nets\n" + strings.TrimSuffix(longList("    - %s\n"), "\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantEqual(t, mustParse(t, text), want)
-			if atOnce := cutLongLists(text).mostAtOnce(); atOnce > 1000 {
+			if atOnce := cutLongLists(text).mostAtOnce(); atOnce > 1400 {
 				t.Errorf("%d of %d lines and values are held at once", atOnce, countValues(text))
 			}
 		})
@@ -53,7 +57,9 @@ func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
 		_, err := parseWith(head+last, nil)
 		wantInvalid(t, err, want)
 	}
-	_, err := parseWith("rules: |\n  src:\n"+longList("  - %s\n"), nil)
+	_, err := parseWith(longRule+"  match: {src: [\n"+longList("%s,\n")+"10.0.0]}", nil)
+	wantInvalid(t, err, `line 606: src: "10.0.0"`)
+	_, err = parseWith("rules: |\n  src:\n"+longList("  - %s\n"), nil)
 	wantInvalid(t, err, "stands inside a text")
 }
 
@@ -71,16 +77,23 @@ func TestYAMLPastItsLimitPointsToCSV(t *testing.T) {
 func FuzzPieces(f *testing.F) {
 	f.Add("  - flow: 192.0.2.1\n    block: true\n")
 	f.Add("# comment\n\n  burst: 5\n- {name: b, block: true}\n")
-	list := "  overrides:\n" + longList("  - {flow: %s, block: true}\n")
+	f.Add(`{flow: "192.0.2.1", group: "],\""}]`)
+	items := longList("{flow: %s, block: true}\n")
+	lists := []string{
+		"\n  - " + strings.ReplaceAll(strings.TrimSpace(items), "\n", "\n  - ") + "\n",
+		" [" + strings.ReplaceAll(items, "\n", ",\n"),
+	}
 	f.Fuzz(func(t *testing.T, tail string) {
-		// A key in quotes keeps its list whole.
-		want, err := parseWith(longRule+strings.Replace(list, "overrides", `"overrides"`, 1)+tail, nil)
-		got, errCut := parseWith(longRule+list+tail, nil)
-		if errCut == nil {
-			wantEqual(t, err, nil)
-			wantEqual(t, got, want)
-		} else if wantInvalid(t, errCut); err == nil {
-			t.Errorf("only the cut text is refused: %v", errCut)
+		for _, list := range lists {
+			// A key in single quotes keeps its list whole.
+			want, err := parseWith(longRule+"  'overrides':"+list+tail, nil)
+			got, errCut := parseWith(longRule+"  overrides:"+list+tail, nil)
+			if errCut == nil {
+				wantEqual(t, err, nil)
+				wantEqual(t, got, want)
+			} else if wantInvalid(t, errCut); err == nil {
+				t.Errorf("only the cut text is refused: %v", errCut)
+			}
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package policer
 
 import (
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,6 +24,28 @@ func asList(n *yaml.Node) []*yaml.Node {
 		return n.Content
 	}
 	return []*yaml.Node{n}
+}
+
+// items yields the items of a list, those of its pieces too, and anything else as a list of one.
+func (d *document) items(list *yaml.Node) iter.Seq2[*yaml.Node, error] {
+	return func(yield func(*yaml.Node, error) bool) {
+		for _, n := range asList(list) {
+			items := []*yaml.Node{n}
+			if n.Kind == pieceNode {
+				piece, err := parseTree(n.Value, n.Line-1)
+				if err != nil {
+					yield(nil, place{file: d.path}.wrap(err))
+					return
+				}
+				items = asList(piece)
+			}
+			for _, item := range items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // An entry is a key of a YAML mapping, in lower case, with its value.
