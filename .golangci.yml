@@ -36,6 +36,7 @@ linters:
             - {pkg: github.com/weir/weir, desc: imports point down the layers of docs/design.md}
           allow:
             - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/text
         policer:
           files: ["**/policer/**", "!$test"]
           list-mode: lax

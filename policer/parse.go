@@ -1,6 +1,7 @@
 package policer
 
 import (
+	"bytes"
 	"path/filepath"
 
 	"go.yaml.in/yaml/v3"
@@ -44,10 +45,7 @@ func (p Parser) Load(path string) (policy *Policy, files []string, err error) {
 }
 
 func (rd *reader) parse(data []byte) (*Policy, error) {
-	if rd.bytesRead = int64(len(data)); rd.bytesRead > maxFileBytes {
-		return nil, errTooLarge
-	}
-	text, err := decode(data)
+	text, err := rd.decode(bytes.NewReader(data), int64(len(data)))
 	if err != nil {
 		return nil, err
 	}

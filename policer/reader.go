@@ -53,43 +53,56 @@ func (rd *reader) readFile(path string) (string, error) {
 	if !slices.Contains(rd.files, path) {
 		rd.files = append(rd.files, path)
 	}
-	data, err := rd.readBytes(path)
+	text, err := rd.openAndDecode(path)
 	if cause := (*fs.PathError)(nil); errors.As(err, &cause) {
 		err = cause.Err
 	}
 	if err != nil {
 		return "", invalidf("cannot read %s: %w", quote(path), err)
 	}
-	text, err := decode(data)
-	return text, place{file: path}.wrap(err)
+	return text, nil
 }
 
-func (rd *reader) readBytes(path string) ([]byte, error) {
+func (rd *reader) openAndDecode(path string) (string, error) {
 	file, err := rd.open(path)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer file.Close()
-	room := maxFileBytes - rd.bytesRead
-	if info, err := file.Stat(); err == nil && info.Size() > room {
-		return nil, errTooLarge
+	info, err := file.Stat()
+	if err != nil {
+		return "", err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, room+1))
-	if rd.bytesRead += int64(len(data)); rd.bytesRead > maxFileBytes {
-		return nil, errTooLarge
-	}
-	return data, err
+	return rd.decode(file, info.Size())
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
 // decode turns UTF-8, or UTF-16 with a byte order mark, into text whose lines end in \n.
-func decode(data []byte) (string, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
-	if err != nil || slices.Contains(data, 0) {
-		return "", invalidf("this is not plain text: save it as UTF-8 text (from a spreadsheet, as CSV)")
+// The size is zero for a pipe. Knowing it saves copying a large text as it grows.
+func (rd *reader) decode(source io.Reader, sizeBytes int64) (string, error) {
+	room := maxFileBytes - rd.bytesRead
+	if sizeBytes > room {
+		return "", errTooLarge
 	}
-	return lineEnds.Replace(string(data)), nil
+	var text plainText
+	text.Grow(int(sizeBytes))
+	limited := &io.LimitedReader{R: source, N: room + 1}
+	if _, err := io.Copy(&text, transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder()))); err != nil {
+		return "", err
+	}
+	if rd.bytesRead += room + 1 - limited.N; rd.bytesRead > maxFileBytes {
+		return "", errTooLarge
+	}
+	return strings.ReplaceAll(strings.ReplaceAll(text.String(), "\r\n", "\n"), "\r", "\n"), nil
+}
+
+// plainText refuses a binary file, such as a capture, at its first zero byte.
+type plainText struct{ strings.Builder }
+
+func (t *plainText) Write(data []byte) (int, error) {
+	if slices.Contains(data, 0) {
+		return 0, invalidf("this is not plain text: save it as UTF-8 text (from a spreadsheet, as CSV)")
+	}
+	return t.Builder.Write(data)
 }
 
 // add gives a rule a value of a key. For a list, the text may hold several, parted by commas.

@@ -14,8 +14,8 @@ const (
 	// maxTextValues bounds the time that a text takes. The largest policy that MarshalText
 	// writes has 13 lines and values for each override and 2 for each prefix.
 	maxTextValues = 16_000_000
-	// maxTreeValues bounds the memory that it takes: long lists count only one piece at a time.
-	maxTreeValues = 4_000_000
+	// maxTreeValues and maxTreeBytes bound the memory that it takes: long lists count only one piece at a time.
+	maxTreeValues, maxTreeBytes = 4_000_000, 160 << 20
 	// maxAliasBytes bounds what aliases add to a policy, at nodeBytes a node plus its text.
 	maxAliasBytes, nodeBytes = 64 << 20, 16
 )
@@ -39,8 +39,8 @@ func parseYAML(text string) (*yaml.Node, error) {
 		return nil, yamlTooLarge("16 million lines and values")
 	}
 	cut := cutLongLists(text)
-	if cut.mostAtOnce() > maxTreeValues {
-		return nil, yamlTooLarge("4 million lines and values outside of long lists")
+	if values, sizeBytes := cut.mostAtOnce(); values > maxTreeValues || sizeBytes > maxTreeBytes {
+		return nil, yamlTooLarge("4 million lines and values, or 160 MiB, outside of long lists")
 	}
 	root, err := parseTree(cut.outline, 0)
 	if root == nil {

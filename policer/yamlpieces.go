@@ -69,8 +69,7 @@ func (c *cutText) cutDashed(text string) string {
 		}
 		offset += size
 	}
-	outline.WriteString(text[copied:])
-	return outline.String()
+	return outline.String() + text[copied:]
 }
 
 func firstLine(text string) string {
@@ -122,8 +121,7 @@ func (c *cutText) cutBracketed(text string) string {
 	for offset := 0; ; {
 		skipped := strings.IndexAny(text[offset:], "[#")
 		if skipped < 0 {
-			outline.WriteString(text[copied:])
-			return outline.String()
+			return outline.String() + text[copied:]
 		}
 		before := text[:offset+skipped]
 		if offset += skipped + 1; text[offset-1] == '#' {
@@ -158,7 +156,7 @@ func splitBracketed(text string) (pieces []string, size int) {
 		case quoted:
 			quoted = mark != '"'
 		case mark == '"':
-			if before := strings.TrimRight(text[:size], " \t\n"); before != "" && !strings.Contains("[{,:", before[len(before)-1:]) {
+			if before := strings.TrimRight(text[:size], " \t\n"); before != "" && strings.IndexByte("[{,:", before[len(before)-1]) < 0 {
 				return nil, size
 			}
 			quoted = true
@@ -184,17 +182,17 @@ func (c *cutText) add(piece string) string {
 	return pieceTag + " " + name + strings.Repeat("\n", lines)
 }
 
-// mostAtOnce returns the most lines and values that are in trees at one time.
-func (c *cutText) mostAtOnce() int {
-	largest := 0
+// mostAtOnce returns the most lines and values, and the most text, that are in trees at one time.
+func (c *cutText) mostAtOnce() (values, sizeBytes int) {
 	for _, piece := range c.pieces {
+		sizeBytes = max(sizeBytes, len(piece))
 		// An override may list a million flows, whose quoted names hold commas.
 		if len(piece) > maxTreeValues {
 			piece = quotedOrComment.ReplaceAllString(piece, "")
 		}
-		largest = max(largest, countValues(piece))
+		values = max(values, countValues(piece))
 	}
-	return countValues(c.outline) - c.blankLines + largest
+	return countValues(c.outline) - c.blankLines + values, len(c.outline) + sizeBytes
 }
 
 // attach gives the outline's tree the text of each piece.

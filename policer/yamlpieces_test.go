@@ -32,7 +32,7 @@ func TestLongListsAreReadInPieces(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantEqual(t, mustParse(t, text), want)
-			if atOnce := cutLongLists(text).mostAtOnce(); atOnce > 1400 {
+			if atOnce, _ := cutLongLists(text).mostAtOnce(); atOnce > 1400 {
 				t.Errorf("%d of %d lines and values are held at once", atOnce, countValues(text))
 			}
 		})
@@ -66,6 +66,7 @@ func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
 func TestYAMLPastItsLimitPointsToCSV(t *testing.T) {
 	for _, text := range []string{
 		strings.Repeat("a:\n", maxTreeValues+1),
+		strings.Repeat("\t", maxTreeBytes+1),
 		longRule + "  overrides:\n" + longList("  - %s\n") + "  - [" + strings.Repeat("a,", maxTreeValues) + "]",
 	} {
 		_, err := parseYAML(text)
