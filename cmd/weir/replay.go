@@ -116,16 +116,10 @@ func (c *replayCommand) newTrial(captures []string) (t *trial.Trial, err error) 
 	if t.Policy, err = c.policy.load(); err != nil {
 		return nil, err
 	}
-	if err := t.Policy.Validate(); err != nil {
+	if t.Engine, c.spareBytes, err = c.engines.startFirst(t.Policy, uint64(len(c.sweep.rates))); err != nil {
 		return nil, err
 	}
-	if c.spareBytes, err = c.engines.checkMemory(t.Policy, len(c.sweep.rates)); err != nil {
-		return nil, err
-	}
-	if t.Observers, err = c.sweep.variants(t.Policy, &c.engines); err != nil {
-		return nil, err
-	}
-	t.Engine, err = c.engines.start(t.Policy)
+	t.Observers, err = c.sweep.variants(t.Policy, &c.engines)
 	return t, err
 }
 

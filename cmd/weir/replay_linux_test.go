@@ -128,7 +128,7 @@ func TestAWaitForANamedPipeIsToldAndInterrupted(t *testing.T) {
 func TestASweepThatCannotFitIsRefused(t *testing.T) {
 	for _, limit := range []string{"--as=4000000000", "--data=4000000000"} {
 		cmd := exec.Command("prlimit", limit, "weir", "replay", "../../testdata/demo.pcap", "--per", "src", "--max-flows", "16777216", "--sweep", "1pps,2pps,3pps")
-		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exitFailed || !bytes.HasPrefix(out, []byte("weir: not enough memory: the flow tables")) {
+		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exitFailed || !bytes.HasPrefix(out, []byte("weir: not enough memory: the policy takes")) {
 			t.Errorf("%s: %v: %.300s", limit, cmd.ProcessState, out)
 		}
 	}

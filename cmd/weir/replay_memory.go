@@ -3,8 +3,10 @@ package main
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"runtime/debug"
 
+	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/kernel/memory"
 	"github.com/weir/weir/internal/text/figures"
@@ -30,22 +32,49 @@ func limitHeap() {
 	}
 }
 
-// checkMemory refuses a replay whose engines would not fit: one for the policy and one for each
-// swept rate. They are counted together, since a table takes up its memory only as it fills.
-// It returns what is left for the heap.
-func (e *replayEngines) checkMemory(policy *policer.Policy, sweptRates int) (spareBytes uint64, err error) {
-	each, heap := engineBytes(policy), usable(memory.FreeForHeap())
-	need, free := each*uint64(1+sweptRates), heap
+// startFirst starts the policy's own engine, and refuses a replay that would not fit with one more
+// for each swept rate. They are counted together beforehand, since a table takes up its memory
+// only as it fills. spareBytes is what will be left for the heap.
+func (e *replayEngines) startFirst(policy *policer.Policy, sweptRates uint64) (engine trial.Engine, spareBytes uint64, err error) {
+	if err := policy.Validate(); err != nil {
+		return nil, 0, err
+	}
+	freeHeap := usable(memory.FreeForHeap())
+	free := freeHeap
 	if !e.inUserspace() {
 		free = usable(memory.Free())
 	}
-	switch {
-	case need > free && each <= free:
-		return 0, fmt.Errorf("not enough memory: the flow tables take %s for the policy and for each swept rate, %s in all, and %s is free; "+
-			"sweep fewer rates at a time, or lower max-flows", figures.Bytes(each), figures.Bytes(need), figures.Bytes(free))
-	case need > free:
-		return 0, fmt.Errorf("not enough memory: the flow tables take %s and %s is free; lower max-flows (`weir check` shows what each rule takes)",
-			figures.Bytes(each), figures.Bytes(free))
+	if err := checkFit(engineBytes(policy), sweptRates, free); err != nil {
+		return nil, 0, err
 	}
-	return min(heap, free-need), nil
+	// Each engine also keeps its own copy of the policy, whose size is best learnt by measuring.
+	before := liveHeapBytes()
+	if engine, err = e.start(policy); err != nil {
+		return nil, 0, err
+	}
+	each := max(before, liveHeapBytes()) - before
+	runtime.KeepAlive(policy)
+	if err := checkFit(each, sweptRates, freeHeap); err != nil {
+		return nil, 0, err
+	}
+	return engine, freeHeap - each*(1+sweptRates), nil
+}
+
+func liveHeapBytes() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
+func checkFit(eachBytes, sweptRates, freeBytes uint64) error {
+	switch all := eachBytes * (1 + sweptRates); {
+	case eachBytes > freeBytes:
+		return fmt.Errorf("not enough memory: the policy takes %s and %s is free; lower max-flows (`weir check` shows what each rule takes)",
+			figures.Bytes(eachBytes), figures.Bytes(freeBytes))
+	case all > freeBytes:
+		return fmt.Errorf("not enough memory: the policy takes %s and as much again for each swept rate, %s in all, and %s is free; "+
+			"sweep fewer rates at a time, or lower max-flows", figures.Bytes(eachBytes), figures.Bytes(all), figures.Bytes(freeBytes))
+	}
+	return nil
 }

@@ -62,7 +62,8 @@ func (o *Origin) readSLL2(data []byte) {
 	}
 	o.Direction = cookedDirection(data[sll2PacketTypeOffset])
 	if index := binary.BigEndian.Uint32(data[sll2IndexOffset:]); index != 0 {
-		o.Interface = Interface{Index: index, Known: true}
+		// Field by field: a literal is built aside and copied, which stalls on its own stores.
+		o.Interface.Name, o.Interface.Index, o.Interface.Known = "", index, true
 	}
 }
 

@@ -114,5 +114,5 @@ func (r *Result) Legend() string {
 	if !partial {
 		return ""
 	}
-	return "+ At least so many: some flows left the rule's table, or never took a slot in it."
+	return "+ At least so many: some flows left the rule's table, or never had an entry in it."
 }
