@@ -122,7 +122,9 @@ func tsharkFlow(r csvRow) (name string, size int) {
 	} else if network != "ip" {
 		return "", size
 	}
-	if size <= 46 || strings.HasPrefix(r["frame.protocols"], "nflog") {
+	if strings.HasPrefix(r["frame.protocols"], "nflog") {
+		size = ipBytes
+	} else if size <= 46 {
 		size = min(size, ipBytes)
 	}
 	host := func(field string) netip.Prefix {

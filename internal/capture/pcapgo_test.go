@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/google/gopacket"
@@ -29,6 +30,8 @@ func pcapgoReader(file []byte) (gopacket.PacketDataSource, error) {
 func TestPublicCapturesReadAsByPcapgo(t *testing.T) {
 	folder := cmp.Or(os.Getenv("WEIR_CAPTURES"), "../../testdata")
 	paths, _ := filepath.Glob(filepath.Join(folder, "*.pcap*"))
+	// pcapgo hands over an NFLOG record as it is, and we the packet inside it.
+	paths = slices.DeleteFunc(paths, func(path string) bool { return filepath.Base(path) == "link-nflog.pcap" })
 	if len(paths) == 0 {
 		t.Fatalf("no captures in %s", folder)
 	}

@@ -116,13 +116,14 @@ func TestNFLOGGivesThePacketAtItsOwnSize(t *testing.T) {
 		bytes uint32
 		flags packet.Flags
 	}{
-		"whole":               {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 'x', 0), attribute(le, 9, query4...)), 1000, packet.HasPorts},
-		"big-endian":          {pcapOf(be, 239, []byte{10, 0, 0, 0}, attribute(be, 9, query6...)), 1000, packet.HasPorts},
-		"cut by --nflog-size": {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 9, query4[:41]...)), 1000, packet.HasPorts},
-		"from a bridge":       {pcapOf(le, 239, []byte{7, 0, 0, 0}, attribute(le, 1, 0x86, 0xdd, 0, 0), attribute(le, 9, query6...)), 1000, packet.HasPorts},
-		"ARP":                 {pcapOf(le, 239, []byte{3, 0, 0, 0}, attribute(le, 1, 8, 6, 0, 0), attribute(le, 9, make([]byte, 28)...)), 28, packet.NonIP},
-		"no payload":          {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 0)), 0, packet.Unparsed},
-		"an attribute of 0":   {pcapOf(le, 239, []byte{2, 0, 0, 0}, make([]byte, 8)), 0, packet.Unparsed},
+		"whole":                  {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 'x', 0), attribute(le, 9, query4...)), 1000, packet.HasPorts},
+		"big-endian":             {pcapOf(be, 239, []byte{10, 0, 0, 0}, attribute(be, 9, query6...)), 1000, packet.HasPorts},
+		"cut by --nflog-size":    {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 9, query4[:41]...)), 1000, packet.HasPorts},
+		"cut by the snap length": {slices.Concat(pcapHeader(le, magicMicros, 239), pcapRecord(le, 1, 0, 1008, "\x02\x00\x00\x00"+string(attribute(le, 9, query4...)[:50]))), 1000, packet.HasPorts},
+		"from a bridge":          {pcapOf(le, 239, []byte{7, 0, 0, 0}, attribute(le, 1, 0x86, 0xdd, 0, 0), attribute(le, 9, query6...)), 1000, packet.HasPorts},
+		"ARP":                    {pcapOf(le, 239, []byte{3, 0, 0, 0}, attribute(le, 1, 8, 6, 0, 0), attribute(le, 9, make([]byte, 28)...)), 28, packet.NonIP},
+		"no payload":             {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 0)), 0, packet.Unparsed},
+		"an attribute of 0":      {pcapOf(le, 239, []byte{2, 0, 0, 0}, make([]byte, 8)), 0, packet.Unparsed},
 	} {
 		if got := firstRecord(t, c.file, Options{}); got.LinkType != LinkTypeSLL2 || got.Info.Bytes != c.bytes || got.Info.Flags&c.flags == 0 {
 			t.Errorf("%s: got %+v", name, got.Info)

@@ -46,7 +46,7 @@ func mirrored() (frames []frame) {
 	return frames
 }
 
-// logged returns the NFLOG record of a packet that came in on interface 2.
+// logged returns the NFLOG record of a packet that came in on interface 2, under --nflog-size 60.
 func logged(etherType, ip []byte) []byte {
 	record := []byte{2, 0, 0, 0}
 	if ip[0]>>4 == 6 {
@@ -60,6 +60,6 @@ func logged(etherType, ip []byte) []byte {
 	add(1, etherType[0], etherType[1], 1, 0)
 	add(10, []byte("weir\x00")...)
 	add(4, 0, 0, 0, 2)
-	add(9, ip...)
+	add(9, ip[:60]...)
 	return record
 }
