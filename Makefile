@@ -98,7 +98,7 @@ guest-test:
 
 test-kernels:
 	$(MAKE) guest-test PKG='./internal/dev/conformance ./internal/kernel/datapath ./loader' TESTFLAGS='-short $(TESTFLAGS)'
-	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|UnknownLayout|WithoutRootTheError" $(TESTFLAGS)'
+	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|WithoutRootTheError" $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
 
 -include deploy/*.mk

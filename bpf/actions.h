@@ -1,8 +1,8 @@
 /* From the rules' answers to one decision, and the marks that it makes in the packet. */
 #pragma once
 
-#include "headers.h"
-#include "slot.h"
+#include "parse/headers.h"
+#include "lanes.h"
 
 #define ECN_BITS  0x03
 #define DSCP_BITS 0xfc
@@ -18,34 +18,58 @@ INLINE enum answer excess_answer(const struct rule *rule, const struct packet *p
 	return ANSWER_DROP;
 }
 
-INLINE void raise_verdict(struct decision *d, const struct visit *v, enum verdict verdict)
+/* Rules do not take their steps in the policy's order, but the first with a verdict is to be named.
+ */
+INLINE void raise_verdict(struct decision *d, u32 index, enum verdict verdict)
 {
-	if (verdict > d->verdict) {
+	if (verdict > d->verdict ||
+	    (index < config.rule_count - 1 && verdict == d->verdict && index < d->rule)) {
 		d->verdict = verdict;
-		d->rule = v->rule;
+		d->rule = index;
 	}
 }
 
-/* Rules come in their order, so the later mark wins. */
-INLINE void note(const struct rule *rule, const struct visit *v, struct decision *d)
+#define MARKING_ACTIONS (1 << ACTION_DSCP | 1 << ACTION_ECN | 1 << ACTION_MARK)
+
+INLINE void note_answer(const struct turn *t)
 {
-	if (v->answer == ANSWER_DROP) {
-		raise_verdict(d, v, VERDICT_DROP);
-	} else if (does(rule, ACTION_DELAY) && v->answer == ANSWER_WAIT) {
-		raise_verdict(d, v, VERDICT_DELAY);
-	} else if (does(rule, ACTION_DSCP) && v->answer == ANSWER_MARK) {
-		raise_verdict(d, v, VERDICT_MARK);
+	const struct rule *rule = t->rule;
+
+	if (does(rule, ACTION_DELAY) && t->v->answer == ANSWER_WAIT) {
+		raise_verdict(&t->work->decision, t->index, VERDICT_DELAY);
+	} else if (config.actions & MARKING_ACTIONS & 1 << rule->action &&
+		   t->v->answer == ANSWER_MARK) {
+		raise_verdict(&t->work->decision, t->index, VERDICT_MARK);
+		add_rule(&t->work->marking, t->index);
+	}
+}
+
+GLOBAL int gather_next_mark(struct work *work)
+{
+	if (!work)
+		return 0;
+	const struct rule *rule = rule_at(pop(&work->marking));
+	struct decision *d = &work->decision;
+
+	if (does(rule, ACTION_DSCP)) {
 		d->tos = (d->tos & ECN_BITS) | rule->dscp << 2;
 		d->tos_mask |= DSCP_BITS;
-	} else if (does(rule, ACTION_ECN) && v->answer == ANSWER_MARK) {
-		raise_verdict(d, v, VERDICT_MARK);
+	} else if (does(rule, ACTION_ECN)) {
 		d->tos |= ECN_BITS;
 		d->tos_mask |= ECN_BITS;
-	} else if (does(rule, ACTION_MARK) && v->answer == ANSWER_MARK) {
-		raise_verdict(d, v, VERDICT_MARK);
+	} else if (does(rule, ACTION_MARK)) {
 		d->mark = (d->mark & ~rule->mark_mask) | rule->mark;
 		d->mark_mask |= rule->mark_mask;
 	}
+	return 0;
+}
+
+/* Takes the marking rules in the policy's order, so that the later mark wins, and leaves none. */
+INLINE void gather_marks(struct work *work)
+{
+	if (config.actions & MARKING_ACTIONS)
+		for (u32 i = 0; i < config.rule_count && unlikely(has_any(&work->marking)); i++)
+			gather_next_mark(work);
 }
 
 GLOBAL int set_tos(context *ctx, const struct packet *p, u32 tos, u32 mask)

@@ -17,6 +17,11 @@ INLINE struct wide multiply(u64 a, u64 b)
 	return (struct wide){a_high * b_high + (middle >> 32) + (upper >> 32), a * b};
 }
 
+INLINE struct wide add_wide(struct wide a, u64 b)
+{
+	return (struct wide){a.high + (a.low + b < b), a.low + b};
+}
+
 /* The divisor must be below 2^56, and the quotient below 2^64. */
 INLINE u64 divide(struct wide n, u64 divisor, u64 *remainder)
 {
@@ -58,11 +63,17 @@ INLINE bool span_less(struct span a, struct span b)
 	return a.ns < b.ns || (a.ns == b.ns && a.remainder < b.remainder);
 }
 
+/* At most rates that people choose, a unit takes whole nanoseconds, and half of the work goes. */
+INLINE bool has_remainders(const struct limit *limit)
+{
+	return limit->units > 1;
+}
+
 INLINE struct span span_add(const struct limit *limit, struct span a, struct span b)
 {
 	struct span sum = {a.ns + b.ns, a.remainder + b.remainder};
 
-	if (sum.remainder >= limit->units)
+	if (has_remainders(limit) && sum.remainder >= limit->units)
 		sum = (struct span){sum.ns + 1, sum.remainder - limit->units};
 	return sum;
 }
@@ -72,7 +83,7 @@ INLINE struct span time_for(const struct limit *limit, u64 units)
 {
 	struct span s = {units * limit->unit.ns, units * limit->unit.remainder};
 
-	if (s.remainder >= limit->units)
+	if (has_remainders(limit) && s.remainder >= limit->units)
 		s = (struct span){s.ns + s.remainder / limit->units, s.remainder % limit->units};
 	return s;
 }

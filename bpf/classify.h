@@ -1,7 +1,7 @@
 /* From a packet to the rules that see it. internal/core/classify builds the tables. */
 #pragma once
 
-#include "maps.h"
+#include "rule_set.h"
 
 /* In the order of Matches in internal/keys. */
 enum field {
@@ -14,78 +14,105 @@ enum field {
 	FIELD_DSCP,
 };
 
-INLINE void keep(u64 *rules, u32 set, int words)
+INLINE void keep(struct rule_set *rules, u64 set)
 {
+	if (config.rule_count <= 64) {
+		rules->words[0] &= set;
+		return;
+	}
 	const struct rule_set *other = element(&weir_sets, set);
 
-	for (int i = 0; other && i < words; i++)
-		rules[i] &= other->words[i];
+	if (other)
+		FOR_EACH_WORD (i)
+			rules->words[i] &= other->words[i];
 }
 
-INLINE void keep_by_value(u64 *rules, enum field field, u32 value, int words)
+INLINE bool is_asked(enum field field)
 {
-	const struct classifier *c = &config.classifier;
-	const u64 *set = c->fields & 1 << field
-				 ? element(&weir_classes, c->spans[field][0].first + value)
-				 : NULL;
+	return config.classifier.fields & 1 << field;
+}
+
+INLINE void keep_by_value(struct rule_set *rules, enum field field, u32 value)
+{
+	const u64 *set = is_asked(field) ? element(&weir_classes,
+						   config.classifier.spans[field][0].first + value)
+					 : NULL;
 
 	if (set)
-		keep(rules, *set, words);
+		keep(rules, *set);
 }
 
-/* Returns the set of the last range that starts at or before the address. */
-GLOBAL int search_ranges(u32 first, u32 count, u64 high, u64 low)
+/* These two return the last range that starts at or before the address. */
+GLOBAL int search_ipv6(u32 first, u32 count, u64 high, u64 low)
 {
-	const struct range *range;
-
 	for (u32 step = 0; step < config.classifier.search_steps && count > 1; step++) {
 		u32 half = count / 2;
+		const struct range *range = element(&weir_ranges, first + half);
 
-		range = element(&weir_ranges, first + half);
 		if (!range)
 			break;
 		if (high > range->first[0] || (high == range->first[0] && low >= range->first[1]))
 			first += half;
 		count -= half;
 	}
-	range = element(&weir_ranges, first);
-	return range ? range->set : 0;
+	return first;
 }
 
-INLINE void keep_by_address(u64 *rules, enum field field, const struct range_span *span,
-			    const u64 *address, int words)
+/* An IPv4 address is short enough to compare by subtraction, so no branch can be mispredicted. */
+INLINE u32 search_ipv4(u32 first, u32 count, u64 address)
 {
-	if (config.classifier.fields & 1 << field)
-		keep(rules, search_ranges(span->first, span->count, address[0], address[1]), words);
+	while (count > 1) {
+		u32 half = count / 2;
+		const struct range *range = element(&weir_ranges, first + half);
+
+		if (unlikely(!range))
+			return 0;
+		first += half & ((opaque((address >> 1) - (range->first[0] >> 1)) >> 63) - 1);
+		count -= half;
+	}
+	return first;
 }
 
-/* Finds the rules that match, up to the first exempt one, in so many words of the set. */
-INLINE void classify(u64 *rules, const struct packet *p, int words)
+INLINE void keep_by_address(struct rule_set *rules, enum field field, u8 family, const u64 *address)
+{
+	const struct range_span *spans = config.classifier.spans[field];
+
+	if (!is_asked(field))
+		return;
+	u32 index =
+		likely(family == IPV4)
+			? search_ipv4(spans[IPV4].first, spans[IPV4].count, address[0])
+			: search_ipv6(spans[IPV6].first, spans[IPV6].count, address[0], address[1]);
+	const struct range *range = element(&weir_ranges, index);
+
+	if (range)
+		keep(rules, range->set);
+}
+
+/* Finds the rules that match, up to the first exempt one. */
+INLINE void classify(struct rule_set *rules, const struct packet *p)
 {
 	const struct classifier *c = &config.classifier;
 
-	for (int i = 0; i < words; i++)
-		rules[i] = c->by_flags[p->flags % UNPARSED].words[i];
-	if (c->fields) {
-		keep_by_value(rules, FIELD_PROTO, p->proto, words);
-		keep_by_value(rules, FIELD_DSCP, (p->tos >> 2), words);
-		keep_by_value(rules, FIELD_VLAN, p->vlan, words);
-		keep_by_value(rules, FIELD_DST_PORT, p->dst_port, words);
-		keep_by_value(rules, FIELD_SRC_PORT, p->src_port, words);
-		keep_by_address(rules, FIELD_SRC, &c->spans[FIELD_SRC][p->family & 1], p->src,
-				words);
-		keep_by_address(rules, FIELD_DST, &c->spans[FIELD_DST][p->family & 1], p->dst,
-				words);
-	}
+	/* Forgetting what the parser knew lets the verifier join its ways here. */
+	asm volatile("" ::: "memory");
+	FOR_EACH_WORD (i)
+		rules->words[i] = c->by_flags[p->flags % UNPARSED].words[i];
+	keep_by_value(rules, FIELD_PROTO, p->proto);
+	keep_by_value(rules, FIELD_DSCP, p->tos >> 2);
+	keep_by_value(rules, FIELD_VLAN, p->vlan);
+	keep_by_value(rules, FIELD_DST_PORT, p->dst_port);
+	keep_by_value(rules, FIELD_SRC_PORT, p->src_port);
+	keep_by_address(rules, FIELD_SRC, p->family, p->src);
+	keep_by_address(rules, FIELD_DST, p->family, p->dst);
 	if (!config.has_exempt)
 		return;
 	u64 seen = ~0ULL;
 
-	for (int i = 0; i < words; i++) {
-		u64 exempt = rules[i] & c->exempt.words[i];
+	FOR_EACH_WORD (i) {
+		u64 exempt = rules->words[i] & c->exempt.words[i];
 
-		rules[i] &= seen & (exempt ^ (exempt - 1));
-		if (exempt)
-			seen = 0;
+		rules->words[i] &= seen & (exempt ^ (exempt - 1));
+		seen &= one_if(exempt) - 1;
 	}
 }

@@ -1,22 +1,21 @@
 /*
- * Totals and rule counters are per CPU. A flow's are in its slot, where a flood on several CPUs
- * would fight for the cache line. So each CPU tallies the few flows that it sees most, and adds a
- * tally to its slot only now and then. Readers add what is pending.
+ * Totals and rule counters are per CPU. A flow's are in its entry, where a flood on several CPUs
+ * would fight for the cache line. So each CPU tallies the few busiest flows that it cannot lock,
+ * and adds a tally to its entry only now and then. Readers add what is pending.
  */
 #pragma once
 
-#include "slot.h"
+#include "lanes.h"
+#include "probe.h"
+#include "table/entry.h"
 
-/* A flow claims a tally whenever its counter passes a multiple of this. */
-#define CLAIM_PACKETS 64
-#define FLUSH_PACKETS 256
-/* The top bits of a slot's bytes take the carry from its packets. */
+/* Eviction weighs flows by their counters, so only a flow with so many packets may fall behind. */
+#define BUSY_PACKETS (1 << 16)
+/* A busy flow takes a tally over whenever its counter passes a multiple of this. */
+#define TAKEOVER_PACKETS 64
+#define FLUSH_PACKETS	 256
+/* The top bits of an entry's bytes take the carry from its packets. */
 #define CARRY_SHIFT 54
-
-INLINE struct rule_counters *counters_of(const struct rule *rule)
-{
-	return element(&weir_counters, rule->counter);
-}
 
 INLINE void add(struct count *count, const struct packet *p)
 {
@@ -24,99 +23,66 @@ INLINE void add(struct count *count, const struct packet *p)
 	count->bytes += p->bytes;
 }
 
-INLINE void add_to_slot(struct slot *slot, u32 counter, u32 packets, u32 bytes)
+INLINE void add_to_entry(struct entry *entry, u32 counter, u32 packets, u32 bytes)
 {
-	u64 sum = (u64)slot->packets[counter] + packets;
+	u64 sum = (u64)entry->packets[counter] + packets;
 
-	slot->packets[counter] = sum;
-	slot->bytes[counter] += bytes + (sum >> 32 << CARRY_SHIFT);
+	entry->packets[counter] = sum;
+	entry->bytes[counter] += bytes + (sum >> 32 << CARRY_SHIFT);
 }
 
-/* A tally's owner is a table, a slot's offset in it, and two flags in the offset's low bits. */
+/* A tally's owner is an entry's offset in its table, with two flags in the low bits. */
 enum {
 	OWNER_COUNTER = 1 << 0,
-	OWNER_SHARED = 1 << 1,
-	OWNER_TABLE_SHIFT = 40
+	OWNER_IN_ACCOUNT = 1 << 1
 };
 
-INLINE u64 owner_of(const struct rule *rule, const struct visit *v, u32 counter)
+/* If the owner's entry is no longer busy, it has been reset or evicted, and the tally is void. */
+INLINE void flush(const struct turn *t, struct tally *tally)
 {
-	return (u64)rule->table << OWNER_TABLE_SHIFT | ((u64)v->page * PAGE_BYTES + v->slot) |
-	       v->shared * OWNER_SHARED | counter;
+	bool in_account =
+		!t->rule->sets || (t->rule->has_groups && tally->owner & OWNER_IN_ACCOUNT);
+	struct page *page = page_at(t, in_account, tally->owner / PAGE_BYTES);
+	u32 counter = opaque(tally->owner) & OWNER_COUNTER;
+
+	if (page && entry_in(page, tally->owner)->packets[counter] >= BUSY_PACKETS)
+		add_to_entry(entry_in(page, tally->owner), counter, tally->packets, tally->bytes);
+	tally->packets = tally->bytes = 0;
 }
 
-/* Hands a tally to a new owner. A slot that counts too little to own it has been reset since. */
-GLOBAL int claim_tally(struct tally *tally, u32 rule, u64 owner)
+/* A replay keeps no tallies, so that its evictions do not depend on the CPUs that it ran on. */
+INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 {
-	if (!tally)
-		return 0;
-	u64 old = tally->owner;
+	const struct packet *p = &t->work->packet;
+	struct visit *v = t->v;
+	struct entry *entry = entry_in(page, v->entry);
+	u32 packets = entry->packets[counter];
 
-	if (tally->packets && old != owner && !((old ^ owner) >> OWNER_TABLE_SHIFT)) {
-		u64 offset = old & ((1ULL << OWNER_TABLE_SHIFT) - 1);
-		struct page *page = page_of(rule, old & OWNER_SHARED, offset / PAGE_BYTES);
-		u32 counter = opaque(old) & OWNER_COUNTER;
-
-		if (page && slot_in(page, offset)->packets[counter] >= CLAIM_PACKETS)
-			add_to_slot(slot_in(page, offset), counter, tally->packets, tally->bytes);
-	}
-	*tally = (struct tally){.owner = owner};
-	return 0;
-}
-
-INLINE void count_unlocked(const struct rule *rule, const struct visit *v, struct slot *slot,
-			   struct rule_counters *counters, u32 counter, const struct packet *p)
-{
-	struct tally *tally = &counters->tallies[opaque(v->slot >> rule->slot_shift) % TALLIES];
-	u64 owner = owner_of(rule, v, counter);
-	u32 packets = slot->packets[counter];
-
-	if (tally->owner != owner || packets < CLAIM_PACKETS) {
-		add_to_slot(slot, counter, p->segments, p->bytes);
-		if (unlikely((packets ^ (packets + p->segments)) >= CLAIM_PACKETS))
-			claim_tally(tally, v->rule, owner);
+	if (likely(packets < BUSY_PACKETS) || is_replay()) {
+		add_to_entry(entry, counter, p->segments, p->bytes);
 		return;
 	}
-	tally->packets += p->segments;
-	tally->bytes += p->bytes;
-	if (tally->packets >= FLUSH_PACKETS) {
-		add_to_slot(slot, counter, tally->packets, tally->bytes);
-		tally->packets = tally->bytes = 0;
+	struct tally *tally =
+		&v->counters.tallies[opaque(v->entry >> t->rule->entry_shift) % TALLIES];
+	u64 owner = ((u64)v->page * PAGE_BYTES + v->entry) |
+		    is_in_account(t->rule, v) * OWNER_IN_ACCOUNT | counter;
+
+	if (tally->owner == owner) {
+		tally->packets += p->segments;
+		tally->bytes += p->bytes;
+		if (likely(tally->packets < FLUSH_PACKETS))
+			return;
+	} else {
+		add_to_entry(entry, counter, p->segments, p->bytes);
+		if (likely((packets ^ (packets + p->segments)) < TAKEOVER_PACKETS))
+			return;
 	}
+	flush(t, tally);
+	tally->owner = owner;
 }
 
-INLINE void count_as(const struct rule *rule, const struct visit *v, struct page *page,
-		     struct rule_counters *counters, u32 counter, const struct packet *p)
+INLINE void count_packet(struct totals *totals, const struct packet *p, enum verdict verdict)
 {
-	add(&counters->counts[counter], p);
-	if (!page || v->slot == NO_SLOT)
-		return;
-	struct slot *slot = slot_in(page, v->slot);
-
-	if (v->locked)
-		add_to_slot(slot, counter, p->segments, p->bytes);
-	else
-		count_unlocked(rule, v, slot, counters, counter, p);
-	if (slot->offered < 255)
-		slot->offered++;
-}
-
-/* The page is NULL for a rule without a table. */
-INLINE void count_visit(const struct rule *rule, const struct visit *v, struct page *page,
-			struct rule_counters *counters, const struct packet *p)
-{
-	if (v->answer == ANSWER_CONFORM)
-		count_as(rule, v, page, counters, CONFORMED, p);
-	else
-		count_as(rule, v, page, counters, EXCEEDED, p);
-}
-
-INLINE void count_packet(const struct packet *p, enum verdict verdict)
-{
-	struct totals *totals = element(&weir_totals, 0);
-
-	if (!totals)
-		return;
 	add(&totals->by_verdict[opaque(verdict) & 3], p);
 	if (unlikely(p->flags >= UNPARSED))
 		add(p->flags & NON_IP ? &totals->non_ip : &totals->unparsed, p);

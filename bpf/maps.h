@@ -4,8 +4,8 @@
 #include "types.h"
 
 /*
- * Frozen before the program loads, so the verifier knows its values and removes the code that a
- * policy does not use. It is not const, or the compiler would take it for zeros.
+ * The policy's constants. The loader writes them into the instructions, and removes the code that
+ * they switch off. It is not const, or the compiler would take it for zeros.
  */
 struct config config SEC(".rodata");
 
@@ -18,7 +18,6 @@ struct config config SEC(".rodata");
 		__uint(map_flags, flags);                                                          \
 	}
 #define MAPPED_ARRAY(value_type) ARRAY(BPF_MAP_TYPE_ARRAY, value_type, 1, BPF_F_MMAPABLE)
-#define TABLE			 ARRAY(BPF_MAP_TYPE_ARRAY, struct page, 1, BPF_F_MMAPABLE | BPF_F_INNER_MAP)
 
 /* Filled and frozen before the program loads. */
 MAPPED_ARRAY(struct rule_set) weir_sets SEC(".maps");
@@ -34,47 +33,15 @@ struct {
 	__uint(map_flags, BPF_F_RDONLY_PROG);
 } weir_overrides SEC(".maps");
 
-/* Shared with the programs before and after, since slots refer to limits by id. */
+/* Shared with the programs before and after, since entries refer to limits by id. */
 MAPPED_ARRAY(struct limit) weir_limits SEC(".maps");
-/* When this program took over. */
+/* When the policy last changed. */
 MAPPED_ARRAY(u64) weir_changed_at SEC(".maps");
 MAPPED_ARRAY(struct probe) weir_probe SEC(".maps");
-
-ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct totals, 1, 0) weir_totals SEC(".maps");
-ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct rule_counters, 2 * MAX_RULES, 0) weir_counters SEC(".maps");
-
-/*
- * Each rule has two tables: keyed flows, and shared allowances. The program names those of two
- * rules, and the kernel inlines their lookups unless they were made to be inner maps. The rest are
- * inner maps, as a program may name only 64.
- */
-MAPPED_ARRAY(struct page) weir_keyed0 SEC(".maps");
-MAPPED_ARRAY(struct page) weir_shared0 SEC(".maps");
-MAPPED_ARRAY(struct page) weir_keyed1 SEC(".maps");
-MAPPED_ARRAY(struct page) weir_shared1 SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(key_size, sizeof(u32));
-	__uint(max_entries, 2 * MAX_RULES);
-	__array(values, TABLE);
-} weir_tables SEC(".maps");
 
 INLINE void *element(void *map, u32 index)
 {
 	return bpf_map_lookup_elem(map, &index);
-}
-
-/* A rule's index is a constant exactly where the code is unrolled for a short policy. */
-INLINE struct page *page_of(u32 rule, bool shared, u32 page)
-{
-	if (__builtin_constant_p(rule) ? rule == 0 : rule == config.named_rules[0])
-		return shared ? element(&weir_shared0, page) : element(&weir_keyed0, page);
-	if (__builtin_constant_p(rule) ? rule == 1 : rule == config.named_rules[1])
-		return shared ? element(&weir_shared1, page) : element(&weir_keyed1, page);
-	void *table = element(&weir_tables, 2 * rule + shared);
-
-	return table ? element(table, page) : NULL;
 }
 
 INLINE const struct rule *rule_at(u32 index)
@@ -82,11 +49,15 @@ INLINE const struct rule *rule_at(u32 index)
 	return &config.rules[index % MAX_RULES];
 }
 
-/* Asking the policy first lets the verifier drop the code even where the rule is a variable. */
+/* Asking the policy first removes the code even from functions that serve any rule. */
 INLINE bool uses(const struct rule *rule, enum algorithm algorithm)
 {
-	return (__builtin_constant_p(rule->algorithm) || config.algorithms & 1 << algorithm) &&
-	       rule->algorithm == algorithm;
+	return config.algorithms & 1 << algorithm && rule->algorithm == algorithm;
+}
+
+INLINE bool has_long_key(const struct rule *rule)
+{
+	return config.has_long_keys && rule->key.is_long;
 }
 
 INLINE bool does(const struct rule *rule, enum action action)

@@ -1,12 +1,20 @@
 /* What a test run does differently: it takes the time and the packet's true size from a map. */
 #pragma once
 
-#include "headers.h"
+#include "parse/headers.h"
 
-/* NULL in an attached program, where the verifier then removes all that depends on it. */
+/* NULL in an attached program, where the loader then removes all that depends on it. */
 INLINE struct probe *test_probe(void)
 {
 	return unlikely(config.testing) ? element(&weir_probe, 0) : NULL;
+}
+
+/* A test run that is not a replay is a race, with the clock stopped. */
+INLINE bool is_replay(void)
+{
+	const struct probe *probe = test_probe();
+
+	return unlikely(probe) && probe->report;
 }
 
 INLINE u64 clock_ns(void)

@@ -16,7 +16,7 @@ typedef struct __sk_buff context;
 #define store_bytes(ctx, offset, from, bytes)                                                      \
 	bpf_skb_store_bytes(ctx, offset, from, bytes, BPF_F_RECOMPUTE_CSUM)
 
-#include "aggregate.h"
+#include "parse/aggregate.h"
 
 INLINE void describe(context *skb, struct frame *f)
 {

@@ -20,8 +20,21 @@ typedef __u64 u64;
  */
 #define GLOBAL __attribute__((noinline))
 
-#define likely(x)	     __builtin_expect(!!(x), 1)
-#define unlikely(x)	     __builtin_expect(!!(x), 0)
+/*
+ * The compiler ignores the usual hints when it lays out BPF. These mark the rare way with a jump
+ * that goes nowhere, and the loader moves that way aside.
+ */
+#define unlikely(x)                                                                                \
+	((x) ? ({                                                                                  \
+		asm volatile("goto +0");                                                           \
+		true;                                                                              \
+	})                                                                                         \
+	     : false)
+#define likely(x) !unlikely(!(x))
+
+/* Loads a value only to fetch its cache line. The move tells the loader to keep the load. */
+#define FETCH(x) asm volatile("%0 = %0" ::"r"((u64)READ_ONCE(x)))
+
 #define READ_ONCE(x)	     (*(const volatile typeof(x) *)&(x))
 #define WRITE_ONCE(x, value) (*(volatile typeof(x) *)&(x) = (value))
 
@@ -37,6 +50,7 @@ INLINE u64 max(u64 a, u64 b)
 
 #define MAX_RULES  256
 #define RULE_WORDS (MAX_RULES / 64)
+#define MAX_LANES  8
 
 enum family {
 	IPV4,
@@ -67,6 +81,7 @@ struct rule_set {
 	u64 words[RULE_WORDS];
 };
 
+/* In a policy of up to 64 rules, set is the set itself. In a longer one it indexes weir_sets. */
 struct range {
 	u64 first[2];
 	u64 set;
@@ -125,17 +140,6 @@ enum verdict {
 	VERDICT_DROP
 };
 
-struct rule {
-	struct key_format key;
-	u64 born_ns, max_delay_ns, window_ns;
-	u32 limit_id, table, max_flows, sets;
-	u32 mark, mark_mask, overhead_bytes;
-	u32 first_shape[2], shapes[2];
-	u16 counter;
-	u8 lock_rank, kind, algorithm, action, dscp, slots, slot_shift;
-	bool in_bytes, start_empty, has_overrides;
-};
-
 /* An exact length of time: ns + remainder / limit.units. */
 struct span {
 	u64 ns, remainder;
@@ -144,7 +148,18 @@ struct span {
 struct limit {
 	u64 units, ns;
 	struct span unit, depth;
-	u64 allowance, memory_ns;
+	u64 allowance, until_ns;
+};
+
+struct rule {
+	struct key_format key;
+	struct limit limit;
+	u64 born_ns, max_delay_ns, window_ns;
+	u32 limit_id, table, max_flows, sets;
+	u32 mark, mark_mask, overhead_bytes;
+	u32 first_shape[2], shapes[2];
+	u8 kind, algorithm, action, dscp, slots, entry_shift;
+	bool in_bytes, start_empty, has_overrides, has_groups, has_timed;
 };
 
 struct treatment {
@@ -170,6 +185,7 @@ struct shape {
 #define WAY_BITS      5
 #define WAYS	      ((1 << WAY_BITS) - 1)
 #define LIMIT_ID_BITS 24
+#define LIMIT_ID_MASK ((1 << LIMIT_ID_BITS) - 1)
 #define MAX_SLOTS     16
 
 struct page {
@@ -178,8 +194,11 @@ struct page {
 
 struct set {
 	u8 tags[WAYS + 1];
-	u32 lock, hand;
-	u64 busy_until_ns, touched;
+	u32 lock;
+	u8 touched;
+	u64 busy_until_ns;
+	u32 least;
+	u8 hand, spare, raise;
 };
 
 enum counter {
@@ -187,17 +206,22 @@ enum counter {
 	EXCEEDED
 };
 
-/* A slot's label is the stamp of the policy that chose its limit, over the kind of its key. */
-enum label {
-	KIND_MASK = 3,
-	/* The limit is a temporary override's, so each packet must search again. */
-	LOOK_AGAIN = 4
+/* The parts of an entry's head, from its low bits up. All but the version are its label. */
+enum head {
+	KEY_KIND = 3,
+	/* The entry holds no record, only the way to the account of its flow's group. */
+	MEMBER = 1 << 2,
+	/* Which policy chose the entry's limit or account. Zero is none. */
+	EPOCH = (1 << 22) - (1 << 3),
+	LABEL = KEY_KIND | MEMBER | EPOCH,
+	/* The lowest bit of the version. */
+	LOCKED = 1 << 22,
 };
 
-struct slot {
-	u16 version;
-	u8 offered, touched;
-	u32 label;
+struct entry {
+	u32 head;
+	/* The low byte means nothing, and is written to fetch the cache line. */
+	u32 credit;
 	u64 clean_at_ns, packed;
 	u64 bytes[2];
 	u32 packets[2];
@@ -205,7 +229,13 @@ struct slot {
 };
 
 struct window {
-	u64 start_ns, current, previous;
+	u64 start_ns, current;
+	union {
+		u64 previous;
+		/* With a ring: the sub-window of the latest charge. */
+		u64 latest;
+	};
+	u64 excused;
 };
 
 struct tail {
@@ -215,7 +245,6 @@ struct tail {
 };
 
 struct ring {
-	u64 head;
 	u64 booked[MAX_SLOTS];
 };
 
@@ -229,7 +258,6 @@ struct totals {
 };
 
 #define TALLIES 4
-#define RECENT	64
 
 struct tally {
 	u64 owner;
@@ -238,10 +266,8 @@ struct tally {
 
 struct rule_counters {
 	struct count counts[2];
-	u64 evicted;
+	u64 evicted, contended;
 	struct tally tallies[TALLIES];
-	/* By tag, the pages that this CPU last went to. */
-	u16 recent[RECENT];
 };
 
 struct decision {
@@ -261,14 +287,15 @@ struct probe {
 
 struct config {
 	u64 seed[5];
-	u32 stamp, rule_count, max_shapes;
-	/* The rules whose tables the program names. In a short policy, 0 and 1. */
-	u32 named_rules[2];
+	/* The rules that have a rate, and those that have no lane. */
+	struct rule_set limiting, looped;
+	u32 epoch, rule_count, lane_count, max_shapes;
+	/* The index of each lane's rule. */
+	u8 lanes[MAX_LANES];
 	/* One bit for each algorithm and action that some rule has. */
 	u8 algorithms, actions;
-	bool has_exempt, has_groups, monitor, drop_unparsed;
+	bool has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
 	bool egress, no_ethernet, weakly_ordered, testing;
 	struct rule rules[MAX_RULES];
-	u8 by_lock_rank[MAX_RULES];
 	struct classifier classifier;
 };

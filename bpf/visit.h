@@ -1,186 +1,183 @@
 /*
- * The four steps of one rule: aim at the flow's set, look without a lock, hold the slot and ask
- * again, and settle. A packet over the rate skips the third, so a flood scales over CPUs.
+ * The steps of one rule: aim at the flow's set, look without a lock, hold the entry and ask again,
+ * and settle. A packet that is dropped skips the third, so a flood scales over CPUs.
+ * internal/core/engine/visit.go is the twin of this file.
  */
 #pragma once
 
 #include "actions.h"
-#include "claim.h"
 #include "counters.h"
-#include "overrides.h"
+#include "lanes.h"
+#include "terms.h"
 
 #define MAX_CHARGE_BYTES ((1 << 24) - 1)
 
+/* What a packet is judged by. For an aggregate that is its first segment. */
 INLINE u64 first_units(const struct rule *rule, const struct packet *p)
 {
 	return rule->in_bytes ? p->first_bytes + rule->overhead_bytes : 1;
 }
 
+/* What a packet is charged. */
 INLINE u64 all_units(const struct rule *rule, const struct packet *p)
 {
-	if (p->segments == 1)
-		return first_units(rule, p);
 	if (!rule->in_bytes)
 		return p->segments;
 	return min(p->bytes + p->segments * rule->overhead_bytes, MAX_CHARGE_BYTES);
 }
 
-INLINE bool wants_charge(const struct visit *v)
+/* Only an override can make a flow's kind or limit differ from its rule's. */
+INLINE enum kind kind_of(const struct turn *t)
 {
-	return v->answer <= ANSWER_WAIT && v->kind == LIMITING;
+	return t->rule->has_overrides ? t->v->kind : t->rule->kind;
 }
 
-/* Returns the page of the flow's set, or NULL for a rule without a table. */
-INLINE struct page *aim(u32 index, const struct rule *rule, struct visit *v, const struct packet *p)
+INLINE const struct limit *limit_of(const struct turn *t)
 {
-	v->rule = index;
-	v->kind = rule->kind;
-	v->answer = rule->kind == BLOCKING ? ANSWER_DROP : ANSWER_CONFORM;
+	return t->rule->has_overrides ? element(&weir_limits, t->v->limit_id) : &t->rule->limit;
+}
+
+INLINE void aim(const struct turn *t)
+{
+	struct visit *v = t->v;
+
+	if (t->rule->kind != LIMITING)
+		return;
+	v->rule = t->index;
 	v->locked = false;
-	if (rule->kind != LIMITING)
-		return NULL;
-	v->shared = rule->key.fields == PER_ALL;
-	if (rule->key.fields == PER_ALL) {
-		v->page = v->slot = 0;
-		return page_of(index, true, 0);
-	}
-	make_key(&rule->key, v, p);
-	place(rule, v);
-	return page_of(index, false, v->page);
+	if (t->rule->sets)
+		place(t->rule, v, &t->work->packet);
 }
 
-/* Returns the wait. */
-INLINE u64 answer(const struct meter *m, struct visit *v, const struct packet *p, u64 now_ns)
+INLINE void touch(const struct turn *t)
 {
-	u64 wait_ns = 0;
+	struct page *page = t->rule->sets ? first_page(t) : NULL;
 
-	if (!ask(m, now_ns, first_units(m->rule, p), &wait_ns)) {
-		v->answer = excess_answer(m->rule, p);
-		return 0;
-	}
-	v->answer = wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
-	return wait_ns;
+	if (page)
+		prefetch(t->rule, t->v, page);
 }
 
-/* Whether the slot still holds the flow, under the limit that the visit assumes. */
-INLINE bool is_unchanged(const struct rule *rule, const struct visit *v, struct page *page)
+/* A drop is final, so the other rules may know of it at once. */
+INLINE void give_answer(const struct turn *t, enum answer answer)
 {
-	return limit_id_of(slot_in(page, v->slot)) == v->limit_id &&
-	       (v->shared || key_is_at(rule, v, page, v->slot));
+	t->v->answer = answer;
+	if (answer == ANSWER_DROP)
+		raise_verdict(&t->work->decision, t->index, VERDICT_DROP);
 }
 
-/* Finds how a flow is treated whose slot does not say. Returns the page, which a group changes. */
-INLINE struct page *choose_limit(u32 index, struct visit *v, struct page *page, u64 now_ns)
+/* Without its entry's lock a rule cannot know that the packet fits, so it takes it for excess. */
+INLINE void give_up(const struct turn *t)
 {
-	v->limit_id = rule_at(index)->limit_id;
-	if (config.max_shapes && rule_at(index)->has_overrides) {
-		choose_override(v, now_ns);
-		if (v->kind == BLOCKING)
-			v->answer = ANSWER_DROP;
-		if (config.has_groups && v->shared)
-			page = page_of(index, true, v->page);
-	}
-	if (!page || v->slot == NO_SLOT || v->kind != LIMITING)
-		return page;
-	struct slot *slot = slot_in(page, v->slot);
-
-	if (stamp_of(slot) != v->stamp || limit_id_of(slot) != v->limit_id)
-		retune(v, page, now_ns);
-	return page;
+	t->v->counters.contended += t->work->packet.segments;
+	give_answer(t, excess_answer(t->rule, &t->work->packet));
 }
 
-INLINE struct page *look(u32 index, struct visit *v, struct page *page, const struct packet *p,
-			 u64 now_ns)
+INLINE enum answer answer_of(const struct turn *t, const struct meter *m, u64 *wait_ns)
 {
-	const struct rule *rule = rule_at(index);
+	const struct packet *p = &t->work->packet;
 
-	if (rule->key.fields != PER_ALL)
-		v->slot = find(rule, v, page);
-	v->stamp = config.stamp;
-	v->ended_at_ns = 0;
-	if (likely(v->slot != NO_SLOT && limit_is_settled(slot_in(page, v->slot)))) {
-		fence();
-		v->limit_id = limit_id_of(slot_in(page, v->slot));
-	} else {
-		page = choose_limit(index, v, page, now_ns);
-		if (!page || v->kind != LIMITING)
-			return page;
+	*wait_ns = 0;
+	if (!ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))
+		return excess_answer(t->rule, p);
+	return *wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
+}
+
+INLINE void look(const struct turn *t)
+{
+	struct visit *v = t->v;
+	struct page *page = t->rule->kind == LIMITING ? first_page(t) : NULL;
+
+	v->answer = ANSWER_CONFORM;
+	if (page) {
+		find(t->rule, v, page);
+		page = find_terms(t, page);
 	}
-	const struct limit *limit = element(&weir_limits, v->limit_id);
+	if (kind_of(t) == BLOCKING)
+		give_answer(t, ANSWER_DROP);
+	if (!page)
+		return;
+	if (unlikely(v->entry == NO_ENTRY)) {
+		prefetch_victim(t->rule, v, page, t->work->now_ns);
+	} else if (unlikely((v->head & (EPOCH | MEMBER)) != config.epoch) &&
+		   !retune(v, page, t->work->now_ns)) {
+		give_up(t);
+		return;
+	}
+	const struct limit *limit = limit_of(t);
 
-	if (!limit)
-		return page;
-	u16 version = READ_ONCE(slot_in(page, v->slot)->version);
+	if (unlikely(!limit))
+		return;
+	struct meter m = meter_for(t->rule, limit, page, v->entry);
+	u64 wait_ns;
+	enum answer answer = answer_of(t, &m, &wait_ns);
 
+	if (answer <= ANSWER_WAIT) {
+		v->answer = answer;
+		return;
+	}
+	/* If another CPU has written the entry meanwhile, what was read proves nothing, and hold
+	 * decides. */
 	fence();
-	struct meter m = meter_for(rule, limit, page, v->slot);
-
-	answer(&m, v, p, now_ns);
-	if (v->answer <= ANSWER_WAIT || v->slot == NO_SLOT)
-		return page;
-	bool unchanged = is_unchanged(rule, v, page);
-
-	/* A torn read proves nothing: leave the answer to hold. */
-	fence();
-	if (unlikely(!unchanged || (version & ~1) != READ_ONCE(m.slot->version)))
-		v->answer = ANSWER_CONFORM;
-	return page;
+	if (likely(v->entry == NO_ENTRY || v->head == READ_ONCE(m.entry->head)))
+		give_answer(t, answer);
 }
 
 /* The earliest that a new flow's first charge can be forgotten. */
-INLINE u64 busy_until(const struct rule *rule, const struct limit *limit, const struct packet *p,
-		      u64 now_ns)
+INLINE u64 busy_until(const struct turn *t, const struct limit *limit)
 {
-	return now_ns + (rule->window_ns ?: limit ? first_units(rule, p) * limit->unit.ns : 0);
+	return t->work->now_ns +
+	       (t->rule->window_ns ?: first_units(t->rule, &t->work->packet) * limit->unit.ns);
 }
 
-INLINE void hold(const struct rule *rule, struct visit *v, struct page *page,
-		 const struct packet *p, u64 now_ns, struct decision *d)
+INLINE void hold(const struct turn *t)
 {
-	bool locked = v->slot != NO_SLOT && try_lock(lock_of(slot_in(page, v->slot)));
+	struct decision *d = &t->work->decision;
+	struct visit *v = t->v;
 
-	if (unlikely(locked && !is_unchanged(rule, v, page))) {
-		unlock(lock_of(slot_in(page, v->slot)));
-		locked = false;
-	}
-	if (unlikely(!locked)) {
-		if (!claim(v, page, now_ns,
-			   busy_until(rule, element(&weir_limits, v->limit_id), p, now_ns))) {
-			v->answer = ANSWER_DROP;
+	if (kind_of(t) != LIMITING || v->answer > ANSWER_WAIT ||
+	    unlikely(d->verdict == VERDICT_DROP))
+		return;
+	struct page *page = charged_page(t);
+	const struct limit *limit = limit_of(t);
+
+	if (unlikely(!page || !limit))
+		return;
+	if (unlikely(!lock_unchanged(t->rule, v, page))) {
+		if (!take_entry(v, page, t->work->now_ns, busy_until(t, limit))) {
+			give_up(t);
 			return;
 		}
-		agree_on_limit(v, page, now_ns);
+		limit = limit_of(t) ?: limit;
 	}
 	v->locked = true;
-	const struct limit *limit = element(&weir_limits, v->limit_id);
+	struct meter m = locked_meter(t->rule, limit, page, v->entry);
+	u64 wait_ns;
+	enum answer answer = answer_of(t, &m, &wait_ns);
 
-	if (limit) {
-		struct meter m = meter_for(rule, limit, page, v->slot);
-		u64 wait_ns = answer(&m, v, p, now_ns);
+	give_answer(t, answer);
+	if (answer == ANSWER_WAIT)
+		d->delay_ns = max(d->delay_ns, wait_ns);
+}
 
-		if (does(rule, ACTION_DELAY))
-			d->delay_ns = max(d->delay_ns, wait_ns);
+INLINE void settle(const struct turn *t)
+{
+	const struct packet *p = &t->work->packet;
+	struct visit *v = t->v;
+	struct page *page = t->rule->kind == LIMITING ? charged_page(t) : NULL;
+	enum counter counter = opaque(one_if(v->answer)) & 1;
+
+	add(&v->counters.counts[counter], p);
+	if (page && v->locked) {
+		const struct limit *limit = limit_of(t);
+		struct meter m = locked_meter(t->rule, limit, page, v->entry);
+
+		if (likely(limit && v->answer <= ANSWER_WAIT &&
+			   t->work->decision.verdict != VERDICT_DROP))
+			charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
+		add_to_entry(m.entry, counter, p->segments, p->bytes);
+		unlock(&m.entry->head);
+	} else if (page && v->entry != NO_ENTRY) {
+		count_unlocked(t, page, counter);
 	}
-}
-
-INLINE void take_charge(const struct rule *rule, const struct limit *limit, const struct visit *v,
-			struct page *page, const struct packet *p, u64 now_ns)
-{
-	if (!limit)
-		return;
-	struct meter m = meter_for(rule, limit, page, v->slot);
-
-	charge(&m, v, page, now_ns, all_units(rule, p));
-	if (m.clean_at_ns + limit->depth.ns <= now_ns)
-		m.slot->offered = 0;
-}
-
-/* The page is NULL for a rule without a table. */
-INLINE void leave(const struct rule *rule, const struct visit *v, struct page *page,
-		  struct rule_counters *counters, const struct packet *p)
-{
-	if (counters)
-		count_visit(rule, v, page, counters, p);
-	if (page && v->locked)
-		unlock(lock_of(slot_in(page, v->slot)));
+	note_answer(t);
 }

@@ -9,7 +9,7 @@ typedef struct xdp_md context;
 #define load_bytes  bpf_xdp_load_bytes
 #define store_bytes bpf_xdp_store_bytes
 
-#include "aggregate.h"
+#include "parse/aggregate.h"
 
 INLINE void describe(context *ctx, struct frame *f)
 {

@@ -23,11 +23,6 @@ func (a *Attachment) Update(change func(*policer.Policy) error) error {
 			return err
 		}
 		defer now.program.Close()
-		tables, err := openTables(now)
-		if err != nil {
-			return err
-		}
-		defer tables.Close()
 		previous, err := storedPolicy(now)
 		if err != nil {
 			return err
@@ -39,13 +34,12 @@ func (a *Attachment) Update(change func(*policer.Policy) error) error {
 		if err := next.Validate(); err != nil {
 			return callerError{err}
 		}
-		plan := Plan{Policy: withoutEnded(next), Previous: previous}
-		return a.swap(dev, now, tables, plan, Options{Direction: a.direction})
+		return a.takeOver(dev, now, Plan{Policy: withoutEnded(next), Previous: previous}, Options{Direction: a.direction})
 	})
 }
 
-// attachOver is Attach on an interface that has a policy. Unlike Update it needs nothing of the
-// running program, which another release may have attached.
+// attachOver is Attach on an interface that has a policy. Unlike Update it need not be able
+// to read that policy, which a later release may have stored.
 func (a *Attachment) attachOver(dev *device, now *running, p *policer.Policy, o Options) error {
 	if hook := now.site.hook(); o.Hook != Auto && o.Hook != hook {
 		return fmt.Errorf("attached at %v, and a change cannot move it to %v: detach first", hook, o.Hook)
@@ -58,6 +52,11 @@ func (a *Attachment) attachOver(dev *device, now *running, p *policer.Policy, o 
 		// The kernel gave the policy's bytes, but this release cannot make sense of them.
 		plan.Notes = []string{"the running policy is replaced without being compared, because a later release of weir stored it in a form that this one cannot read"}
 	}
+	return a.takeOver(dev, now, plan, o)
+}
+
+// takeOver keeps the running program's tables, unless another release laid them out.
+func (a *Attachment) takeOver(dev *device, now *running, plan Plan, o Options) error {
 	tables, err := openTables(now)
 	if errors.Is(err, ErrLayout) {
 		plan.Notes = append(plan.Notes, "flows and counters start afresh, because another release of weir laid out the running tables")

@@ -28,7 +28,7 @@ func NewEngine(p *policer.Policy, h Hook) (*Engine, error) {
 	if err := checkMemory(p, nil); err != nil {
 		return nil, err
 	}
-	runner, err := datapath.NewRunner(p, h == XDP)
+	runner, err := datapath.NewRunner(p, datapath.Target{XDP: h == XDP})
 	if err != nil {
 		return nil, kernelError("load the policy", err)
 	}

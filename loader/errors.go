@@ -16,7 +16,7 @@ var (
 	// for 20 seconds, or a queue of them for 5 minutes. Nothing has changed.
 	ErrBusy = errors.New("another writer has the interface")
 	// ErrLayout says that another release attached the program, with tables that this one
-	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach replaces it.
+	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach and Update replace it.
 	ErrLayout = errors.New("attached by a release of weir with another table layout")
 )
 

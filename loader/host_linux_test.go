@@ -99,21 +99,27 @@ func TestAttachReplacesAPolicyThatALaterReleaseStored(t *testing.T) {
 		a := r.attach(tenEach)
 		equal(r, "packets through", r.through(heavy, 25), 10)
 
-		// The record that was bound last counts. It holds a tag, a length, and a policy of format 127.
-		const stored = "weir\x7f"
-		record := make([]byte, 4096)
-		binary.LittleEndian.PutUint64(record[8:], uint64(copy(record[16:], stored)))
-		later, err := ebpf.NewMap(&ebpf.MapSpec{
-			Name: "weir_policy", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(record)), MaxEntries: 1,
-			Flags: unix.BPF_F_MMAPABLE, Contents: []ebpf.MapKV{{Key: uint32(0), Value: record}},
-		})
-		r.check(err)
-		defer later.Close()
-		r.check(a.read(func(_ *device, now *running) error { return now.program.BindMap(later) }))
+		r.forgeRecord(a, "weir_policy", 0, "weir\x7f")
 		r.refused(a.Update(setKey("burst", "20")), "newer weir")
 
 		r.noted(r.attach(tenEach, plenty), "a later release of weir stored it")
 		equal(r, "rules", len(r.policy(a).Rules), 2)
 		equal(r, "packets through from the flow that was kept", r.through(heavy, 5), 0)
 	})
+}
+
+// forgeRecord gives the running program a record as another release would write it. The one that
+// was bound last counts.
+func (r *rig) forgeRecord(a *Attachment, name string, tag uint64, data string) {
+	record := make([]byte, 4096)
+	binary.LittleEndian.PutUint64(record, tag)
+	binary.LittleEndian.PutUint64(record[8:], uint64(copy(record[16:], data)))
+	forged, err := ebpf.NewMap(&ebpf.MapSpec{
+		Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(record)), MaxEntries: 1,
+		Flags: unix.BPF_F_MMAPABLE, Contents: []ebpf.MapKV{{Key: uint32(0), Value: record}},
+	})
+	r.check(err)
+	defer forged.Close()
+	r.check(a.read(func(_ *device, now *running) error { return now.program.BindMap(forged) }))
+	a.cache.drop()
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 
@@ -146,15 +145,10 @@ func (r *rig) held() [2]int {
 	return [2]int{len(descriptors), bytes.Count(mappings, []byte("bpf-map"))}
 }
 
-// This test runs alone, because it changes the layout version for the whole process.
 func TestAnUnknownLayoutIsReportedKeepsPolicingAndCanBeReplaced(t *testing.T) {
-	for _, p := range distinct(threeSites) {
-		r := newRig(t, p, testnet.Options{})
-		attachFromTheFuture := func() {
-			datapath.Layout++
-			defer func() { datapath.Layout-- }()
-			r.attach(tenEach)
-		}
+	each(t, threeSites, testnet.Options{}, func(r *rig) {
+		const unknownLayout = 127
+		attachFromTheFuture := func() { r.forgeRecord(r.attach(tenEach), "weir_index", unknownLayout, "") }
 		attachFromTheFuture()
 		a := r.list()[0]
 		equal(r, "packets through", r.through(heavy, 25), 10)
@@ -162,7 +156,7 @@ func TestAnUnknownLayoutIsReportedKeepsPolicingAndCanBeReplaced(t *testing.T) {
 		equal(r, "rule", r.policy(a).Rules[0].Name, "ten")
 		_, err := a.Stats()
 		r.refused(err, "keeps policing", "weir attach")
-		for _, err := range []error{err, a.Reset(""), a.Update(setKey("burst", "5")), a.Flows("", nil)} {
+		for _, err := range []error{err, a.Reset(""), a.Flows("", nil)} {
 			r.is(err, ErrLayout)
 		}
 
@@ -173,5 +167,5 @@ func TestAnUnknownLayoutIsReportedKeepsPolicingAndCanBeReplaced(t *testing.T) {
 		attachFromTheFuture()
 		r.check(a.Detach())
 		equal(r, "packets through after detach", r.through(heavy, 25), 25)
-	}
+	})
 }

@@ -48,7 +48,7 @@ func kernelError(doing string, err error) error {
 		return errorOf(err, "a security module (SELinux, AppArmor, lockdown) or a seccomp filter did not let weir %s, though it has the capabilities: "+
 			"look for the denial in `dmesg` or the audit log, and allow weir the bpf system call", doing)
 	case errors.Is(err, unix.ENOMEM):
-		return errorOf(err, "not enough memory to %s: lower max-flows; `weir check` shows what each rule takes", doing)
+		return errorOf(err, "not enough memory to %s: lower max-flows; `weir check` shows what takes how much", doing)
 	case fromLoading, errors.Is(err, ebpf.ErrNotSupported):
 		var name unix.Utsname
 		_ = unix.Uname(&name)

@@ -27,6 +27,9 @@ type RuleStats struct {
 	Exceeded Count `json:"exceeded"`
 	// Evicted counts flows that a full table forgot while they had something on record.
 	Evicted uint64 `json:"evicted"`
+	// Contended counts packets that were taken for excess because another CPU held their flow's
+	// lock for too long, as when a virtual machine's CPU is descheduled.
+	Contended uint64 `json:"contended"`
 }
 
 // FlowStats holds one flow's counters. They are best effort, and go with its table entry.

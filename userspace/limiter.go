@@ -15,14 +15,14 @@ import (
 // rate's unit: bytes for a byte rate, and otherwise events.
 //
 // Its memory is fixed when it is made. With more keys than [MaxKeys] it forgets an idle key,
-// which changes no answer, or failing that one that has asked for little. So a flood of new
-// keys does not free a heavy one, and no new key is refused for lack of room.
+// which changes no answer, or failing that one that has asked seldom. So a flood of new keys does
+// not free a key that asks more often than all of the flood divided by MaxKeys, and no new key is
+// refused for lack of room.
 //
 // A Limiter is safe for concurrent use, and has no goroutine to stop. Make one with [NewLimiter].
 type Limiter[K comparable] struct {
-	rule  compile.Rule
-	limit compile.Limit
-	keys  keyTable[K]
+	rule compile.Rule
+	keys keyTable[K]
 
 	// origin is the time of the first request. It keeps a monotonic reading if that had one.
 	origin  time.Time
@@ -52,7 +52,7 @@ func NewLimiter[K comparable](limit policer.Limit, options ...LimiterOption) (*L
 		return nil, err
 	}
 	rule = rule.WithDefaults()
-	l := &Limiter[K]{rule: compile.NewRule(&rule), limit: compile.NewLimit(rule.Limit)}
+	l := &Limiter[K]{rule: compile.NewRule(&rule)}
 	l.rule.BornNanos = originNanos
 	l.keys = newKeyTable[K](&l.rule, maphash.MakeSeed())
 	return l, nil
@@ -70,7 +70,7 @@ func (l *Limiter[K]) Allow(key K) bool {
 // allowed, and a negative number never. While callers of [Limiter.Wait] are in line for the
 // key, others are refused.
 func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
-	if n <= 0 || uint64(n) > l.limit.Allowance {
+	if n <= 0 || uint64(n) > l.rule.Limit.Allowance {
 		return n == 0
 	}
 	l.started.Do(func() { l.origin = now })
@@ -78,10 +78,10 @@ func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
 }
 
 func (l *Limiter[K]) allow(nowNanos uint64, place keyPlace[K], key K, units uint64) bool {
-	m := meter.Meter{Rule: &l.rule, Limit: &l.limit}
+	m := meter.Meter{Rule: &l.rule, Limit: &l.rule.Limit}
 	place.set.mu.Lock()
 	entry := l.keys.bind(&m, place, key, nowNanos)
-	nowNanos = entry.offer(nowNanos, units, &l.limit)
+	nowNanos = entry.offer(nowNanos)
 	_, allowed := m.Ask(nowNanos, units)
 	if allowed = allowed && place.set.lineFor(key) == nil; allowed {
 		m.Charge(nowNanos, units)

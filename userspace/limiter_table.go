@@ -2,7 +2,6 @@ package userspace
 
 import (
 	"hash/maphash"
-	"math"
 	"sync"
 	"unsafe"
 
@@ -29,12 +28,12 @@ type keySet[K comparable] struct {
 	// tags holds a byte of each way's hash, and zero for a way not yet taken.
 	tags  [table.Ways]uint8
 	lines *line[K]
-	_     [16]byte
+	table.Eviction
 }
 
 type keyEntry[K comparable] struct {
-	// offered counts the units that the key has asked for since it was last idle.
-	offered        uint32
+	// weight counts the key's requests, on top of what it inherited. See table.Eviction.
+	weight         uint32
 	key            K
 	chargedAtNanos uint64
 	record         table.Record
@@ -75,7 +74,7 @@ func (t *keyTable[K]) locate(key K) keyPlace[K] {
 func (t *keyTable[K]) bind(m *meter.Meter, p keyPlace[K], key K, nowNanos uint64) *keyEntry[K] {
 	index := p.first + p.home
 	if p.set.tags[p.home] != p.tag || t.entries[index].key != key {
-		index = p.first + t.findOrInsert(p, key, nowNanos)
+		index = p.first + t.findOrInsert(p, key, nowNanos, nowNanos+m.BusyNanos(1))
 	}
 	entry := &t.entries[index]
 	m.Record = &entry.record
@@ -89,7 +88,7 @@ func (t *keyTable[K]) bind(m *meter.Meter, p keyPlace[K], key K, nowNanos uint64
 }
 
 // findOrInsert searches from the key's home on, so that most keys lie in or next to it.
-func (t *keyTable[K]) findOrInsert(p keyPlace[K], key K, nowNanos uint64) (way int) {
+func (t *keyTable[K]) findOrInsert(p keyPlace[K], key K, nowNanos, busyUntilNanos uint64) (way int) {
 	tags, ways := &p.set.tags, t.entries[p.first:][:table.Ways]
 	for way = p.home; tags[way] != 0; {
 		if tags[way] == p.tag && ways[way].key == key {
@@ -99,40 +98,28 @@ func (t *keyTable[K]) findOrInsert(p keyPlace[K], key K, nowNanos uint64) (way i
 			way = 0
 		}
 		if way == p.home {
-			way = victim(ways, nowNanos)
+			way = table.Victim(&p.set.Eviction, (*keyWays[K])(ways), p.home+1, nowNanos) - 1
 			break
 		}
 	}
 	// A clean record makes the rest of the old key's state mean nothing.
-	tags[way], ways[way] = p.tag, keyEntry[K]{key: key}
+	tags[way], ways[way] = p.tag, keyEntry[K]{key: key, weight: p.set.FirstWeight()}
+	p.set.BusyUntilNanos = min(p.set.BusyUntilNanos, busyUntilNanos)
 	return way
 }
 
-// victim picks the way of a full set to reuse, as the engines do: the one that has been clean
-// longest or, with none clean, the one that has offered least, oldest first.
-func victim[K comparable](ways []keyEntry[K], nowNanos uint64) int {
-	cleanest, lightest := 0, 0
-	for way := range ways {
-		entry, light := &ways[way], &ways[lightest]
-		if entry.record.CleanAtNanos < ways[cleanest].record.CleanAtNanos {
-			cleanest = way
-		}
-		if entry.offered < light.offered || entry.offered == light.offered && entry.chargedAtNanos < light.chargedAtNanos {
-			lightest = way
-		}
-	}
-	if ways[cleanest].record.CleanAtNanos <= nowNanos {
-		return cleanest
-	}
-	return lightest
+// keyWays makes a set's entries table.Residents, whose ways count from 1.
+type keyWays[K comparable] [table.Ways]keyEntry[K]
+
+func (w *keyWays[K]) Resident(way int) (cleanAtNanos uint64, weight uint32) {
+	return w[way-1].record.CleanAtNanos, w[way-1].weight
 }
+
+func (w *keyWays[K]) AddWeight(way int, weight uint32) { w[way-1].weight += weight }
 
 // offer notes a request, and returns the time as of which to judge it. Callers read the clock
 // before they get the lock, so even the real time can seem to run backwards.
-func (e *keyEntry[K]) offer(nowNanos, units uint64, limit *compile.Limit) uint64 {
-	if e.record.CleanAtNanos+limit.Depth.Nanos <= nowNanos {
-		e.offered = 0
-	}
-	e.offered = uint32(min(uint64(e.offered)+units, math.MaxUint32))
+func (e *keyEntry[K]) offer(nowNanos uint64) uint64 {
+	e.weight++
 	return max(e.chargedAtNanos, nowNanos)
 }

@@ -185,3 +185,27 @@ func TestLimiterDoesNotAllocate(t *testing.T) {
 		}
 	}
 }
+
+func TestLimiterHoldsASteadyKeyThroughAFloodOfBursts(t *testing.T) {
+	const maxKeys, floodPerSecond = 1024, 1_000_000 * 1024 / 65536
+	rate, _ := policer.ParseRate("10/min")
+	for _, requestsEach := range []int{1, 2, 5, 40} {
+		l, err := userspace.NewLimiter[int](policer.Limit{Rate: rate}, userspace.MaxKeys(maxKeys))
+		if err != nil {
+			t.Fatal(err)
+		}
+		// The hash is random, so one key's luck is evened out over twenty.
+		const steadyKeys = 20
+		allowed, start := 0, 3*maxKeys*requestsEach
+		for i := range start + 5*floodPerSecond {
+			now := time.Unix(0, 0).Add(time.Duration(i) * time.Second / floodPerSecond)
+			if key := i % (floodPerSecond / 20); i >= start && key < steadyKeys && l.AllowN(now, -1-key, 1) {
+				allowed++
+			}
+			l.AllowN(now, i/requestsEach, 1)
+		}
+		if allowed > 15*steadyKeys {
+			t.Errorf("with %d requests from each new key, the steady ones got %d of 100 each", requestsEach, allowed/steadyKeys)
+		}
+	}
+}

@@ -22,8 +22,8 @@ var ErrNeverFits = errors.New("the request can never fit the limit")
 // [context.DeadlineExceeded] as soon as it is clear that the deadline is too early.
 // A call that fails is charged nothing, and those behind it move up.
 func (l *Limiter[K]) Wait(ctx context.Context, key K, n int) error {
-	if n < 0 || uint64(n) > l.limit.Allowance {
-		return fmt.Errorf("%w: it asks for %d, and the range is 0 to %d", ErrNeverFits, n, l.limit.Allowance)
+	if n < 0 || uint64(n) > l.rule.Limit.Allowance {
+		return fmt.Errorf("%w: it asks for %d, and the range is 0 to %d", ErrNeverFits, n, l.rule.Limit.Allowance)
 	}
 	if err := ctx.Err(); err != nil || n == 0 {
 		return err
@@ -87,12 +87,12 @@ type waiter[K comparable] struct {
 // line, and returns the least time that is left.
 func (w *waiter[K]) try() (left time.Duration, served bool) {
 	l := w.limiter
-	m := meter.Meter{Rule: &l.rule, Limit: &l.limit}
+	m := meter.Meter{Rule: &l.rule, Limit: &l.rule.Limit}
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	nowNanos := l.now()
 	entry := l.keys.bind(&m, w.keyPlace, w.key, nowNanos)
-	w.fromNanos = m.Earliest(entry.offer(w.fromNanos, w.units, &l.limit), w.units)
+	w.fromNanos = m.Earliest(entry.offer(w.fromNanos), w.units)
 	if w.fromNanos <= nowNanos && (w.place != nil || w.set.lineFor(w.key) == nil) {
 		// Charging as of the due time keeps a late timer from slowing the line.
 		m.Charge(w.fromNanos, w.units)

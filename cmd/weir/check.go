@@ -2,9 +2,11 @@ package main
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
@@ -36,7 +38,7 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 		}
 		var text strings.Builder
 		text.WriteString(describe.Policy(p))
-		text.WriteString("\n" + tableMemory(p))
+		text.WriteString("\n" + memoryText(p))
 		for _, hint := range describe.Hints(p, time.Now()) {
 			fmt.Fprintln(&text, "hint:", hint)
 		}
@@ -46,19 +48,25 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 	return cmd
 }
 
-// tableMemory says what the flow tables take, which is fixed when the policy is attached.
-func tableMemory(p *policer.Policy) string {
-	var total uint64
-	var shares []string
-	for _, r := range p.Rules {
-		if r.Rate != (policer.Rate{}) {
-			bytes := compile.TableBytes(r)
-			total += bytes
-			shares = append(shares, fmt.Sprintf("  %s: %s\n", r.Name, figures.Bytes(bytes)))
+// memoryText says what the policy takes in this machine's kernel, which is fixed when it is attached.
+func memoryText(p *policer.Policy) string {
+	// Only Linux says how many CPUs it may ever have.
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		cpus = runtime.NumCPU()
+	}
+	f := compile.NewFootprint(p, cpus)
+	text := fmt.Sprintf("The policy takes about %s for each interface and direction:\n", figures.Bytes(f.Total()))
+	part := func(name string, bytes uint64) {
+		if bytes > 0 {
+			text += fmt.Sprintf("  %s: %s\n", name, figures.Bytes(bytes))
 		}
 	}
-	if len(shares) == 1 {
-		shares = nil
+	for i, bytes := range f.Tables {
+		part("flows of "+p.Rules[i].Name, bytes)
 	}
-	return fmt.Sprintf("Flow tables take %s for each interface and direction.\n%s", figures.Bytes(total), strings.Join(shares, ""))
+	part("overrides", f.Overrides)
+	part("program and matches", f.Program)
+	part("counters for "+figures.Counted(uint64(cpus), "CPU"), f.Counters)
+	return text
 }

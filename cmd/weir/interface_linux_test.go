@@ -16,9 +16,6 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/internal/kernel/datapath"
-	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
 // TestOnInterfaces runs testdata/interface/*.txtar, each on a host of its own that has a peer on eth0.
@@ -131,45 +128,6 @@ func scriptSignal(ts *testscript.TestScript, _ bool, args []string) {
 		}
 	}
 	ts.Fatalf("no watchdog runs")
-}
-
-func TestCommandsReportReplaceAndDetachAnUnknownLayout(t *testing.T) {
-	pair := testnet.New(t, testnet.Options{})
-	policy, err := policer.Parse([]byte("rules: [{name: default, block: true}]"))
-	for _, d := range []loader.Direction{loader.Ingress, loader.Egress} {
-		err = errors.Join(err, pair.Host.Do(func() error {
-			datapath.Layout++
-			defer func() { datapath.Layout-- }()
-			a, err := loader.Attach(testnet.Device, policy, loader.Options{Direction: d})
-			if err != nil {
-				return err
-			}
-			return a.Close()
-		}))
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, step := range []struct {
-		line   string
-		status int
-		says   string
-	}{
-		{"status", 1, "eth0 egress, at TC"},
-		{"status eth0 --json", 1, `"error": "eth0 ingress: attached by a release of weir with another table layout`},
-		{"show eth0", 0, "block: true"},
-		{"set eth0 other --exempt", 1, "`weir attach` replaces it"},
-		{"attach eth0 --block", 0, "start afresh"},
-		{"detach eth0 --egress", 0, "detached"},
-		{"status", 0, "dropped"},
-	} {
-		var out strings.Builder
-		cmd := exec.CommandContext(t.Context(), "weir", strings.Fields(step.line)...)
-		cmd.Stdout, cmd.Stderr = &out, &out
-		if err := pair.Host.Run(cmd); cmd.ProcessState.ExitCode() != step.status || !strings.Contains(out.String(), step.says) {
-			t.Errorf("weir %s: got %v and\n%swant status %d and %q", step.line, err, &out, step.status, step.says)
-		}
-	}
 }
 
 func TestWithoutRootTheErrorNamesTheCapabilities(t *testing.T) {

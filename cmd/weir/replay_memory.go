@@ -13,12 +13,12 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// engineBytes returns the memory that one engine takes for the policy.
-func engineBytes(policy *policer.Policy) (bytes uint64) {
-	for _, rule := range policy.Rules {
-		bytes += compile.TableBytes(rule)
-	}
-	return bytes
+// engineBytes returns the most memory that one engine takes for the policy. While it compiles the
+// overrides it holds them several times over, as copies of the policy and as garbage.
+func engineBytes(policy *policer.Policy) uint64 {
+	const overrideCopies = 5
+	f := compile.NewFootprint(policy, runtime.NumCPU())
+	return f.Total() + overrideCopies*f.Overrides
 }
 
 // usable leaves an eighth of free memory for buffers, for garbage and for Go's runtime.
@@ -70,7 +70,7 @@ func liveHeapBytes() uint64 {
 func checkFit(eachBytes, sweptRates, freeBytes uint64) error {
 	switch all := eachBytes * (1 + sweptRates); {
 	case eachBytes > freeBytes:
-		return fmt.Errorf("not enough memory: the policy takes %s and %s is free; lower max-flows (`weir check` shows what each rule takes)",
+		return fmt.Errorf("not enough memory: the policy takes %s and %s is free; lower max-flows (`weir check` shows what takes how much)",
 			figures.Bytes(eachBytes), figures.Bytes(freeBytes))
 	case all > freeBytes:
 		return fmt.Errorf("not enough memory: the policy takes %s and as much again for each swept rate, %s in all, and %s is free; "+

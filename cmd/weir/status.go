@@ -151,6 +151,11 @@ func (e statusEntry) print(w io.Writer) {
 		rules.Add(slices.Concat([]string{r.Name}, usageCells(r.Matched, r.Exceeded), []string{figures.Count(r.Evicted)})...)
 	}
 	fmt.Fprintf(w, "%v\n%v", verdicts, rules)
+	for _, r := range e.Rules {
+		if r.Contended > 0 {
+			fmt.Fprintf(w, "rule %s took %s for excess while another CPU held a lock for too long\n", r.Name, figures.Counted(r.Contended, "packet"))
+		}
+	}
 }
 
 var usageHeader = []string{"matched", "bytes", "exceeded", "bytes", "share"}

@@ -39,8 +39,9 @@ type Match struct {
 	// Needs holds the flags without which a packet has no such field. A Question asks for them.
 	Needs packet.Flags
 	// Address reads the packet's value for Prefixes, and Number that for Codes and Ranges.
-	Address func(*packet.Info) *packet.Address
-	Number  func(*packet.Info) uint16
+	// They take a copy, as a pointer would move every packet to the heap.
+	Address func(packet.Info) packet.Address
+	Number  func(packet.Info) uint16
 
 	// Phrase stands before the values in a description. For a Question it is the yes, and Denial the no.
 	Phrase, Denial string
@@ -58,31 +59,31 @@ var Matches = []Match{
 	{
 		Key:  Key{Name: "src", Value: Addresses, Help: "match source addresses or prefixes, or @FILE with one a line"},
 		Kind: Prefixes, Field: "Src", Phrase: "from",
-		Needs: packet.HasIP, Address: func(p *packet.Info) *packet.Address { return &p.Src },
+		Needs: packet.HasIP, Address: func(p packet.Info) packet.Address { return p.Src },
 	}, {
 		Key:  Key{Name: "dst", Value: Addresses, Help: "match destination addresses or prefixes, or @FILE"},
 		Kind: Prefixes, Field: "Dst", Phrase: "to",
-		Needs: packet.HasIP, Address: func(p *packet.Info) *packet.Address { return &p.Dst },
+		Needs: packet.HasIP, Address: func(p packet.Info) packet.Address { return p.Dst },
 	}, {
 		Key:  Key{Name: "proto", Value: "PROTO...", Help: "match protocols: tcp, udp, icmp, icmpv6, sctp, ... or numbers"},
 		Kind: Codes, Field: "Proto", Names: "protocol", Most: math.MaxUint8,
-		Needs: packet.HasIP, Number: func(p *packet.Info) uint16 { return uint16(p.Proto) },
+		Needs: packet.HasIP, Number: func(p packet.Info) uint16 { return uint16(p.Proto) },
 	}, {
 		Key:  Key{Name: "sport", Value: "PORT...", Help: "match source ports or ranges, such as 53,1000-2000"},
 		Kind: Ranges, Field: "SrcPort", Most: math.MaxUint16, Phrase: "from port", Protocols: withPorts, ProtocolsText: portsText,
-		Needs: packet.HasPorts, Number: func(p *packet.Info) uint16 { return p.SrcPort },
+		Needs: packet.HasPorts, Number: func(p packet.Info) uint16 { return p.SrcPort },
 	}, {
 		Key:  Key{Name: "dport", Value: "PORT...", Help: "match destination ports or ranges"},
 		Kind: Ranges, Field: "DstPort", Most: math.MaxUint16, Phrase: "to port", Protocols: withPorts, ProtocolsText: portsText,
-		Needs: packet.HasPorts, Number: func(p *packet.Info) uint16 { return p.DstPort },
+		Needs: packet.HasPorts, Number: func(p packet.Info) uint16 { return p.DstPort },
 	}, {
 		Key:  Key{Name: "vlan", Value: "ID...", Help: "match outermost VLAN ids or ranges; untagged is 0"},
 		Kind: Ranges, Field: "VLAN", Most: 4095, Phrase: "on VLAN",
-		Number: func(p *packet.Info) uint16 { return p.VLAN },
+		Number: func(p packet.Info) uint16 { return p.VLAN },
 	}, {
 		Key:  Key{Name: "has-dscp", Value: "DSCP...", Help: "match DSCP code points, such as ef,af41,8"},
 		Kind: Codes, Field: "DSCP", Names: "code point", Most: 63, Phrase: "with DSCP",
-		Needs: packet.HasIP, Number: func(p *packet.Info) uint16 { return uint16(p.TOS >> 2) },
+		Needs: packet.HasIP, Number: func(p packet.Info) uint16 { return uint16(p.TOS >> 2) },
 	}, {
 		Key:  Key{Name: "syn", Help: "match TCP SYN without ACK"},
 		Kind: Question, Field: "SYN", Phrase: "open a TCP connection", Denial: "do not open a TCP connection",

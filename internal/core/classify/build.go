@@ -13,12 +13,12 @@ import (
 type builder struct {
 	*Classifier
 	rules  []policer.Rule
-	setIDs map[RuleSet]uint32
+	setIDs map[RuleSet]uint64
 }
 
 // New builds the classifier for the rules of a valid policy.
 func New(rules []policer.Rule) *Classifier {
-	b := builder{Classifier: &Classifier{}, rules: rules, setIDs: map[RuleSet]uint32{}}
+	b := builder{Classifier: &Classifier{}, rules: rules, setIDs: map[RuleSet]uint64{}}
 	for i := range rules {
 		if rules[i].Exempt {
 			b.Exempt.flip(i)
@@ -128,10 +128,13 @@ func (b *builder) addAddresses(field int) {
 	}
 }
 
-func (b *builder) setID(rules RuleSet) uint32 {
+func (b *builder) setID(rules RuleSet) uint64 {
+	if len(b.rules) <= 64 {
+		return rules[0]
+	}
 	id, known := b.setIDs[rules]
 	if !known {
-		id = uint32(len(b.Sets))
+		id = uint64(len(b.Sets))
 		b.setIDs[rules] = id
 		b.Sets = append(b.Sets, rules)
 	}

@@ -20,14 +20,10 @@ type RuleSet [MaxRules / 64]uint64
 // Has reports whether the rule with this index is in the set.
 func (s *RuleSet) Has(rule int) bool { return s[rule/64]>>(rule%64)&1 == 1 }
 
-func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
+// Add puts the rule with this index into the set.
+func (s *RuleSet) Add(rule int) { s[rule/64] |= 1 << (rule % 64) }
 
-func (s *RuleSet) keep(other *RuleSet) {
-	s[0] &= other[0]
-	s[1] &= other[1]
-	s[2] &= other[2]
-	s[3] &= other[3]
-}
+func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
 
 // maxFields is room for keys.Matches.
 const maxFields = 16
@@ -35,7 +31,7 @@ const maxFields = 16
 // A Range is the addresses from First up to the next Range's.
 type Range struct {
 	First packet.Address
-	// Set is an index into Classifier.Sets.
+	// Set holds the rules that accept them, as Classifier.Sets says.
 	Set uint64
 }
 
@@ -58,8 +54,10 @@ type Index struct {
 // A Classifier holds the lookup tables of one policy. It does not change once built.
 type Classifier struct {
 	Index
+	// Sets is what a Range or a class indexes. In a policy of up to 64 rules it is empty, and they
+	// hold the one word of their set themselves.
 	Sets []RuleSet
-	// Classes holds an index into Sets for each value of the small fields.
+	// Classes holds the rules that accept each value of the small fields.
 	Classes []uint64
 	Ranges  []Range
 }
@@ -89,14 +87,24 @@ func (c *Classifier) keepMatching(rules *RuleSet, p *packet.Info) {
 	for fields := c.Fields; fields != 0; fields &= fields - 1 {
 		field := bits.TrailingZeros32(fields)
 		if k := &keys.Matches[field]; k.Kind == keys.Prefixes {
-			rules.keep(c.search(c.Spans[field][p.Family], *k.Address(p)))
+			c.keep(rules, c.search(c.Spans[field][p.Family], k.Address(*p)))
 		} else {
-			rules.keep(&c.Sets[c.Classes[c.Spans[field][0].First+uint32(k.Number(p))]])
+			c.keep(rules, c.Classes[c.Spans[field][0].First+uint32(k.Number(*p))])
 		}
 	}
 }
 
-func (c *Classifier) search(span Span, address packet.Address) *RuleSet {
+func (c *Classifier) keep(rules *RuleSet, set uint64) {
+	if c.Sets == nil {
+		rules[0] &= set
+		return
+	}
+	for i := range rules {
+		rules[i] &= c.Sets[set][i]
+	}
+}
+
+func (c *Classifier) search(span Span, address packet.Address) (set uint64) {
 	for span.Count > 1 {
 		half := span.Count / 2
 		if !address.Less(c.Ranges[span.First+half].First) {
@@ -104,5 +112,5 @@ func (c *Classifier) search(span Span, address packet.Address) *RuleSet {
 		}
 		span.Count -= half
 	}
-	return &c.Sets[c.Ranges[span.First].Set]
+	return c.Ranges[span.First].Set
 }

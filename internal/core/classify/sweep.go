@@ -29,7 +29,7 @@ func (s *sweep) add(rule int, first, last packet.Address) {
 }
 
 // ranges returns at least one range, and the first starts at zero.
-func (s *sweep) ranges(setID func(RuleSet) uint32) []Range {
+func (s *sweep) ranges(setID func(RuleSet) uint64) []Range {
 	slices.SortFunc(s.edges, func(a, b edge) int { return slices.Compare(a.at[:], b.at[:]) })
 	var (
 		ranges []Range
@@ -47,7 +47,7 @@ func (s *sweep) ranges(setID func(RuleSet) uint32) []Range {
 			}
 		}
 		if len(ranges) == 0 || rules != last {
-			ranges, last = append(ranges, Range{First: at, Set: uint64(setID(rules))}), rules
+			ranges, last = append(ranges, Range{First: at, Set: setID(rules)}), rules
 		}
 		if len(edges) == 0 {
 			return ranges

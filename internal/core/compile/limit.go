@@ -1,21 +1,14 @@
 package compile
 
 import (
-	"errors"
 	"math"
 	"math/bits"
-	"slices"
-	"time"
 
-	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
-// The most that one packet or aggregate is charged. They keep its cost within 64 bits.
-const (
-	MaxChargeBytes   = 1<<24 - 1
-	maxChargePackets = 1<<15 - 1
-)
+// MaxChargeBytes is the most that one packet or aggregate is charged. It keeps a cost within 64 bits.
+const MaxChargeBytes = 1<<24 - 1
 
 // A Span is an exact length of time: Nanos plus Remainder/Limit.Units nanoseconds.
 type Span struct{ Nanos, Remainder uint64 }
@@ -38,27 +31,27 @@ type Limit struct {
 	Depth Span
 	// Allowance is the burst, or what a window admits, in units.
 	Allowance uint64
-	// MemoryNanos is the longest that a charge can stay on record.
-	MemoryNanos uint64
+	// UntilNanos is when the override that gave the limit ends, or Never.
+	UntilNanos uint64
+}
+
+// Never is later than any time on an engine's clock.
+const Never = math.MaxUint64
+
+// SameAs reports whether two limits of one rule differ in nothing but their end.
+func (l *Limit) SameAs(other *Limit) bool {
+	return l.Units == other.Units && l.Nanos == other.Nanos && l.Allowance == other.Allowance
 }
 
 // NewLimit compiles a limit whose defaults are filled in.
 func NewLimit(source policer.Limit) Limit {
-	l := Limit{Allowance: Allowance(source)}
+	l := Limit{Allowance: Allowance(source), UntilNanos: Never}
 	l.Units, l.Nanos = source.Rate.Ratio()
 	l.Unit = Span{l.Nanos / l.Units, l.Nanos % l.Units}
-
-	maxCharge := uint64(maxChargePackets)
-	if source.Rate.InBytes() {
-		maxCharge = MaxChargeBytes
-	}
 	if algorithmOf(&source) >= FixedWindow {
 		l.Depth.Nanos = uint64(source.Window)
-		l.MemoryNanos = (maxCharge/l.Allowance + 3) * l.Depth.Nanos
 	} else {
 		l.Depth = l.TimeFor(l.Allowance)
-		// No token bucket's max-delay is longer than an hour.
-		l.MemoryNanos = l.Depth.Ceil() + l.TimeFor(maxCharge).Ceil() + uint64(time.Hour)
 	}
 	return l
 }
@@ -95,12 +88,23 @@ func (l *Limit) TimeFor(units uint64) Span {
 	return span
 }
 
-// UnitsIn returns the units that a span is worth, rounded up.
-func (l *Limit) UnitsIn(s Span) uint64 {
-	high, low := bits.Mul64(s.Nanos, l.Units)
-	low, carry := bits.Add64(low, s.Remainder, 0)
-	units, rest := bits.Div64(high+carry, low, l.Nanos)
-	return units + min(rest, 1)
+// UnitsIn returns what a span is worth: whole units, and a part of one in 1/Nanos.
+func (l *Limit) UnitsIn(s Span) (units, part uint64) {
+	return multiplyAddDivide(s.Nanos, l.Units, s.Remainder, l.Nanos)
+}
+
+// TimeForPart returns the time for so many units and a part of one in 1/partOf, rounded up.
+func (l *Limit) TimeForPart(units, part, partOf uint64) (s Span) {
+	part, _ = multiplyAddDivide(part, l.Nanos, partOf-1, partOf)
+	s.Nanos, s.Remainder = multiplyAddDivide(units, l.Nanos, part, l.Units)
+	return s
+}
+
+// multiplyAddDivide divides a × b + c, which may take 128 bits.
+func multiplyAddDivide(a, b, c, divisor uint64) (quotient, remainder uint64) {
+	high, low := bits.Mul64(a, b)
+	low, carry := bits.Add64(low, c, 0)
+	return bits.Div64(high+carry, low, divisor)
 }
 
 // Add returns the sum of two spans.
@@ -110,55 +114,4 @@ func (l *Limit) Add(a, b Span) Span {
 		sum = Span{sum.Nanos + 1, sum.Remainder - l.Units}
 	}
 	return sum
-}
-
-// limitIDs gives equal limits one id, and keeps an id's meaning for as long as a slot may
-// refer to it: converting a flow to a new limit needs the old one.
-type limitIDs struct {
-	limits      []Limit
-	freeAtNanos []uint64
-	ids         map[Limit]uint32
-	free        []uint32
-}
-
-// changeNanos allows for the time between compiling a policy and swapping it in.
-const changeNanos = uint64(time.Hour)
-
-func newLimitIDs(old *Registry, nowNanos uint64) *limitIDs {
-	l := &limitIDs{limits: slices.Clone(old.Limits), freeAtNanos: slices.Clone(old.FreeAtNanos), ids: map[Limit]uint32{}}
-	for id, limit := range l.limits {
-		if l.freeAtNanos[id] == 0 {
-			l.freeAtNanos[id] = nowNanos + min(limit.MemoryNanos+changeNanos, math.MaxUint64-nowNanos)
-		}
-		if l.freeAtNanos[id] < nowNanos {
-			l.free = append(l.free, uint32(id))
-		} else {
-			l.ids[limit] = uint32(id)
-		}
-	}
-	return l
-}
-
-func (l *limitIDs) id(source policer.Limit) uint32 {
-	limit := NewLimit(source)
-	id, known := l.ids[limit]
-	switch {
-	case known:
-	case len(l.free) > 0:
-		id, l.free = l.free[0], l.free[1:]
-		l.limits[id], l.ids[limit] = limit, id
-	default:
-		id = uint32(len(l.limits))
-		l.limits, l.freeAtNanos, l.ids[limit] = append(l.limits, limit), append(l.freeAtNanos, 0), id
-	}
-	l.freeAtNanos[id] = 0
-	return id
-}
-
-func (l *limitIDs) finish(registry *Registry) error {
-	if len(l.limits) > 1<<table.LimitIDBits {
-		return errors.New("over 16 million different limits were in use recently; detach, then attach again")
-	}
-	registry.Limits, registry.FreeAtNanos = l.limits, l.freeAtNanos
-	return nil
 }

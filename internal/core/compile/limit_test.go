@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
@@ -46,17 +47,17 @@ func TestRatesAreInLowestTerms(t *testing.T) {
 func TestSpansAreExact(t *testing.T) {
 	for keys := range endsOfTheRange {
 		l := limitOf(t, keys)
-		for _, units := range []uint64{0, 1, 2, maxChargePackets, l.Allowance - 1, l.Allowance} {
+		for _, units := range []uint64{0, 1, 2, 1<<15 - 1, l.Allowance - 1, l.Allowance} {
 			product := new(big.Int).Mul(new(big.Int).SetUint64(units), new(big.Int).SetUint64(l.Nanos))
 			nanos, remainder := product.QuoRem(product, new(big.Int).SetUint64(l.Units), new(big.Int))
 			span := l.TimeFor(units)
 			if !nanos.IsInt64() || span != (Span{nanos.Uint64(), remainder.Uint64()}) {
 				t.Errorf("%s: %d units take %v, want {%v %v}", keys, units, span, nanos, remainder)
 			}
-			if got := l.UnitsIn(span); got != units {
+			if got, part := l.UnitsIn(span); got != units || part != 0 {
 				t.Errorf("%s: the time of %d units is worth %d", keys, units, got)
 			}
-			if got := l.UnitsIn(l.Add(span, Span{Remainder: 1})); got != units+1 {
+			if got, part := l.UnitsIn(l.Add(span, Span{Remainder: 1})); got+part != units+1 || l.TimeForPart(got, part, l.Nanos) != l.Add(span, Span{Remainder: 1}) {
 				t.Errorf("%s: just over the time of %d units is worth %d", keys, units, got)
 			}
 			if got, want := l.Add(span, l.Unit), l.TimeFor(units+1); got != want {
@@ -66,29 +67,35 @@ func TestSpansAreExact(t *testing.T) {
 	}
 }
 
-func TestLimitIDIsReusedOnlyOnceNoFlowCanReferToIt(t *testing.T) {
+func TestLimitsAreKeptOnlyWhileAFlowRefersToThem(t *testing.T) {
 	var registry Registry
-	change := func(nowNanos uint64, rateText string) uint32 {
-		rate, err := policer.ParseRate(rateText)
+	flows := &table.Flows{Accounts: table.Table{Memory: make([]byte, table.PageBytes), EntryShift: table.NarrowEntry}}
+	change := func(firstUnits, count uint64) (last uint32) {
+		ids, err := newLimitIDs(&registry, func() ([]*table.Flows, error) { return []*table.Flows{flows}, nil }, 100)
 		if err != nil {
 			t.Fatal(err)
 		}
-		ids := newLimitIDs(&registry, nowNanos)
-		id := ids.id(policer.Limit{Rate: rate, Burst: policer.Burst{Packets: 1000}})
+		for i := range count {
+			last = ids.id(Limit{Units: firstUnits + i})
+		}
 		if err := ids.finish(&registry); err != nil {
 			t.Fatal(err)
 		}
-		return id
+		return last
 	}
-	// A bucket of the first limit takes 1,000 hours to refill.
-	first := change(1, "1/h")
-	if change(1000*day, "1/h") != first {
-		t.Error("a limit in use lost its id")
+	owing := flows.Accounts.Entry(3)
+	owing.CleanAtNanos = 101
+	owing.Pack(0, change(1, 7))
+	for round := range uint64(8) {
+		change((round+1)*100_000, 10_000)
 	}
-	if change(5000*day, "1pps") == first || change(5040*day, "2pps") == first {
-		t.Error("an id was reused while a bucket could still be refilling under it")
+	if len(registry.Limits) > 20_007 {
+		t.Errorf("%d limits are kept for policies of 10,000", len(registry.Limits))
 	}
-	if change(10_000*day, "3pps"); len(registry.Limits) > 3 {
-		t.Errorf("no id was reused: %d limits", len(registry.Limits))
+	for range 3 {
+		change(1<<30, 1)
+	}
+	if got := registry.Limits[owing.LimitID()].Units; got != 7 || len(registry.Limits) > fewLimits {
+		t.Errorf("a flow on record under 7 units now has %d, among %d limits", got, len(registry.Limits))
 	}
 }

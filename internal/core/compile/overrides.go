@@ -11,7 +11,7 @@ import (
 )
 
 // Overrides finds a flow's override with one exact lookup for each shape of prefix that its rule
-// uses, longest first. A flow's slot remembers the result.
+// uses, longest first. A flow's entry remembers the result.
 type Overrides struct {
 	Shapes []table.Mask
 	// Index locates the Entry of each of Keys.
@@ -37,14 +37,14 @@ type Override struct {
 // A Treatment is what an override does.
 type Treatment struct {
 	LimitID uint32
-	// Group is one more than the index of a shared slot, and zero for no group.
+	// Group is one more than the index of an account, and zero for no group.
 	Group uint32
 	Kind  Kind
 	_     [3]byte
 }
 
-// addOverrides compiles a rule's overrides and returns the names of its shared slots.
-func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *groupSlots, limits *limitIDs, clock Clock) []string {
+// addOverrides compiles a rule's overrides and returns the names of its accounts.
+func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *groupAccounts, limits *limitIDs, clock Clock) []string {
 	shapes := o.addShapes(rule, source)
 	if o.Index == nil && rule.HasOverrides {
 		o.Index = make(map[OverrideKey]uint32, len(source.Overrides))
@@ -54,10 +54,16 @@ func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *group
 		override := &source.Overrides[i]
 		treatment := Treatment{Kind: kindOf(override.Exempt, override.Block)}
 		if treatment.Kind == Limiting {
-			limit := source.Limit
-			limit.Rate, limit.Burst = override.Rate, override.Burst
+			written := source.Limit
+			written.Rate, written.Burst = override.Rate, override.Burst
+			limit := NewLimit(written)
+			// A group's limit outlasts any one member.
+			if !override.Until.IsZero() && override.Group == "" {
+				limit.UntilNanos = clock.Nanos(override.Until)
+			}
 			treatment.LimitID, treatment.Group = limits.id(limit), groups.number(override.Group)
 		}
+		rule.HasGroups, rule.HasTimed = rule.HasGroups || treatment.Group != 0, rule.HasTimed || !override.Until.IsZero()
 		for j := range override.Flows {
 			key, mask := rule.Key.Cover(&override.Flows[j])
 			entry := o.entry(OverrideKey{Words: key.Words, Shape: shapes[key.Kind-1][mask]})
@@ -68,7 +74,12 @@ func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *group
 			}
 		}
 	}
-	return groups.names
+	// Accounts at the end that neither this program nor the last one uses are given back.
+	end := len(groups.names)
+	for end > 0 && groups.names[end-1] == "" && groups.old[end-1] == "" {
+		end--
+	}
+	return groups.names[:end]
 }
 
 // addShapes appends a rule's shapes, and returns their indexes for each family.
@@ -112,38 +123,38 @@ func (c Clock) Nanos(t time.Time) uint64 {
 	return uint64(max(seconds*second+int64(t.Nanosecond())-c.UnixOffsetNanos, 0))
 }
 
-// groupSlots keeps each group in its slot from one policy to the next.
-type groupSlots struct {
-	names []string
-	slots map[string]int
-	// free holds slots that the old program does not use, so they can be cleared while it runs.
+// groupAccounts keeps each group in its account from one policy to the next.
+type groupAccounts struct {
+	names, old []string
+	accounts   map[string]int
+	// free holds accounts that the old program does not use, so they can be cleared while it runs.
 	free []int
 }
 
-func newGroupSlots(old []string) *groupSlots {
-	g := &groupSlots{names: make([]string, len(old)), slots: make(map[string]int, len(old))}
-	for slot, name := range old {
+func newGroupAccounts(old []string) *groupAccounts {
+	g := &groupAccounts{old: old, names: make([]string, len(old)), accounts: make(map[string]int, len(old))}
+	for account, name := range old {
 		if name == "" {
-			g.free = append(g.free, slot)
+			g.free = append(g.free, account)
 		} else {
-			g.slots[name] = slot
+			g.accounts[name] = account
 		}
 	}
 	return g
 }
 
-func (g *groupSlots) number(name string) uint32 {
+func (g *groupAccounts) number(name string) uint32 {
 	if name == "" {
 		return 0
 	}
-	slot, known := g.slots[name]
+	account, known := g.accounts[name]
 	switch {
 	case known:
 	case len(g.free) > 0:
-		slot, g.free = g.free[0], g.free[1:]
+		account, g.free = g.free[0], g.free[1:]
 	default:
-		slot, g.names = len(g.names), append(g.names, "")
+		account, g.names = len(g.names), append(g.names, "")
 	}
-	g.slots[name], g.names[slot] = slot, name
-	return uint32(slot) + 1
+	g.accounts[name], g.names[account] = account, name
+	return uint32(account) + 1
 }

@@ -33,7 +33,9 @@ const (
 
 // A Rule is a rule's parameters. It has the layout of struct rule in bpf/types.h.
 type Rule struct {
-	Key           table.KeyFormat
+	Key table.KeyFormat
+	// Limit holds for flows without an override. LimitID is its id.
+	Limit         Limit
 	BornNanos     uint64
 	MaxDelayNanos uint64
 	// WindowNanos is zero for a bucket.
@@ -46,17 +48,16 @@ type Rule struct {
 	OverheadBytes  uint32
 	// FirstShape and Shapes locate each family's run of Overrides.Shapes.
 	FirstShape, Shapes [2]uint32
-	Counter            uint16
-	LockRank           uint8
 	Kind               Kind
 	Algorithm          Algorithm
 	Action             policer.ActionKind
 	DSCP               uint8
 	Slots              uint8
-	SlotShift          uint8
+	EntryShift         uint8
 	InBytes            bool
 	StartEmpty         bool
-	HasOverrides       bool
+	// HasGroups and HasTimed say whether an override has a group, or an end.
+	HasOverrides, HasGroups, HasTimed bool
 }
 
 // NewRule compiles what a rule, with its defaults filled in, says by itself.
@@ -67,6 +68,7 @@ func NewRule(source *policer.Rule) Rule {
 	r := Rule{
 		Kind:          Limiting,
 		Key:           table.NewKeyFormat(source.Per, source.Prefix4, source.Prefix6),
+		Limit:         NewLimit(source.Limit),
 		Algorithm:     algorithmOf(&source.Limit),
 		MaxDelayNanos: uint64(source.MaxDelay),
 		WindowNanos:   uint64(source.Window),
@@ -76,7 +78,7 @@ func NewRule(source *policer.Rule) Rule {
 		Action:        source.Action.Kind,
 		DSCP:          source.Action.DSCP,
 		Slots:         uint8(source.Slots),
-		SlotShift:     table.NarrowSlot,
+		EntryShift:    table.NarrowEntry,
 		InBytes:       source.Rate.InBytes(),
 		StartEmpty:    source.StartEmpty,
 		HasOverrides:  len(source.Overrides) > 0,
@@ -86,9 +88,9 @@ func NewRule(source *policer.Rule) Rule {
 	}
 	switch {
 	case r.Algorithm == SlottedWindow:
-		r.SlotShift = table.RingSlot
+		r.EntryShift = table.RingEntry
 	case r.Algorithm >= FixedWindow || r.Key.Long:
-		r.SlotShift = table.WideSlot
+		r.EntryShift = table.WideEntry
 	}
 	return r
 }
@@ -122,23 +124,26 @@ func (r *Rule) canKeepFlows(old *Rule) bool {
 		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots && r.MaxFlows == old.MaxFlows
 }
 
-// KeyedPages returns the size of the table of flows that can be evicted.
-func (r *Rule) KeyedPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.SlotShift) }
+// FlowPages returns the size of the table of flows that can be evicted.
+func (r *Rule) FlowPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.EntryShift) }
 
-// SharedPages returns the size of the array of allowances that cannot be evicted. It doubles,
+// AccountPages returns the size of the table of accounts, which cannot be evicted. It doubles,
 // so that adding a group seldom moves the others.
-func (r *Rule) SharedPages(groups int) uint32 {
+func (r *Rule) AccountPages(groups int) uint32 {
 	if r.Key.Fields == policer.PerAll {
 		return 1
 	}
 	if groups == 0 {
 		return 0
 	}
-	return 1 << bits.Len32(table.Pages(uint64(groups), r.SlotShift)-1)
+	return 1 << bits.Len32(table.Pages(uint64(groups), r.EntryShift)-1)
 }
 
-// KeepsFlows reports whether a valid rule keeps the flows of the one that it replaces.
+// KeepsFlows reports whether a valid rule takes over the flows of a rule of the running policy.
 func KeepsFlows(old, next policer.Rule) bool {
+	if old.Name != next.Name {
+		return false
+	}
 	before, after := bareRule(old), bareRule(next)
 	return after.canKeepFlows(&before)
 }
@@ -147,16 +152,4 @@ func bareRule(source policer.Rule) Rule {
 	source.Overrides = nil
 	source = source.WithDefaults()
 	return NewRule(&source)
-}
-
-// TableBytes returns the memory that a valid rule's flows and groups take.
-func TableBytes(source policer.Rule) uint64 {
-	groups := map[string]bool{}
-	for i := range source.Overrides {
-		if group := source.Overrides[i].Group; group != "" {
-			groups[group] = true
-		}
-	}
-	rule := bareRule(source)
-	return uint64(rule.KeyedPages()+rule.SharedPages(len(groups))) * table.PageBytes
 }

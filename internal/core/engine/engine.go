@@ -19,8 +19,7 @@ type Engine struct {
 	flows    []*table.Flows
 	visits   []visit
 	matched  [classify.MaxRules]int
-	counters [compile.CounterSlots]table.RuleCounters
-	totals   table.Totals
+	counters table.Counters
 
 	started                  bool
 	nowNanos, changedAtNanos uint64
@@ -54,11 +53,11 @@ func (e *Engine) Update(change func(*policer.Policy) error) error {
 }
 
 func (e *Engine) run(policy *policer.Policy) error {
-	next, err := e.program.Next(policy, compile.Clock{NowNanos: e.nowNanos})
+	next, err := e.program.Next(policy, compile.Clock{NowNanos: e.nowNanos}, func() ([]*table.Flows, error) { return e.flows, nil })
 	if err != nil {
 		return err
 	}
-	flows := make([]*table.Flows, len(next.Rules))
+	flows, visits := make([]*table.Flows, len(next.Rules)), make([]visit, len(next.Rules))
 	for i := range next.Rules {
 		rule := &next.Rules[i]
 		old := &table.Flows{}
@@ -66,15 +65,13 @@ func (e *Engine) run(policy *policer.Policy) error {
 			old = e.flows[index]
 		}
 		flows[i] = next.Flows(i,
-			keepOrMake(old.Keyed.Memory, rule.KeyedPages()),
-			keepOrMake(old.Shared.Memory, rule.SharedPages(len(next.Groups[i]))))
-		flows[i].InheritShared(old)
+			keepOrMake(old.Keyed.Memory, rule.FlowPages()),
+			keepOrMake(old.Accounts.Memory, rule.AccountPages(len(next.Groups[i]))))
+		flows[i].InheritAccounts(old)
+		visits[i].Rule, visits[i].index, visits[i].flows = rule, i, flows[i]
 	}
-	for _, counter := range next.NewCounters(&e.program.Layout) {
-		e.counters[counter] = table.RuleCounters{}
-	}
-	e.policy, e.program, e.flows, e.changedAtNanos = policy, next, flows, e.nowNanos
-	e.visits = make([]visit, len(next.Rules))
+	e.counters = e.counters.For(e.program.Names, next.Names)
+	e.policy, e.program, e.flows, e.visits, e.changedAtNanos = policy, next, flows, visits, e.nowNanos
 	return nil
 }
 
@@ -89,13 +86,7 @@ func keepOrMake(memory []byte, pages uint32) []byte {
 func (e *Engine) Stats() (policer.Stats, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	stats := policer.Stats{Rules: make([]policer.RuleStats, len(e.program.Rules))}
-	e.totals.AddTo(&stats)
-	for i, name := range e.program.Names {
-		stats.Rules[i].Name = name
-		e.counters[e.program.Rules[i].Counter].AddTo(&stats.Rules[i])
-	}
-	return stats, nil
+	return e.counters.Stats(e.program.Names), nil
 }
 
 // Flows is described at userspace.Engine.

@@ -76,8 +76,8 @@ func (e *Feed) expect(packets []*packet.Info) {
 }
 
 func (x *expected) fetch(way, other int) {
-	slot := unsafe.Pointer(x.flows.Slot(x.set + other))
-	prefetch.Lines(unsafe.Pointer(x.flows.Slot(x.set+way)), slot, unsafe.Add(slot, 1<<x.flows.SlotShift-1))
+	entry := unsafe.Pointer(x.flows.Entry(x.set ^ other))
+	prefetch.Lines(unsafe.Pointer(x.flows.Entry(x.set^way)), entry, unsafe.Add(entry, 1<<x.flows.EntryShift-1))
 }
 
 // cachedFlows is about how many flows stay in the cache, so that looking ahead only costs.

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
-	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
@@ -32,12 +31,12 @@ func (e *Engine) judgeParsed(info *packet.Info, arrival time.Time, d *policer.De
 	} else {
 		e.judge(info, d)
 	}
-	add(&e.totals.ByVerdict[d.Verdict], info)
+	add(&e.counters.ByVerdict[d.Verdict], info)
 	if info.Flags&packet.NonIP != 0 {
-		add(&e.totals.NonIP, info)
+		add(&e.counters.NonIP, info)
 	}
 	if info.Flags&packet.Unparsed != 0 {
-		add(&e.totals.Unparsed, info)
+		add(&e.counters.Unparsed, info)
 	}
 	e.mu.Unlock()
 }
@@ -62,34 +61,18 @@ func (e *Engine) match(p *packet.Info) []int { return e.program.Classifier.Match
 
 // judge asks every rule before it charges any, so that a drop charges none.
 func (e *Engine) judge(p *packet.Info, d *policer.Decision) {
-	rules := e.match(p)
-	visits, dropped := e.visits[:len(rules)], false
-	for i, index := range rules {
-		v := &visits[i]
-		e.look(v, index, p)
+	rules, dropped := e.match(p), false
+	for _, index := range rules {
+		v := &e.visits[index]
+		e.look(v, p)
 		dropped = dropped || v.answer == drop
 	}
-	for i := range visits {
-		v := &visits[i]
-		if v.wantsCharge() && !dropped {
-			e.charge(v)
-		}
-		e.count(v, p)
+	for _, index := range rules {
+		v := &e.visits[index]
+		e.settle(v, p, dropped)
 		e.note(v, d)
 	}
 	if dropped {
 		d.Delay, d.Mark, d.MarkMask, d.TOS, d.TOSMask = 0, 0, 0, 0, 0
-	}
-}
-
-func (e *Engine) count(v *visit, p *packet.Info) {
-	counter := table.Exceeded
-	if v.answer == conform {
-		counter = table.Conformed
-	}
-	add(&e.counters[v.Rule.Counter].Counts[counter], p)
-	if v.slot != nil {
-		v.slot.Add(counter, p.Segments, p.Bytes)
-		v.slot.Offered += min(^v.slot.Offered, 1)
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/packet"
 )
 
 // A place is where a key's hash sends it.
@@ -23,9 +24,10 @@ func placeOf(key *table.Key, rule *compile.Rule, seed *compile.Seed) place {
 	hash = (hash ^ hash>>32) * 0x9e3779b97f4a7c15
 	hash = (hash ^ hash>>32) * 0xd6e8feb86659fd93
 	return place{
-		set:  int(hash>>32*uint64(rule.Sets)>>32) << table.WayBits,
+		set:  table.HeaderIndex(int(hash >> 32 * uint64(rule.Sets) >> 32)),
 		home: 1 + int(hash>>16&0xffff*table.Ways>>16),
-		tag:  max(uint8(hash>>8), 1),
+		// Zero is the tag of a free way.
+		tag: 1 + uint8(hash&0xffff*255>>16),
 	}
 }
 
@@ -35,15 +37,25 @@ func mix(word, secret uint64) uint64 {
 
 func (v *visit) header() *table.Header { return v.flows.Keyed.Header(v.place.set) }
 
-func (v *visit) way(way int) *table.Slot { return v.flows.Keyed.Slot(v.place.set + way) }
+func (v *visit) way(way int) *table.Entry { return v.flows.Keyed.Entry(v.place.set ^ way) }
 
-func (v *visit) isIn(slot *table.Slot) bool {
-	return slot.Key[0] == v.key.Words[0] && slot.Key[1] == v.key.Words[1] && slot.Kind() == v.key.Kind &&
-		(!v.Rule.Key.Long || slot.Tail().Key == [3]uint64(v.key.Words[2:]))
+func (v *visit) isIn(entry *table.Entry) bool {
+	return entry.Key[0] == v.key.Words[0] && entry.Key[1] == v.key.Words[1] && entry.Kind() == v.key.Kind &&
+		(!v.Rule.Key.Long || entry.Tail().Key == [3]uint64(v.key.Words[2:]))
 }
 
-// find returns the flow's slot, or nil.
-func (v *visit) find() *table.Slot {
+// find sets the visit's entry. Under per: all that is always the first account.
+func (v *visit) find(p *packet.Info, seed *compile.Seed) {
+	if v.inAccount = v.Rule.Sets == 0; v.inAccount {
+		v.entry = v.flows.Accounts.Entry(0)
+		return
+	}
+	v.Rule.Key.Make(&v.key, p)
+	v.place = placeOf(&v.key, v.Rule, seed)
+	v.entry = v.search()
+}
+
+func (v *visit) search() *table.Entry {
 	if home := v.way(v.place.home); v.isIn(home) {
 		return home
 	}
@@ -59,27 +71,17 @@ func (v *visit) find() *table.Slot {
 	}
 }
 
-// insert gives the flow a slot, and reports whether that cost another flow its record.
-func (v *visit) insert(nowNanos uint64) (evicted bool) {
+// fill gives a way to the flow. busyUntilNanos is the earliest that it can be clean.
+func (v *visit) fill(way int, epoch uint32, busyUntilNanos uint64) {
 	header := v.header()
-	way := v.freeWay()
-	if way == 0 {
-		way = v.victim(nowNanos)
-	}
-	v.slot, header.Tags[way] = v.way(way), v.place.tag
-	evicted = v.slot.CleanAtNanos > nowNanos
-
-	*v.slot = table.Slot{Label: v.stamp | uint32(v.key.Kind), Key: [2]uint64(v.key.Words[:2])}
-	v.slot.Pack(0, v.LimitID)
+	v.entry, header.Tags[way] = v.way(way), v.place.tag
+	*v.entry = table.Entry{Head: epoch | uint32(v.key.Kind), Key: [2]uint64(v.key.Words[:2])}
+	v.entry.AddWeight(header.FirstWeight())
+	v.entry.Pack(0, v.limitID)
 	if v.Rule.Key.Long {
-		v.slot.Tail().Key = [3]uint64(v.key.Words[2:])
+		v.entry.Tail().Key = [3]uint64(v.key.Words[2:])
 	}
-	busyNanos := v.Rule.WindowNanos
-	if busyNanos == 0 {
-		busyNanos = v.firstUnits * v.Limit.Unit.Nanos
-	}
-	header.BusyUntilNanos = min(header.BusyUntilNanos, nowNanos+busyNanos)
-	return evicted
+	header.BusyUntilNanos = min(header.BusyUntilNanos, busyUntilNanos)
 }
 
 // freeWay prefers the home, then its neighbour in memory. It returns zero if the set is full.
@@ -94,39 +96,17 @@ func (v *visit) freeWay() int {
 	return 1 + bytes.IndexByte(tags[1:], 0)
 }
 
-// idleNanos is how long a flow in another's home must have been clean to give it up at once.
-const idleNanos = 1e9
-
-// victim picks the way of a full set to reuse: the one that has been clean longest or, with none
-// clean, the one that has offered least. It settles for the first flow of a single packet that is
-// as clean as any, so that a flood of new sources costs one probe each.
-func (v *visit) victim(nowNanos uint64) int {
-	if v.way(v.place.home).CleanAtNanos+idleNanos <= nowNanos {
-		return v.place.home
+// newWay returns a free way, or else the one whose flow is to be evicted.
+func (v *visit) newWay(nowNanos uint64) int {
+	if way := v.freeWay(); way != 0 {
+		return way
 	}
-	header := v.header()
-	noneClean := nowNanos < header.BusyUntilNanos
-	way := int(header.Hand)
-	cleanest, cleanAtNanos := 0, ^uint64(0)
-	lightest, offered := 0, 256
-	for range table.Ways {
-		way = way%table.Ways + 1
-		slot := v.way(way)
-		if slot.Offered <= 1 && (noneClean || slot.CleanAtNanos <= nowNanos) {
-			header.Hand = uint32(way)
-			return way
-		}
-		if slot.CleanAtNanos < cleanAtNanos {
-			cleanest, cleanAtNanos = way, slot.CleanAtNanos
-		}
-		if int(slot.Offered) < offered {
-			lightest, offered = way, int(slot.Offered)
-		}
-	}
-	header.BusyUntilNanos = cleanAtNanos
-	if cleanAtNanos <= nowNanos {
-		return cleanest
-	}
-	header.Hand = uint32(lightest)
-	return lightest
+	return table.Victim(&v.header().Eviction, v, v.place.home, nowNanos)
 }
+
+// Resident and AddWeight make the flow's set table.Residents.
+func (v *visit) Resident(way int) (cleanAtNanos uint64, weight uint32) {
+	return v.way(way).CleanAtNanos, v.way(way).Weight()
+}
+
+func (v *visit) AddWeight(way int, weight uint32) { v.way(way).AddWeight(weight) }

@@ -29,15 +29,22 @@ func (m *Meter) chargeBucket(nowNanos, units uint64) {
 	m.setBacklog(nowNanos, m.Limit.Add(m.backlog(nowNanos), m.Limit.TimeFor(units)))
 }
 
-// convertBucket keeps the whole tokens that the flow had, so that a change grants none.
-// A queue keeps its level instead: more room must not delay the next packet.
+// convertBucket keeps the tokens that the flow had, with the part of one that it had earned, so
+// that a change neither grants nor takes any. A queue keeps its level instead: more room must not
+// delay the next packet. The part is rounded against the flow, by less than a nanosecond's worth.
 func (m *Meter) convertBucket(old *Meter, changedAtNanos uint64) {
-	used, burst := old.Limit.UnitsIn(old.backlog(changedAtNanos)), m.Limit.Allowance
+	used, part := old.Limit.UnitsIn(old.backlog(changedAtNanos))
+	burst, oldBurst := m.Limit.Allowance, old.Limit.Allowance
 	if m.Rule.Algorithm == compile.LeakyBucket && m.Rule.Action == policer.ActionDelay {
-		used = min(used, burst)
-	} else {
-		tokens := old.Limit.Allowance - min(used, old.Limit.Allowance)
-		used = burst - min(tokens, burst)
+		oldBurst = burst
 	}
-	m.setBacklog(changedAtNanos, m.Limit.TimeFor(used))
+	switch {
+	case used >= oldBurst:
+		used, part = burst, 0
+	case oldBurst-used > burst:
+		used, part = 0, 0
+	default:
+		used = burst - (oldBurst - used)
+	}
+	m.setBacklog(changedAtNanos, m.Limit.TimeForPart(used, part, old.Limit.Nanos))
 }

@@ -9,15 +9,18 @@ func (m *Meter) fixedWindowAt(nowNanos uint64) table.Window {
 		return table.Window{StartNanos: nowNanos}
 	}
 	windows, _ := m.windowsSince(m.Window.StartNanos, nowNanos)
+	if windows == 0 {
+		return *m.Window
+	}
 	return table.Window{
 		StartNanos: m.Window.StartNanos + windows*m.Rule.WindowNanos,
-		Current:    m.unpaid(m.Window.Current, windows),
+		Current:    m.unpaid(m.Window.Current, m.Window.Excused, windows),
 	}
 }
 
 func (m *Meter) setFixedWindow(w table.Window) {
 	*m.Window = w
-	m.Record.CleanAtNanos = w.StartNanos + m.windowsToPay(w.Current)*m.Rule.WindowNanos
+	m.Record.CleanAtNanos = w.StartNanos + m.windowsToPay(w.Current, w.Excused)*m.Rule.WindowNanos
 }
 
 func (m *Meter) askFixedWindow(nowNanos, units uint64) bool {
@@ -32,6 +35,6 @@ func (m *Meter) chargeFixedWindow(nowNanos, units uint64) {
 
 func (m *Meter) convertFixedWindow(old *Meter, changedAtNanos uint64) {
 	w := old.fixedWindowAt(changedAtNanos)
-	w.Current = min(w.Current, m.Limit.Allowance)
+	w.Excused = w.Current
 	m.setFixedWindow(w)
 }

@@ -3,6 +3,8 @@
 package meter
 
 import (
+	"cmp"
+
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
 )
@@ -17,26 +19,31 @@ type Meter struct {
 	Ring   *table.Ring
 }
 
-// noRecord stands for a flow without a slot. It is only read.
+// noRecord stands for a flow without an entry. It is only read.
 var noRecord table.Record
 
-// Bind points the meter at a slot, which may be nil.
-func (m *Meter) Bind(slot *table.Slot) {
-	if slot == nil {
+// Bind points the meter at an entry, which may be nil.
+func (m *Meter) Bind(entry *table.Entry) {
+	if entry == nil {
 		m.Record = &noRecord
 		return
 	}
-	m.Record = &slot.Record
+	m.Record = &entry.Record
 	if m.Rule.Algorithm >= compile.FixedWindow {
-		m.Window = &slot.Tail().Window
+		m.Window = &entry.Tail().Window
 	}
 	if m.Rule.Algorithm == compile.SlottedWindow {
-		m.Ring = slot.Ring()
+		m.Ring = entry.Ring()
 	}
 }
 
 // Clean reports whether the flow has nothing on record, and so is the same as a new one.
 func (m *Meter) Clean(nowNanos uint64) bool { return m.Record.CleanAtNanos <= nowNanos }
+
+// BusyNanos returns the least time for which a new flow's first charge stays on record.
+func (m *Meter) BusyNanos(units uint64) uint64 {
+	return cmp.Or(m.Rule.WindowNanos, units*m.Limit.Unit.Nanos)
+}
 
 // Ask reports whether so many units may go, and after what wait. It changes nothing.
 func (m *Meter) Ask(nowNanos, units uint64) (waitNanos uint64, admitted bool) {
@@ -93,15 +100,22 @@ func (m *Meter) windowsSince(startNanos, nowNanos uint64) (windows, elapsedNanos
 	return elapsedNanos / m.Rule.WindowNanos, elapsedNanos % m.Rule.WindowNanos
 }
 
+// A window's end pays for one allowance, and what is left is debt. The first end after a change
+// of limit pays for all that was charged before the change, if that is more: so much is excused.
+
 // windowsToPay returns how many windows so many units fill, the last one in part.
-func (m *Meter) windowsToPay(units uint64) uint64 {
-	if units <= m.Limit.Allowance {
+func (m *Meter) windowsToPay(units, excused uint64) uint64 {
+	firstPayment := max(m.Limit.Allowance, excused)
+	if units <= firstPayment {
 		return min(units, 1)
 	}
-	return (units-1)/m.Limit.Allowance + 1
+	return (units-firstPayment-1)/m.Limit.Allowance + 2
 }
 
-// unpaid returns what is left of so many units after each of some windows has paid an allowance.
-func (m *Meter) unpaid(units, windows uint64) uint64 {
-	return units - min(units, windows*m.Limit.Allowance)
+// unpaid returns what is left of so many units after some windows have ended.
+func (m *Meter) unpaid(units, excused, windows uint64) uint64 {
+	if windows == 0 {
+		return units
+	}
+	return units - min(units, max(m.Limit.Allowance, excused)+(windows-1)*m.Limit.Allowance)
 }

@@ -6,15 +6,24 @@ import "github.com/weir/weir/internal/core/table"
 // window.Current is all that was charged, and ring.Booked[i] how much of it had been booked when
 // sub-window i last ended. Their difference is what counts against a packet in sub-window i.
 // A sub-window books at most one allowance more than it did a window earlier; the rest is debt.
+// window.Excused is the running total at the last change of limit, all of which is booked in time.
+
+// latest returns the sub-window of the latest charge.
+func (m *Meter) latest() uint64 { return m.Window.Previous }
 
 // slotAt returns the sub-window of a time, after so many whole windows.
 func (m *Meter) slotAt(nowNanos uint64) (windows, slot uint64) {
 	windows, elapsedNanos := m.windowsSince(m.Window.StartNanos, nowNanos)
 	slot = elapsedNanos * uint64(m.Rule.Slots) / m.Rule.WindowNanos
 	if windows == 0 {
-		slot = max(slot, m.Ring.Head)
+		slot = max(slot, m.latest())
 	}
 	return windows, slot
+}
+
+// excused returns how much of what counts against sub-window i was charged before the limit last changed.
+func (m *Meter) excused(i uint64) uint64 {
+	return uint64(max(int64(m.Window.Excused-m.Ring.Booked[i]), 0))
 }
 
 // owedAt returns what counts against sub-window i when its turn next comes, at or after the time
@@ -24,10 +33,10 @@ func (m *Meter) owedAt(i, windows, slot uint64) uint64 {
 	if i < slot {
 		ends++
 	}
-	if i < m.Ring.Head {
+	if i < m.latest() {
 		ends--
 	}
-	return m.unpaid(m.Window.Current-m.Ring.Booked[i], ends)
+	return m.unpaid(m.Window.Current-m.Ring.Booked[i], m.excused(i), ends)
 }
 
 func (m *Meter) askSlottedWindow(nowNanos, units uint64) bool {
@@ -45,22 +54,22 @@ func (m *Meter) advanceSlots(nowNanos uint64) {
 		return
 	}
 	windows, slot := m.slotAt(nowNanos)
-	if windows == 0 && slot == m.Ring.Head {
+	if windows == 0 && slot == m.latest() {
 		return
 	}
 	for i := range uint64(m.Rule.Slots) {
 		m.Ring.Booked[i] = m.Window.Current - m.owedAt(i, windows, slot)
 	}
 	m.Window.StartNanos += windows * m.Rule.WindowNanos
-	m.Ring.Head = slot
+	m.Window.Previous = slot
 }
 
 // firstCleanSlot counts sub-windows from the window's start to the first that owes nothing.
 func (m *Meter) firstCleanSlot() uint64 {
 	slots, first := uint64(m.Rule.Slots), ^uint64(0)
 	for i := range slots {
-		windows := m.windowsToPay(m.Window.Current - m.Ring.Booked[i])
-		if i < m.Ring.Head {
+		windows := m.windowsToPay(m.Window.Current-m.Ring.Booked[i], m.excused(i))
+		if i < m.latest() {
 			windows++
 		}
 		first = min(first, windows*slots+i)
@@ -77,8 +86,8 @@ func (m *Meter) setCleanAtSlot(slot uint64) {
 func (m *Meter) chargeSlottedWindow(nowNanos, units uint64) {
 	m.advanceSlots(nowNanos)
 	m.Window.Current += units
-	if units > 0 && m.Window.Current-m.Ring.Booked[m.Ring.Head] <= m.Limit.Allowance {
-		m.setCleanAtSlot(m.Ring.Head + uint64(m.Rule.Slots))
+	if units > 0 && m.Window.Current-m.Ring.Booked[m.latest()] <= m.Limit.Allowance {
+		m.setCleanAtSlot(m.latest() + uint64(m.Rule.Slots))
 	} else {
 		m.setCleanAtSlot(m.firstCleanSlot())
 	}
@@ -86,8 +95,6 @@ func (m *Meter) chargeSlottedWindow(nowNanos, units uint64) {
 
 func (m *Meter) convertSlottedWindow(old *Meter, changedAtNanos uint64) {
 	old.advanceSlots(changedAtNanos)
-	for i := range m.Rule.Slots {
-		m.Ring.Booked[i] = m.Window.Current - min(m.Window.Current-m.Ring.Booked[i], m.Limit.Allowance)
-	}
+	m.Window.Excused = m.Window.Current
 	m.setCleanAtSlot(m.firstCleanSlot())
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // weightedWindowAt returns the window at a time, and how much of it has elapsed. A window that
-// closes takes at most one allowance with it, and leaves the rest to the next as debt.
+// closes takes what it pays for with it, and leaves the rest to the next as debt.
 func (m *Meter) weightedWindowAt(nowNanos uint64) (w table.Window, elapsedNanos uint64) {
 	if m.Clean(nowNanos) {
 		return table.Window{StartNanos: nowNanos}, 0
@@ -15,17 +15,17 @@ func (m *Meter) weightedWindowAt(nowNanos uint64) (w table.Window, elapsedNanos 
 	w = *m.Window
 	windows, elapsedNanos := m.windowsSince(w.StartNanos, nowNanos)
 	if windows > 0 {
-		owed := m.unpaid(w.Current, windows-1)
+		owed := m.unpaid(w.Current, w.Excused, windows-1)
 		w.StartNanos += windows * m.Rule.WindowNanos
-		w.Previous = min(owed, m.Limit.Allowance)
-		w.Current = owed - w.Previous
+		w.Current = m.unpaid(w.Current, w.Excused, windows)
+		w.Previous, w.Excused = owed-w.Current, 0
 	}
 	return w, elapsedNanos
 }
 
 func (m *Meter) setWeightedWindow(w table.Window) {
 	*m.Window = w
-	m.Record.CleanAtNanos = w.StartNanos + (m.windowsToPay(w.Current)+1)*m.Rule.WindowNanos
+	m.Record.CleanAtNanos = w.StartNanos + (m.windowsToPay(w.Current, w.Excused)+1)*m.Rule.WindowNanos
 }
 
 // askWeightedWindow compares previous × (window − elapsed) with room × window, in 128 bits.
@@ -47,6 +47,6 @@ func (m *Meter) chargeWeightedWindow(nowNanos, units uint64) {
 
 func (m *Meter) convertWeightedWindow(old *Meter, changedAtNanos uint64) {
 	w, _ := old.weightedWindowAt(changedAtNanos)
-	w.Current, w.Previous = min(w.Current, m.Limit.Allowance), min(w.Previous, m.Limit.Allowance)
+	w.Excused = w.Current
 	m.setWeightedWindow(w)
 }

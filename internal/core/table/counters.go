@@ -1,6 +1,10 @@
 package table
 
-import "github.com/weir/weir/policer"
+import (
+	"slices"
+
+	"github.com/weir/weir/policer"
+)
 
 // Totals counts all packets, laid out as struct totals in bpf/types.h.
 type Totals struct {
@@ -11,8 +15,8 @@ type Totals struct {
 // RuleCounters counts a rule's packets, laid out as the start of struct rule_counters.
 type RuleCounters struct {
 	// Counts holds the Conformed packets, then the Exceeded.
-	Counts  [2]policer.Count
-	Evicted uint64
+	Counts             [2]policer.Count
+	Evicted, Contended uint64
 }
 
 // Sum adds two counts.
@@ -20,19 +24,50 @@ func Sum(a, b policer.Count) policer.Count {
 	return policer.Count{Packets: a.Packets + b.Packets, Bytes: a.Bytes + b.Bytes}
 }
 
-// AddTo adds the totals to stats.
-func (t *Totals) AddTo(stats *policer.Stats) {
-	for verdict, sum := range []*policer.Count{&stats.Passed, &stats.Marked, &stats.Delayed, &stats.Dropped} {
-		*sum = Sum(*sum, t.ByVerdict[verdict])
-		stats.Total = Sum(stats.Total, t.ByVerdict[verdict])
+// Add adds other totals to these.
+func (t *Totals) Add(other *Totals) {
+	for verdict, count := range other.ByVerdict {
+		t.ByVerdict[verdict] = Sum(t.ByVerdict[verdict], count)
 	}
-	stats.NonIP = Sum(stats.NonIP, t.NonIP)
-	stats.Unparsed = Sum(stats.Unparsed, t.Unparsed)
+	t.NonIP, t.Unparsed = Sum(t.NonIP, other.NonIP), Sum(t.Unparsed, other.Unparsed)
 }
 
-// AddTo adds the counters to stats.
-func (c *RuleCounters) AddTo(stats *policer.RuleStats) {
-	stats.Matched = Sum(stats.Matched, Sum(c.Counts[Conformed], c.Counts[Exceeded]))
-	stats.Exceeded = Sum(stats.Exceeded, c.Counts[Exceeded])
-	stats.Evicted += c.Evicted
+// Add adds other counters to these.
+func (c *RuleCounters) Add(other *RuleCounters) {
+	for counter, count := range other.Counts {
+		c.Counts[counter] = Sum(c.Counts[counter], count)
+	}
+	c.Evicted, c.Contended = c.Evicted+other.Evicted, c.Contended+other.Contended
+}
+
+// Counters holds all that a policy's packets were counted as. Rules follows the policy's rules.
+type Counters struct {
+	Totals
+	Rules []RuleCounters
+}
+
+// For returns the counters under the next policy, whose rules keep theirs by name.
+func (c *Counters) For(names, nextNames []string) Counters {
+	next := Counters{Totals: c.Totals, Rules: make([]RuleCounters, len(nextNames))}
+	for i, name := range nextNames {
+		if old := slices.Index(names, name); old >= 0 {
+			next.Rules[i] = c.Rules[old]
+		}
+	}
+	return next
+}
+
+// Stats returns the counters as users see them.
+func (c *Counters) Stats(names []string) policer.Stats {
+	stats := policer.Stats{NonIP: c.NonIP, Unparsed: c.Unparsed, Rules: make([]policer.RuleStats, len(names))}
+	for verdict, count := range []*policer.Count{&stats.Passed, &stats.Marked, &stats.Delayed, &stats.Dropped} {
+		*count, stats.Total = c.ByVerdict[verdict], Sum(stats.Total, c.ByVerdict[verdict])
+	}
+	for i, r := range c.Rules {
+		stats.Rules[i] = policer.RuleStats{
+			Name: names[i], Matched: Sum(r.Counts[Conformed], r.Counts[Exceeded]), Exceeded: r.Counts[Exceeded],
+			Evicted: r.Evicted, Contended: r.Contended,
+		}
+	}
+	return stats
 }

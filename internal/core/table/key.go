@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A Kind says what a key's addresses are. Zero marks a free slot.
+// A Kind says what a key's addresses are. Zero marks a free entry.
 type Kind uint8
 
 // The kinds. A key without addresses counts as KindIPv4, whatever its packets are.

@@ -1,7 +1,7 @@
 // Package table lays out a rule's flows in memory, byte for byte as the kernel program does.
 // One piece of code therefore lists and resets the flows of both engines.
 //
-// A table is an array of sets. A set is a Header followed by 31 slots, and never crosses a page
+// A table is an array of sets. A set is a Header and 31 entries, and never crosses a page
 // of PageBytes, so that one map lookup reaches all of it.
 package table
 
@@ -10,7 +10,7 @@ import "unsafe"
 const (
 	// PageBytes is the size of a value in a table's BPF map.
 	PageBytes = 8192
-	// WayBits is the size of a set in slots, as a power of two. Way 0 holds the Header.
+	// WayBits is the size of a set in entries, as a power of two. Way 0 holds the Header.
 	WayBits = 5
 	// Ways is the number of flows that a set holds.
 	Ways = 1<<WayBits - 1
@@ -18,53 +18,56 @@ const (
 	flowsPerSet = 16
 )
 
-// A Header starts each set. It has the layout of struct set in bpf/types.h.
+// A Header is way 0 of a set. It has the layout of struct set in bpf/types.h.
 type Header struct {
 	// Tags holds a byte of each way's hash, and zero for a free way.
 	Tags [Ways + 1]uint8
 	Lock uint32
-	// Hand is the way that was last evicted. The search for a victim starts after it.
-	Hand uint32
-	// BusyUntilNanos is a time before which no slot of the set is clean.
-	BusyUntilNanos uint64
-	// Touched is as in a Slot.
-	Touched uint64
+	// Touched means nothing. The kernel program writes it to fetch the cache line.
+	Touched uint8
+	Eviction
 }
 
 // A Table is a view of the memory that holds sets or, for allowances that are never evicted,
-// a plain array of slots.
+// a plain array of entries.
 type Table struct {
 	Memory []byte
-	// SlotShift is the size of a slot, as a power of two.
-	SlotShift uint8
+	// EntryShift is the size of an entry, as a power of two.
+	EntryShift uint8
 }
 
 // Sets returns the number of sets for so many flows.
 func Sets(maxFlows int) uint32 { return uint32((maxFlows + flowsPerSet - 1) / flowsPerSet) }
 
-// Pages returns the number of pages for so many slots.
-func Pages(slots uint64, slotShift uint8) uint32 {
-	return uint32((slots<<slotShift + PageBytes - 1) / PageBytes)
+// Pages returns the number of pages for so many entries.
+func Pages(entries uint64, entryShift uint8) uint32 {
+	return uint32((entries<<entryShift + PageBytes - 1) / PageBytes)
 }
 
-// Len returns the number of slots, headers included.
-func (t Table) Len() int { return len(t.Memory) >> t.SlotShift }
+// Len returns the number of entries, headers included.
+func (t Table) Len() int { return len(t.Memory) >> t.EntryShift }
 
-// Slot returns the slot with this index.
-func (t Table) Slot(index int) *Slot {
-	return (*Slot)(unsafe.Pointer(&t.Memory[index<<(t.SlotShift%64)]))
+// Entry returns the entry with this index.
+func (t Table) Entry(index int) *Entry {
+	return (*Entry)(unsafe.Pointer(&t.Memory[index<<(t.EntryShift%64)]))
 }
 
-// Header returns the header of the set that holds the slot with this index.
-func (t Table) Header(index int) *Header { return (*Header)(unsafe.Pointer(t.Slot(index &^ Ways))) }
+// HeaderIndex returns where a set's header lies. Way w of the set has that index XOR w. Headers
+// lie at different offsets in their sets, or all would compete for the same few lines of a cache.
+func HeaderIndex(set int) int { return set<<WayBits | set>>1&Ways }
 
-// Clear makes a slot that no program is using as good as new.
-func (t Table) Clear(index int) { clear(t.Memory[index<<t.SlotShift : (index+1)<<t.SlotShift]) }
+// Header returns the header of the set that holds the entry with this index.
+func (t Table) Header(index int) *Header {
+	return (*Header)(unsafe.Pointer(t.Entry(HeaderIndex(index >> WayBits))))
+}
 
-// CopyFrom copies a smaller array of slots that may be in use.
+// Clear makes an entry that no program is using as good as new.
+func (t Table) Clear(index int) { clear(t.Memory[index<<t.EntryShift : (index+1)<<t.EntryShift]) }
+
+// CopyFrom copies as much as fits of an array of entries that may be in use.
 func (t Table) CopyFrom(old Table) {
 	copy(t.Memory, old.Memory)
-	for index := range old.Len() {
-		t.Slot(index).Version = 0 // nobody would release a lock in the copy
+	for index := range min(t.Len(), old.Len()) {
+		t.Entry(index).Head &^= locked // nobody would release a lock in the copy
 	}
 }

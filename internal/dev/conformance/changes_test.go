@@ -2,6 +2,8 @@ package conformance
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,10 +59,13 @@ func TestChangeKeepsFlowsUnlessTheirMeaningChanged(t *testing.T) {
 	}
 }
 
-// Short and long policies make their tables in different ways, and each must be able to use the other's.
+// Rules with and without a lane make their tables in different ways, and a rule may come to have or lose one.
 func TestFlowsOutliveAPolicyGrowingAndShrinking(t *testing.T) {
-	all := rules(t, "per: src, rate: 1/day, burst: 1, action: count", "per: all, rate: 1/day, burst: 1, action: count",
-		"per: dst, rate: 1/day, burst: 1, action: count", "per: flow, rate: 1/day, burst: 1, action: count")
+	var each []string
+	for i := range 12 {
+		each = append(each, "rate: 1/day, burst: 1, action: count, per: "+[]string{"src, max-flows: 16", "all"}[i%2])
+	}
+	all := rules(t, each...)
 	only := func(indexes ...int) *policer.Policy {
 		p := &policer.Policy{}
 		for _, i := range indexes {
@@ -70,7 +75,7 @@ func TestFlowsOutliveAPolicyGrowingAndShrinking(t *testing.T) {
 	}
 	onEveryEngine(t, only(0, 1), func(t *testing.T, s *subject) {
 		s.send(frame{})
-		for _, p := range []*policer.Policy{only(2, 1, 0), only(2, 0), only(0, 3), only(1, 3, 2, 0), only(2)} {
+		for _, p := range []*policer.Policy{only(11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0), only(2, 3, 0), all, only(3, 11)} {
 			s.change(p)
 			s.send(frame{})
 			for _, r := range s.stats().Rules {
@@ -99,7 +104,6 @@ func TestOldDebtHoldsNoLongerThanTheNewAllowanceTakes(t *testing.T) {
 }
 
 func TestRulesAreKnownByName(t *testing.T) {
-	// The third rule takes an unpadded policy from one program shape to the other, and back.
 	three := rules(t, "per: src, rate: 1/day, burst: 3", "per: all, rate: 1/day, burst: 4", "match: {dport: 9}, block: true")
 	a, b, c := three.Rules[0], three.Rules[1], three.Rules[2]
 	of := func(rules ...policer.Rule) *policer.Policy { return &policer.Policy{Rules: rules} }
@@ -178,5 +182,61 @@ func TestFlowsListsEachWithItsCounters(t *testing.T) {
 			"b src=2001:db8::/64,vlan=0":                                       {one},
 		})
 		equal(t, "flows of one rule", len(s.flows("b")), 2)
+	})
+}
+
+func TestAShortOverrideRefundsNothingOfAQuota(t *testing.T) {
+	for _, algorithm := range []string{"fixed-window", "sliding-window", "sliding-window, slots: 4", "token-bucket, burst: 1day"} {
+		quota := "per: src, rate: 100/day, algorithm: " + algorithm
+		t.Run(algorithm, func(t *testing.T) {
+			onEveryEngine(t, rules(t, quota), func(t *testing.T, s *subject) {
+				s.wantPasses(100, 101, frame{})
+				for now := time.Duration(0); now < 9*time.Second; now += 3 * time.Second {
+					s.change(rules(t, quota+", overrides: [{flow: 192.0.2.1, rate: 5/day, "+until(now+2*time.Second)+"}]"))
+					s.wantPasses(0, 10, frame{at: now + time.Second})
+					s.wantPasses(0, 100, frame{at: now + 3*time.Second})
+				}
+				s.wantPasses(100, 101, frame{at: 49 * time.Hour})
+			})
+		})
+	}
+}
+
+func TestChangesOfRateLoseNoPartOfAToken(t *testing.T) {
+	at := func(change int) *policer.Policy {
+		return rules(t, fmt.Sprintf("per: src, burst: 1, rate: %d/s", 1+change%2))
+	}
+	seconds := scaled(8, 2)
+	onEveryEngine(t, at(0), func(t *testing.T, s *subject) {
+		passed, changes := 0, 0
+		for now := time.Duration(0); now < time.Duration(seconds)*time.Second; now += 20 * ms {
+			if due := int(3 * now / time.Second); due > changes {
+				changes = due
+				s.change(at(changes))
+			}
+			passed += s.passes(1, frame{at: now})
+		}
+		// The first token, and then 1.5 a second.
+		if passed < seconds*3/2 || passed > 1+seconds*3/2 {
+			t.Errorf("%d packets passed in %d s", passed, seconds)
+		}
+	})
+}
+
+// Hundreds of limits come and go, so that the ids of those that no flow refers to are used again.
+func TestAnIdleFlowsLimitOutlivesManyOthers(t *testing.T) {
+	withRates := func(first int) *policer.Policy {
+		var overrides []string
+		for i := range 300 {
+			overrides = append(overrides, fmt.Sprintf("{flow: %s, rate: %d/s}", source(i), first+i))
+		}
+		return rules(t, fmt.Sprintf("per: src, rate: %d/day, burst: 9, overrides: [%s]", first, strings.Join(overrides, ", ")))
+	}
+	onEveryEngine(t, withRates(1), func(_ *testing.T, s *subject) {
+		s.wantPasses(4, 4, frame{})
+		for first := 1000; first <= 4000; first += 1000 {
+			s.change(withRates(first))
+		}
+		s.wantPasses(5, 9, frame{})
 	})
 }

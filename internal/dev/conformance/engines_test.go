@@ -33,17 +33,17 @@ func (e goEngine) Racer(at time.Time) (func([]byte) (bool, error), error) {
 	}, nil
 }
 
-// A variant is an engine in one of its shapes. The kernel has shortcuts for up to
-// smallPolicyRules rules, and a small policy goes the whole way only when it is padded.
+// A variant is an engine in one of its shapes. The kernel gives the first eight rules with a rate
+// their own code, and a small policy meets the code that the others share only when it is padded.
 type variant struct {
 	engine string
 	padded bool
 }
 
 const (
-	smallPolicyRules = 2
-	paddingPrefix    = "padding-"
-	paddingProto     = 254
+	lanes         = 8
+	paddingPrefix = "padding-"
+	paddingProto  = 254
 )
 
 var (
@@ -62,9 +62,11 @@ func (v variant) String() string {
 func (v variant) shape(p *policer.Policy) *policer.Policy {
 	p = p.Clone()
 	if v.padded {
-		for i, position := range []int{len(p.Rules), 0} {
-			p.Rules = slices.Insert(p.Rules, position, policer.Rule{
-				Name: fmt.Sprint(paddingPrefix, i), Block: true, Match: policer.Match{Proto: []uint8{paddingProto}},
+		rate, _ := policer.ParseRate("1/s")
+		for i := range lanes {
+			p.Rules = slices.Insert(p.Rules, 0, policer.Rule{
+				Name: fmt.Sprint(paddingPrefix, i), Match: policer.Match{Proto: []uint8{paddingProto}},
+				Per: policer.PerAll, Limit: policer.Limit{Rate: rate},
 			})
 		}
 	}
@@ -112,7 +114,7 @@ func variantsFor(t *testing.T, p *policer.Policy) []variant {
 	var all []variant
 	for _, name := range engineNames {
 		all = append(all, variant{name, false})
-		if len(p.Rules) <= smallPolicyRules {
+		if len(p.Rules) <= lanes && name != inGo.engine {
 			all = append(all, variant{name, true})
 		}
 	}

@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"testing"
 
@@ -12,6 +13,8 @@ import (
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
+
+var fences = flag.Bool("fences", false, "give the kernel program the memory barriers that arm64 needs")
 
 // A kernelEngine also checks, for every packet, that the program did what its decision says.
 type kernelEngine struct {
@@ -27,7 +30,7 @@ func startKernel(t testing.TB, p *policer.Policy, xdp bool) engine {
 func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
 	t.Helper()
 	testnet.RequireRoot(t)
-	r, err := datapath.NewRunner(p, xdp)
+	r, err := datapath.NewRunner(p, datapath.Target{XDP: xdp, Fences: *fences})
 	if err != nil {
 		t.Fatalf("the program does not load: %-25v", verifierLog(err))
 	}

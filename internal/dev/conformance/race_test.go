@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"runtime"
 	"slices"
 	"sync"
@@ -51,6 +52,57 @@ func (s *subject) race(frames []frame) (passed []int, sent int) {
 	return passed, racers * len(frames)
 }
 
+// wantAllButTheContended allows for the packets that met a descheduled CPU's lock.
+func (s *subject) wantAllButTheContended(passed, want int) {
+	s.t.Helper()
+	if contended := int(s.stats().Rules[0].Contended); passed > want || passed < want-contended {
+		s.t.Errorf("%d packets passed, want %d but for %d contended ones", passed, want, contended)
+	}
+}
+
+// floodDuring has two CPUs send a frame at one instant until meanwhile returns. It gives meanwhile
+// a function that waits for some more packets, and returns how many passed, and how many were sent.
+func (s *subject) floodDuring(f frame, meanwhile func(await func())) (passed, sent int) {
+	s.withoutOracle()
+	judge, err := s.engine.Racer(epoch)
+	must(s.t, err)
+	packet, _ := f.build()
+	var allPassed, allSent, most atomic.Int64
+	var done atomic.Bool
+	var wg sync.WaitGroup
+	for range 2 {
+		wg.Go(func() {
+			for !done.Load() {
+				// This bounds the flood while a slow change is under way.
+				if allSent.Load() >= most.Load() {
+					runtime.Gosched()
+					continue
+				}
+				dropped, err := judge(packet.Data)
+				if err != nil {
+					s.t.Error(err)
+				} else if !dropped {
+					allPassed.Add(1)
+				}
+				if allSent.Add(1)%256 == 0 {
+					runtime.Gosched()
+				}
+			}
+		})
+	}
+	func() {
+		defer wg.Wait()
+		defer done.Store(true)
+		meanwhile(func() {
+			most.Store(allSent.Load() + 150_000)
+			for target := allSent.Load() + 100; allSent.Load() < target; {
+				runtime.Gosched()
+			}
+		})
+	}()
+	return int(allPassed.Load()), int(allSent.Load())
+}
+
 func sum(values []int) (total int) {
 	for _, v := range values {
 		total += v
@@ -88,16 +140,15 @@ func TestRaceOnOneKey(t *testing.T) {
 func TestRaceToInsert(t *testing.T) {
 	onEachEngineAlone(t, rules(t, "per: src, rate: 1/s, burst: 1"), func(t *testing.T, s *subject) {
 		passed, _ := s.race(sources(scaled(10_000, 1000)))
-		for i, n := range passed {
-			equal(t, source(i), n, 1)
-		}
+		equal(t, "the most that one key passed", slices.Max(passed), 1)
+		s.wantAllButTheContended(sum(passed), len(passed))
 	})
 }
 
 func TestRaceInAFullTableDropsNoConformingPacket(t *testing.T) {
-	onEachEngineAlone(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(t *testing.T, s *subject) {
+	onEachEngineAlone(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(_ *testing.T, s *subject) {
 		passed, sent := s.race(sources(scaled(5000, 500)))
-		equal(t, "passed", sum(passed), sent)
+		s.wantAllButTheContended(sum(passed), sent)
 	})
 }
 
@@ -120,6 +171,75 @@ func TestRaceUnderSeveralRules(t *testing.T) {
 					afterwards += s.passes(1, f)
 				}
 				equal(t, "passed in the race and after it", sum(passed)+afterwards, allowance)
+			})
+		})
+	}
+}
+
+var racedRules = map[string]string{
+	"flow":    "per: src",
+	"account": "per: src, overrides: [{flow: 192.0.2.1, group: ann}]",
+	"window":  "per: all, algorithm: fixed-window",
+}
+
+// The clock stands still, so whatever the rate, the flow's tokens are all that it can ever send.
+func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
+	const burst = 2_000_000
+	for name, keys := range racedRules {
+		policy := func(change int) *policer.Policy {
+			limit := fmt.Sprintf("burst: %d, rate: %d/s", burst, 3+change%2*4)
+			if name == "window" {
+				limit = fmt.Sprintf("rate: %d/s", burst+change%2)
+			}
+			p := rules(t, keys+", "+limit, "per: dst, rate: 1/s, burst: 1day, action: count")
+			if change%4 >= 2 {
+				slices.Reverse(p.Rules)
+			}
+			return p
+		}
+		t.Run(name, func(t *testing.T) {
+			onEachEngineAlone(t, policy(0), func(t *testing.T, s *subject) {
+				passed, sent := s.floodDuring(frame{}, func(await func()) {
+					for change := range scaled(12, 4) {
+						await()
+						s.change(policy(change + 1))
+					}
+				})
+				stats := s.stats()
+				equal(t, "total, passed and matched",
+					[]uint64{stats.Total.Packets, stats.Passed.Packets, stats.Rules[0].Matched.Packets},
+					[]uint64{uint64(sent), uint64(passed), uint64(sent)})
+				s.wantAllButTheContended(passed, sent)
+
+				// Aggregates use up what is left quickly, but for the last few tokens.
+				left := burst - passed
+				for ; left > 2000; left -= 1000 {
+					s.want("pass", frame{proto: tcp, size: 40 + 1000*60, mtu: 100})
+				}
+				s.wantPasses(left, left+10, frame{})
+			})
+		})
+	}
+}
+
+func TestRaceOfResetsAgainstAFlood(t *testing.T) {
+	const burst, resets = 50, 100
+	for name, keys := range racedRules {
+		t.Run(name, func(t *testing.T) {
+			p := rules(t, keys+", rate: 50/s"+map[bool]string{true: ", burst: 50"}[name != "window"])
+			onEachEngineAlone(t, p, func(t *testing.T, s *subject) {
+				passed, _ := s.floodDuring(frame{}, func(await func()) {
+					for range resets {
+						await()
+						must(t, s.engine.Reset(""))
+					}
+				})
+				// A reset that meets a CPU's lock repeats, and so may forget a packet that passed after it began.
+				if passed < resets*burst/2 || passed > (resets+1)*burst*11/10 {
+					t.Errorf("%d packets passed with %d resets of a burst of %d", passed, resets, burst)
+				}
+				must(t, s.engine.Reset(""))
+				s.wantPasses(burst, burst+10, frame{})
 			})
 		})
 	}

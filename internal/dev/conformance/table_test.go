@@ -49,6 +49,60 @@ func TestFloodOfNewSourcesFreesNoHeavySender(t *testing.T) {
 	}
 }
 
+// A flood of 1 Mpps against 65,536 flows, and a sender of 20 pps, all scaled down alike: each set
+// sees the same packets. The sender comes when the table is long full.
+func TestFloodOfBurstsFreesNoSenderAboveTheBound(t *testing.T) {
+	const maxFlows, floodPPS = 64, 1_000_000 * 64 / 65536
+	for _, packetsEach := range []int{1, 2, 5, 40, 400} {
+		t.Run(fmt.Sprint(packetsEach, " packets each"), func(t *testing.T) {
+			onEveryEngine(t, rules(t, fmt.Sprint("per: src, rate: 10/min, max-flows: ", maxFlows)), func(t *testing.T, s *subject) {
+				s.withoutOracle()
+				passed, start := 0, max(floodPPS, 3*maxFlows*min(packetsEach, scaled(400, 5)))
+				for i := range start + 5*floodPPS {
+					at := time.Duration(i) * time.Second / floodPPS
+					if i >= start && i%(floodPPS/20) == 0 {
+						passed += s.passes(1, frame{at: at})
+					}
+					s.send(frame{at: at, src: source(i / packetsEach)})
+				}
+				if passed < 5 || passed > 15 {
+					t.Errorf("%d of the sender's 100 packets passed, want about 6", passed)
+				}
+			})
+		})
+	}
+}
+
+func TestFloodOfSinglePacketsFreesNoSlowSender(t *testing.T) {
+	onEveryEngine(t, rules(t, "per: src, rate: 1/day, burst: 2, max-flows: 16"), func(_ *testing.T, s *subject) {
+		s.want("pass pass", frame{})
+		s.flood(2000, 1)
+		s.want("drop", frame{at: time.Second})
+	})
+}
+
+// Flows that sent much and then fell silent must not leave a newcomer the only way that is ever evicted.
+func TestOldWeightFades(t *testing.T) {
+	onEveryEngine(t, rules(t, "per: src, rate: 1/day, burst: 1, max-flows: 16"), func(t *testing.T, s *subject) {
+		s.withoutOracle()
+		for i := range 30 {
+			s.send(frame{src: source(i)})
+			for range 4 {
+				s.send(frame{src: source(i), proto: tcp, size: 60_000, mtu: 100})
+			}
+		}
+		passed := 0
+		for i := range 1200 {
+			if s.send(frame{src: source(100 + i)}); i%8 == 0 {
+				if sent := s.passes(1, frame{}); i >= 800 {
+					passed += sent
+				}
+			}
+		}
+		equal(t, "the sender's late packets that passed", passed, 0)
+	})
+}
+
 func TestFloodStaysWithinAnAggregateRule(t *testing.T) {
 	keys, sources := floodedRule()
 	onEveryEngine(t, rules(t, keys, "per: all, rate: 2000/s, burst: 100"), func(t *testing.T, s *subject) {
@@ -106,6 +160,7 @@ func TestFullTablesAgree(t *testing.T) {
 	for _, keys := range []string{
 		"per: src, burst: 3", "per: flow, algorithm: fixed-window",
 		"per: [src, dst], algorithm: sliding-window", "per: src, algorithm: sliding-window, slots: 16",
+		"per: src, burst: 3, overrides: [{flow: 10.0.0.0/28, group: a}, {flow: 10.0.0.32/27, group: b, " + until(20*time.Second) + "}]",
 	} {
 		t.Run(keys, func(t *testing.T) {
 			p := rules(t, "rate: 3/s, max-flows: 32, "+keys)

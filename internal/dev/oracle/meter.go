@@ -1,10 +1,6 @@
 package oracle
 
-import (
-	"slices"
-
-	"github.com/weir/weir/policer"
-)
+import "github.com/weir/weir/policer"
 
 // A meter is one flow's record under one algorithm. Times are nanoseconds, and never go back.
 type meter interface {
@@ -41,33 +37,36 @@ func (b *bucket) advance(l limit, now number) number {
 
 func (b *bucket) charge(_ limit, cost number) { b.level = b.level.add(cost) }
 
+// convert rounds the level up to what the new rate can tell apart, as the manual says.
 func (b *bucket) convert(from, to limit, queue bool) {
-	if queue {
-		b.level = b.level.ceil().atMost(to.allowance)
-		return
+	if !queue {
+		tokens := from.allowance.sub(b.level).atLeast(number{}).atMost(to.allowance)
+		b.level = to.allowance.sub(tokens)
 	}
-	tokens := from.allowance.sub(b.level).floor().atLeast(number{}).atMost(to.allowance)
-	b.level = to.allowance.sub(tokens)
+	grain := to.perNano.denominator()
+	b.level = b.level.atMost(to.allowance).mul(grain).ceil().div(grain)
 }
 
-type fixedWindow struct{ length, end, used number }
+// In every window, excused is what had been used when the limit last changed. That is no debt.
+type fixedWindow struct{ length, end, used, excused number }
 
 func (w *fixedWindow) advance(l limit, now number) number {
 	for now.cmp(w.end) >= 0 && !w.used.isZero() {
-		w.used, w.end = w.used.sub(l.allowance).atLeast(number{}), w.end.add(w.length)
+		w.used, w.end = w.used.sub(l.allowance.atLeast(w.excused)).atLeast(number{}), w.end.add(w.length)
+		w.excused = number{}
 	}
 	return w.used
 }
 
 func (w *fixedWindow) charge(_ limit, cost number) { w.used = w.used.add(cost) }
 
-func (w *fixedWindow) convert(_, to limit, _ bool) { w.used = w.used.atMost(to.allowance) }
+func (w *fixedWindow) convert(_, _ limit, _ bool) { w.excused = w.used }
 
-type weightedWindow struct{ length, end, previous, current number }
+type weightedWindow struct{ length, end, previous, current, excused number }
 
 func (w *weightedWindow) advance(l limit, now number) number {
 	for now.cmp(w.end) >= 0 && !w.previous.add(w.current).isZero() {
-		w.previous = w.current.atMost(l.allowance)
+		w.previous, w.excused = w.current.atMost(l.allowance.atLeast(w.excused)), number{}
 		w.current, w.end = w.current.sub(w.previous), w.end.add(w.length)
 	}
 	return w.previous.mul(w.end.sub(now).div(w.length)).add(w.current)
@@ -75,9 +74,7 @@ func (w *weightedWindow) advance(l limit, now number) number {
 
 func (w *weightedWindow) charge(_ limit, cost number) { w.current = w.current.add(cost) }
 
-func (w *weightedWindow) convert(_, to limit, _ bool) {
-	w.previous, w.current = w.previous.atMost(to.allowance), w.current.atMost(to.allowance)
-}
+func (w *weightedWindow) convert(_, _ limit, _ bool) { w.excused = w.current }
 
 // A slottedWindow's slots run from the oldest to the current one, and booked is their sum.
 // length and end are a slot's.
@@ -98,16 +95,13 @@ func (w *slottedWindow) advance(l limit, now number) number {
 // charge books as much as the window has room for, and owes the rest.
 func (w *slottedWindow) charge(l limit, cost number) {
 	owed := w.debt.add(cost)
-	fits := l.allowance.sub(w.booked).atMost(owed)
+	fits := l.allowance.sub(w.booked).atLeast(number{}).atMost(owed)
 	current := &w.slots[len(w.slots)-1]
 	*current, w.booked, w.debt = current.add(fits), w.booked.add(fits), owed.sub(fits)
 }
 
-// convert books the debt at once, and keeps as much as one allowance, the newest first.
-func (w *slottedWindow) convert(_, to limit, _ bool) {
-	w.booked = number{}
-	for i, n := range slices.Backward(w.slots) {
-		w.slots[i], w.debt = n.add(w.debt).atMost(to.allowance.sub(w.booked)), number{}
-		w.booked = w.booked.add(w.slots[i])
-	}
+// convert books the debt at once.
+func (w *slottedWindow) convert(_, _ limit, _ bool) {
+	current := &w.slots[len(w.slots)-1]
+	*current, w.booked, w.debt = current.add(w.debt), w.booked.add(w.debt), number{}
 }

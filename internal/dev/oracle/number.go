@@ -28,6 +28,8 @@ func (x number) floor() (z number) {
 	return z
 }
 
+func (x number) denominator() (z number) { z.r.SetInt(x.r.Denom()); return z }
+
 func (x number) ceil() number { return number{}.sub(number{}.sub(x).floor()) }
 
 func (x number) atMost(y number) number {

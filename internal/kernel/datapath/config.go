@@ -9,35 +9,42 @@ import (
 	"github.com/weir/weir/internal/core/compile"
 )
 
-// config is the program's read-only data. It has the layout of struct config in bpf/types.h.
+// config is the program's constants. It has the layout of struct config in bpf/types.h.
 type config struct {
-	Seed                                        compile.Seed
-	Stamp, RuleCount, MaxShapes                 uint32
-	NamedRules                                  [shortPolicyRules]uint32
-	Algorithms, Actions                         uint8
-	HasExempt, HasGroups, Monitor, DropUnparsed bool
-	Egress, NoEthernet, WeaklyOrdered, Testing  bool
-	Rules                                       [classify.MaxRules]compile.Rule
-	ByLockRank                                  [classify.MaxRules]uint8
-	Classifier                                  classify.Index
+	Seed                                                     compile.Seed
+	Limiting, Looped                                         classify.RuleSet
+	Epoch, RuleCount, LaneCount, MaxShapes                   uint32
+	Lanes                                                    [compile.Lanes]uint8
+	Algorithms, Actions                                      uint8
+	HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
+	Egress, NoEthernet, WeaklyOrdered, Testing               bool
+	Rules                                                    [classify.MaxRules]compile.Rule
+	Classifier                                               classify.Index
 }
 
-// weaklyOrdered says that the CPU may reorder loads or stores, so the program needs barriers.
-var weaklyOrdered = runtime.GOARCH != "amd64"
-
-func newConfig(p *compile.Program, target Target, testing bool) config {
+func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
 	c := config{
-		Seed: p.Seed, Stamp: p.Stamp(false), RuleCount: uint32(len(p.Rules)),
+		Seed: p.Seed, Epoch: p.Epoch, RuleCount: uint32(len(p.Rules)), LaneCount: uint32(len(lanes)),
 		Monitor: p.Monitor, DropUnparsed: p.DropUnparsed,
-		Egress: target.Egress, NoEthernet: target.NoEthernet, WeaklyOrdered: weaklyOrdered, Testing: testing,
-		Classifier: p.Classifier.Index,
+		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
+		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
+		Classifier:    p.Classifier.Index,
+	}
+	var inLane classify.RuleSet
+	for lane, rule := range lanes {
+		c.Lanes[lane] = uint8(rule)
+		inLane.Add(rule)
 	}
 	for i, rule := range p.Rules {
-		c.Rules[i], c.ByLockRank[rule.LockRank] = rule, uint8(i)
+		c.Rules[i] = rule
 		c.HasExempt = c.HasExempt || rule.Kind == compile.Exempting
-		c.HasGroups = c.HasGroups || len(p.Groups[i]) > 0
+		c.HasGroups, c.HasLongKeys = c.HasGroups || rule.HasGroups, c.HasLongKeys || rule.Key.Long
 		c.MaxShapes = max(c.MaxShapes, rule.Shapes[0], rule.Shapes[1])
+		if !inLane.Has(i) {
+			c.Looped.Add(i)
+		}
 		if rule.Kind == compile.Limiting {
+			c.Limiting.Add(i)
 			c.Algorithms |= 1 << rule.Algorithm
 			c.Actions |= 1 << rule.Action
 		}

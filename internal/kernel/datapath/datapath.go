@@ -25,6 +25,8 @@ type Target struct {
 	XDP, Egress bool
 	// NoEthernet says that packets start at their IP header.
 	NoEthernet bool
+	// Fences gives the program the memory barriers that arm64 needs, also on a CPU that does not.
+	Fences bool
 }
 
 // A Datapath is a handle on one loaded program. It is not safe for concurrent use.

@@ -19,7 +19,7 @@ import (
 
 // sharedTypes are those that one program hands to the next.
 var sharedTypes = map[string]reflect.Type{
-	"slot": reflect.TypeFor[table.Slot](), "tail": reflect.TypeFor[table.Tail](), "ring": reflect.TypeFor[table.Ring](),
+	"entry": reflect.TypeFor[table.Entry](), "tail": reflect.TypeFor[table.Tail](), "ring": reflect.TypeFor[table.Ring](),
 	"set": reflect.TypeFor[table.Header](), "limit": reflect.TypeFor[compile.Limit](), "rule": reflect.TypeFor[compile.Rule](),
 	"totals": reflect.TypeFor[table.Totals](), "rule_counters": reflect.TypeFor[ruleCounters](),
 }
@@ -91,8 +91,8 @@ func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(sharedTypes)) {
 		_, _ = fmt.Fprintln(digest, name, goScalars(sharedTypes[name], 0))
 	}
-	known := map[uint64]string{1: "5d9b1547373f1a31"}
-	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); got != known[Layout] {
-		t.Errorf("the shared types have digest %s, not that of layout %d: raise Layout and add the digest", got, Layout)
+	known := map[uint64]string{1: "5d9b1547373f1a31", 2: "c2b971dafa1f2476"}
+	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); got != known[layout] {
+		t.Errorf("the shared types have digest %s, not that of layout %d: raise layout and add the digest", got, layout)
 	}
 }

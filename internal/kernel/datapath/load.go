@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/specialize"
 	"github.com/weir/weir/policer"
 )
 
@@ -20,7 +24,7 @@ var (
 )
 
 // Load loads a program for the policy. With a previous Datapath, which may be nil, the new one
-// shares its counters and the tables of the rules that keep their flows. Nothing that the
+// goes on from its counters, and shares the tables of the rules that keep their flows. Nothing that the
 // previous program uses is changed.
 func Load(policy *policer.Policy, target Target, previous *Datapath) (*Datapath, error) {
 	l := loading{Datapath: newDatapath(kernelClock), target: target, previous: previous}
@@ -35,11 +39,10 @@ type loading struct {
 	previous *Datapath
 	// probe is set for test runs.
 	probe *array
-	spec  *ebpf.CollectionSpec
-	// given holds the maps that replace those of the spec.
+	// spec is shared with other loadings, and only read.
+	spec *ebpf.CollectionSpec
+	// given holds the program's maps, by the names that it calls them.
 	given map[string]*ebpf.Map
-	// namedRules holds the indexes of the rules whose tables the program names.
-	namedRules [shortPolicyRules]uint32
 }
 
 func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, error) {
@@ -49,10 +52,10 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 	steps := []func() error{
 		l.previous.readRegistry,
 		func() (err error) {
-			l.compiled, err = l.previous.compiled.Next(policy, l.clock())
+			l.compiled, err = l.previous.compiled.Next(policy, l.clock(), l.previous.allFlows)
 			return err
 		},
-		l.readSpec, l.giveCounters, l.giveLimits, l.giveTables, l.giveClassifier, l.giveOverrides, l.loadProgram,
+		l.readSpec, l.giveTables, l.giveCounters, l.giveLimits, l.giveClassifier, l.giveOverrides, l.loadProgram,
 		func() error { return l.store(policy) },
 	}
 	for _, step := range steps {
@@ -74,7 +77,7 @@ func (l *loading) readSpec() error {
 	if err != nil {
 		return err
 	}
-	l.spec, l.given = spec.Copy(), map[string]*ebpf.Map{}
+	l.spec, l.given = spec, map[string]*ebpf.Map{}
 	return nil
 }
 
@@ -82,7 +85,7 @@ func (l *loading) readSpec() error {
 func (l *loading) give(name string, id ebpf.MapID) (*array, error) {
 	m, err := l.open(id)
 	if err == nil {
-		l.spec.Maps[name].MaxEntries, l.spec.Maps[name].Flags, l.given[name] = m.MaxEntries(), m.Flags(), m.Map
+		l.given[name] = m.Map
 	}
 	return m, err
 }
@@ -96,34 +99,79 @@ func (l *loading) giveNew(name string, entries int) (*array, error) {
 	return l.give(name, id)
 }
 
-// keepOrCreate returns the previous program's map if there is one, and it is large enough.
-func (l *loading) keepOrCreate(spec *ebpf.MapSpec, old ebpf.MapID, needed, entries uint32) (ebpf.MapID, error) {
+// keepOrCreate returns the previous program's map if there is one, and its size suits.
+func (l *loading) keepOrCreate(spec *ebpf.MapSpec, old ebpf.MapID, entries uint32, suits func(entries uint32) bool) (ebpf.MapID, error) {
 	if old != 0 {
-		if m, err := l.open(old); err != nil || m.MaxEntries() >= needed {
+		if m, err := l.open(old); err != nil || suits(m.MaxEntries()) {
 			return old, err
 		}
 	}
 	return l.create(spec, entries)
 }
 
+const configMap = ".rodata"
+
 func (l *loading) loadProgram() error {
-	config := []config{newConfig(l.compiled, l.target, l.probe != nil)}
-	config[0].NamedRules = l.namedRules
-	if err := l.spec.Variables["config"].Set(bytesOf(config)); err != nil {
+	config := bytesOf([]config{newConfig(l.compiled, l.index.Own.Lanes, l.target, l.probe != nil)})
+	spec := &ebpf.MapSpec{
+		Name: "weir_config", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(config)),
+		Flags: unix.BPF_F_RDONLY_PROG,
+	}
+	id, err := l.create(spec, 1)
+	if err != nil {
 		return err
 	}
-	if l.probe != nil {
+	if err := errors.Join(l.maps[id].Put(uint32(0), config), l.maps[id].Freeze()); err != nil {
+		return err
+	}
+	if l.given[configMap] = l.maps[id].Map; l.probe != nil {
 		l.given["weir_probe"] = l.probe.Map
 	}
-	program := l.spec.Programs[programFor(l.compiled)]
-	program.Name, l.spec.Programs = ProgramName, map[string]*ebpf.ProgramSpec{ProgramName: program}
 
-	var loaded struct {
-		Program *ebpf.Program `ebpf:"weir"`
+	program := *l.spec.Programs[ProgramName]
+	program.Instructions, err = specialize.Program(program.Instructions, specialize.Facts{
+		ConfigMap: configMap, Config: config, Lanes: compile.Lanes, LaneMaps: tableMaps[:],
+	})
+	if err != nil {
+		return err
 	}
-	if err := l.spec.LoadAndAssign(&loaded, &ebpf.CollectionOptions{MapReplacements: l.given}); err != nil {
+	if err := l.nameMaps(program.Instructions); err != nil {
+		return err
+	}
+	if l.program, err = ebpf.NewProgram(&program); err != nil {
 		return fmt.Errorf("load the program: %w", err)
 	}
-	l.program = loaded.Program
+	// The index leads to maps that this program's code may not name, and they must live as long.
+	for _, id := range l.index.mapIDs() {
+		m, err := l.open(id)
+		if err == nil {
+			err = l.program.BindMap(m.Map)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// nameMaps gives the instructions their maps. One that the policy does not fill stays empty.
+func (l *loading) nameMaps(instructions asm.Instructions) error {
+	for i := range instructions {
+		ins := &instructions[i]
+		if !ins.IsLoadFromMap() {
+			continue
+		}
+		name := ins.Reference()
+		if l.given[name] == nil {
+			id, err := l.create(l.spec.Maps[strings.TrimRight(name, "0123456789")], 1)
+			if err != nil {
+				return err
+			}
+			l.given[name] = l.maps[id].Map
+		}
+		if err := ins.AssociateMap(l.given[name]); err != nil {
+			return err
+		}
+	}
 	return nil
 }

@@ -5,6 +5,7 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -45,18 +46,17 @@ func policyOf(t *testing.T, rules ...string) *policer.Policy {
 // Test runs take other paths than attached programs do, and so does a CPU that needs barriers.
 func TestVerifierAcceptsEveryTarget(t *testing.T) {
 	testnet.RequireRoot(t)
-	policies := [][]string{verifiedRules[:1], verifiedRules}
+	policies := [][]string{verifiedRules[:1], verifiedRules, slices.Concat(verifiedRules, verifiedRules)}
 	for i := range verifiedRules {
 		policies = append(policies, []string{verifiedRules[i], verifiedRules[(i+1)%len(verifiedRules)]})
 	}
 	targets := []Target{{XDP: true}, {Egress: true}, {NoEthernet: true}, {XDP: true, NoEthernet: true}}
-	defer func(before bool) { weaklyOrdered = before }(weaklyOrdered)
 	for i, rules := range policies {
 		for j, target := range targets {
-			if testing.Short() && i > 1 && j != i%len(targets) {
+			if testing.Short() && i > 2 && j != i%len(targets) {
 				continue
 			}
-			weaklyOrdered = j%2 == 1
+			target.Fences = j%2 == 1
 			started := time.Now()
 			d, err := Load(policyOf(t, rules...), target, nil)
 			if verifier := (*ebpf.VerifierError)(nil); errors.As(err, &verifier) {

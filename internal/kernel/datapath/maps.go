@@ -11,52 +11,29 @@ import (
 	"github.com/weir/weir/internal/core/compile"
 )
 
-func (l *loading) giveCounters() (err error) {
-	old := &l.previous.index
-	if l.index.Totals, err = l.keepOrCreate(l.spec.Maps["weir_totals"], old.Totals, 1, 1); err != nil {
-		return err
-	}
-	if _, err = l.give("weir_totals", l.index.Totals); err != nil {
-		return err
-	}
-	if l.index.Counters, err = l.keepOrCreate(l.spec.Maps["weir_counters"], old.Counters, 1, compile.CounterSlots); err != nil {
-		return err
-	}
-	counters, err := l.give("weir_counters", l.index.Counters)
-	if err != nil {
-		return err
-	}
-	zeros := make([]ruleCounters, ebpf.MustPossibleCPU())
-	for _, counter := range l.compiled.NewCounters(&l.previous.compiled.Layout) {
-		if err := counters.Put(uint32(counter), zeros); err != nil {
-			return fmt.Errorf("clear a rule's counters: %w", err)
-		}
-	}
-	return nil
-}
-
 // spareLimits is room for later policies, so that the map of limits seldom has to move.
 const spareLimits = 1024
 
 func (l *loading) giveLimits() (err error) {
-	needed := uint32(len(l.compiled.Limits))
-	if l.index.Limits, err = l.keepOrCreate(l.spec.Maps["weir_limits"], l.previous.index.Limits, needed, 2*needed+spareLimits); err != nil {
+	old, needed := &l.previous.index, uint32(len(l.compiled.Limits))
+	suits := func(entries uint32) bool { return entries >= needed && entries <= 8*(needed+spareLimits) }
+	if l.index.Limits, err = l.keepOrCreate(l.spec.Maps["weir_limits"], old.Limits, 2*needed+spareLimits, suits); err != nil {
 		return err
 	}
-	if _, err = l.give("weir_limits", l.index.Limits); err != nil {
+	// The running program may meet entries that the new one has written, so it learns the new limits
+	// too. Only ids that no entry refers to get another value.
+	for _, id := range []ebpf.MapID{old.Limits, l.index.Limits} {
+		memory, err := l.memory(id)
+		if err != nil {
+			return err
+		}
+		copy(valuesIn[compile.Limit](memory), l.compiled.Limits)
+	}
+	if l.index.ChangedAt, err = l.keepOrCreate(l.spec.Maps["weir_changed_at"], old.ChangedAt, 1, func(uint32) bool { return true }); err != nil {
 		return err
 	}
-	memory, err := l.memory(l.index.Limits)
-	if err != nil {
-		return err
-	}
-	// Only ids that the running program does not use get another value.
-	copy(valuesIn[compile.Limit](memory), l.compiled.Limits)
-
-	changedAt, err := l.giveNew("weir_changed_at", 1)
-	if err != nil {
-		return err
-	}
+	changedAt := l.maps[l.index.ChangedAt]
+	l.given["weir_limits"], l.given["weir_changed_at"] = l.maps[l.index.Limits].Map, changedAt.Map
 	l.activate = append(l.activate, func(nowNanos uint64) error { return changedAt.Put(uint32(0), nowNanos) })
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -21,9 +22,11 @@ type Runner struct {
 	mu       sync.Mutex
 	running  *Datapath
 	policy   *policer.Policy
-	xdp      bool
+	target   Target
 	probeMap *array
 	probe    *probe
+	// racing is nil until there is a Racer.
+	racing   atomic.Pointer[ebpf.Program]
 	started  bool
 	nowNanos uint64
 	// in and out are the frames before and after a run.
@@ -31,7 +34,7 @@ type Runner struct {
 }
 
 // NewRunner loads the XDP or the TC program for a copy of the policy.
-func NewRunner(policy *policer.Policy, xdp bool) (*Runner, error) {
+func NewRunner(policy *policer.Policy, target Target) (*Runner, error) {
 	m, err := ebpf.NewMap(&ebpf.MapSpec{
 		Name: "weir_probe", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bytesOf([]probe{{}}))),
 		MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE,
@@ -39,7 +42,7 @@ func NewRunner(policy *policer.Policy, xdp bool) (*Runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runner{xdp: xdp, probeMap: &array{Map: m}, out: make([]byte, 2*maxFrameBytes)}
+	r := &Runner{target: target, probeMap: &array{Map: m}, out: make([]byte, 2*maxFrameBytes)}
 	memory, err := r.probeMap.bytes(unix.PROT_READ | unix.PROT_WRITE)
 	if err == nil {
 		r.probe = &valuesIn[probe](memory)[0]
@@ -53,7 +56,7 @@ func NewRunner(policy *policer.Policy, xdp bool) (*Runner, error) {
 
 func (r *Runner) run(policy *policer.Policy, previous *Datapath) error {
 	clock := func() compile.Clock { return compile.Clock{NowNanos: r.nowNanos} }
-	l := loading{Datapath: newDatapath(clock), target: Target{XDP: r.xdp}, previous: previous, probe: r.probeMap}
+	l := loading{Datapath: newDatapath(clock), target: r.target, previous: previous, probe: r.probeMap}
 	next, err := l.load(policy, compile.ReplaySeed)
 	if err != nil {
 		return err
@@ -64,7 +67,9 @@ func (r *Runner) run(policy *policer.Policy, previous *Datapath) error {
 	if r.running != nil {
 		err = r.running.Close()
 	}
-	r.running, r.policy = next, policy
+	if r.running, r.policy = next, policy; r.racing.Load() != nil {
+		err = errors.Join(err, r.race())
+	}
 	return err
 }
 

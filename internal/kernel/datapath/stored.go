@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
@@ -27,16 +28,17 @@ const (
 	policyRecord = "weir_policy"
 	// indexRecord holds an index in gob. Its tag is the layout version.
 	indexRecord = "weir_index"
-	// registryRecord holds a compile.Registry in gob. It is apart because it can be large.
+	// registryRecord holds a compile.Registry in gob, but for its limits, which have their own map.
+	// It is apart from the index because it can be large.
 	registryRecord = "weir_registry"
 
 	headerBytes = 16
 	chunkBytes  = 4096
 )
 
-// Layout is the version of everything that two programs share: slots, the hash, limits, counters
-// and the index. Any change to them needs a new version. Only tests assign to it.
-var Layout uint64 = 1
+// layout is the version of everything that two programs share: entries, the hash, limits, counters
+// and the index. Any change to them needs a new version.
+const layout = 2
 
 // ErrLayout means that a program's tables are those of another release.
 var ErrLayout = errors.New("another version of weir laid out its tables")
@@ -44,7 +46,7 @@ var ErrLayout = errors.New("another version of weir laid out its tables")
 // The two tables of a rule.
 const (
 	keyed = iota
-	shared
+	accounts
 )
 
 // tableIDs is zero for a table that a rule does not have.
@@ -53,9 +55,21 @@ type tableIDs [2]ebpf.MapID
 // An index leads from a program to its maps.
 type index struct {
 	// Build tells the programs of one release from another's.
-	Build                    uint32
-	Totals, Counters, Limits ebpf.MapID
-	Tables                   []tableIDs
+	Build             uint32
+	Limits, ChangedAt ebpf.MapID
+	Tables            []tableIDs
+	// The counters are the sum of these three. Earlier follows the program's own rules.
+	Own, Previous generation
+	Earlier       table.Counters
+}
+
+// mapIDs returns the maps that the index leads to, but for the tables of rules without a lane.
+func (x *index) mapIDs() []ebpf.MapID {
+	ids := []ebpf.MapID{x.Limits, x.ChangedAt, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
+	for _, rule := range x.Own.Lanes {
+		ids = append(ids, x.Tables[rule][:]...)
+	}
+	return slices.DeleteFunc(ids, func(id ebpf.MapID) bool { return id == 0 })
 }
 
 type indexWithLayout struct {
@@ -93,7 +107,7 @@ func (d *Datapath) store(policy *policer.Policy) error {
 	stored, err := policy.MarshalBinary()
 	if err = errors.Join(err,
 		gob.NewEncoder(&index).Encode(indexWithLayout{d.index, d.compiled.Layout}),
-		gob.NewEncoder(&registry).Encode(d.compiled.Registry)); err != nil {
+		gob.NewEncoder(&registry).Encode(compile.Registry{InUse: d.compiled.InUse, Groups: d.compiled.Groups})); err != nil {
 		return err
 	}
 	var monitor uint64
@@ -102,7 +116,7 @@ func (d *Datapath) store(policy *policer.Policy) error {
 	}
 	return errors.Join(
 		d.bind(policyRecord, monitor, stored),
-		d.bind(indexRecord, Layout, index.Bytes()),
+		d.bind(indexRecord, layout, index.Bytes()),
 		d.bind(registryRecord, 0, registry.Bytes()))
 }
 
@@ -182,8 +196,8 @@ func StoredMonitor(program *ebpf.Program) (monitor bool, err error) {
 func Open(program *ebpf.Program) (*Datapath, error) {
 	var stored indexWithLayout
 	err := readRecord(program, indexRecord, func(version uint64, data []byte) error {
-		if version != Layout {
-			return fmt.Errorf("%w (layout %d, and this one knows %d)", ErrLayout, version, Layout)
+		if version != layout {
+			return fmt.Errorf("%w (layout %d, and this one knows %d)", ErrLayout, version, layout)
 		}
 		return gob.NewDecoder(bytes.NewReader(data)).Decode(&stored)
 	})
@@ -205,6 +219,13 @@ func (d *Datapath) readRegistry() error {
 	err := readRecord(d.program, registryRecord, func(_ uint64, data []byte) error {
 		return gob.NewDecoder(bytes.NewReader(data)).Decode(&d.compiled.Registry)
 	})
-	d.hasRegistry = err == nil
-	return err
+	if err != nil {
+		return err
+	}
+	limits, err := d.memory(d.index.Limits)
+	if err != nil {
+		return err
+	}
+	d.compiled.Limits, d.hasRegistry = valuesIn[compile.Limit](limits)[:len(d.compiled.InUse)], true
+	return nil
 }

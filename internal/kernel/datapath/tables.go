@@ -10,73 +10,91 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/core/classify"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/specialize"
 )
 
-func (l *loading) isShort() bool { return len(l.compiled.Rules) <= shortPolicyRules }
+// tableMaps are the names that a lane calls its tables by.
+var tableMaps = [...]string{keyed: "weir_flows", accounts: "weir_accounts"}
 
-// giveTables makes plain tables for a short policy and inner maps for a long one. A table keeps its
-// kind for life, so even a long policy may have plain ones, but for no more rules than it can name.
+// giveTables makes plain tables for the rules with a lane, and inner maps for the others.
 func (l *loading) giveTables() error {
-	spec := l.spec.Maps["weir_tables"].InnerMap
-	if l.isShort() {
-		spec = l.spec.Maps["weir_keyed0"]
-	}
-	var named, inner []int
 	l.index.Tables = make([]tableIDs, len(l.compiled.Rules))
+	lanes, err := l.chooseLanes()
+	if err != nil {
+		return err
+	}
+	var looped []int
 	for rule := range l.compiled.Rules {
+		spec := l.spec.Maps[tableMaps[keyed]]
+		if !slices.Contains(lanes, rule) {
+			spec, looped = l.spec.Maps["weir_tables"].InnerMap, append(looped, rule)
+		}
 		if err := l.keepOrCreateTables(rule, spec); err != nil {
 			return fmt.Errorf("rule %s: %w", l.compiled.Names[rule], err)
 		}
-		if l.isShort() || slices.ContainsFunc(l.index.Tables[rule][:], l.isPlain) {
-			named = append(named, rule)
-		} else {
-			inner = append(inner, rule)
+	}
+	for lane, rule := range lanes {
+		for kind, id := range l.index.Tables[rule] {
+			if id != 0 {
+				l.given[specialize.LaneMap(tableMaps[kind], lane)] = l.maps[id].Map
+			}
 		}
 	}
-	if err := l.nameTables(named); err != nil {
-		return err
+	if l.index.Own.Lanes = lanes; len(looped) == 0 {
+		return nil
 	}
-	return l.nestTables(inner)
+	return l.nestTables(looped)
 }
 
-func (l *loading) isPlain(id ebpf.MapID) bool {
-	return id != 0 && l.maps[id].Flags()&unix.BPF_F_INNER_MAP == 0
+// chooseLanes prefers the rules that have a rate, as they do the most work. But the kernel inlines
+// lookups only in a plain table, and such a table can never be an inner map, so a rule that has one
+// keeps its lane.
+func (l *loading) chooseLanes() ([]int, error) {
+	const mustHave, gainsMost, gainsLittle = 0, 1, 2
+	var lanes []int
+	needs := make([]int, len(l.compiled.Rules))
+	for i := range l.compiled.Rules {
+		if lanes, needs[i] = append(lanes, i), gainsLittle; l.compiled.Rules[i].Kind == compile.Limiting {
+			needs[i] = gainsMost
+		}
+		old, _ := l.oldTables(i)
+		for _, id := range slices.DeleteFunc(old[:], func(id ebpf.MapID) bool { return id == 0 }) {
+			m, err := l.open(id)
+			if err != nil {
+				return nil, err
+			}
+			if m.Flags()&unix.BPF_F_INNER_MAP == 0 {
+				needs[i] = mustHave
+			}
+		}
+	}
+	slices.SortStableFunc(lanes, func(a, b int) int { return needs[a] - needs[b] })
+	return slices.Sorted(slices.Values(lanes[:min(len(lanes), compile.Lanes)])), nil
+}
+
+// oldTables returns the tables that a rule takes over, and the rule that had them.
+func (l *loading) oldTables(rule int) (old tableIDs, predecessor int) {
+	if predecessor = l.compiled.Rules[rule].Predecessor(&l.previous.compiled.Layout); predecessor >= 0 {
+		old = l.previous.index.Tables[predecessor]
+	}
+	return old, predecessor
 }
 
 func (l *loading) keepOrCreateTables(index int, spec *ebpf.MapSpec) (err error) {
 	rule, ids := &l.compiled.Rules[index], &l.index.Tables[index]
-	var old tableIDs
-	predecessor := rule.Predecessor(&l.previous.compiled.Layout)
-	if predecessor >= 0 {
-		old = l.previous.index.Tables[predecessor]
-	}
-	for kind, pages := range [2]uint32{keyed: rule.KeyedPages(), shared: rule.SharedPages(len(l.compiled.Groups[index]))} {
+	old, predecessor := l.oldTables(index)
+	for kind, pages := range [...]uint32{keyed: rule.FlowPages(), accounts: rule.AccountPages(len(l.compiled.Groups[index]))} {
 		if pages == 0 {
 			continue
 		}
-		if ids[kind], err = l.keepOrCreate(spec, old[kind], pages, pages); err != nil {
+		if ids[kind], err = l.keepOrCreate(spec, old[kind], pages, func(has uint32) bool { return has == pages }); err != nil {
 			return err
 		}
 	}
-	if old[shared] != 0 {
+	if old[accounts] != 0 {
 		d, previous := l.Datapath, l.previous
-		l.activate = append(l.activate, func(uint64) error { return d.inheritShared(index, previous, predecessor) })
-	}
-	return nil
-}
-
-func (l *loading) nameTables(rules []int) error {
-	l.namedRules = [shortPolicyRules]uint32{classify.MaxRules, classify.MaxRules}
-	for place, rule := range rules {
-		l.namedRules[place] = uint32(rule)
-		for kind, name := range [2]string{keyed: "weir_keyed", shared: "weir_shared"} {
-			if id := l.index.Tables[rule][kind]; id != 0 {
-				if _, err := l.give(fmt.Sprint(name, place), id); err != nil {
-					return err
-				}
-			}
-		}
+		l.activate = append(l.activate, func(uint64) error { return d.inheritAccounts(index, previous, predecessor) })
 	}
 	return nil
 }
@@ -98,15 +116,15 @@ func (l *loading) nestTables(rules []int) error {
 	return updates.Wait()
 }
 
-func (d *Datapath) inheritShared(rule int, previous *Datapath, predecessor int) error {
-	memory, err := d.memory(d.index.Tables[rule][shared])
+func (d *Datapath) inheritAccounts(rule int, previous *Datapath, predecessor int) error {
+	memory, err := d.memory(d.index.Tables[rule][accounts])
 	if err != nil {
 		return err
 	}
-	old, err := previous.memory(previous.index.Tables[predecessor][shared])
+	old, err := previous.memory(previous.index.Tables[predecessor][accounts])
 	if err != nil {
 		return err
 	}
-	d.compiled.Flows(rule, nil, memory).InheritShared(previous.compiled.Flows(predecessor, nil, old))
+	d.compiled.Flows(rule, nil, memory).InheritAccounts(previous.compiled.Flows(predecessor, nil, old))
 	return nil
 }

@@ -16,26 +16,20 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	tcMapWeirAccounts  = "weir_accounts"
 	tcMapWeirChangedAt = "weir_changed_at"
 	tcMapWeirClasses   = "weir_classes"
-	tcMapWeirCounters  = "weir_counters"
-	tcMapWeirKeyed0    = "weir_keyed0"
-	tcMapWeirKeyed1    = "weir_keyed1"
+	tcMapWeirFlows     = "weir_flows"
 	tcMapWeirLimits    = "weir_limits"
 	tcMapWeirOverrides = "weir_overrides"
 	tcMapWeirProbe     = "weir_probe"
 	tcMapWeirRanges    = "weir_ranges"
 	tcMapWeirSets      = "weir_sets"
 	tcMapWeirShapes    = "weir_shapes"
-	tcMapWeirShared0   = "weir_shared0"
-	tcMapWeirShared1   = "weir_shared1"
 	tcMapWeirTables    = "weir_tables"
-	tcMapWeirTotals    = "weir_totals"
+	tcMapWeirVisits    = "weir_visits"
 	tcMapWeirWork      = "weir_work"
-	tcProgManyRules    = "many_rules"
-	tcProgOneRule      = "one_rule"
-	tcProgPlainRule    = "plain_rule"
-	tcProgTwoRules     = "two_rules"
+	tcProgWeir         = "weir"
 	tcVarConfig        = "config"
 	tcVarTwins         = "twins"
 )
@@ -82,31 +76,25 @@ type tcSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcProgramSpecs struct {
-	ManyRules *ebpf.ProgramSpec `ebpf:"many_rules"`
-	OneRule   *ebpf.ProgramSpec `ebpf:"one_rule"`
-	PlainRule *ebpf.ProgramSpec `ebpf:"plain_rule"`
-	TwoRules  *ebpf.ProgramSpec `ebpf:"two_rules"`
+	Weir *ebpf.ProgramSpec `ebpf:"weir"`
 }
 
 // tcMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
+	WeirAccounts  *ebpf.MapSpec `ebpf:"weir_accounts"`
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
-	WeirCounters  *ebpf.MapSpec `ebpf:"weir_counters"`
-	WeirKeyed0    *ebpf.MapSpec `ebpf:"weir_keyed0"`
-	WeirKeyed1    *ebpf.MapSpec `ebpf:"weir_keyed1"`
+	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
-	WeirShared0   *ebpf.MapSpec `ebpf:"weir_shared0"`
-	WeirShared1   *ebpf.MapSpec `ebpf:"weir_shared1"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
-	WeirTotals    *ebpf.MapSpec `ebpf:"weir_totals"`
+	WeirVisits    *ebpf.MapSpec `ebpf:"weir_visits"`
 	WeirWork      *ebpf.MapSpec `ebpf:"weir_work"`
 }
 
@@ -138,41 +126,35 @@ func (o *tcObjects) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
+	WeirAccounts  *ebpf.Map `ebpf:"weir_accounts"`
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
-	WeirCounters  *ebpf.Map `ebpf:"weir_counters"`
-	WeirKeyed0    *ebpf.Map `ebpf:"weir_keyed0"`
-	WeirKeyed1    *ebpf.Map `ebpf:"weir_keyed1"`
+	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
-	WeirShared0   *ebpf.Map `ebpf:"weir_shared0"`
-	WeirShared1   *ebpf.Map `ebpf:"weir_shared1"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
-	WeirTotals    *ebpf.Map `ebpf:"weir_totals"`
+	WeirVisits    *ebpf.Map `ebpf:"weir_visits"`
 	WeirWork      *ebpf.Map `ebpf:"weir_work"`
 }
 
 func (m *tcMaps) Close() error {
 	return _TcClose(
+		m.WeirAccounts,
 		m.WeirChangedAt,
 		m.WeirClasses,
-		m.WeirCounters,
-		m.WeirKeyed0,
-		m.WeirKeyed1,
+		m.WeirFlows,
 		m.WeirLimits,
 		m.WeirOverrides,
 		m.WeirProbe,
 		m.WeirRanges,
 		m.WeirSets,
 		m.WeirShapes,
-		m.WeirShared0,
-		m.WeirShared1,
 		m.WeirTables,
-		m.WeirTotals,
+		m.WeirVisits,
 		m.WeirWork,
 	)
 }
@@ -189,18 +171,12 @@ type tcVariables struct {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcPrograms struct {
-	ManyRules *ebpf.Program `ebpf:"many_rules"`
-	OneRule   *ebpf.Program `ebpf:"one_rule"`
-	PlainRule *ebpf.Program `ebpf:"plain_rule"`
-	TwoRules  *ebpf.Program `ebpf:"two_rules"`
+	Weir *ebpf.Program `ebpf:"weir"`
 }
 
 func (p *tcPrograms) Close() error {
 	return _TcClose(
-		p.ManyRules,
-		p.OneRule,
-		p.PlainRule,
-		p.TwoRules,
+		p.Weir,
 	)
 }
 

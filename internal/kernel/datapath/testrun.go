@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"time"
 
@@ -91,7 +92,7 @@ func (r *Runner) inspect(p policer.Packet, withEffects bool) (i Inspection, err 
 		var skb skbContext
 		run := ebpf.RunOptions{Data: r.in}
 		if withEffects {
-			if run.DataOut = r.out; !r.xdp {
+			if run.DataOut = r.out; !r.target.XDP {
 				run.Context, run.ContextOut = skb, &skb
 			}
 		}
@@ -160,21 +161,32 @@ func (r *Runner) decision() policer.Decision {
 }
 
 func (r *Runner) isDrop(code uint32) bool {
-	return r.xdp && code == xdpDrop || !r.xdp && code == tcShot
+	return r.target.XDP && code == xdpDrop || !r.target.XDP && code == tcShot
 }
 
 // Racer stops the clock, and returns a function that judges an Ethernet frame and may run on many
-// CPUs at once. It is good until the next Judge, Update or Close.
+// CPUs at once. It follows changes of policy as an interface does, and is good until the next
+// Judge or Close.
 func (r *Runner) Racer(at time.Time) (judge func(frame []byte) (dropped bool, err error), err error) {
 	err = r.locked(func() error {
 		err := r.advanceTo(at)
 		*r.probe = probe{NowNanos: r.nowNanos}
-		program := r.running.program
+		err = errors.Join(err, r.race())
 		judge = func(frame []byte) (bool, error) {
-			code, err := program.Run(&ebpf.RunOptions{Data: frame})
+			code, err := r.racing.Load().Run(&ebpf.RunOptions{Data: frame})
 			return r.isDrop(code), err
 		}
 		return err
 	})
 	return judge, err
+}
+
+// race gives racers a handle of their own on the running program. They may still be using the
+// last one, so that is left to the collector.
+func (r *Runner) race() error {
+	program, err := r.running.program.Clone()
+	if err == nil {
+		r.racing.Store(program)
+	}
+	return err
 }

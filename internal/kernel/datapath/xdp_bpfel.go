@@ -16,26 +16,20 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	xdpMapWeirAccounts  = "weir_accounts"
 	xdpMapWeirChangedAt = "weir_changed_at"
 	xdpMapWeirClasses   = "weir_classes"
-	xdpMapWeirCounters  = "weir_counters"
-	xdpMapWeirKeyed0    = "weir_keyed0"
-	xdpMapWeirKeyed1    = "weir_keyed1"
+	xdpMapWeirFlows     = "weir_flows"
 	xdpMapWeirLimits    = "weir_limits"
 	xdpMapWeirOverrides = "weir_overrides"
 	xdpMapWeirProbe     = "weir_probe"
 	xdpMapWeirRanges    = "weir_ranges"
 	xdpMapWeirSets      = "weir_sets"
 	xdpMapWeirShapes    = "weir_shapes"
-	xdpMapWeirShared0   = "weir_shared0"
-	xdpMapWeirShared1   = "weir_shared1"
 	xdpMapWeirTables    = "weir_tables"
-	xdpMapWeirTotals    = "weir_totals"
+	xdpMapWeirVisits    = "weir_visits"
 	xdpMapWeirWork      = "weir_work"
-	xdpProgManyRules    = "many_rules"
-	xdpProgOneRule      = "one_rule"
-	xdpProgPlainRule    = "plain_rule"
-	xdpProgTwoRules     = "two_rules"
+	xdpProgWeir         = "weir"
 	xdpVarConfig        = "config"
 	xdpVarTwins         = "twins"
 )
@@ -82,31 +76,25 @@ type xdpSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpProgramSpecs struct {
-	ManyRules *ebpf.ProgramSpec `ebpf:"many_rules"`
-	OneRule   *ebpf.ProgramSpec `ebpf:"one_rule"`
-	PlainRule *ebpf.ProgramSpec `ebpf:"plain_rule"`
-	TwoRules  *ebpf.ProgramSpec `ebpf:"two_rules"`
+	Weir *ebpf.ProgramSpec `ebpf:"weir"`
 }
 
 // xdpMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpMapSpecs struct {
+	WeirAccounts  *ebpf.MapSpec `ebpf:"weir_accounts"`
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
-	WeirCounters  *ebpf.MapSpec `ebpf:"weir_counters"`
-	WeirKeyed0    *ebpf.MapSpec `ebpf:"weir_keyed0"`
-	WeirKeyed1    *ebpf.MapSpec `ebpf:"weir_keyed1"`
+	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
-	WeirShared0   *ebpf.MapSpec `ebpf:"weir_shared0"`
-	WeirShared1   *ebpf.MapSpec `ebpf:"weir_shared1"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
-	WeirTotals    *ebpf.MapSpec `ebpf:"weir_totals"`
+	WeirVisits    *ebpf.MapSpec `ebpf:"weir_visits"`
 	WeirWork      *ebpf.MapSpec `ebpf:"weir_work"`
 }
 
@@ -138,41 +126,35 @@ func (o *xdpObjects) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpMaps struct {
+	WeirAccounts  *ebpf.Map `ebpf:"weir_accounts"`
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
-	WeirCounters  *ebpf.Map `ebpf:"weir_counters"`
-	WeirKeyed0    *ebpf.Map `ebpf:"weir_keyed0"`
-	WeirKeyed1    *ebpf.Map `ebpf:"weir_keyed1"`
+	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
-	WeirShared0   *ebpf.Map `ebpf:"weir_shared0"`
-	WeirShared1   *ebpf.Map `ebpf:"weir_shared1"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
-	WeirTotals    *ebpf.Map `ebpf:"weir_totals"`
+	WeirVisits    *ebpf.Map `ebpf:"weir_visits"`
 	WeirWork      *ebpf.Map `ebpf:"weir_work"`
 }
 
 func (m *xdpMaps) Close() error {
 	return _XdpClose(
+		m.WeirAccounts,
 		m.WeirChangedAt,
 		m.WeirClasses,
-		m.WeirCounters,
-		m.WeirKeyed0,
-		m.WeirKeyed1,
+		m.WeirFlows,
 		m.WeirLimits,
 		m.WeirOverrides,
 		m.WeirProbe,
 		m.WeirRanges,
 		m.WeirSets,
 		m.WeirShapes,
-		m.WeirShared0,
-		m.WeirShared1,
 		m.WeirTables,
-		m.WeirTotals,
+		m.WeirVisits,
 		m.WeirWork,
 	)
 }
@@ -189,18 +171,12 @@ type xdpVariables struct {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpPrograms struct {
-	ManyRules *ebpf.Program `ebpf:"many_rules"`
-	OneRule   *ebpf.Program `ebpf:"one_rule"`
-	PlainRule *ebpf.Program `ebpf:"plain_rule"`
-	TwoRules  *ebpf.Program `ebpf:"two_rules"`
+	Weir *ebpf.Program `ebpf:"weir"`
 }
 
 func (p *xdpPrograms) Close() error {
 	return _XdpClose(
-		p.ManyRules,
-		p.OneRule,
-		p.PlainRule,
-		p.TwoRules,
+		p.Weir,
 	)
 }
 

@@ -26,6 +26,8 @@ var (
 
 	evictions = counter("weir_rule_evictions_total",
 		"Flows that a full table forgot while they had something on record.", "interface", "direction", "rule")
+	contended = counter("weir_rule_contended_packets_total",
+		"Packets taken for excess because another CPU held a lock for too long.", "interface", "direction", "rule")
 	flows    = gauge("weir_rule_flows", "Flows in the rule's table, idle ones included.", "interface", "direction", "rule")
 	maxFlows = gauge("weir_rule_max_flows", "The rule's max-flows.", "interface", "direction", "rule")
 
@@ -83,6 +85,7 @@ func collectInterface(s series, dev *Interface) {
 		})
 		s.with(rule.Name, "exceeded").count(byRule, rule.Exceeded)
 		s.with(rule.Name).set(evictions, float64(rule.Evicted))
+		s.with(rule.Name).set(contended, float64(rule.Contended))
 	}
 	for _, table := range dev.Tables {
 		s.with(table.Rule).set(flows, float64(table.Flows))

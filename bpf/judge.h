@@ -1,0 +1,72 @@
+/*
+ * Judging a packet. Every rule that sees it takes one step before any takes the next: so all of
+ * their cache misses overlap with reading the clock, and a drop by one rule charges no other.
+ */
+#pragma once
+
+#include "classify.h"
+#include "parse/usual.h"
+#include "visit.h"
+
+INLINE void aim_and_touch(const struct turn *t)
+{
+	aim(t);
+	touch(t);
+}
+
+DEFINE_LOOPED(aim_and_touch)
+DEFINE_LOOPED(look)
+DEFINE_LOOPED(hold)
+DEFINE_LOOPED(settle)
+
+/*
+ * A lane looks its page up even if its rule does not see the packet. The verifier would else have
+ * to follow every combination of lanes with and without one.
+ */
+INLINE bool aim_lanes(struct work *work, struct page **pages)
+{
+	FOR_EACH_LANE (t, work, pages) {
+		*t->kept = NULL;
+		if (likely(has_rule(&t->work->rules, t->index)))
+			aim(t);
+		else if (t->rule->sets)
+			t->v->page = 0;
+		if (t->rule->kind != LIMITING)
+			continue;
+		*t->kept = t->rule->sets ? page_at(t, false, READ_ONCE(t->v->page))
+					 : page_at(t, true, 0);
+		if (unlikely(!*t->kept))
+			return false;
+	}
+	return true;
+}
+
+/* The usual parser leaves this until the flows' cache misses are under way. */
+INLINE void measure(context *ctx, struct work *work)
+{
+	if (likely(work->is_usual))
+		measure_usual(ctx, &work->packet);
+}
+
+INLINE void judge(context *ctx, struct work *work)
+{
+	struct page *pages[MAX_LANES];
+
+	if (unlikely(!aim_lanes(work, pages)))
+		return;
+	IN_LOOP(aim_and_touch, work)
+	IN_LANES(touch, work, pages)
+	if (likely(overlap(&work->rules, &config.limiting)))
+		work->now_ns = clock_ns();
+	measure(ctx, work);
+
+	IN_LANES(look, work, pages)
+	IN_LOOP(look, work)
+	if (work->decision.verdict != VERDICT_DROP) {
+		IN_LANES(hold, work, pages)
+		IN_LOOP(hold, work)
+	}
+	IN_LANES(settle, work, pages)
+	IN_LOOP(settle, work)
+	gather_marks(work);
+}

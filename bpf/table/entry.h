@@ -1,0 +1,73 @@
+/* The way from an offset in a page to what lies there. */
+#pragma once
+
+#include "meter/state.h"
+#include "work.h"
+
+/* The mask shows the verifier that an aligned object of this size lies within the page. */
+INLINE void *in_page(struct page *page, u64 offset, u64 size)
+{
+	return (u8 *)page + (opaque(offset) & (PAGE_BYTES - size));
+}
+
+INLINE struct set *set_in(struct page *page, u32 offset)
+{
+	return in_page(page, offset, 64);
+}
+
+INLINE struct entry *entry_in(struct page *page, u32 offset)
+{
+	return in_page(page, offset, 64);
+}
+
+INLINE struct tail *tail_in(struct page *page, u32 offset)
+{
+	return in_page(page, offset, 128) + sizeof(struct entry);
+}
+
+INLINE struct ring *ring_in(struct page *page, u32 offset)
+{
+	return in_page(page, offset, 256) + sizeof(struct entry) + sizeof(struct tail);
+}
+
+INLINE struct meter locked_meter(const struct rule *rule, const struct limit *limit,
+				 struct page *page, u32 entry)
+{
+	return (struct meter){
+		.rule = rule,
+		.limit = limit,
+		.entry = entry_in(page, entry),
+		.window = &tail_in(page, entry)->window,
+		.ring = ring_in(page, entry),
+		.clean_at_ns = READ_ONCE(entry_in(page, entry)->clean_at_ns),
+	};
+}
+
+/* Without an entry the meter points at the page's start, and is clean, so nothing there counts. */
+INLINE struct meter meter_for(const struct rule *rule, const struct limit *limit, struct page *page,
+			      u32 entry)
+{
+	if (unlikely(entry == NO_ENTRY))
+		return (struct meter){rule, limit, entry_in(page, 0), &tail_in(page, 0)->window,
+				      ring_in(page, 0)};
+	return locked_meter(rule, limit, page, entry);
+}
+
+/* In place of a limit and a remainder, a member's entry holds its group and, rounded down, when it
+ * leaves. */
+#define UNTIL_SHIFT 23
+
+INLINE u64 pack_member(u32 group, u64 until_ns)
+{
+	return until_ns >> UNTIL_SHIFT << LIMIT_ID_BITS | group;
+}
+
+INLINE u32 group_in(u64 member)
+{
+	return member & LIMIT_ID_MASK;
+}
+
+INLINE u64 until_in(u64 member)
+{
+	return member >> LIMIT_ID_BITS << UNTIL_SHIFT;
+}

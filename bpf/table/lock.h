@@ -1,0 +1,101 @@
+/*
+ * A lock is a version in the top bits of a word, and is held while that is odd. Readers take no
+ * lock: they compare the word before and after. bpf_spin_lock would not do, as an array that is
+ * mapped into a process cannot hold one, and a packet under several rules holds several locks.
+ * docs/design.md lists the invariants.
+ */
+#pragma once
+
+#include "work.h"
+
+/*
+ * A holder needs nanoseconds, unless its CPU takes an interrupt or, in a virtual machine, is
+ * descheduled. The first is worth waiting for and the second is not: after one long wait in vain,
+ * a CPU waits only briefly for a while.
+ */
+#define LONG_WAIT_NS	200000
+#define BRIEF_WAIT_NS	2000
+#define IMPATIENCE_NS	10000000
+#define SPINS_PER_CLOCK 32
+/* The most that bpf_loop allows. The clock ends a wait long before. */
+#define MAX_SPINS (1 << 23)
+
+/* Orders loads, and stores, among themselves. x86 does that by itself. */
+INLINE void fence(void)
+{
+	asm volatile("" ::: "memory");
+	if (config.weakly_ordered) {
+		u32 word = 0;
+
+		/* Only an atomic operation that returns a value is a barrier. */
+		__sync_val_compare_and_swap(&word, 0, 0);
+	}
+}
+
+/* What this returns equals the head later only if nobody has held the lock in between. */
+INLINE u32 read_head(const struct entry *entry)
+{
+	u32 head = READ_ONCE(entry->head) & ~LOCKED;
+
+	fence();
+	return head;
+}
+
+INLINE bool lock_if_equal(u32 *word, u32 unlocked)
+{
+	return __sync_val_compare_and_swap(word, unlocked, unlocked | LOCKED) == unlocked;
+}
+
+INLINE bool try_lock(u32 *word)
+{
+	u32 seen = READ_ONCE(*word);
+
+	return !(seen & LOCKED) && lock_if_equal(word, seen);
+}
+
+INLINE void unlock(u32 *word)
+{
+	fence();
+	WRITE_ONCE(*word, *word + LOCKED);
+}
+
+struct spin {
+	u32 *word;
+	struct visit *v;
+};
+
+/* The real clock bounds a wait even in a test run, whose own may stand still. */
+static long spin_once(u64 round, struct spin *spin)
+{
+	struct visit *v = spin->v;
+
+	v->got_lock = try_lock(spin->word);
+	if (v->got_lock || (round + 1) % SPINS_PER_CLOCK)
+		return v->got_lock;
+	u64 now_ns = bpf_ktime_get_ns();
+
+	if (!v->give_up_at_ns)
+		v->give_up_at_ns =
+			now_ns + (now_ns < v->impatient_until_ns ? BRIEF_WAIT_NS : LONG_WAIT_NS);
+	if (now_ns < v->give_up_at_ns)
+		return false;
+	/* It may be this CPU that was away. */
+	v->got_lock = try_lock(spin->word);
+	if (!v->got_lock && now_ns >= v->impatient_until_ns)
+		v->impatient_until_ns = now_ns + IMPATIENCE_NS;
+	return true;
+}
+
+GLOBAL int wait_for_lock(struct visit *v, u32 *word)
+{
+	if (!v || !word)
+		return false;
+	v->give_up_at_ns = 0;
+	bpf_loop(MAX_SPINS, spin_once, &(struct spin){word, v}, 0);
+	return v->got_lock;
+}
+
+INLINE bool lock(struct visit *v, u32 *word)
+{
+	return likely(try_lock(word)) || wait_for_lock(v, word);
+}

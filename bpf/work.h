@@ -1,0 +1,66 @@
+/*
+ * What each CPU keeps to itself: its counters, and its notes on the packet at hand. The notes are
+ * too large for the stack, and the verifier does not follow values through a map, which spares it
+ * every combination of the rules' ways. One set will do for each CPU, as only a PREEMPT_RT kernel,
+ * which the loader refuses, lets one packet interrupt another.
+ */
+#pragma once
+
+#include "maps.h"
+
+enum answer {
+	ANSWER_CONFORM,
+	ANSWER_WAIT,
+	ANSWER_COUNT,
+	ANSWER_MARK,
+	ANSWER_DROP
+};
+
+#define NO_ENTRY PAGE_BYTES
+#define RECENT	 64
+
+/* One rule's dealings with the packet. It holds offsets, since a map cannot hold pointers. */
+struct visit {
+	u64 key[5];
+	u32 page;
+	/* Byte offsets in the page. The entry is NO_ENTRY while the flow has none. */
+	u16 set, entry;
+	/* The entry's head as it was before anything else was read from the entry, but unlocked. */
+	u32 head;
+	u32 limit_id;
+	u8 rule, key_kind, home, tag;
+	u8 kind, answer;
+	/* The page and the entry are those of a group, or of per: all. */
+	bool in_account;
+	bool locked;
+	/* When the last override that would have won ended. */
+	u64 ended_at_ns;
+	/* Of the wait for a lock. */
+	u64 give_up_at_ns;
+	bool got_lock;
+
+	/* The rest outlasts the packet. */
+	u64 impatient_until_ns;
+	/* By tag, the pages that this CPU last went to. */
+	u16 recent[RECENT];
+	/* Go finds these at the end. */
+	struct rule_counters counters;
+};
+
+struct work {
+	/* Go finds these at the start. */
+	struct totals totals;
+	struct packet packet;
+	struct decision decision;
+	u64 now_ns;
+	bool is_usual;
+	/* The rules that see the packet, those that mark it, and those that a loop has yet to take.
+	 */
+	struct rule_set rules, marking, waiting;
+	/* The loader adds room for each lane's. */
+	struct visit visits[];
+};
+
+ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct work, 1, 0) weir_work SEC(".maps");
+/* By the rule's index, for the rules that have no lane. */
+ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct visit, 1, 0) weir_visits SEC(".maps");

@@ -1,0 +1,107 @@
+package compile
+
+import (
+	"math/bits"
+	"slices"
+	"unsafe"
+
+	"github.com/weir/weir/internal/core/classify"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/policer"
+)
+
+// A Footprint is the memory that an engine takes for a policy, in bytes. It is reckoned for the
+// kernel, and the Go engine takes about the same.
+type Footprint struct {
+	// Tables follows the policy's rules, and holds their flows and accounts.
+	Tables []uint64
+	// Overrides holds the map that finds them, their limits and their part of the stored policy.
+	Overrides uint64
+	// Program holds the code, its constants, the tables of matches and the rest of the stored policy.
+	Program uint64
+	// Counters is for all CPUs together.
+	Counters uint64
+}
+
+// What the kernel keeps beside the data itself.
+const (
+	// hashElementBytes is the size of struct htab_elem, and hashBucketBytes that of struct bucket.
+	hashElementBytes, hashBucketBytes = 48, 16
+	// A program is kept as instructions and as machine code, with its constants and its records.
+	programBytes, laneBytes = 256 << 10, 24 << 10
+	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
+	workBytes, visitBytes = 512, 384
+	// storedFlowBytes is a flow in the stored policy, and storedPrefixBytes an address of a match.
+	storedFlowBytes, storedPrefixBytes = 24, 24
+)
+
+// NewFootprint reckons the memory for a valid policy on a machine with so many possible CPUs.
+func NewFootprint(p *policer.Policy, cpus int) Footprint {
+	f := Footprint{Tables: make([]uint64, len(p.Rules)), Program: programBytes + laneBytes*uint64(min(len(p.Rules), Lanes))}
+	// A program also keeps the counters of the one before it.
+	f.Counters = 2 * uint64(cpus) * (workBytes + visitBytes*uint64(len(p.Rules)+Lanes))
+
+	var flows uint64
+	for i := range p.Rules {
+		type terms struct {
+			policer.Rate
+			policer.Burst
+			untilNanos int64
+		}
+		groups, limits := map[string]bool{}, map[terms]bool{}
+		for j := range p.Rules[i].Overrides {
+			o := &p.Rules[i].Overrides[j]
+			flows, limits[terms{o.Rate, o.Burst, o.Until.UnixNano()}] = flows+uint64(len(o.Flows)), true
+			if o.Group != "" && !groups[o.Group] {
+				// The name is in the stored policy, and beside its account's number.
+				groups[o.Group], f.Overrides = true, f.Overrides+2*uint64(len(o.Group)+1)
+			}
+		}
+		// The map of limits has room for as many again.
+		f.Overrides += uint64(len(limits)) * 2 * uint64(unsafe.Sizeof(Limit{}))
+		rule := bareRule(p.Rules[i])
+		f.Tables[i] = uint64(rule.FlowPages()+rule.AccountPages(len(groups))) * table.PageBytes
+	}
+	if flows > 0 {
+		element := uint64(hashElementBytes + unsafe.Sizeof(OverrideKey{}) + unsafe.Sizeof(Override{}))
+		f.Overrides += (flows+uint64(cpus))*element + hashBucketBytes<<bits.Len64(flows-1) + flows*storedFlowBytes
+	}
+	f.Program += matchBytes(p.Rules)
+	return f
+}
+
+func matchBytes(rules []policer.Rule) (bytes uint64) {
+	for _, k := range keys.Matches {
+		if k.Kind != keys.Prefixes && slices.ContainsFunc(rules, func(r policer.Rule) bool { return r.Get(k.Name) != "" }) {
+			bytes += 8 * (uint64(k.Most) + 1)
+		}
+	}
+	for i := range rules {
+		// A prefix starts one range, and its end another.
+		bytes += uint64(len(rules[i].Match.Src)+len(rules[i].Match.Dst)) * (2*uint64(unsafe.Sizeof(classify.Range{})) + storedPrefixBytes)
+	}
+	return bytes
+}
+
+// Total returns all of the memory.
+func (f Footprint) Total() uint64 {
+	total := f.Overrides + f.Program + f.Counters
+	for _, bytes := range f.Tables {
+		total += bytes
+	}
+	return total
+}
+
+// Beside returns what the policy takes while it replaces a running one, which may be nil: all but
+// the tables of flows that it takes over.
+func (f Footprint) Beside(running, p *policer.Policy) uint64 {
+	total := f.Total()
+	for i := 0; running != nil && i < len(p.Rules); i++ {
+		if slices.ContainsFunc(running.Rules, func(old policer.Rule) bool { return KeepsFlows(old, p.Rules[i]) }) {
+			rule := bareRule(p.Rules[i])
+			total -= uint64(rule.FlowPages()) * table.PageBytes
+		}
+	}
+	return total
+}

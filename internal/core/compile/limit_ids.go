@@ -1,0 +1,87 @@
+package compile
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/weir/weir/internal/core/table"
+)
+
+// limitIDs gives equal limits one id, and keeps an id's meaning for as long as an entry may
+// refer to it: converting a flow to a new limit needs the old one.
+type limitIDs struct {
+	limits []Limit
+	inUse  []bool
+	ids    map[Limit]uint32
+	// free is where the search for a free id goes on.
+	free int
+}
+
+// fewLimits are so many that keeping them is cheaper than finding out whether they are needed.
+const fewLimits = 256
+
+// newLimitIDs reads the old program's tables only if it has many limits that it does not use.
+func newLimitIDs(old *Registry, tables Tables, nowNanos uint64) (*limitIDs, error) {
+	needed, retired := slices.Clone(old.InUse), 0
+	for id, used := range needed {
+		if !used && old.Limits[id].Units != 0 {
+			retired++
+		}
+	}
+	if retired > fewLimits {
+		all, err := tables()
+		if err != nil {
+			return nil, err
+		}
+		for _, flows := range all {
+			flows.LimitsOnRecord(nowNanos, func(id uint32) {
+				// The running program may be halfway through writing the entry.
+				if int(id) < len(needed) {
+					needed[id] = true
+				}
+			})
+		}
+	}
+	l := &limitIDs{ids: map[Limit]uint32{}}
+	var kept []uint32
+	for id := range needed {
+		if needed[id] || retired <= fewLimits && old.Limits[id].Units != 0 {
+			kept = append(kept, uint32(id))
+		}
+	}
+	if len(kept) > 0 {
+		l.limits = make([]Limit, kept[len(kept)-1]+1)
+	}
+	for _, id := range slices.Backward(kept) {
+		// A limit far beyond the rest gets a new id, so that the list can shrink.
+		if l.limits[id] = old.Limits[id]; int(id) < 4*len(kept)+fewLimits {
+			l.ids[old.Limits[id]] = id
+		}
+	}
+	l.inUse = make([]bool, len(l.limits))
+	return l, nil
+}
+
+func (l *limitIDs) id(limit Limit) uint32 {
+	id, known := l.ids[limit]
+	if !known {
+		for l.free < len(l.limits) && l.limits[l.free].Units != 0 {
+			l.free++
+		}
+		if l.free == len(l.limits) {
+			l.limits, l.inUse = append(l.limits, Limit{}), append(l.inUse, false)
+		}
+		id = uint32(l.free)
+		l.limits[id], l.ids[limit] = limit, id
+	}
+	l.inUse[id] = true
+	return id
+}
+
+func (l *limitIDs) finish(registry *Registry) error {
+	if len(l.limits) > 1<<table.LimitIDBits {
+		return errors.New("flows are on record under 16 million different limits; reset them, then try again")
+	}
+	registry.Limits, registry.InUse = l.limits, l.inUse
+	return nil
+}

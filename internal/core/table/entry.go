@@ -1,0 +1,154 @@
+package table
+
+import (
+	"unsafe"
+
+	"github.com/weir/weir/policer"
+)
+
+// Entry sizes, as powers of two.
+const (
+	// NarrowEntry holds a bucket with a key of at most one address.
+	NarrowEntry = 6
+	// WideEntry adds the Tail: the rest of a long key, and a Window.
+	WideEntry = 7
+	// RingEntry adds a Ring.
+	RingEntry = 8
+)
+
+// An Entry is one flow's first cache line. It has the layout of struct entry in bpf/types.h.
+type Entry struct {
+	// Head holds, from its low bits up, the Kind of the key, the Member bit, the epoch of the policy
+	// that chose the entry's terms, and a version that is odd while a CPU holds the entry's lock.
+	Head uint32
+	// Credit, above its low byte, is the part of the flow's Weight that it did not send itself.
+	// The kernel program writes the low byte to fetch the cache line.
+	Credit uint32
+	Record
+	// Bytes and Packets count conforming packets, then excess ones.
+	// The top bits of Bytes take the carry from Packets.
+	Bytes   [2]uint64
+	Packets [2]uint32
+	Key     [2]uint64
+}
+
+// The parts of an entry's Head, as enum head in bpf/types.h has them.
+const (
+	kindBits = 3
+	// Member marks an entry that holds no record, only the way to the account of its flow's group.
+	Member    = 1 << 2
+	epochUnit = 1 << 3
+	epochBits = locked - epochUnit
+	locked    = 1 << 22
+)
+
+// NextEpoch returns the epoch of the policy after one, as it stands in a Head. It is never zero,
+// and comes round again after half a million changes.
+func NextEpoch(epoch uint32) uint32 { return epoch%epochBits + epochUnit }
+
+// Kind returns the kind of the entry's key, or zero for a free entry or an account.
+func (s *Entry) Kind() Kind { return Kind(s.Head & kindBits) }
+
+// Terms returns the entry's epoch and Member bit.
+func (s *Entry) Terms() uint32 { return s.Head & (epochBits | Member) }
+
+// SetTerms is the inverse of Terms, for an entry that no kernel program uses.
+func (s *Entry) SetTerms(terms uint32) { s.Head = s.Head&kindBits | terms }
+
+// Weight counts the flow's packets, on top of what it inherited. See Eviction.
+func (s *Entry) Weight() uint32 { return s.Credit>>8 + s.Packets[Conformed] + s.Packets[Exceeded] }
+
+// AddWeight changes the Weight, which wraps around, without counting a packet.
+func (s *Entry) AddWeight(weight uint32) { s.Credit += weight << 8 }
+
+// A Record is the state that every algorithm has.
+type Record struct {
+	// CleanAtNanos is when the flow will have nothing on record, rounded up. From then on
+	// the rest of its state means nothing.
+	CleanAtNanos uint64
+	// Packed holds the Remainder over the LimitID.
+	Packed uint64
+}
+
+// LimitIDBits is the width of a limit's id.
+const LimitIDBits = 24
+
+// LimitID returns the limit under which the record was made.
+func (r *Record) LimitID() uint32 { return uint32(r.Packed & (1<<LimitIDBits - 1)) }
+
+// Remainder returns the part of a nanosecond that a bucket's CleanAtNanos was rounded up
+// from, in units of 1/Limit.Units.
+func (r *Record) Remainder() uint64 { return r.Packed >> LimitIDBits }
+
+// Pack sets the Remainder and the LimitID.
+func (r *Record) Pack(remainder uint64, limitID uint32) {
+	r.Packed = remainder<<LimitIDBits | uint64(limitID)
+}
+
+// untilShift rounds the end of a membership down to what fits in place of a Remainder.
+const untilShift = 23
+
+// PackMember makes the record of a Member entry, with the group's number and when the flow leaves it.
+func (r *Record) PackMember(group uint32, untilNanos uint64) { r.Pack(untilNanos>>untilShift, group) }
+
+// Membership is the inverse of PackMember. The time is rounded down.
+func (r *Record) Membership() (group uint32, untilNanos uint64) {
+	return r.LimitID(), r.Remainder() << untilShift
+}
+
+// A Tail follows the Entry in wide entries.
+type Tail struct {
+	Key [3]uint64
+	Window
+	Touched uint64
+}
+
+// A Window is the state of the window algorithms.
+type Window struct {
+	StartNanos uint64
+	// Current and Previous are what was charged in this window and the one before.
+	// With a Ring, Current is all that was charged since the flow was last clean, and Previous is
+	// the sub-window of the latest charge.
+	Current, Previous uint64
+	// Excused is what Current was when the limit last changed. It never turns into debt.
+	Excused uint64
+}
+
+// A Ring follows the Tail in the entries of a slotted sliding window.
+type Ring struct {
+	// Booked holds, for each sub-window, the running total that was booked by its last end.
+	Booked [16]uint64
+}
+
+// Tail returns the rest of an entry that is at least a WideEntry.
+func (s *Entry) Tail() *Tail { return (*Tail)(unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s))) }
+
+// Ring returns the end of a RingEntry.
+func (s *Entry) Ring() *Ring {
+	return (*Ring)(unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s)+unsafe.Sizeof(Tail{})))
+}
+
+// The two counters of an entry.
+const (
+	Conformed = 0
+	Exceeded  = 1
+)
+
+const carryShift = 54
+
+// Add counts traffic as Conformed or Exceeded.
+func (s *Entry) Add(counter int, packets, bytes uint32) {
+	s.Bytes[counter] += uint64(bytes)
+	if s.Packets[counter] += packets; s.Packets[counter] < packets {
+		s.Bytes[counter] += 1 << carryShift
+	}
+}
+
+// Count returns the traffic that was counted as Conformed or Exceeded.
+func (s *Entry) Count(counter int) policer.Count {
+	bytes := s.Bytes[counter]
+	return policer.Count{
+		Packets: bytes>>carryShift<<32 | uint64(s.Packets[counter]),
+		Bytes:   bytes & (1<<carryShift - 1),
+	}
+}

@@ -1,0 +1,52 @@
+//go:build linux
+
+package datapath
+
+import (
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/policer"
+)
+
+// Flows calls visit for each flow of the named rule, or of every rule if the name is empty.
+func (d *Datapath) Flows(rule string, visit func(policer.FlowStats) error) error {
+	selected, err := d.selectFlows(rule)
+	if err != nil {
+		return err
+	}
+	return table.Visit(selected, visit)
+}
+
+// Reset forgets what the flows, or all flows, have used under the named rule, or every rule.
+func (d *Datapath) Reset(rule string, flows ...policer.Flow) error {
+	selected, err := d.selectFlows(rule)
+	if err != nil {
+		return err
+	}
+	return table.Reset(selected, flows)
+}
+
+func (d *Datapath) selectFlows(rule string) ([]*table.Flows, error) {
+	indexes, err := d.compiled.Select(rule)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.readRegistry(); err != nil {
+		return nil, err
+	}
+	selected := make([]*table.Flows, len(indexes))
+	for i, index := range indexes {
+		var memory [2][]byte
+		for kind, id := range d.index.Tables[index] {
+			if memory[kind], err = d.memory(id); err != nil {
+				return nil, err
+			}
+		}
+		selected[i] = d.compiled.Flows(index, memory[keyed], memory[accounts])
+		if err := d.addPending(index, selected[i]); err != nil {
+			return nil, err
+		}
+	}
+	return selected, nil
+}
+
+func (d *Datapath) allFlows() ([]*table.Flows, error) { return d.selectFlows("") }

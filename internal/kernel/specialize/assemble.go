@@ -1,0 +1,95 @@
+package specialize
+
+import (
+	"errors"
+
+	"github.com/cilium/ebpf/asm"
+)
+
+// arrange returns the reachable blocks in an order in which the usual way runs straight on.
+// What a branch leads to comes later.
+func arrange(entry *block) (blocks []*block) {
+	placed := map[*block]bool{}
+	for waiting := []*block{entry}; len(waiting) > 0; waiting = waiting[1:] {
+		for b := waiting[0]; b != nil && !placed[b]; b = b.next {
+			placed[b], blocks = true, append(blocks, b)
+			if b.taken != nil {
+				b.preferUsual()
+				waiting = append(waiting, b.taken)
+			}
+		}
+	}
+	return blocks
+}
+
+var opposites = map[asm.JumpOp]asm.JumpOp{
+	asm.JEq: asm.JNE, asm.JGT: asm.JLE, asm.JLT: asm.JGE, asm.JSGT: asm.JSLE, asm.JSLT: asm.JSGE,
+	asm.JNE: asm.JEq, asm.JLE: asm.JGT, asm.JGE: asm.JLT, asm.JSLE: asm.JSGT, asm.JSGE: asm.JSLT,
+}
+
+// preferUsual turns a branch round if it would else go straight on into a rare way.
+func (b *block) preferUsual() {
+	if opposite, known := opposites[b.jump.OpCode.JumpOp()]; known && b.next.leadsToRare() && !b.taken.leadsToRare() {
+		b.jump.OpCode, b.next, b.taken = b.jump.OpCode.SetJumpOp(opposite), b.taken, b.next
+	}
+}
+
+// leadsToRare looks a few blocks ahead, as the compiler may put moves before the mark.
+func (b *block) leadsToRare() bool {
+	for range 3 {
+		if b.rare || b.taken != nil || b.next == nil {
+			break
+		}
+		b = b.next
+	}
+	return b.rare
+}
+
+// landing returns the first block from b on that does something.
+func (b *block) landing() *block {
+	for b != nil && len(b.code) == 0 && b.taken == nil {
+		b = b.next
+	}
+	return b
+}
+
+// assemble joins the blocks with jumps.
+func assemble(blocks []*block) (code asm.Instructions, err error) {
+	for _, b := range blocks {
+		// The branches have been turned, and skipping empty blocks would lose some of the marks.
+		b.rare = false
+		if b.next, b.taken = b.next.landing(), b.taken.landing(); b.taken == b.next {
+			b.taken = nil
+		}
+	}
+	blocks = arrange(blocks[0])
+
+	// Offsets count a 64-bit constant twice, and a jump counts from its own end.
+	type jump struct {
+		index, end int
+		to         *block
+	}
+	var jumps []jump
+	offset, starts := 0, make(map[*block]int, len(blocks))
+	jumpTo := func(ins asm.Instruction, to *block) {
+		offset++
+		jumps, code = append(jumps, jump{len(code), offset, to}), append(code, ins)
+	}
+	for i, b := range blocks {
+		starts[b], code = offset, append(code, b.code...)
+		offset += int(b.code.Size() / asm.InstructionSize)
+		if b.taken != nil {
+			jumpTo(b.jump, b.taken)
+		}
+		if b.next != nil && (i+1 == len(blocks) || blocks[i+1] != b.next) {
+			jumpTo(asm.Instruction{OpCode: asm.OpCode(asm.JumpClass).SetJumpOp(asm.Ja)}, b.next)
+		}
+	}
+	for _, j := range jumps {
+		distance := starts[j.to] - j.end
+		if code[j.index].Offset = int16(distance); int(int16(distance)) != distance {
+			return nil, errors.New("it is too long for its jumps")
+		}
+	}
+	return code, nil
+}
