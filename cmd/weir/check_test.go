@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -21,7 +22,11 @@ func TestCheckPrintsWhatTheReferenceShows(t *testing.T) {
 	cmd.SetArgs([]string{"-f", "-"})
 	cmd.SetIn(strings.NewReader(firstBlock("yaml")))
 	cmd.SetOut(&out)
-	if err := cmd.Execute(); err != nil || out.String() != firstBlock("text") {
+	// These lines depend on the machine's CPUs.
+	masked := func(text string) string {
+		return regexp.MustCompile(`(takes about|counters for|overrides:) .*`).ReplaceAllString(text, "$1")
+	}
+	if err := cmd.Execute(); err != nil || masked(out.String()) != masked(firstBlock("text")) {
 		t.Errorf("docs/policy.md should show:\n%s(error: %v)", &out, err)
 	}
 }

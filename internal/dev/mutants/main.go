@@ -1,7 +1,7 @@
 // Mutants shows that the conformance suite bites. In a scratch copy of the tree it breaks one
-// boundary at a time, in Go and in C, and expects the suite to fail. It needs root and clang.
+// thing at a time, in Go and in C, and expects the suite to fail. It needs root and clang.
 //
-//	mutants [FILE]...   only the faults in these files, such as token_bucket
+//	mutants [FILE]...   only those whose path holds one of these, such as token_bucket
 package main
 
 import (
@@ -26,7 +26,9 @@ func main() {
 type scratch string
 
 func run(only []string) (err error) {
-	chosen := slices.DeleteFunc(faults, func(f fault) bool { return len(only) > 0 && !slices.Contains(only, f.file) })
+	chosen := slices.DeleteFunc(allMutants(), func(m mutant) bool {
+		return len(only) > 0 && !slices.ContainsFunc(only, func(part string) bool { return strings.Contains(m.path, part) })
+	})
 	if len(chosen) == 0 {
 		return fmt.Errorf("no fault is in %v: name a file of list.go, such as token_bucket", only)
 	}
@@ -42,38 +44,36 @@ func run(only []string) (err error) {
 		return fmt.Errorf("copying the tree: %w: %s", err, out)
 	}
 	s := scratch(folder)
-	if out, err := s.test(); err != nil {
+	if out, err := s.test(""); err != nil {
 		return fmt.Errorf("the suite fails with nothing broken:\n%s", out)
 	}
 
 	// Go comes first, while the copy's BPF objects are still sound.
 	missed := 0
-	for _, side := range []side{inGo, inC} {
-		for _, f := range chosen {
-			outcome, err := s.try(f, side)
+	for _, extension := range []string{".go", ".h"} {
+		for _, m := range chosen {
+			if filepath.Ext(m.path) != extension {
+				continue
+			}
+			outcome, err := s.try(m)
 			if err != nil {
 				outcome = "MISSED: " + err.Error()
 				missed++
 			}
-			fmt.Printf("%-29s %-36s %s\n", f.path(side), f.name, outcome)
+			fmt.Printf("%-39s %-43s %s\n", m.path, m.name, outcome)
 		}
 	}
 	if missed > 0 {
-		return fmt.Errorf("%d of %d faults were not caught", missed, 2*len(chosen))
+		return fmt.Errorf("%d of %d faults were not caught", missed, len(chosen))
 	}
 	return nil
 }
 
-func (f fault) path(s side) string { return filepath.Join(s.folder, f.file+s.extension) }
-
 var failedTest = regexp.MustCompile(`--- FAIL: (\w+)`)
 
 // try makes the fault, and returns the first test that catches it.
-func (s scratch) try(f fault, side side) (test string, err error) {
-	path, e := filepath.Join(string(s), f.path(side)), f.inGo
-	if side == inC {
-		e = f.inC
-	}
+func (s scratch) try(m mutant) (test string, err error) {
+	path, e := filepath.Join(string(s), m.path), m.edit
 	sound, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
@@ -85,13 +85,13 @@ func (s scratch) try(f fault, side side) (test string, err error) {
 	if err := os.WriteFile(path, []byte(strings.Replace(string(sound), e.from, e.to, 1)), 0o644); err != nil {
 		return "", err
 	}
-	if side == inC {
+	if filepath.Ext(path) == ".h" {
 		if out, err := s.goTool("generate", "./internal/kernel/datapath"); err != nil {
 			return "", fmt.Errorf("it does not compile:\n%s", out)
 		}
 	}
 
-	out, err := s.test()
+	out, err := s.test(m.tests)
 	if err == nil {
 		return "", errors.New("the suite passes")
 	}
@@ -103,10 +103,14 @@ func (s scratch) try(f fault, side side) (test string, err error) {
 }
 
 // slowTests take most of the suite's time, and are not about boundaries.
-const slowTests = "Refill|Flood|Race|Parser|Table"
+const slowTests = "Refill|Flood|Race|Parser|Table|Fades"
 
-func (s scratch) test() (string, error) {
-	return s.goTool("test", "-trimpath", "-failfast", "-skip", slowTests, "./internal/dev/conformance", "-shrink=0")
+func (s scratch) test(tests string) (string, error) {
+	selection := "-run=" + tests
+	if tests == "" {
+		selection = "-skip=" + slowTests
+	}
+	return s.goTool("test", "-trimpath", "-failfast", selection, "./internal/dev/conformance", "-shrink=0")
 }
 
 func (s scratch) goTool(args ...string) (string, error) {

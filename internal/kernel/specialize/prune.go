@@ -57,6 +57,7 @@ func prune(blocks []*block, source asm.Instructions, functions map[string]asm.In
 		}
 		b.code = b.code[kept:]
 	}
+	p.packFrame(blocks)
 }
 
 func (b *block) liveAtEnd() (live cells) {
