@@ -19,16 +19,16 @@
 
 INLINE void add(struct count *count, const struct packet *p)
 {
-	count->packets += p->segments;
+	count->packets += segments_of(p);
 	count->bytes += p->bytes;
 }
 
 INLINE void add_to_entry(struct entry *entry, u32 counter, u32 packets, u32 bytes)
 {
-	u64 sum = (u64)entry->packets[counter] + packets;
-
-	entry->packets[counter] = sum;
-	entry->bytes[counter] += bytes + (sum >> 32 << CARRY_SHIFT);
+	entry->bytes[counter] += bytes;
+	entry->packets[counter] += packets;
+	if (unlikely(entry->packets[counter] < packets))
+		entry->bytes[counter] += 1ULL << CARRY_SHIFT;
 }
 
 /* A tally's owner is an entry's offset in its table, with two flags in the low bits. */
@@ -50,16 +50,33 @@ INLINE void flush(const struct turn *t, struct tally *tally)
 	tally->packets = tally->bytes = 0;
 }
 
-/* A replay keeps no tallies, so that its evictions do not depend on the CPUs that it ran on. */
+INLINE void count_locked(const struct turn *t, struct entry *entry, u32 counter)
+{
+	const struct packet *p = &t->work->packet;
+
+	add(&t->v->counters.counts[counter], p);
+	add_to_entry(entry, counter, segments_of(p), p->bytes);
+	/* This keeps the compiler from joining the two counters' code, with a variable offset. */
+	asm volatile("" ::"i"(counter));
+}
+
+/*
+ * The page is NULL for a rule without a table. A replay keeps no tallies, so that its evictions do
+ * not depend on the CPUs that it ran on.
+ */
 INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 {
 	const struct packet *p = &t->work->packet;
 	struct visit *v = t->v;
+
+	add(&v->counters.counts[counter], p);
+	if (!page || unlikely(v->entry == NO_ENTRY))
+		return;
 	struct entry *entry = entry_in(page, v->entry);
 	u32 packets = entry->packets[counter];
 
 	if (likely(packets < BUSY_PACKETS) || is_replay()) {
-		add_to_entry(entry, counter, p->segments, p->bytes);
+		add_to_entry(entry, counter, segments_of(p), p->bytes);
 		return;
 	}
 	struct tally *tally =
@@ -68,13 +85,13 @@ INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 		    is_in_account(t->rule, v) * OWNER_IN_ACCOUNT | counter;
 
 	if (tally->owner == owner) {
-		tally->packets += p->segments;
+		tally->packets += segments_of(p);
 		tally->bytes += p->bytes;
 		if (likely(tally->packets < FLUSH_PACKETS))
 			return;
 	} else {
-		add_to_entry(entry, counter, p->segments, p->bytes);
-		if (likely((packets ^ (packets + p->segments)) < TAKEOVER_PACKETS))
+		add_to_entry(entry, counter, segments_of(p), p->bytes);
+		if (likely((packets ^ (packets + segments_of(p))) < TAKEOVER_PACKETS))
 			return;
 	}
 	flush(t, tally);

@@ -27,7 +27,7 @@ INLINE bool aim_lanes(struct work *work, struct page **pages)
 {
 	FOR_EACH_LANE (t, work, pages) {
 		*t->kept = NULL;
-		if (likely(has_rule(&t->work->rules, t->index)))
+		if (likely(sees(t)))
 			aim(t);
 		else if (t->rule->sets)
 			t->v->page = 0;
@@ -52,11 +52,13 @@ INLINE void judge(context *ctx, struct work *work)
 {
 	struct page *pages[MAX_LANES];
 
-	if (unlikely(!aim_lanes(work, pages)))
+	if (unlikely(!has_any(&work->rules) || !aim_lanes(work, pages))) {
+		measure(ctx, work);
 		return;
+	}
 	IN_LOOP(aim_and_touch, work)
 	IN_LANES(touch, work, pages)
-	if (likely(overlap(&work->rules, &config.limiting)))
+	if (likely(!config.has_unlimited || overlap(&work->rules, &config.limiting)))
 		work->now_ns = clock_ns();
 	measure(ctx, work);
 

@@ -90,6 +90,12 @@ INLINE struct turn turn_of_lane(struct work *work, struct page **pages, u64 lane
 			     &pages[lane]};
 }
 
+/* A packet that no rule sees is never judged. */
+INLINE bool sees(const struct turn *t)
+{
+	return config.rule_count == 1 || has_rule(&t->work->rules, t->index);
+}
+
 #define FOR_EACH_LANE(t, work, pages)                                                              \
 	for (u64 lane = first_lane(); lane < config.lane_count; lane = next_lane())                \
 		for (struct turn turn = turn_of_lane(work, pages, lane), *t = &turn; t; t = NULL)
@@ -125,5 +131,5 @@ INLINE bool start_loop(struct work *work)
 
 #define IN_LANES(step, work, pages)                                                                \
 	FOR_EACH_LANE (t, work, pages)                                                             \
-		if (likely(has_rule(&t->work->rules, t->index)))                                   \
+		if (sees(t))                                                                       \
 			step(t);

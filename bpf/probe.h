@@ -17,6 +17,11 @@ INLINE bool is_replay(void)
 	return unlikely(probe) && probe->report;
 }
 
+INLINE u32 segments_of(const struct packet *p)
+{
+	return HAS_AGGREGATES || config.testing ? p->segments : 1;
+}
+
 INLINE u64 clock_ns(void)
 {
 	const struct probe *probe = test_probe();

@@ -6,7 +6,8 @@ typedef struct __sk_buff context;
 
 #define SECTION "tc"
 /* Not TC_ACT_OK, which would hide the packet from other programs on the hook. */
-#define FORWARD TC_ACT_UNSPEC
+#define FORWARD	       TC_ACT_UNSPEC
+#define HAS_AGGREGATES true
 
 /* The verifier refuses one instruction that reads either the context or a map. */
 #define frame_bytes(skb) opaque((skb)->len)

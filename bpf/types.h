@@ -294,7 +294,7 @@ struct config {
 	u8 lanes[MAX_LANES];
 	/* One bit for each algorithm and action that some rule has. */
 	u8 algorithms, actions;
-	bool has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
+	bool has_unlimited, has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
 	bool egress, no_ethernet, weakly_ordered, testing;
 	struct rule rules[MAX_RULES];
 	struct classifier classifier;

@@ -22,8 +22,8 @@ INLINE u64 first_units(const struct rule *rule, const struct packet *p)
 INLINE u64 all_units(const struct rule *rule, const struct packet *p)
 {
 	if (!rule->in_bytes)
-		return p->segments;
-	return min(p->bytes + p->segments * rule->overhead_bytes, MAX_CHARGE_BYTES);
+		return segments_of(p);
+	return min(p->bytes + segments_of(p) * rule->overhead_bytes, MAX_CHARGE_BYTES);
 }
 
 /* Only an override can make a flow's kind or limit differ from its rule's. */
@@ -164,9 +164,7 @@ INLINE void settle(const struct turn *t)
 	const struct packet *p = &t->work->packet;
 	struct visit *v = t->v;
 	struct page *page = t->rule->kind == LIMITING ? charged_page(t) : NULL;
-	enum counter counter = opaque(one_if(v->answer)) & 1;
 
-	add(&v->counters.counts[counter], p);
 	if (page && v->locked) {
 		const struct limit *limit = limit_of(t);
 		struct meter m = locked_meter(t->rule, limit, page, v->entry);
@@ -174,10 +172,15 @@ INLINE void settle(const struct turn *t)
 		if (likely(limit && v->answer <= ANSWER_WAIT &&
 			   t->work->decision.verdict != VERDICT_DROP))
 			charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
-		add_to_entry(m.entry, counter, p->segments, p->bytes);
+		if (likely(v->answer == ANSWER_CONFORM))
+			count_locked(t, m.entry, CONFORMED);
+		else
+			count_locked(t, m.entry, EXCEEDED);
 		unlock(&m.entry->head);
-	} else if (page && v->entry != NO_ENTRY) {
-		count_unlocked(t, page, counter);
+	} else if (v->answer != ANSWER_CONFORM) {
+		count_unlocked(t, page, EXCEEDED);
+	} else {
+		count_unlocked(t, page, CONFORMED);
 	}
 	note_answer(t);
 }

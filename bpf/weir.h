@@ -1,6 +1,6 @@
 /*
  * A packet's way, for either hook. Before including this, a hook defines its context type,
- * its SECTION, the return code FORWARD, and:
+ * its SECTION, the return code FORWARD, whether it HAS_AGGREGATES, and:
  *
  *   frame_bytes               measure the whole frame
  *   load_bytes, store_bytes   copy from and to it

@@ -2,8 +2,9 @@
 
 typedef struct xdp_md context;
 
-#define SECTION "xdp.frags"
-#define FORWARD XDP_PASS
+#define SECTION	       "xdp.frags"
+#define FORWARD	       XDP_PASS
+#define HAS_AGGREGATES false
 
 #define frame_bytes bpf_xdp_get_buff_len
 #define load_bytes  bpf_xdp_load_bytes

@@ -24,7 +24,8 @@ INLINE struct span backlog(const struct meter *m, u64 now_ns)
 INLINE void set_backlog(const struct meter *m, u64 now_ns, struct span s)
 {
 	m->entry->clean_at_ns = now_ns + span_ceil(s);
-	m->entry->packed = s.remainder << LIMIT_ID_BITS | limit_id_of(m->entry);
+	if (has_remainders(m->limit))
+		m->entry->packed = s.remainder << LIMIT_ID_BITS | limit_id_of(m->entry);
 }
 
 INLINE void charge_bucket(const struct meter *m, u64 now_ns, u64 units)

@@ -47,10 +47,11 @@ INLINE struct meter locked_meter(const struct rule *rule, const struct limit *li
 INLINE struct meter meter_for(const struct rule *rule, const struct limit *limit, struct page *page,
 			      u32 entry)
 {
+	struct meter m = locked_meter(rule, limit, page, entry);
+
 	if (unlikely(entry == NO_ENTRY))
-		return (struct meter){rule, limit, entry_in(page, 0), &tail_in(page, 0)->window,
-				      ring_in(page, 0)};
-	return locked_meter(rule, limit, page, entry);
+		m.clean_at_ns = 0;
+	return m;
 }
 
 /* In place of a limit and a remainder, a member's entry holds its group and, rounded down, when it

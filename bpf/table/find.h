@@ -68,21 +68,24 @@ INLINE u32 way_offset(const struct rule *rule, const struct visit *v, u32 way)
 INLINE void place(const struct rule *rule, struct visit *v, const struct packet *p)
 {
 	make_key(rule, v, p);
-	u64 hash = mix(v, 0) + mix(v, 1);
+	u64 hash = mix(v, 0);
 
+	if (v->key[1])
+		hash += mix(v, 1);
 	if (has_long_key(rule))
 		hash += mix(v, 2) + mix(v, 3) + mix(v, 4);
 	hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
-	hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
-	u64 set = (hash >> 32) * rule->sets >> 32;
+	u64 set = (hash >> 32) * rule->sets, home = (u64)(u32)(hash >> 32 ^ hash) * WAYS;
+
+	set = opaque(set >> 32);
 	u64 offset = (set << WAY_BITS | (set >> 1 & WAYS)) << rule->entry_shift;
 
 	v->page = offset / PAGE_BYTES;
 	v->set = offset % PAGE_BYTES;
-	v->home = 1 + ((hash >> 16 & 0xffff) * WAYS >> 16);
+	v->home = 1 + (home >> 32);
 	v->entry = way_offset(rule, v, v->home);
 	/* Zero is the tag of a free way. */
-	v->tag = 1 + ((hash & 0xffff) * 255 >> 16);
+	v->tag = 1 + ((u64)(u32)home * 255 >> 32);
 }
 
 INLINE bool key_is_at(const struct rule *rule, const struct visit *v, struct page *page, u32 offset,

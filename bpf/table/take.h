@@ -11,11 +11,13 @@
  */
 INLINE bool lock_unchanged(const struct rule *rule, const struct visit *v, struct page *page)
 {
-	u32 *head = &entry_in(page, v->entry)->head;
+	u32 *head = &entry_in(page, v->entry)->head, expected = v->head;
 
 	if (is_in_account(rule, v))
-		return lock_if_equal(head, (READ_ONCE(*head) & ~(LABEL | LOCKED)) | config.epoch);
-	return v->entry != NO_ENTRY && lock_if_equal(head, v->head);
+		expected = (READ_ONCE(*head) & ~(LABEL | LOCKED)) | config.epoch;
+	else if (unlikely(v->entry == NO_ENTRY))
+		return false;
+	return likely(lock_if_equal(head, expected));
 }
 
 enum outcome {

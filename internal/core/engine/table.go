@@ -17,17 +17,20 @@ type place struct {
 
 // placeOf hashes with NH, as UMAC does, so that colliding keys cannot be chosen without the seed.
 func placeOf(key *table.Key, rule *compile.Rule, seed *compile.Seed) place {
-	hash := mix(key.Words[0], seed[0]) + mix(key.Words[1], seed[1])
+	hash := mix(key.Words[0], seed[0])
+	if key.Words[1] != 0 {
+		hash += mix(key.Words[1], seed[1])
+	}
 	if rule.Key.Long {
 		hash += mix(key.Words[2], seed[2]) + mix(key.Words[3], seed[3]) + mix(key.Words[4], seed[4])
 	}
 	hash = (hash ^ hash>>32) * 0x9e3779b97f4a7c15
-	hash = (hash ^ hash>>32) * 0xd6e8feb86659fd93
+	home := uint64(uint32(hash>>32^hash)) * table.Ways
 	return place{
 		set:  table.HeaderIndex(int(hash >> 32 * uint64(rule.Sets) >> 32)),
-		home: 1 + int(hash>>16&0xffff*table.Ways>>16),
+		home: 1 + int(home>>32),
 		// Zero is the tag of a free way.
-		tag: 1 + uint8(hash&0xffff*255>>16),
+		tag: 1 + uint8(uint64(uint32(home))*255>>32),
 	}
 }
 

@@ -11,15 +11,15 @@ import (
 
 // config is the program's constants. It has the layout of struct config in bpf/types.h.
 type config struct {
-	Seed                                                     compile.Seed
-	Limiting, Looped                                         classify.RuleSet
-	Epoch, RuleCount, LaneCount, MaxShapes                   uint32
-	Lanes                                                    [compile.Lanes]uint8
-	Algorithms, Actions                                      uint8
-	HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
-	Egress, NoEthernet, WeaklyOrdered, Testing               bool
-	Rules                                                    [classify.MaxRules]compile.Rule
-	Classifier                                               classify.Index
+	Seed                                                                   compile.Seed
+	Limiting, Looped                                                       classify.RuleSet
+	Epoch, RuleCount, LaneCount, MaxShapes                                 uint32
+	Lanes                                                                  [compile.Lanes]uint8
+	Algorithms, Actions                                                    uint8
+	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
+	Egress, NoEthernet, WeaklyOrdered, Testing                             bool
+	Rules                                                                  [classify.MaxRules]compile.Rule
+	Classifier                                                             classify.Index
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
@@ -37,6 +37,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 	}
 	for i, rule := range p.Rules {
 		c.Rules[i] = rule
+		c.HasUnlimited = c.HasUnlimited || rule.Kind != compile.Limiting
 		c.HasExempt = c.HasExempt || rule.Kind == compile.Exempting
 		c.HasGroups, c.HasLongKeys = c.HasGroups || rule.HasGroups, c.HasLongKeys || rule.Key.Long
 		c.MaxShapes = max(c.MaxShapes, rule.Shapes[0], rule.Shapes[1])

@@ -141,7 +141,7 @@ func (f *folding) run(b *block) {
 		case ins.IsLoadFromMap() && slices.Contains(f.LaneMaps, ins.Reference()):
 			ins = ins.WithReference(LaneMap(ins.Reference(), at.lane))
 		}
-		if f.fold(&ins, &known) {
+		if f.fold(&ins, &known) && f.followCopies(&ins, &known) {
 			b.code = append(b.code, ins)
 		}
 		if f.isTarget[at.index] {

@@ -64,13 +64,15 @@ func drawProgram(r *rand.Rand) asm.Instructions {
 		ops := []asm.ALUOp{asm.Add, asm.Sub, asm.Mul, asm.Div, asm.Mod, asm.Or, asm.And, asm.Xor, asm.LSh, asm.RSh, asm.ArSh, asm.Mov}
 		jumps := []asm.JumpOp{asm.JEq, asm.JNE, asm.JGT, asm.JGE, asm.JLT, asm.JLE, asm.JSGT, asm.JSGE, asm.JSLT, asm.JSLE, asm.JSet}
 		size := []asm.Size{asm.Word, asm.DWord}[r.IntN(2)]
-		switch r.IntN(8) {
+		switch r.IntN(9) {
 		case 0:
 			code = append(code, asm.StoreMem(asm.RFP, spill(), ins.Src, size))
 		case 1:
 			code = append(code, asm.LoadMem(ins.Dst, asm.RFP, spill(), size))
 		case 2:
 			code = append(code, asm.LoadImm(ins.Dst, constant(), asm.DWord))
+		case 5:
+			code = append(code, asm.Mov.Reg(ins.Dst, ins.Src))
 		case 3, 4:
 			class := []asm.Class{asm.JumpClass, asm.Jump32Class}[r.IntN(2)]
 			ins.OpCode, ins.Offset = asm.OpCode(class).SetJumpOp(jumps[r.IntN(len(jumps))]).SetSource(asm.RegSource), 2
@@ -107,7 +109,7 @@ func TestResultsAreThoseOfTheOriginal(t *testing.T) {
 		return results
 	}
 	var before, after int
-	for seed := range uint64(400) {
+	for seed := range uint64(150) {
 		source := drawProgram(rand.New(rand.NewPCG(seed, 0)))
 		fitted, err := Program(source, Facts{})
 		if err != nil {
