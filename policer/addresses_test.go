@@ -47,7 +47,7 @@ func TestStoredMappedAddressesOpenAsIPv4(t *testing.T) {
 	r := mustRule(t, head+"overrides: [{flow: 192.0.2.1, rate: 5pps}]")
 	r.Match.Src = []netip.Prefix{netip.MustParsePrefix("::ffff:10.0.0.1/128")}
 	r.Overrides = append([]Override{mappedBlock("192.0.2.1"), mappedBlock("198.51.100.1"), mappedBlock("198.51.100.2")}, r.Overrides...)
-	stored := encoder(storedMagic + "\x01\x00\x01")
+	stored := encoder(storedMagic + "\x02\x00\x01")
 	stored.rule(&r)
 	wantEqual(t, bytes.Contains(stored, []byte("::ffff:10.0.0.1")), true)
 	p := new(Policy)

@@ -2,7 +2,7 @@ package policer
 
 import "strconv"
 
-// A binding ties a key to a field of T, which is Rule or Override.
+// A binding ties a key to a field of T, such as Rule or Override.
 type binding[T any] struct {
 	// add reads one value. It replaces the field's value, or extends its list.
 	add func(*T, string) error
@@ -73,7 +73,11 @@ func either[T any](field func(*T) *bool, no, yes string) *binding[T] {
 	return one(field, parse, func(bool) string { return yes })
 }
 
-func number(field func(*Rule) *int, least, most int) *binding[Rule] {
+func named[T any](field func(*T) *string) *binding[T] {
+	return one(field, parseName, func(name string) string { return name })
+}
+
+func number[T any](field func(*T) *int, least, most int) *binding[T] {
 	return one(field, func(text string) (int, error) { return parseNumber(text, least, most) }, strconv.Itoa)
 }
 

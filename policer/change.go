@@ -8,7 +8,7 @@ import (
 
 // Set gives one key a value, spelled as for the flag of that name: a list is parted by commas,
 // and files start from the working directory. An empty value restores the default. The key
-// overrides-file replaces all overrides. Set does not check the rule as a whole.
+// overrides-file replaces all overrides, and pools changes only the pools that it names. Set does not check the rule as a whole.
 func (r *Rule) Set(key, value string) error {
 	k, err := findRuleKey(key)
 	if err != nil {
@@ -35,6 +35,9 @@ func findRuleKey(name string) (*key, error) { return findKey(name, (*key).ofRule
 
 func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	value = strings.TrimSpace(value)
+	if k.Name == keyPools && value != "" {
+		return blame(k.Name, k.rule.add(r, value))
+	}
 	if k.Name != keyOverridesFile {
 		if k.rule.clear(r); value == "" {
 			return nil
@@ -97,13 +100,13 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 
 // outgrew reports whether a key's old value has no meaning for the changed rule.
 func (r *Rule) outgrew(k *key) bool {
-	return k.needs.check(k.Name, r) != nil || k.Name == "burst" && !r.Burst.fits(r.Rate)
+	return k.needs.check(k.Name, r) != nil || k.Name == "burst" && !r.Burst.fits(r.ceiling()) || k.Name == keyTotalBurst && !r.TotalBurst.fits(r.Total)
 }
 
 // switchKind ends an earlier exempt or block if the key just set asks for another kind.
 func switchKind(name string, given map[string]string, exempt, block *bool) {
-	limits := given[name] != "" && isLimitKey(name)
-	if _, ok := given["exempt"]; !ok && (limits || name == "block" && *block) {
+	limits, shares := given[name] != "" && isLimitKey(name), given[name] != "" && isShareKey(name)
+	if _, ok := given["exempt"]; !ok && (limits || shares || name == "block" && *block) {
 		*exempt = false
 	}
 	if _, ok := given["block"]; !ok && (limits || name == "exempt" && *exempt) {
@@ -111,7 +114,11 @@ func switchKind(name string, given map[string]string, exempt, block *bool) {
 	}
 }
 
-func isLimitKey(name string) bool { return name == keyRate || name == "burst" || name == "group" }
+func isLimitKey(name string) bool {
+	return name == keyRate || name == "burst" || name == "group" || name == keyTotal
+}
+
+func isShareKey(name string) bool { return name == keyPool || name == "weight" || name == keyGuarantee }
 
 // resolveKeys returns trimmed values by the proper names of their keys.
 func resolveKeys(values map[string]string, find func(string) (*key, error)) (map[string]string, error) {
@@ -136,8 +143,9 @@ func (o *Override) set(k *key, value string) error {
 
 func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }
 
-// Change sets keys, spelled as for [Rule.Set]. A rate, burst or group ends exempt and block, and
-// each of those ends the other and the limit. After an error the override is as it was.
+// Change sets keys, spelled as for [Rule.Set]. Block keeps the other terms, and clearing it brings
+// them back. Exempt ends them all. A rate, burst or group ends exempt and, unless block is given
+// too, block. After an error the override is as it was.
 // Its flows come from [Rule.ParseFlow], and [Policy.Validate] says whether it suits its rule.
 func (o *Override) Change(values map[string]string) error {
 	given, err := resolveKeys(values, findOverrideKey)
@@ -155,7 +163,7 @@ func (o *Override) Change(values map[string]string) error {
 	}
 	for _, k := range allKeys {
 		_, ok := given[k.Name]
-		if !ok && (changed.Exempt || changed.Block) && isLimitKey(k.Name) {
+		if !ok && changed.Exempt && k.ofOverride() && (isLimitKey(k.Name) || isShareKey(k.Name)) {
 			k.override.clear(&changed)
 		}
 	}

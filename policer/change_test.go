@@ -68,7 +68,9 @@ func TestOverrideChange(t *testing.T) {
 	for _, c := range []struct{ before, change, after string }{
 		{"rate: 1pps, burst: 3", "rate=2pps", "rate: 2pps, burst: 3"},
 		{"rate: 1pps, burst: 3", "burst= until=2030-01-01T00:00:00Z", "rate: 1pps, until: 2030-01-01T00:00:00Z"},
-		{"rate: 1pps, burst: 3, group: a", "block=true", "block: true"},
+		{"rate: 1pps, burst: 3, group: a", "block=true", "rate: 1pps, burst: 3, group: a, block: true"},
+		{"rate: 1pps, group: a, block: true", "block=", "rate: 1pps, group: a"},
+		{"rate: 1pps, group: a, block: true", "exempt=true", "exempt: true"},
 		{"block: true", "exempt=true", "exempt: true"},
 		{"block: true", "rate=2pps", "rate: 2pps"},
 		{"block: true", "burst=2", "burst: 2"},
@@ -113,6 +115,7 @@ func TestCloneSharesNothing(t *testing.T) {
 	*office.Fragment, *ports.SYN = true, false
 	clear(clone.Rules[2].Overrides[0].Flows)
 	clear(clone.Rules[2].Overrides)
+	clear(clone.Rules[7].Pools)
 	clear(clone.Rules)
 	wantEqual(t, p, everyKey(t))
 }

@@ -9,6 +9,7 @@ func (p *Policy) Clone() *Policy {
 	for i := range clone.Rules {
 		r := &clone.Rules[i]
 		r.Match = r.Match.clone()
+		r.Pools = slices.Clone(r.Pools)
 		r.Overrides = slices.Clone(r.Overrides)
 		for j := range r.Overrides {
 			r.Overrides[j].Flows = slices.Clone(r.Overrides[j].Flows)

@@ -22,7 +22,8 @@ const (
 
 // WithDefaults returns a valid rule with every default that applies to it filled in.
 // A bucket's Burst becomes Packets or Bytes, and each override that limits gets its own
-// Rate and Burst. IPv4-mapped addresses become IPv4. The overrides are copies; their Flows and
+// Rate and Burst, also under a block. A rule without a Rate gets its Total as one, and the totals'
+// bursts and the weights are filled in too. IPv4-mapped addresses become IPv4. The overrides are copies; their Flows and
 // the Match may be shared with r.
 func (r Rule) WithDefaults() Rule {
 	r.unmap(new(origin))
@@ -31,12 +32,22 @@ func (r Rule) WithDefaults() Rule {
 	}
 	r.Overrides = slices.Clone(r.Overrides)
 	for i := range r.Overrides {
-		if o := &r.Overrides[i]; !o.Exempt && !o.Block {
+		if o := &r.Overrides[i]; o.limits() {
 			limit := r.limitOf(o)
 			o.Rate, o.Burst = limit.Rate, limit.Burst
+			if r.shares() {
+				o.Weight = cmp.Or(o.Weight, 1)
+			}
 		}
 	}
 	r.Limit = r.limitOf(&Override{})
+	if r.Total != (Rate{}) {
+		r.TotalBurst = totalBurst(r.Total, r.TotalBurst)
+	}
+	r.Pools = slices.Clone(r.Pools)
+	for i, pool := range r.Pools {
+		r.Pools[i].TotalBurst = totalBurst(pool.Total, pool.TotalBurst)
+	}
 	if r.Per.hasAddress() {
 		r.Prefix4, r.Prefix6 = r.prefixLength(netip.IPv4Unspecified()), r.prefixLength(netip.IPv6Unspecified())
 	}
@@ -55,6 +66,12 @@ func (r Rule) WithDefaults() Rule {
 // limits reports whether the rule is of the kind that has a rate.
 func (r *Rule) limits() bool { return !r.Exempt && !r.Block }
 
+// shares reports whether the rule has any total.
+func (r *Rule) shares() bool { return r.Total != Rate{} || len(r.Pools) > 0 }
+
+// ceiling returns the rate of a flow without an override.
+func (r *Rule) ceiling() Rate { return cmp.Or(r.Rate, r.Total) }
+
 // prefixLength returns how many bits of such an address name a flow.
 func (r *Rule) prefixLength(addr netip.Addr) int {
 	if addr.Is4() {
@@ -67,18 +84,29 @@ func (r *Rule) prefixLength(addr netip.Addr) int {
 // is the rule's as it was written, so a time or the default scales with the override's rate.
 func (r *Rule) limitOf(o *Override) Limit {
 	l := r.Limit
-	l.Rate = cmp.Or(o.Rate, r.Rate)
+	l.Rate = cmp.Or(o.Rate, r.ceiling())
 	if !l.isBucket() {
 		l.Window = cmp.Or(l.Window, r.Rate.period)
 		return l
 	}
 	l.Burst = cmp.Or(o.Burst, r.Burst)
-	count := l.burstCount(l.Algorithm == LeakyBucket && r.Action.Kind == ActionDelay)
-	l.Burst = Burst{Packets: count}
-	if l.Rate.bytes {
-		l.Burst = Burst{Bytes: count}
+	if cmp.Or(o.Rate, r.Rate) == (Rate{}) {
+		l.Burst = cmp.Or(l.Burst, r.TotalBurst)
 	}
+	l.Burst = l.countedBurst(l.Algorithm == LeakyBucket && r.Action.Kind == ActionDelay)
 	return l
+}
+
+// totalBurst returns the size of a total's bucket, in Packets or Bytes.
+func totalBurst(total Rate, written Burst) Burst {
+	return Limit{Rate: total, Burst: written}.countedBurst(false)
+}
+
+func (l Limit) countedBurst(isQueue bool) Burst {
+	if l.Rate.bytes {
+		return Burst{Bytes: l.burstCount(isQueue)}
+	}
+	return Burst{Packets: l.burstCount(isQueue)}
 }
 
 func (l Limit) isBucket() bool { return l.Algorithm == TokenBucket || l.Algorithm == LeakyBucket }

@@ -100,6 +100,7 @@ func FuzzFlowName(f *testing.F) {
 
 func FuzzStored(f *testing.F) {
 	f.Add(storedFixture(f))
+	f.Add(mustRead(f, "testdata/stored-v1.bin"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if p := new(Policy); p.UnmarshalBinary(data) == nil {
 			wantSound(t, p, nil)

@@ -20,6 +20,11 @@ type key struct {
 
 const (
 	keyRate          = "rate"
+	keyTotal         = "total"
+	keyTotalBurst    = "total-burst"
+	keyPools         = "pools"
+	keyPool          = "pool"
+	keyGuarantee     = "guarantee"
 	keyOverrides     = "overrides"
 	keyOverridesFile = "overrides-file"
 )
@@ -100,9 +105,25 @@ var settingKeys = map[string]key{
 		needs: needsFlows,
 		rule:  number(func(r *Rule) *int { return &r.MaxFlows }, 1, maxMaxFlows),
 	},
+	keyTotal: {
+		needs: needsRate,
+		rule:  one(func(r *Rule) *Rate { return &r.Total }, parseRate, Rate.String),
+	},
+	keyTotalBurst: {
+		needs: needsTotal,
+		rule:  one(func(r *Rule) *Burst { return &r.TotalBurst }, parseBurst, Burst.String),
+	},
+	"share": {
+		needs: needsSharing,
+		rule:  one(func(r *Rule) *Share { return &r.Share }, parseShare, Share.String),
+	},
+	keyPools: {needs: needsRate, rule: poolsBinding()},
 	// It has no field of its own: the rows become Overrides.
 	keyOverridesFile: {needs: needsFlows},
-	"group":          {override: one(func(o *Override) *string { return &o.Group }, parseName, func(name string) string { return name })},
+	"group":          {override: named(func(o *Override) *string { return &o.Group })},
+	keyPool:          {override: named(func(o *Override) *string { return &o.Pool })},
+	"weight":         {override: number(func(o *Override) *int { return &o.Weight }, 1, maxWeight)},
+	keyGuarantee:     {override: one(func(o *Override) *Rate { return &o.Guarantee }, parseRate, Rate.String)},
 	"until":          {override: one(func(o *Override) *time.Time { return &o.Until }, parseUntil, formatUntil)},
 }
 

@@ -10,6 +10,9 @@ const (
 	maxOverrides = 1_000_000 // flows, in all overrides together
 	maxValues    = 65_536    // in a list of anything but addresses
 	maxShapes    = 256       // pairs of prefix lengths among one rule's overrides
+	maxPools     = 10_000    // in one rule
+	maxPoolDepth = 4
+	maxWeight    = 100
 	maxNameBytes = 128
 	maxFileBytes = 512 << 20 // of a policy and the files that it names, together
 

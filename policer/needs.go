@@ -10,7 +10,9 @@ var (
 	needsRate          = &need{"a rate", func(*Rule) bool { return true }}
 	needsAddress       = &need{"src or dst in per", func(r *Rule) bool { return r.Per.hasAddress() }}
 	needsFlows         = &need{"a per other than all", func(r *Rule) bool { return r.Per != PerAll }}
-	needsByteRate      = &need{"a rate in bits or bytes", func(r *Rule) bool { return r.Rate.bytes }}
+	needsByteRate      = &need{"a rate in bits or bytes", func(r *Rule) bool { return r.ceiling().bytes }}
+	needsTotal         = &need{"a total", func(r *Rule) bool { return r.Total != Rate{} }}
+	needsSharing       = &need{"a total or pools", (*Rule).shares}
 	needsBucket        = &need{"algorithm token-bucket or leaky-bucket", func(r *Rule) bool { return r.isBucket() }}
 	needsWindow        = &need{"algorithm fixed-window or sliding-window", func(r *Rule) bool { return !r.isBucket() }}
 	needsTokenBucket   = &need{"algorithm token-bucket", func(r *Rule) bool { return r.Algorithm == TokenBucket }}

@@ -17,6 +17,8 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 			})
 		case "match":
 			err = d.match(r, from, e.value)
+		case keyPools:
+			err = d.pools(r, from, e)
 		case keyOverrides, keyOverridesFile:
 			overrides = append(overrides, e)
 		case "monitor", "unparsed":

@@ -113,7 +113,7 @@ func TestRuleRefusals(t *testing.T) {
 		packets + "overrides: [{flow: 10.0.0.1}]":                                       "changes nothing",
 		packets + "overrides: [{flow: group=a, block: true}]":                           "names a group",
 		packets + "overrides: [{flow: 10.0.0.1, rate: 1mbit}]":                          "same unit",
-		packets + "overrides: [{flow: 10.0.0.1, block: true, rate: 1pps}]":              "has no rate",
+		packets + "overrides: [{flow: 10.0.0.1, exempt: true, rate: 1pps}]":             "has no rate",
 		packets + "overrides: [{flow: 10.0.0.1, block: true, exempt: true}]":            "contradict",
 		packets + "overrides: [{flow: 10.0.0.1, per: dst}]":                             "belongs to a rule",
 		packets + "burst: 1s, overrides: [{flow: 10.0.0.1, rate: 1/min}]":               "less than one packet",

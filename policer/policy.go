@@ -35,9 +35,35 @@ type Rule struct {
 	// MaxDelay is the longest wait that a token bucket gives.
 	MaxDelay time.Duration
 	// MaxFlows is how many flows the rule's table holds.
-	MaxFlows  int
+	MaxFlows int
+	// Total is what all flows may send together, and TotalBurst the size of its bucket.
+	// Beside a Total, Rate may be zero: one flow may then use all of it.
+	Total      Rate
+	TotalBurst Burst
+	// Share says how a full Total or pool is divided among its flows.
+	Share     Share
+	Pools     []Pool
 	Overrides []Override
 }
+
+// A Pool is a named total for some of a rule's flows, such as those behind one tower.
+type Pool struct {
+	Name       string
+	Total      Rate
+	TotalBurst Burst
+	// Pool names the pool that this one lies in. Without one it lies only in the rule's Total.
+	Pool string
+}
+
+// A Share is a way to divide a total among the flows that want more than it holds.
+type Share uint8
+
+// The ways to share.
+const (
+	ShareEqual Share = iota
+	// ShareByRate gives each flow a share in proportion to its rate.
+	ShareByRate
+)
 
 // A Match selects packets. Every field that is set must hold, by any of its values.
 // The zero Match selects every IP packet. Here and in an [Override], an IPv4-mapped address or
@@ -121,9 +147,16 @@ type Override struct {
 	Burst Burst
 	// Exempt frees the flows from this rule only.
 	Exempt bool
-	Block  bool
+	// Block drops the flows' packets. It lies over the other terms, which hold again without it.
+	Block bool
 	// Group names one allowance that all of its flows share.
 	Group string
+	// Pool names the one of the rule's pools that the flows lie in.
+	Pool string
+	// Weight multiplies each flow's share of a full total, by 1 to 100.
+	Weight int
+	// Guarantee is what each flow gets however full its totals are.
+	Guarantee Rate
 	// Until ends the override. The zero time never does.
 	Until time.Time
 }

@@ -200,6 +200,9 @@ func (r Rate) in(d time.Duration) uint64 {
 	return mulDiv(r.units, uint64(d), r.nanos)
 }
 
+// allowsAsMuch reports whether two rates differ at most in the period that they were written with.
+func (r Rate) allowsAsMuch(other Rate) bool { return r.units == other.units && r.nanos == other.nanos }
+
 // counts names the rate's unit, for messages.
 func (r Rate) counts() string {
 	if r.bytes {

@@ -142,17 +142,23 @@ func (rd *reader) addAddresses(r *Rule, k *key, text string) error {
 
 // addToOverride gives an override the value of a key.
 func (rd *reader) addToOverride(o *Override, k *key, text string) error {
-	if k.Name != keyRate {
+	var field *Rate
+	switch k.Name {
+	case keyRate:
+		field = &o.Rate
+	case keyGuarantee:
+		field = &o.Guarantee
+	default:
 		return blame(k.Name, k.override.add(o, text))
 	}
 	if rate, known := rd.rates[text]; known {
-		o.Rate = rate
+		*field = rate
 		return nil
 	}
 	if err := k.override.add(o, text); err != nil {
 		return blame(k.Name, err)
 	}
-	rd.rates[text] = o.Rate
+	rd.rates[text] = *field
 	return nil
 }
 

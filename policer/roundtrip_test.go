@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -66,6 +67,13 @@ func (d draw) value(k *key) string {
 		return formatUntil(time.Unix(0, 1+d.Int64N(1<<62)))
 	case "STATE":
 		return "empty"
+	case "HOW":
+		return d.of(shareNames...)
+	case "POOL...":
+		return "name=" + d.of("a", "b", fmt.Sprintf("%q", d.name())) + ",total=" + number + d.of("pps", "kbit") + d.of("", ",pool=a", ",total-burst="+duration)
+	}
+	if k.Name == keyPool {
+		return d.of("a", "b")
 	}
 	if k.Name == "group" {
 		return d.name()
@@ -115,7 +123,7 @@ func TestRandomPoliciesComeBackEqual(t *testing.T) {
 			p.Rules = append(p.Rules, r)
 			for _, k := range allKeys {
 				used[k.Name] = used[k.Name] || k.rule != nil && k.rule.isSet(&r) ||
-					k.override != nil && len(r.Overrides) > 0 && k.override.isSet(&r.Overrides[0])
+					k.override != nil && slices.ContainsFunc(r.Overrides, func(o Override) bool { return k.override.isSet(&o) })
 			}
 		}
 		wantRoundTrips(t, p)

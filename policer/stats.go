@@ -17,6 +17,20 @@ type Stats struct {
 	NonIP    Count       `json:"non_ip"`
 	Unparsed Count       `json:"unparsed"`
 	Rules    []RuleStats `json:"rules"`
+	// Pools has every total, rule by rule: the rule's own, if it has one, and then its pools.
+	Pools []PoolStats `json:"pools,omitempty"`
+}
+
+// PoolStats holds the counters of one total. They include those of the pools that lie in it.
+type PoolStats struct {
+	Rule string `json:"rule"`
+	// Name is empty for the rule's own total.
+	Name     string `json:"name"`
+	Matched  Count  `json:"matched"`
+	Exceeded Count  `json:"exceeded"`
+	// SharePerSecond is what a busy flow of weight 1 at the rule's own rate now gets here,
+	// in bytes or packets as the rule counts.
+	SharePerSecond float64 `json:"share_per_second"`
 }
 
 // RuleStats holds one rule's counters.

@@ -5,20 +5,23 @@ import (
 	"net/netip"
 )
 
-// The stored form, version 1. A number is an unsigned varint, text is a length and its
+// The stored form, version 2. A number is an unsigned varint, text is a length and its
 // bytes, and a list is a length and its items.
 //
 //	policy    "weir" version flags list(rule)
-//	rule      text(name) list(text(key) list(text(value))) list(rate) list(override)
+//	rule      text(name) list(text(key) list(text(value))) list(rate) list(pool) list(override)
 //	rate      text, as ParseRate reads it
-//	override  flags [index of rate] [packets bytes nanoseconds] [text(group)] [Unix nanoseconds] list(flow)
+//	pool      text(name) index(rate) burst text(pool)
+//	burst     packets bytes nanoseconds
+//	override  flags [index(rate)] [burst] [text(group)] [Unix nanoseconds] [index(pool)] [weight] [index(rate)] list(flow)
 //	flow      the rule's fields in their order: a number, or for an address text(bytes) and its length
 //
 // Keys and their values are spelled as in a policy file, which is a promise already.
-// Overrides are binary, as there may be a million. Every later release must read this.
+// Overrides are binary, as there may be a million. Every later release must read this,
+// and version 1, which has no list of pools.
 const (
 	storedMagic   = "weir"
-	storedVersion = 1
+	storedVersion = 2
 )
 
 // The flags of a stored policy.
@@ -27,7 +30,7 @@ const (
 	storedDropUnparsed
 )
 
-// The flags of a stored override. The last four say which of its parts follow.
+// The flags of a stored override. All but the first two say which of its parts follow.
 const (
 	storedExempt = 1 << iota
 	storedBlock
@@ -35,6 +38,9 @@ const (
 	storedBurst
 	storedGroup
 	storedUntil
+	storedPool
+	storedWeight
+	storedGuarantee
 )
 
 // MarshalBinary returns a valid policy in the form in which an attachment keeps it: compact,
@@ -86,7 +92,7 @@ func (e *encoder) rule(r *Rule) {
 	e.text(r.Name)
 	var set []*key
 	for _, k := range allKeys {
-		if k.rule != nil && k.rule.isSet(r) {
+		if k.rule != nil && k.Name != keyPools && k.rule.isSet(r) {
 			set = append(set, k)
 		}
 	}
@@ -98,34 +104,67 @@ func (e *encoder) rule(r *Rule) {
 
 	var rates []string
 	rateIndex := map[Rate]int{}
-	for i := range r.Overrides {
-		rate := r.Overrides[i].Rate
-		if _, known := rateIndex[rate]; !known && rate != (Rate{}) {
+	list := func(rate Rate) {
+		if rate == (Rate{}) {
+			return
+		}
+		if _, known := rateIndex[rate]; !known {
 			rateIndex[rate], rates = len(rates), append(rates, rate.String())
 		}
 	}
+	for i := range r.Pools {
+		list(r.Pools[i].Total)
+	}
+	for i := range r.Overrides {
+		list(r.Overrides[i].Rate)
+		list(r.Overrides[i].Guarantee)
+	}
 	e.texts(rates)
+
+	poolIndex := make(map[string]int, len(r.Pools))
+	e.count(len(r.Pools))
+	for i, pool := range r.Pools {
+		poolIndex[pool.Name] = i
+		e.text(pool.Name)
+		e.count(rateIndex[pool.Total])
+		e.burst(pool.TotalBurst)
+		e.text(pool.Pool)
+	}
 	e.count(len(r.Overrides))
 	for i := range r.Overrides {
-		e.override(&r.Overrides[i], rateIndex)
+		e.override(&r.Overrides[i], rateIndex, poolIndex)
 	}
 }
 
-func (e *encoder) override(o *Override, rateIndex map[Rate]int) {
-	flags := e.flags(o.Exempt, o.Block, o.Rate != Rate{}, o.Burst != Burst{}, o.Group != "", !o.Until.IsZero())
+func (e *encoder) burst(b Burst) {
+	e.number(b.Packets)
+	e.number(b.Bytes)
+	e.number(uint64(b.Time))
+}
+
+func (e *encoder) override(o *Override, rateIndex map[Rate]int, poolIndex map[string]int) {
+	flags := e.flags(o.Exempt, o.Block, o.Rate != Rate{}, o.Burst != Burst{}, o.Group != "", !o.Until.IsZero(),
+		o.Pool != "", o.Weight != 0, o.Guarantee != Rate{})
 	if flags&storedRate != 0 {
 		e.count(rateIndex[o.Rate])
 	}
 	if flags&storedBurst != 0 {
-		e.number(o.Burst.Packets)
-		e.number(o.Burst.Bytes)
-		e.number(uint64(o.Burst.Time))
+		e.burst(o.Burst)
 	}
 	if flags&storedGroup != 0 {
 		e.text(o.Group)
 	}
 	if flags&storedUntil != 0 {
 		e.number(uint64(o.Until.UnixNano()))
+	}
+	if flags&storedPool != 0 {
+		e.count(poolIndex[o.Pool])
+	}
+	if flags&storedWeight != 0 {
+		e.count(o.Weight)
+	}
+	if flags&storedGuarantee != 0 {
+		e.count(rateIndex[o.Guarantee])
 	}
 	e.count(len(o.Flows))
 	for _, f := range o.Flows {

@@ -18,10 +18,10 @@ func (p *Policy) UnmarshalBinary(data []byte) error {
 		return errors.New("the data is not a stored weir policy")
 	}
 	d := decoder{rest: rest}
-	switch version := d.number(math.MaxUint64); {
-	case version > storedVersion:
-		return fmt.Errorf("the policy was stored by a newer weir, in format %d, and this one reads up to format %d: upgrade weir", version, storedVersion)
-	case version == 0:
+	switch d.version = d.number(math.MaxUint64); {
+	case d.version > storedVersion:
+		return fmt.Errorf("the policy was stored by a newer weir, in format %d, and this one reads up to format %d: upgrade weir", d.version, storedVersion)
+	case d.version == 0:
 		d.fail(errors.New("it has no version"))
 	}
 	flags := d.number(storedMonitor | storedDropUnparsed)
@@ -42,8 +42,9 @@ func (p *Policy) UnmarshalBinary(data []byte) error {
 
 // A decoder reads zeros after its first error, so that callers check only at the end.
 type decoder struct {
-	rest []byte
-	err  error
+	version uint64
+	rest    []byte
+	err     error
 }
 
 func (d *decoder) fail(err error) {
@@ -104,28 +105,42 @@ func (d *decoder) rule() Rule {
 			d.fail(k.rule.add(&r, d.text()))
 		}
 	}
-	rates := decodeList(d, maxOverrides, func() Rate {
+	rates := decodeList(d, 2*maxOverrides+maxPools, func() Rate {
 		rate, err := parseRate(d.text())
 		d.fail(err)
 		return rate
 	})
-	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(r.Per, rates) })
+	if d.version > 1 {
+		r.Pools = decodeList(d, maxPools, func() Pool {
+			return Pool{Name: d.text(), Total: decodeIndex(d, rates), TotalBurst: d.burst(), Pool: d.text()}
+		})
+	}
+	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(&r, rates) })
 	r.unmap(new(origin))
 	return r
 }
 
-func (d *decoder) override(per Fields, rates []Rate) Override {
-	flags := d.number(storedUntil<<1 - 1)
+// decodeIndex reads a position in a list, and returns the item there.
+func decodeIndex[T any](d *decoder, list []T) (item T) {
+	if i := d.number(math.MaxUint64); i < uint64(len(list)) {
+		return list[i]
+	}
+	d.fail(errStoredNumber)
+	return item
+}
+
+func (d *decoder) burst() Burst {
+	return Burst{d.number(maxAllowance), d.number(maxAllowance), time.Duration(d.number(math.MaxInt64))}
+}
+
+func (d *decoder) override(r *Rule, rates []Rate) Override {
+	flags := d.number(storedGuarantee<<1 - 1)
 	o := Override{Exempt: flags&storedExempt != 0, Block: flags&storedBlock != 0}
 	if flags&storedRate != 0 {
-		if i := int(d.number(maxOverrides)); i < len(rates) {
-			o.Rate = rates[i]
-		} else {
-			d.fail(errStoredNumber)
-		}
+		o.Rate = decodeIndex(d, rates)
 	}
 	if flags&storedBurst != 0 {
-		o.Burst = Burst{d.number(maxAllowance), d.number(maxAllowance), time.Duration(d.number(math.MaxInt64))}
+		o.Burst = d.burst()
 	}
 	if flags&storedGroup != 0 {
 		o.Group = d.text()
@@ -133,7 +148,16 @@ func (d *decoder) override(per Fields, rates []Rate) Override {
 	if flags&storedUntil != 0 {
 		o.Until = time.Unix(0, int64(d.number(math.MaxInt64))).UTC()
 	}
-	o.Flows = decodeList(d, maxOverrides, func() Flow { return d.flow(per) })
+	if flags&storedPool != 0 {
+		o.Pool = decodeIndex(d, r.Pools).Name
+	}
+	if flags&storedWeight != 0 {
+		o.Weight = int(d.number(maxWeight))
+	}
+	if flags&storedGuarantee != 0 {
+		o.Guarantee = decodeIndex(d, rates)
+	}
+	o.Flows = decodeList(d, maxOverrides, func() Flow { return d.flow(r.Per) })
 	return o
 }
 

@@ -2,6 +2,7 @@ package policer
 
 import (
 	"errors"
+	"flag"
 	"net/netip"
 	"os"
 	"slices"
@@ -10,18 +11,26 @@ import (
 	"time"
 )
 
-func everyKey(t testing.TB) *Policy {
+var update = flag.Bool("update", false, "write the fixture of the stored form's unreleased version anew")
+
+const newestFixture = "testdata/stored-v2.bin"
+
+func everyKey(t testing.TB) *Policy { return mustParseFile(t, "testdata/every-key.yaml") }
+
+func mustParseFile(t testing.TB, path string) *Policy {
 	t.Helper()
-	p, err := ParseFile("testdata/every-key.yaml")
+	p, err := ParseFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return p
 }
 
-func storedFixture(t testing.TB) []byte {
+func storedFixture(t testing.TB) []byte { return mustRead(t, newestFixture) }
+
+func mustRead(t testing.TB, path string) []byte {
 	t.Helper()
-	data, err := os.ReadFile("testdata/stored-v1.bin")
+	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,10 +39,10 @@ func storedFixture(t testing.TB) []byte {
 
 func TestVersion1StaysReadable(t *testing.T) {
 	p := new(Policy)
-	if err := p.UnmarshalBinary(storedFixture(t)); err != nil {
+	if err := p.UnmarshalBinary(mustRead(t, "testdata/stored-v1.bin")); err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, p, everyKey(t))
+	wantEqual(t, p, mustParseFile(t, "testdata/stored-v1.yaml"))
 
 	// Both sides above share the key table, so the fields are also spelled out.
 	prefix := netip.MustParsePrefix
@@ -71,7 +80,25 @@ func TestEqualPoliciesAreStoredAlike(t *testing.T) {
 	p.Rules[0].Match.Proto = []uint8{}
 	stored, err := p.MarshalBinary()
 	wantEqual(t, err, nil)
+	if *update {
+		wantEqual(t, os.WriteFile(newestFixture, stored, 0o644), nil)
+	}
 	wantEqual(t, stored, storedFixture(t))
+}
+
+func TestVersion2StaysReadable(t *testing.T) {
+	p := new(Policy)
+	wantEqual(t, p.UnmarshalBinary(storedFixture(t)), nil)
+	wantEqual(t, p, everyKey(t))
+	const tower = "tower 7, east"
+	wantEqual(t, p.Rules[7], Rule{
+		Name: "shared", Per: PerDst, Total: mustRate(t, "1gbit"), TotalBurst: Burst{Time: 100 * time.Millisecond}, Share: ShareByRate,
+		Pools: []Pool{{tower, mustRate(t, "200mbit"), Burst{Bytes: 2e6}, "north"}, {Name: "north", Total: mustRate(t, "400mbit")}},
+		Overrides: []Override{{
+			Flows: []Flow{{Dst: netip.MustParsePrefix("100.64.0.10/32"), Fields: PerDst}}, Block: true,
+			Rate: mustRate(t, "100mbit"), Group: "A1001", Pool: tower, Weight: 3, Guarantee: mustRate(t, "10mbit"),
+		}},
+	})
 }
 
 // A new key needs a new version of the stored form, and a fixture of that version beside this one.
@@ -81,7 +108,7 @@ func TestFixtureUsesEveryKey(t *testing.T) {
 		if k.rule != nil && !slices.ContainsFunc(rules, func(r Rule) bool { return k.rule.isSet(&r) }) {
 			t.Errorf("no rule has %s", k.Name)
 		}
-		if k.override != nil && !slices.ContainsFunc(rules[2].Overrides, func(o Override) bool { return k.override.isSet(&o) }) {
+		if k.override != nil && !slices.ContainsFunc(slices.Concat(rules[2].Overrides, rules[7].Overrides), func(o Override) bool { return k.override.isSet(&o) }) {
 			t.Errorf("no override has %s", k.Name)
 		}
 	}
@@ -91,7 +118,7 @@ func TestUnreadableStoredPolicies(t *testing.T) {
 	stored := storedFixture(t)
 	cases := map[string]string{
 		"rules: []":             "not a stored weir policy",
-		"weir\x02anything":      "stored by a newer weir, in format 2",
+		"weir\x03anything":      "stored by a newer weir, in format 3",
 		"weir\x00\x00\x00":      "damaged",
 		string(stored) + "\x00": "damaged",
 		strings.Replace(string(stored), "slotted", "office\n", 1): "damaged",

@@ -43,6 +43,10 @@ func (w *textWriter) rule(r *Rule) {
 		if k.rule == nil || !k.rule.isSet(r) {
 			continue
 		}
+		if k.Name == keyPools {
+			w.pools(r.Pools)
+			continue
+		}
 		indent := "    "
 		if k.ofMatch() {
 			if !inMatch {
@@ -57,6 +61,18 @@ func (w *textWriter) rule(r *Rule) {
 	}
 	for i := range r.Overrides {
 		w.override(&r.Overrides[i])
+	}
+}
+
+func (w *textWriter) pools(pools []Pool) {
+	w.WriteString("    pools:\n")
+	for i := range pools {
+		before := "      - {"
+		for name, value := range pools[i].settings() {
+			w.pair(before, name, []string{value})
+			before = ", "
+		}
+		w.WriteString("}\n")
 	}
 }
 

@@ -19,8 +19,8 @@ func (p *Policy) Validate() error {
 type origin struct {
 	rule place
 	// keys has every key that was written, also those given their default value.
-	keys      map[string]place
-	overrides []place
+	keys             map[string]place
+	pools, overrides []place
 }
 
 func (p *Policy) validate(origins []origin) error {
@@ -59,7 +59,11 @@ func (r *Rule) validate(from *origin, held *tally) error {
 	if name, err := r.check(from); err != nil {
 		return r.fault(cmp.Or(from.keys[name], from.rule), err)
 	}
-	return r.checkOverrides(from, flows)
+	pools, err := r.checkPools(from)
+	if err != nil {
+		return err
+	}
+	return r.checkOverrides(from, flows, pools)
 }
 
 // fault says in which rule and where an error lies.
@@ -80,6 +84,9 @@ func (r *Rule) check(from *origin) (string, error) {
 		}
 	}
 	if name, err := r.Match.check(); err != nil || !r.limits() {
+		return name, err
+	}
+	if name, err := r.checkSharing(); err != nil {
 		return name, err
 	}
 	if name, err := r.checkRanges(); err != nil {
@@ -103,8 +110,10 @@ func (r *Rule) checkKind() (string, error) {
 		return "block", invalidf("exempt and block contradict each other: remove one")
 	case !r.limits():
 		return "", nil
-	case r.Rate == Rate{}:
-		return "", invalidf("it does nothing: give it a rate, exempt or block")
+	case r.ceiling() == Rate{} && len(r.Pools) > 0:
+		return keyPools, invalidf("nothing limits the flows outside its pools: give it a rate or a total")
+	case r.ceiling() == Rate{}:
+		return "", invalidf("it does nothing: give it a rate, exempt or block, or a total to share")
 	case r.Algorithm > SlidingWindow:
 		return "algorithm", unknown("algorithm", r.Algorithm.String(), algorithmNames)
 	}
@@ -149,6 +158,11 @@ func (r *Rule) checkAllowance(o *Override) error {
 		}
 		return nil
 	}
+	return checkBurst(burst, l)
+}
+
+// checkBurst checks a burst as it was written, and the bucket that it gives.
+func checkBurst(burst Burst, l Limit) error {
 	switch count := max(l.Burst.Packets, l.Burst.Bytes); {
 	case burst.Time < 0, burst.Time != 0 && burst.Packets|burst.Bytes != 0, burst.Packets != 0 && burst.Bytes != 0:
 		return invalidf("a burst is one of Packets, Bytes and a Time above zero: set only one")

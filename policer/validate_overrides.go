@@ -1,10 +1,12 @@
 package policer
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"net/netip"
 	"slices"
+	"strconv"
 )
 
 // overrideCheck remembers what a rule's earlier overrides said.
@@ -16,6 +18,7 @@ type overrideCheck struct {
 	seed   maphash.Seed
 	groups map[string]int // the position of each one's first override
 	shapes map[shape]bool
+	pools  *poolTree
 }
 
 // A shape is what one lookup in an engine covers.
@@ -42,32 +45,39 @@ func targetOf(f *Flow, timed bool) target {
 	}
 }
 
-func (r *Rule) checkOverrides(from *origin, flows int) error {
+func (r *Rule) checkOverrides(from *origin, flows int, pools *poolTree) error {
 	if len(r.Overrides) == 0 {
 		return nil
 	}
 	if err := needsFlows.check(keyOverrides, r); err != nil {
 		return r.fault(from.rule, err)
 	}
-	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), map[string]int{}, map[shape]bool{}}
+	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), map[string]int{}, map[shape]bool{}, pools}
 	for i := range r.Overrides {
-		err := c.check(i)
-		switch o := &r.Overrides[i]; {
-		case err == nil:
-		case i < len(from.overrides):
-			return r.fault(from.overrides[i], err)
-		case len(o.Flows) > 0:
-			return r.fault(place{}, fmt.Errorf("override of %s: %w", o.Flows[0], err))
-		default:
-			return r.fault(place{}, err)
+		if err := c.check(i); err != nil {
+			return r.overrideFault(from, i, err)
 		}
 	}
-	return nil
+	return r.checkGuarantees(from, pools)
+}
+
+// overrideFault says in which override an error lies.
+func (r *Rule) overrideFault(from *origin, i int, err error) error {
+	if i < len(from.overrides) {
+		return r.fault(from.overrides[i], err)
+	}
+	if flows := r.Overrides[i].Flows; len(flows) > 0 {
+		err = fmt.Errorf("override of %s: %w", flows[0], err)
+	}
+	return r.fault(place{}, err)
 }
 
 func (c *overrideCheck) check(i int) error {
 	o := &c.rule.Overrides[i]
 	if err := c.rule.checkOverride(o); err != nil {
+		return err
+	}
+	if err := c.rule.checkShareOf(o, c.pools); err != nil {
 		return err
 	}
 	for j, f := range o.Flows {
@@ -113,15 +123,26 @@ func (c *overrideCheck) checkGroup(i int) error {
 		c.groups[o.Group] = i
 		return blame("group", checkName(o.Group))
 	}
-	if other := &c.rule.Overrides[first]; o.Rate == other.Rate && o.Burst == other.Burst {
+	other := &c.rule.Overrides[first]
+	differs := func(name, here, there string) error {
+		return invalidf("group %s has %s %s here and %s %s: give all of its flows the same", quote(o.Group), name, cmp.Or(here, "none"), cmp.Or(there, "none"), c.where(first))
+	}
+	switch here, there := cmp.Or(o.Weight, 1), cmp.Or(other.Weight, 1); {
+	case o.Pool != other.Pool:
+		return differs(keyPool, quote(o.Pool), quote(other.Pool))
+	case here != there:
+		return differs("weight", strconv.Itoa(here), strconv.Itoa(there))
+	case !o.Guarantee.allowsAsMuch(other.Guarantee):
+		return differs(keyGuarantee, o.Guarantee.String(), other.Guarantee.String())
+	case o.Rate == other.Rate && o.Burst == other.Burst:
 		return nil
 	}
-	here, there := c.rule.limitOf(o), c.rule.limitOf(&c.rule.Overrides[first])
-	if here.Rate.units != there.Rate.units || here.Rate.nanos != there.Rate.nanos {
-		return invalidf("group %s has rate %s here and %s %s: give all of its flows the same", quote(o.Group), here.Rate, there.Rate, c.where(first))
+	here, there := c.rule.limitOf(o), c.rule.limitOf(other)
+	if !here.Rate.allowsAsMuch(there.Rate) {
+		return differs(keyRate, here.Rate.String(), there.Rate.String())
 	}
 	if here.Burst != there.Burst {
-		return invalidf("group %s has burst %s here and %s %s: give all of its flows the same", quote(o.Group), here.Burst, there.Burst, c.where(first))
+		return differs("burst", here.Burst.String(), there.Burst.String())
 	}
 	return nil
 }
@@ -134,7 +155,10 @@ func (c *overrideCheck) where(i int) string {
 	return "in the override of " + c.rule.Overrides[i].Flows[0].String()
 }
 
-func (o *Override) limits() bool { return o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" }
+// limits reports whether the override has terms other than exempt and block.
+func (o *Override) limits() bool {
+	return o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" || o.Pool != "" || o.Weight != 0 || o.Guarantee != Rate{}
+}
 
 // checkOverride checks all of an override but its flows and its group.
 func (r *Rule) checkOverride(o *Override) error {
@@ -148,14 +172,14 @@ func (r *Rule) checkOverride(o *Override) error {
 		return invalidf("an override names no flow: give it one, like %s", exampleFlow(r.Per))
 	case o.Exempt && o.Block:
 		return invalidf("exempt and block contradict each other: remove one")
-	case (o.Exempt || o.Block) && o.limits():
-		return invalidf("an exempt or blocked flow has no rate, burst or group: remove one or the other")
-	case o.Exempt || o.Block:
+	case o.Exempt && o.limits():
+		return invalidf("an exempt flow has no rate, burst, group, pool, weight or guarantee: remove one or the other")
+	case (o.Exempt || o.Block) && !o.limits():
 		return nil
 	case !o.limits():
-		return invalidf("the override changes nothing: give it a rate, burst, group, exempt or block")
-	case o.Rate != Rate{} && o.Rate.bytes != r.Rate.bytes:
-		return invalidf("rate %s counts %ss and the rule's rate %s counts %ss: use the same unit for both", o.Rate, o.Rate.counts(), r.Rate, r.Rate.counts())
+		return invalidf("the override changes nothing: give it a rate, burst, group, pool, weight, guarantee, exempt or block")
+	case o.Rate != Rate{} && o.Rate.bytes != r.ceiling().bytes:
+		return r.checkUnit(keyRate, o.Rate)
 	case o.Burst != Burst{} && !r.isBucket():
 		return needsBucket.check("burst", r)
 	}

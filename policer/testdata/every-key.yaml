@@ -1,4 +1,4 @@
-# The policy that stored-v1.bin holds. Neither file ever changes.
+# The policy that stored-v2.bin holds. Once that format is released, neither file changes.
 monitor: true
 unparsed: drop
 rules:
@@ -35,3 +35,13 @@ rules:
   - {name: slotted, per: [proto, dport], rate: 100/10s, algorithm: sliding-window, window: 1min, slots: 6, action: dscp=af11}
   - {name: weighted, per: flow, rate: 40.96gbit, algorithm: sliding-window, action: ecn}
   - {name: fixed, per: all, rate: 500kB/10s, algorithm: fixed-window, action: count}
+  - name: shared
+    per: dst
+    total: 1gbit
+    total-burst: 100ms
+    share: by-rate
+    pools:
+      - {name: "tower 7, east", total: 200mbit, total-burst: 2MB, pool: north}
+      - {name: north, total: 400mbit}
+    overrides:
+      - {flow: 100.64.0.10, rate: 100mbit, group: A1001, pool: "tower 7, east", weight: 3, guarantee: 10mbit, block: true}

@@ -68,6 +68,9 @@ func setGroup(r *policer.Rule, group string, values map[string]string, l layer) 
 		overlay := policer.Override{Flows: membersOf(r, group), Group: group + timedSuffix}
 		remove(r, overlay.Flows, timed)
 		err := overlay.Change(values)
+		if overlay.Block && overlay.Rate == (policer.Rate{}) {
+			overlay.Group = ""
+		}
 		r.Overrides = append(r.Overrides, overlay)
 		return err
 	}

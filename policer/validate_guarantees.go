@@ -1,0 +1,116 @@
+package policer
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+)
+
+// A promise is the guarantee of one flow or group, in units a nanosecond, and where it is kept.
+type promise struct {
+	amount float64
+	pool   string
+}
+
+func (r Rate) perNanosecond() float64 { return float64(r.units) / float64(r.nanos) }
+
+// guaranteeSums adds up the guarantees under each of a rule's totals.
+type guaranteeSums struct {
+	rule   *Rule
+	tree   *poolTree
+	all    float64
+	inPool []float64
+}
+
+// checkGuarantees blames the first override with which a total has promised more than it holds.
+func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
+	if !r.shares() {
+		return nil
+	}
+	// A timed override lies over its flow's lasting one, so only the larger of the two counts.
+	under := map[Flow]promise{}
+	for i := range r.Overrides {
+		if o := &r.Overrides[i]; o.Guarantee != (Rate{}) && !o.Until.IsZero() {
+			for _, f := range o.Flows {
+				under[f] = promise{}
+			}
+		}
+	}
+	sums := guaranteeSums{rule: r, tree: tree, inPool: make([]float64, len(r.Pools))}
+	groups := map[string]bool{}
+	for _, timed := range []bool{false, true} {
+		for i := range r.Overrides {
+			o := &r.Overrides[i]
+			if o.Guarantee == (Rate{}) || o.Until.IsZero() == timed {
+				continue
+			}
+			for _, f := range o.Flows {
+				flows := r.flowsUnder(f)
+				if o.Group != "" {
+					if groups[o.Group] {
+						break
+					}
+					flows, groups[o.Group] = 1, true
+				}
+				p := promise{flows * o.Guarantee.perNanosecond(), o.Pool}
+				hidden, covered := under[f]
+				if !timed {
+					if hidden = (promise{}); covered {
+						under[f] = p
+					}
+				}
+				if err := sums.add(p, hidden); err != nil {
+					if flows > 1 {
+						err = invalidf("%w (each of the %.0f flows under %s has this guarantee, unless they are a group)", err, flows, f)
+					}
+					return r.overrideFault(from, i, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// flowsUnder returns how many of the rule's flows a name covers.
+func (r *Rule) flowsUnder(f Flow) float64 {
+	f = r.unmapFlow(f)
+	freeBits := 0
+	for _, prefix := range [...]netip.Prefix{f.Src, f.Dst} {
+		if prefix.IsValid() {
+			freeBits += r.prefixLength(prefix.Addr()) - prefix.Bits()
+		}
+	}
+	return math.Ldexp(1, freeBits)
+}
+
+// add counts a promise that lies over another, which is counted already and may be zero.
+func (s *guaranteeSums) add(p, hidden promise) error {
+	extra := max(p.amount-hidden.amount, 0)
+	var common []int
+	if hidden.amount > 0 {
+		common = slices.Collect(s.tree.upFrom(hidden.pool))
+	}
+	for i := range s.tree.upFrom(p.pool) {
+		if slices.Contains(common, i) {
+			s.inPool[i] += extra
+		} else {
+			s.inPool[i] += p.amount
+		}
+		if pool := &s.rule.Pools[i]; exceeds(s.inPool[i], pool.Total) {
+			return overpromised(s.inPool[i], pool.Total, "pool "+quote(pool.Name))
+		}
+	}
+	if s.all += extra; s.rule.Total != (Rate{}) && exceeds(s.all, s.rule.Total) {
+		return overpromised(s.all, s.rule.Total, "the rule")
+	}
+	return nil
+}
+
+// exceeds allows for the rounding in a sum of a million terms, so that guarantees may fill a total exactly.
+func exceeds(sum float64, total Rate) bool { return sum > total.perNanosecond()*(1+1e-9) }
+
+func overpromised(sum float64, total Rate, whose string) error {
+	percent := strconv.FormatFloat(math.Ceil(1e4*sum/total.perNanosecond()-1e-6)/100, 'f', -1, 64)
+	return invalidf("with this one, guarantees add up to %s%% of the total of %s, %s: lower them, or raise the total", percent, whose, total)
+}

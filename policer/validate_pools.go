@@ -1,0 +1,168 @@
+package policer
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/text/spelling"
+)
+
+var errTooManyPools = invalidf("a rule holds at most 10,000 pools: one subscriber's addresses need only a group")
+
+// checkSharing checks that the rule can have the totals that it has, and checks its own.
+func (r *Rule) checkSharing() (string, error) {
+	name := keyTotal
+	if r.Total == (Rate{}) {
+		name = keyPools
+	}
+	switch {
+	case !r.shares():
+		return "", nil
+	case r.Per == PerAll:
+		return name, invalidf("%s needs flows to share among, and per all makes only one: give a per such as src or dst", name)
+	case r.Algorithm != TokenBucket:
+		return name, needsTokenBucket.check(name, r)
+	case r.Action.Kind == ActionDelay:
+		return name, invalidf("%s does not go with action delay, as a total has no queue: choose another action", name)
+	case r.Share > ShareByRate:
+		return "share", unknown("share", r.Share.String(), shareNames)
+	case name == keyPools:
+		return "", nil
+	}
+	if err := r.checkUnit(keyTotal, r.Total); err != nil {
+		return keyTotal, err
+	}
+	return keyTotalBurst, checkTotalBurst(r.Total, r.TotalBurst)
+}
+
+// checkUnit checks that a rate, if it is set, counts what the rule counts.
+func (r *Rule) checkUnit(name string, rate Rate) error {
+	own, ownName := r.ceiling(), keyRate
+	if rate == (Rate{}) || rate.bytes == own.bytes {
+		return nil
+	}
+	if r.Rate == (Rate{}) {
+		ownName = keyTotal
+	}
+	return invalidf("%s %s counts %ss and the rule's %s %s counts %ss: use the same unit for both", name, rate, rate.counts(), ownName, own, own.counts())
+}
+
+func checkTotalBurst(total Rate, written Burst) error {
+	return blame(keyTotalBurst, checkBurst(written, Limit{Rate: total, Burst: totalBurst(total, written)}))
+}
+
+// A poolTree says which of a rule's pools lies in which.
+type poolTree struct {
+	pools []Pool
+	index map[string]int
+}
+
+// upFrom yields the position of a pool, and those of the pools that it lies in, innermost first.
+func (t *poolTree) upFrom(name string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i, known := t.index[name]; known && yield(i); {
+			i, known = t.index[t.pools[i].Pool]
+		}
+	}
+}
+
+func (r *Rule) checkPools(from *origin) (*poolTree, error) {
+	if len(r.Pools) > maxPools {
+		return nil, r.fault(from.rule, errTooManyPools)
+	}
+	at := func(i int) place {
+		if i < len(from.pools) {
+			return from.pools[i]
+		}
+		return place{}
+	}
+	tree := &poolTree{r.Pools, make(map[string]int, len(r.Pools))}
+	for i, pool := range r.Pools {
+		if err := checkName(pool.Name); err != nil {
+			return nil, r.fault(at(i), fmt.Errorf("a pool's name %w", err))
+		}
+		if first, twice := tree.index[pool.Name]; twice {
+			where := cmp.Or(at(first).String(), fmt.Sprintf("number %d", first+1))
+			return nil, r.fault(at(i), invalidf("two pools are named %s, the first at %s: rename one", quote(pool.Name), where))
+		}
+		tree.index[pool.Name] = i
+	}
+	for i, pool := range r.Pools {
+		if err := r.checkPool(pool, tree); err != nil {
+			return nil, r.fault(at(i), fmt.Errorf("pool %s: %w", quote(pool.Name), err))
+		}
+	}
+	return tree, nil
+}
+
+func (r *Rule) checkPool(pool Pool, tree *poolTree) error {
+	if pool.Total == (Rate{}) {
+		return invalidf("it has no total: give it one, like 400mbit")
+	}
+	if err := cmp.Or(r.checkUnit(keyTotal, pool.Total), checkTotalBurst(pool.Total, pool.TotalBurst), tree.checkHas(pool.Pool)); err != nil {
+		return err
+	}
+	return tree.checkDepth(pool.Name)
+}
+
+func (t *poolTree) checkDepth(name string) error {
+	var chain []int
+	seen := map[int]bool{}
+	for i := range t.upFrom(name) {
+		if chain = append(chain, i); seen[i] {
+			return invalidf("pools lie in each other, %s: take one out", t.spell(chain[slices.Index(chain, i):]))
+		}
+		seen[i] = true
+	}
+	if len(chain) > maxPoolDepth {
+		return invalidf("it is nested %d deep, %s: the limit is %d", len(chain), t.spell(chain), maxPoolDepth)
+	}
+	return nil
+}
+
+// spell names the first pools of a chain.
+func (t *poolTree) spell(chain []int) string {
+	var names []string
+	for _, i := range chain {
+		if len(names) > maxPoolDepth+1 {
+			return strings.Join(names, " in ") + " and so on"
+		}
+		names = append(names, quote(t.pools[i].Name))
+	}
+	return strings.Join(names, " in ")
+}
+
+// checkHas accepts the name of a pool, and the empty name.
+func (t *poolTree) checkHas(name string) error {
+	if _, known := t.index[name]; known || name == "" {
+		return nil
+	}
+	return unknownPool(name, t.pools)
+}
+
+func unknownPool(name string, pools []Pool) error {
+	names := make([]string, len(pools))
+	for i := range pools {
+		names[i] = pools[i].Name
+	}
+	if nearest, near := spelling.Nearest(name, names); near {
+		return invalidf("unknown pool %s: did you mean %s? If not, add it to the rule's pools", quote(name), quote(nearest))
+	}
+	return invalidf("unknown pool %s: it must be among the rule's pools", quote(name))
+}
+
+// checkShareOf checks an override's pool, weight and guarantee.
+func (r *Rule) checkShareOf(o *Override, pools *poolTree) error {
+	switch {
+	case o.Weight < 0 || o.Weight > maxWeight:
+		return invalidf("weight %d is out of range: it runs from 1 to %d", o.Weight, maxWeight)
+	case o.Weight != 0 && !r.shares():
+		return needsSharing.check("weight", r)
+	case o.Guarantee != Rate{} && !r.shares():
+		return needsSharing.check(keyGuarantee, r)
+	}
+	return cmp.Or(pools.checkHas(o.Pool), r.checkUnit(keyGuarantee, o.Guarantee))
+}
