@@ -107,14 +107,15 @@ echo 'rules: [{rate: fast}]' >"$root/etc/weir/policy.yaml"
 expect failed systemctl is-active weir
 write_policy first
 
-echo "== an upgrade from the release keeps the service enabled, with the flow and the counters"
+echo "== an upgrade from the release keeps the service enabled, and starts the tables afresh"
 package --purge weir
 package --install /released.deb
 inside systemctl enable --quiet --now weir
 send_and_count 40
 expect_replaced package --install /new.deb
 expect enabled systemctl is-enabled weir
-send_and_count 90
+inside journalctl --unit weir | grep 'start afresh' >/dev/null || fail "the log does not say that the tables start afresh"
+send_and_count 40
 
 echo "== the service starts at boot, and takes an interface that comes later"
 halt
