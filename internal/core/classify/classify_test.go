@@ -38,7 +38,7 @@ func (d draw) address(family int) netip.Addr {
 
 func (d draw) prefix() netip.Prefix {
 	addr := d.address(d.IntN(2))
-	return netip.PrefixFrom(addr, min(oneOf(d, 0, 1, 23, 24, 31, 32, 63, 64, 65, 127, 128), addr.BitLen())).Masked()
+	return packet.Unmap(netip.PrefixFrom(addr, min(oneOf(d, 0, 1, 23, 24, 31, 32, 63, 64, 65, 127, 128), addr.BitLen())).Masked())
 }
 
 func (d draw) number(most uint16) uint16 { return oneOf(d, 0, 1, 53, 54, most-1, most) }

@@ -70,7 +70,8 @@ func (s *subject) floodDuring(f frame, meanwhile func(await func())) (passed, se
 	var allPassed, allSent, most atomic.Int64
 	var done atomic.Bool
 	var wg sync.WaitGroup
-	for range 2 {
+	var sentBy [2]atomic.Int64
+	for racer := range sentBy {
 		wg.Go(func() {
 			for !done.Load() {
 				// This bounds the flood while a slow change is under way.
@@ -84,7 +85,7 @@ func (s *subject) floodDuring(f frame, meanwhile func(await func())) (passed, se
 				} else if !dropped {
 					allPassed.Add(1)
 				}
-				if allSent.Add(1)%256 == 0 {
+				if sentBy[racer].Add(1); allSent.Add(1)%256 == 0 {
 					runtime.Gosched()
 				}
 			}
@@ -94,10 +95,14 @@ func (s *subject) floodDuring(f frame, meanwhile func(await func())) (passed, se
 		defer wg.Wait()
 		defer done.Store(true)
 		meanwhile(func() {
-			most.Store(allSent.Load() + 150_000)
-			for target := allSent.Load() + 100; allSent.Load() < target; {
-				runtime.Gosched()
+			// Each racer must have moved on to the latest program, as a CPU soon does on an interface.
+			for racer := range sentBy {
+				for target := sentBy[racer].Load() + 50; sentBy[racer].Load() < target; {
+					most.Store(allSent.Load() + 20_000)
+					runtime.Gosched()
+				}
 			}
+			most.Store(allSent.Load() + 50_000)
 		})
 	}()
 	return int(allPassed.Load()), int(allSent.Load())
@@ -184,7 +189,7 @@ var racedRules = map[string]string{
 
 // The clock stands still, so whatever the rate, the flow's tokens are all that it can ever send.
 func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
-	const burst = 2_000_000
+	const burst = 10_000_000
 	for name, keys := range racedRules {
 		policy := func(change int) *policer.Policy {
 			limit := fmt.Sprintf("burst: %d, rate: %d/s", burst, 3+change%2*4)
@@ -200,7 +205,7 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachEngineAlone(t, policy(0), func(t *testing.T, s *subject) {
 				passed, sent := s.floodDuring(frame{}, func(await func()) {
-					for change := range scaled(12, 4) {
+					for change := range scaled(8, 3) {
 						await()
 						s.change(policy(change + 1))
 					}
@@ -213,8 +218,9 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 
 				// Aggregates use up what is left quickly, but for the last few tokens.
 				left := burst - passed
-				for ; left > 2000; left -= 1000 {
-					s.want("pass", frame{proto: tcp, size: 40 + 1000*60, mtu: 100})
+				for segments := 0; left > 2000; left -= segments {
+					segments = min(left-1000, 30_000)
+					s.want("pass", frame{proto: tcp, size: 40 + segments*28, mtu: 68})
 				}
 				s.wantPasses(left, left+10, frame{})
 			})

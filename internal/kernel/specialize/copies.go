@@ -40,7 +40,10 @@ func (f *folding) followCopies(ins *asm.Instruction, s *state) bool {
 	case class.IsStore() && ins.OpCode.Mode() == asm.AtomicMode:
 		s.forget(asm.R0)
 		s.forget(ins.Src)
-		return true
+		if ins.Dst != asm.RFP {
+			return true
+		}
+		fallthrough
 	case class.IsStore() && ins.Dst == asm.RFP:
 		for i := range s.copies {
 			if s.copies[i].spill == ins.Offset&^7 {

@@ -131,9 +131,9 @@ func (f *folding) load(ins *asm.Instruction, s *state) value {
 func (f *folding) store(ins *asm.Instruction, s *state) {
 	if ins.OpCode.Mode() == asm.AtomicMode {
 		s.registers[asm.R0], s.registers[ins.Src] = value{}, value{}
-		return
+	} else {
+		s.addressFrame(&ins.Dst, &ins.Offset)
 	}
-	s.addressFrame(&ins.Dst, &ins.Offset)
 	if ins.Dst != asm.RFP || ins.Offset >= f.spillsBelow {
 		return
 	}

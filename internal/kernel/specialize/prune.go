@@ -113,8 +113,11 @@ func (p *pruning) isNeeded(ins *asm.Instruction, live *cells) bool {
 
 func (p *pruning) isNeededStore(ins *asm.Instruction, live *cells) bool {
 	if ins.OpCode.Mode() == asm.AtomicMode {
-		// A compare-and-swap also reads R0.
-		live.registers |= 1 << asm.R0
+		// A compare-and-swap also reads R0, and any of them reads the memory.
+		if live.registers |= 1 << asm.R0; ins.Dst == asm.RFP {
+			word, bits := live.accessed(ins)
+			*word |= bits
+		}
 	} else if ins.Dst == asm.RFP && ins.Offset < p.spillsBelow && ins.OpCode.Size().Sizeof() >= cellBytes {
 		word, bits := live.accessed(ins)
 		if *word&bits == 0 {

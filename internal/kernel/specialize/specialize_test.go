@@ -64,13 +64,15 @@ func drawProgram(r *rand.Rand) asm.Instructions {
 		ops := []asm.ALUOp{asm.Add, asm.Sub, asm.Mul, asm.Div, asm.Mod, asm.Or, asm.And, asm.Xor, asm.LSh, asm.RSh, asm.ArSh, asm.Mov}
 		jumps := []asm.JumpOp{asm.JEq, asm.JNE, asm.JGT, asm.JGE, asm.JLT, asm.JLE, asm.JSGT, asm.JSGE, asm.JSLT, asm.JSLE, asm.JSet}
 		size := []asm.Size{asm.Word, asm.DWord}[r.IntN(2)]
-		switch r.IntN(9) {
+		switch r.IntN(10) {
 		case 0:
 			code = append(code, asm.StoreMem(asm.RFP, spill(), ins.Src, size))
 		case 1:
 			code = append(code, asm.LoadMem(ins.Dst, asm.RFP, spill(), size))
 		case 2:
 			code = append(code, asm.LoadImm(ins.Dst, constant(), asm.DWord))
+		case 6:
+			code = append(code, asm.FetchAdd.Mem(asm.RFP, ins.Src, asm.DWord, spill()))
 		case 5:
 			code = append(code, asm.Mov.Reg(ins.Dst, ins.Src))
 		case 3, 4:
