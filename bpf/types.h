@@ -149,6 +149,9 @@ struct limit {
 	u64 units, ns;
 	struct span unit, depth;
 	u64 allowance, until_ns;
+	/* The flow's part in its rule's totals. internal/core/compile/sharing.go explains it. */
+	u64 price, guaranteed_price;
+	u32 pool, weight;
 };
 
 struct rule {

@@ -33,6 +33,8 @@ struct visit {
 	/* The page and the entry are those of a group, or of per: all. */
 	bool in_account;
 	bool locked;
+	/* An excess answer is due to a total, and not to the flow's own rate. */
+	bool by_total;
 	/* When the last override that would have won ended. */
 	u64 ended_at_ns;
 	/* Of the wait for a lock. */

@@ -33,12 +33,13 @@ type Limit struct {
 	Allowance uint64
 	// UntilNanos is when the override that gave the limit ends, or Never.
 	UntilNanos uint64
+	Sharing
 }
 
 // Never is later than any time on an engine's clock.
 const Never = math.MaxUint64
 
-// SameAs reports whether two limits of one rule differ in nothing but their end.
+// SameAs reports whether two limits of one rule have the same rate and allowance.
 func (l *Limit) SameAs(other *Limit) bool {
 	return l.Units == other.Units && l.Nanos == other.Nanos && l.Allowance == other.Allowance
 }

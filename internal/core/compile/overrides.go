@@ -45,7 +45,7 @@ type Treatment struct {
 
 // addOverrides compiles a rule's overrides and returns the names of its accounts.
 func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *groupAccounts, limits *limitIDs, clock Clock) []string {
-	shapes := o.addShapes(rule, source)
+	shapes, ruleLimits := o.addShapes(rule, source), NewRuleLimits(source)
 	if o.Index == nil && rule.HasOverrides {
 		o.Index = make(map[OverrideKey]uint32, len(source.Overrides))
 	}
@@ -54,9 +54,7 @@ func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *group
 		override := &source.Overrides[i]
 		treatment := Treatment{Kind: kindOf(override.Exempt, override.Block)}
 		if treatment.Kind == Limiting {
-			written := source.Limit
-			written.Rate, written.Burst = override.Rate, override.Burst
-			limit := NewLimit(written)
+			limit := ruleLimits.Of(override)
 			// A group's limit outlasts any one member.
 			if !override.Until.IsZero() && override.Group == "" {
 				limit.UntilNanos = clock.Nanos(override.Until)

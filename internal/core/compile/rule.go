@@ -68,7 +68,7 @@ func NewRule(source *policer.Rule) Rule {
 	r := Rule{
 		Kind:          Limiting,
 		Key:           table.NewKeyFormat(source.Per, source.Prefix4, source.Prefix6),
-		Limit:         NewLimit(source.Limit),
+		Limit:         NewRuleLimits(source).Own(),
 		Algorithm:     algorithmOf(&source.Limit),
 		MaxDelayNanos: uint64(source.MaxDelay),
 		WindowNanos:   uint64(source.Window),

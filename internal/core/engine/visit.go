@@ -28,6 +28,8 @@ type visit struct {
 	firstUnits, units uint64
 	answer            answer
 	waitNanos         uint64
+	// byTotal says that an excess answer is due to a total, and not to the flow's own rate.
+	byTotal bool
 }
 
 // look finds the packet's flow and limit under a rule, and the rule's answer. It charges nothing.
