@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/rundir"
 )
 
 // withTables runs f outside the interface's namespace, because it may call the caller's code.
@@ -43,30 +44,100 @@ func (a *Attachment) read(f func(*device, *running) error) error {
 	})
 }
 
-// write runs f as the interface's only writer.
+// write runs f as the only writer of the interface, and of all that are together with it.
 func (a *Attachment) write(f func(*device) error) error {
 	return a.inNamespace(func() error {
-		lock, err := a.lock()
-		if err != nil {
-			return err
+		for {
+			// Which lock is the right one can be known for sure only once it is held.
+			if done, err := a.writeAs(a.knownTeam(), f); done || err != nil {
+				return err
+			}
 		}
-		defer lock.Close()
-		dev, err := a.device()
-		if err != nil {
-			return err
-		}
-		return f(dev)
 	})
 }
 
+// writeAs does nothing unless the interface is of that team, which is zero for one that is alone.
+func (a *Attachment) writeAs(id datapath.Team, f func(*device) error) (done bool, err error) {
+	var lock *rundir.Lock
+	if id.Roster == 0 {
+		lock, err = a.lockInterface(a.index)
+	} else {
+		lock, err = a.lockKey(policyKey(id))
+	}
+	if err != nil {
+		return false, err
+	}
+	defer lock.Close()
+	dev, err := a.device()
+	if err != nil {
+		return false, err
+	}
+	if id.Roster == 0 {
+		if err := a.learnTeam(dev); err != nil && !errors.Is(err, ErrNotAttached) {
+			return false, err
+		}
+	}
+	if a.knownTeam() != id {
+		return false, nil
+	}
+	if id.Roster != 0 {
+		if dev.team, err = a.openTeam(id); err != nil {
+			return false, err
+		}
+		defer dev.team.close()
+		// This finishes the change of a writer who was killed.
+		if err := dev.team.withRoster(func(*datapath.Notice) error { return nil }); err != nil {
+			return false, err
+		}
+	}
+	return true, f(dev)
+}
+
+// learnTeam makes the handle stand for all that are together with the interface.
+func (a *Attachment) learnTeam(dev *device) error {
+	now, err := find(dev, a.direction)
+	if err != nil {
+		return err
+	}
+	defer now.program.Close()
+	id, err := teamOf(now)
+	if err == nil {
+		a.setTeam(id)
+	}
+	return err
+}
+
+// device returns the handle's interface or, once that has left its team, another of the team.
 func (a *Attachment) device() (*device, error) {
-	dev, err := readDevice(a.index)
+	dev, err := a.teamDevice()
+	if errors.Is(err, errTeamGone) {
+		a.setTeam(datapath.Team{})
+		dev, err = readDevice(a.index)
+	}
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.name = dev.name
 	}
 	return dev, err
+}
+
+func (a *Attachment) teamDevice() (*device, error) {
+	id := a.knownTeam()
+	if id.Roster == 0 {
+		return readDevice(a.index)
+	}
+	t, err := a.openTeam(id)
+	if err != nil {
+		return nil, err
+	}
+	defer t.close()
+	t.mendIfSpreading()
+	m, err := t.anyone(a.index)
+	if err != nil {
+		return nil, err
+	}
+	return m.dev, nil
 }
 
 // A callerError is one that needs no word about the interface.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/cilium/ebpf"
+
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -17,17 +19,22 @@ func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 	return thisHost().attach(dev, p, o)
 }
 
-func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
+// checkRequest refuses what no interface could take.
+func (h host) checkRequest(p *policer.Policy, o Options) error {
 	if err := p.Validate(); err != nil {
-		return nil, err
+		return err
 	}
 	switch {
 	case o.Hook > TC:
-		return nil, fmt.Errorf("no such hook: %v", o.Hook)
+		return fmt.Errorf("no such hook: %v", o.Hook)
 	case o.Hook == XDP && o.Direction == Egress:
-		return nil, errorOf(policer.ErrInvalid, "XDP sees only ingress: for egress, use --hook tc")
+		return errorOf(policer.ErrInvalid, "XDP sees only ingress: for egress, use --hook tc")
 	}
-	if err := h.checkPreemption(); err != nil {
+	return h.checkPreemption()
+}
+
+func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
+	if err := h.checkRequest(p, o); err != nil {
 		return nil, err
 	}
 	a, err := newAttachment(dev, o.Direction)
@@ -62,9 +69,10 @@ func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, err
 func (a *Attachment) attachFirst(dev *device, p *policer.Policy, o Options) error {
 	plan := Plan{Policy: p, Hook: cmp.Or(o.Hook, TC)}
 	otherXDP, n := max(dev.nativeXDP, dev.genericXDP), needsOf(p)
+	if err := checkXDPFree(dev, o.Hook); err != nil {
+		return err
+	}
 	switch {
-	case o.Hook == XDP && otherXDP != 0:
-		return fmt.Errorf("another program (id %d) has the XDP hook, and weir leaves it there: use --hook tc", otherXDP)
 	case o.Hook == XDP:
 		plan.Notes = xdpAttachNotes(a.host.driverOf(dev))
 	case o.Hook == Auto && o.Direction == Ingress && otherXDP == 0 && !n.mark && !n.vlan:
@@ -86,10 +94,8 @@ const bridgeNote = "on a bridge, weir sees only what this host itself receives, 
 // prepare makes every check that needs no change to the kernel, and then asks for approval.
 // kept is the policy whose tables are at hand.
 func prepare(plan *Plan, dev *device, o Options, kept *policer.Policy) error {
-	if ethernet, err := dev.hasEthernet(); err != nil {
+	if err := checkLink(dev, plan.Hook); err != nil {
 		return err
-	} else if !ethernet && plan.Hook == XDP {
-		return errors.New("XDP is for Ethernet, and this interface carries bare IP packets: use --hook tc")
 	}
 	wayToTC := "use --hook tc"
 	if plan.Attached {
@@ -113,10 +119,14 @@ func install(plan *Plan, dev *device, d Direction, at site) error {
 		return err
 	}
 	defer path.Close()
-	switch err := at.attach(path.Program()); {
+	return attachAt(at, path.Program())
+}
+
+func attachAt(at site, program *ebpf.Program) error {
+	switch err := at.attach(program); {
 	case errors.Is(err, os.ErrPermission):
 		return kernelError("attach the program", err)
-	case err != nil && plan.Hook == XDP:
+	case err != nil && at.hook() == XDP:
 		return fmt.Errorf("the driver refused XDP (%w): use --hook tc", err)
 	case err != nil:
 		return fmt.Errorf("cannot attach at TC: %w", err)

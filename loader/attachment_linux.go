@@ -12,7 +12,8 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// An Attachment is a handle on the policy that runs on one interface in one direction.
+// An Attachment is a handle on the policy that runs in one direction on one interface, or on several
+// that are together. In that case it goes on with the others when its own interface goes.
 //
 // Every call looks at the interface afresh, so a handle follows renames and the changes of
 // other processes. It is safe for concurrent use, from any thread: it stays with the network
@@ -28,6 +29,8 @@ type Attachment struct {
 	// name is the last that was seen, for errors.
 	name  string
 	notes []string
+	// team is zero unless the interface has been seen together with others.
+	team datapath.Team
 	// onWait is called while a change waits for another writer.
 	onWait func(holder string, waited time.Duration) error
 }
@@ -88,21 +91,45 @@ func (a *Attachment) Reset(rule string, flows ...policer.Flow) error {
 	})
 }
 
-// Detach stops policing. It is no error if that has happened already. The handle still needs Close.
+// Detach stops policing the handle's own interface, and any that are together with it go on. It is
+// no error if that has happened already. The handle still needs Close.
 func (a *Attachment) Detach() error {
 	defer a.cache.drop()
-	err := a.write(func(dev *device) error {
-		now, err := find(dev, a.direction)
+	err := a.inNamespace(func() error {
+		lock, err := a.lockInterface(a.index)
 		if err != nil {
 			return err
 		}
-		defer now.program.Close()
-		return now.site.detach(now.program)
+		defer lock.Close()
+		return a.onOwnProgram(func(now *running) error {
+			id, err := teamOf(now)
+			if err != nil {
+				return err
+			}
+			if id.Roster == 0 {
+				return now.site.detach(now.program)
+			}
+			return a.leave(id)
+		})
 	})
-	if errors.Is(err, ErrNotAttached) {
-		return nil
+	if err != nil && !errors.Is(err, ErrNotAttached) {
+		return err
 	}
-	return err
+	a.setTeam(datapath.Team{})
+	return nil
+}
+
+func (a *Attachment) onOwnProgram(f func(*running) error) error {
+	dev, err := readDevice(a.index)
+	if err != nil {
+		return err
+	}
+	now, err := find(dev, a.direction)
+	if err != nil {
+		return err
+	}
+	defer now.program.Close()
+	return f(now)
 }
 
 // Close releases the handle, and ends its waits for another writer. The policy goes on running.

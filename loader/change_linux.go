@@ -41,8 +41,8 @@ func (a *Attachment) Update(change func(*policer.Policy) error) error {
 // attachOver is Attach on an interface that has a policy. Unlike Update it need not be able
 // to read that policy, which a later release may have stored.
 func (a *Attachment) attachOver(dev *device, now *running, p *policer.Policy, o Options) error {
-	if hook := now.site.hook(); o.Hook != Auto && o.Hook != hook {
-		return fmt.Errorf("attached at %v, and a change cannot move it to %v: detach first", hook, o.Hook)
+	if err := checkSameHook(now.site.hook(), o.Hook); err != nil {
+		return err
 	}
 	plan := Plan{Policy: p}
 	var err error

@@ -20,6 +20,8 @@ type device struct {
 	linkType uint16
 	// nativeXDP and genericXDP are the programs in those modes, or zero. They exclude each other.
 	nativeXDP, genericXDP ebpf.ProgramID
+	// team is set for the writer of an interface that is together with others.
+	team *team
 }
 
 // indexOf resolves a name, or an alternative name. Everything else goes by index, which

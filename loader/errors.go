@@ -20,6 +20,18 @@ var (
 	ErrLayout = errors.New("attached by a release of weir with another table layout")
 )
 
+// A JoinError says why one interface is not together with the others, which go on without it.
+type JoinError struct {
+	Interface string
+	Err       error
+}
+
+// Error names the interface and the cause.
+func (e *JoinError) Error() string { return fmt.Sprintf("%s cannot join: %v", e.Interface, e.Err) }
+
+// Unwrap returns the cause.
+func (e *JoinError) Unwrap() error { return e.Err }
+
 // A causedError has a message for people, and a cause for errors.Is that it does not print.
 type causedError struct {
 	message string

@@ -26,9 +26,34 @@ func needsOf(p *policer.Policy) needs {
 	}
 }
 
+func checkLink(dev *device, h Hook) error {
+	ethernet, err := dev.hasEthernet()
+	if err == nil && !ethernet && h == XDP {
+		return errors.New("XDP is for Ethernet, and this interface carries bare IP packets: use --hook tc")
+	}
+	return err
+}
+
+func checkXDPFree(dev *device, h Hook) error {
+	if other := max(dev.nativeXDP, dev.genericXDP); h == XDP && other != 0 {
+		return fmt.Errorf("another program (id %d) has the XDP hook, and weir leaves it there: use --hook tc", other)
+	}
+	return nil
+}
+
+func checkSameHook(has, wanted Hook) error {
+	if wanted != Auto && wanted != has {
+		return fmt.Errorf("attached at %v, and a change cannot move it to %v: detach first", has, wanted)
+	}
+	return nil
+}
+
 // checkFit refuses a policy that the interface could not enforce at the hook, and returns
 // warnings. wayToTC tells the operator how to get from XDP to TC.
 func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {
+	if dev.team != nil {
+		return dev.team.checkFit(h, p, wayToTC)
+	}
 	n := needsOf(p)
 	switch {
 	case n.delay && d == Ingress:

@@ -18,7 +18,7 @@ func Open(dev string, d Direction) (*Attachment, error) {
 }
 
 // List returns a handle on each policy in the network namespace, by interface index and with
-// ingress first. The caller closes them.
+// ingress first. Interfaces that are together have one handle. The caller closes them.
 func List() ([]*Attachment, error) {
 	if err := checkPrivileges(); err != nil {
 		return nil, err
@@ -27,9 +27,14 @@ func List() ([]*Attachment, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
+	slices.SortFunc(links, func(a, b netlink.Link) int { return a.Attrs().Index - b.Attrs().Index })
 	var all []*Attachment
+	listed := [...]map[string]bool{Ingress: {}, Egress: {}}
 	for _, link := range links {
 		for _, d := range []Direction{Ingress, Egress} {
+			if listed[d][link.Attrs().Name] {
+				continue
+			}
 			a, err := handleOn(link.Attrs().Name, link.Attrs().Index, d)
 			if err == nil {
 				a, err = a.ifAttached()
@@ -37,6 +42,13 @@ func List() ([]*Attachment, error) {
 			switch {
 			case err == nil:
 				all = append(all, a)
+				if a.knownTeam().Roster != 0 {
+					// After an error the team is only listed again, under its next interface.
+					names, _ := a.Interfaces()
+					for _, name := range names {
+						listed[d][name] = true
+					}
+				}
 			case !errors.Is(err, ErrNotAttached):
 				for _, a := range all {
 					_ = a.Close()
@@ -45,7 +57,6 @@ func List() ([]*Attachment, error) {
 			}
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *Attachment) int { return a.index - b.index })
 	return all, nil
 }
 
@@ -73,7 +84,7 @@ func handleOn(name string, index int, d Direction) (*Attachment, error) {
 
 // ifAttached returns the handle if a policy runs there, and otherwise closes it.
 func (a *Attachment) ifAttached() (*Attachment, error) {
-	if err := a.read(func(*device, *running) error { return nil }); err != nil {
+	if err := a.read(func(dev *device, _ *running) error { return a.learnTeam(dev) }); err != nil {
 		_ = a.Close()
 		return nil, err
 	}

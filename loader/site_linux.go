@@ -35,7 +35,11 @@ type running struct {
 }
 
 // find returns weir's program on the device, or ErrNotAttached. The caller closes the program.
+// For a writer, replacing the program at its site replaces it on all that are together.
 func find(dev *device, d Direction) (*running, error) {
+	if dev.team != nil {
+		return dev.team.find()
+	}
 	return retry(func() (*running, error) {
 		now, stale := findOnce(dev, d)
 		if !errors.Is(stale, errStale) {
@@ -53,13 +57,9 @@ func findOnce(dev *device, d Direction) (*running, error) {
 		return nil, err
 	}
 	for _, o := range occupants {
-		program, err := ebpf.NewProgramFromID(o.id)
-		if errors.Is(err, os.ErrNotExist) {
-			// It was swapped out since the listing.
-			return nil, errStale
-		}
+		program, err := openProgram(o.id)
 		if err != nil {
-			return nil, kernelError("open a program", err)
+			return nil, err
 		}
 		info, err := program.Info()
 		if err == nil && info.Name == datapath.ProgramName {
@@ -71,6 +71,18 @@ func findOnce(dev *device, d Direction) (*running, error) {
 		}
 	}
 	return nil, fmt.Errorf("%w; `weir status` lists the interfaces that have one", ErrNotAttached)
+}
+
+func openProgram(id ebpf.ProgramID) (*ebpf.Program, error) {
+	program, err := ebpf.NewProgramFromID(id)
+	if errors.Is(err, os.ErrNotExist) {
+		// It was swapped out since the listing.
+		return nil, errStale
+	}
+	if err != nil {
+		return nil, kernelError("open a program", err)
+	}
+	return program, nil
 }
 
 func occupantsOf(dev *device, d Direction) ([]occupant, error) {

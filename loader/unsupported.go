@@ -21,6 +21,17 @@ type Engine struct{ operations }
 // Attach needs Linux.
 func Attach(string, *policer.Policy, Options) (*Attachment, error) { return nil, errNeedsLinux }
 
+// AttachTogether needs Linux.
+func AttachTogether([]string, *policer.Policy, Options) (*Attachment, error) {
+	return nil, errNeedsLinux
+}
+
+// Join needs Linux.
+func (*Attachment) Join(string) error { return errNeedsLinux }
+
+// Interfaces needs Linux.
+func (*Attachment) Interfaces() ([]string, error) { return nil, errNeedsLinux }
+
 // Open needs Linux.
 func Open(string, Direction) (*Attachment, error) { return nil, errNeedsLinux }
 

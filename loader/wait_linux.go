@@ -21,12 +21,16 @@ func (a *Attachment) OnWait(f func(holder string, waited time.Duration) error) {
 	a.onWait = f
 }
 
-// lock waits to become the interface's only writer. The thread is in the interface's namespace.
-func (a *Attachment) lock() (*rundir.Lock, error) {
-	key, err := rundir.Key(a.index)
+// lockInterface waits to become an interface's only writer. The thread is in its namespace.
+func (a *Attachment) lockInterface(index int) (*rundir.Lock, error) {
+	key, err := rundir.Key(index)
 	if err != nil {
 		return nil, err
 	}
+	return a.lockKey(key)
+}
+
+func (a *Attachment) lockKey(key int64) (*rundir.Lock, error) {
 	start := time.Now()
 	lastHolder, lastMoved := "", start
 	return rundir.System.Lock(key, func(holder string) error {

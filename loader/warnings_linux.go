@@ -11,24 +11,43 @@ import (
 func (a *Attachment) Warnings() ([]Warning, error) { return retry(a.readWarnings) }
 
 func (a *Attachment) readWarnings() (warnings []Warning, err error) {
-	err = a.read(func(dev *device, now *running) error {
-		ahead, err := now.site.ahead(now.id)
-		if err != nil {
-			return err
-		}
-		if len(ahead) > 0 {
-			warnings = append(warnings, Warning{Kind: "filter_ahead", Text: aheadText(ahead)})
-		}
-		lost, err := a.lostFQ(dev, now)
-		if lost {
-			warnings = append(warnings, Warning{Kind: "no_fq", Text: "the fq qdisc is gone, so packets that count as delayed leave at once; " +
-				"attaching the policy again prints the command that puts it back"})
-		}
+	var delays, together bool
+	err = a.read(func(_ *device, now *running) (err error) {
+		together = a.knownTeam().Roster != 0
+		delays, err = a.delays(now)
 		return err
 	})
+	if err == nil {
+		err = a.eachInterface(func(dev *device, at occupant) error {
+			own, err := warningsAt(dev, at, delays)
+			for _, w := range own {
+				if together {
+					w.Text = "on " + dev.name + ", " + w.Text
+				}
+				warnings = append(warnings, w)
+			}
+			return err
+		})
+	}
 	if err != nil {
 		// The cached tables may be those of a program that has been detached.
 		a.cache.drop()
+	}
+	return warnings, err
+}
+
+func warningsAt(dev *device, at occupant, delays bool) (warnings []Warning, err error) {
+	ahead, err := at.site.ahead(at.id)
+	if len(ahead) > 0 {
+		warnings = append(warnings, Warning{Kind: "filter_ahead", Text: aheadText(ahead)})
+	}
+	if err != nil || !delays {
+		return warnings, err
+	}
+	qdiscs, err := qdiscsOf(dev)
+	if err == nil && !allFQ(leafQdiscs(qdiscs)) {
+		warnings = append(warnings, Warning{Kind: "no_fq", Text: "the fq qdisc is gone, so packets that count as delayed leave at once; " +
+			"attaching the policy again prints the command that puts it back"})
 	}
 	return warnings, err
 }
@@ -43,8 +62,8 @@ func aheadText(ahead []string) string {
 	return fmt.Sprintf("other TC filters run before weir's (%s), and weir does not see the packets that they accept, drop or redirect", names)
 }
 
-// lostFQ reports whether the running program gives packets departure times that no qdisc obeys.
-func (a *Attachment) lostFQ(dev *device, now *running) (bool, error) {
+// delays reports whether the running program gives packets departure times.
+func (a *Attachment) delays(now *running) (bool, error) {
 	if a.direction != Egress {
 		return false, nil
 	}
@@ -57,9 +76,5 @@ func (a *Attachment) lostFQ(dev *device, now *running) (bool, error) {
 		return false, err
 	}
 	defer a.cache.keep(tables)
-	if !tables.Delays() {
-		return false, nil
-	}
-	qdiscs, err := qdiscsOf(dev)
-	return err == nil && !allFQ(leafQdiscs(qdiscs)), err
+	return tables.Delays(), nil
 }

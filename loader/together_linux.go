@@ -1,0 +1,235 @@
+package loader
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/rundir"
+	"github.com/weir/weir/policer"
+)
+
+// AttachTogether polices the interfaces with one policy, one set of tables and one list of bans.
+// From then on each one's name stands for all, except that Detach removes only one.
+//
+// It calls [Attach] on one of them and joins the others to it, as [Attachment.Join] does. That one is
+// the first that is together with others already, or else the first that has a policy, so flows
+// are kept where they can be.
+//
+// An interface that is refused does not stop the others. The error then holds a [*JoinError] for
+// each, as [errors.Join] does, and the Attachment is nil only if none is policed.
+func AttachTogether(devs []string, p *policer.Policy, o Options) (*Attachment, error) {
+	return thisHost().attachTogether(devs, p, o)
+}
+
+func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Attachment, error) {
+	if len(devs) == 0 {
+		return nil, errorOf(ErrNoInterface, "no interface is named")
+	}
+	if err := cmp.Or(h.checkRequest(p, o), checkPrivileges()); err != nil {
+		return nil, err
+	}
+	var refusals []error
+	for ordered := bestFirst(devs, o.Direction); len(ordered) > 0; ordered = ordered[1:] {
+		if err := checkFounder(ordered[0], p, o); err != nil {
+			refusals = append(refusals, &JoinError{ordered[0], err})
+			continue
+		}
+		a, err := h.attach(ordered[0], p, o)
+		if err != nil {
+			return nil, err
+		}
+		err = a.withTeam(func(t *team) error {
+			for _, dev := range ordered[1:] {
+				if err := t.join(dev); err != nil {
+					refusals = append(refusals, &JoinError{dev, err})
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			_ = a.Close()
+			return nil, err
+		}
+		return a, errors.Join(refusals...)
+	}
+	return nil, errors.Join(refusals...)
+}
+
+// bestFirst moves to the front the interface whose tables are most worth keeping.
+func bestFirst(devs []string, d Direction) []string {
+	best := -1
+	for i, name := range devs {
+		a, err := Open(name, d)
+		if err != nil {
+			continue
+		}
+		_ = a.Close()
+		if a.knownTeam().Roster != 0 {
+			best = i
+			break
+		}
+		if best < 0 {
+			best = i
+		}
+	}
+	best = max(best, 0)
+	return slices.Concat(devs[best:best+1], devs[:best], devs[best+1:])
+}
+
+// checkFounder finds the reasons for refusing the first interface that need not hold for the next.
+// A team that exists is not passed over: its policy changes, or nothing does.
+func checkFounder(name string, p *policer.Policy, o Options) error {
+	index, err := indexOf(name)
+	if err != nil {
+		return err
+	}
+	dev, err := readDevice(index)
+	if err != nil {
+		return err
+	}
+	hook := cmp.Or(o.Hook, TC)
+	if now, err := find(dev, o.Direction); err == nil {
+		defer now.program.Close()
+		if id, err := teamOf(now); id.Roster != 0 || err != nil {
+			return err
+		}
+		hook = now.site.hook()
+		if err := checkSameHook(hook, o.Hook); err != nil {
+			return err
+		}
+	} else if err := checkXDPFree(dev, hook); err != nil {
+		return err
+	}
+	if err := checkLink(dev, hook); err != nil {
+		return err
+	}
+	_, err = checkFit(dev, o.Direction, hook, p, "use --hook tc")
+	return err
+}
+
+// Join puts the interface named dev together with those of the Attachment, in place of any policy
+// that it has alone. It loads nothing, and does not wait for a change of policy that is loading.
+// For an interface that has joined already, it only takes note of a new name.
+//
+// The error is a [*JoinError] if the interface has another link type or hook, is together with others,
+// or could not enforce the policy, as with an MTU above a burst. It is [ErrNotAttached] if no
+// interface is left to join.
+func (a *Attachment) Join(dev string) error {
+	return a.withTeam(func(t *team) error {
+		err := t.join(dev)
+		switch {
+		case err == nil || errors.Is(err, errTeamGone):
+			return err
+		case errors.Is(err, ErrNoInterface):
+			// Unlike the handle's own interface, this one does not take the policy with it.
+			err = errorOf(ErrNoInterface, "%v", err)
+		}
+		return callerError{&JoinError{dev, err}}
+	})
+}
+
+// Interfaces returns the names of all that run the policy, by index: one, unless they are together.
+func (a *Attachment) Interfaces() (names []string, err error) {
+	err = a.eachInterface(func(dev *device, _ occupant) error {
+		names = append(names, dev.name)
+		return nil
+	})
+	return names, err
+}
+
+// eachInterface calls visit for each interface that runs the policy.
+func (a *Attachment) eachInterface(visit func(*device, occupant) error) error {
+	return a.read(func(dev *device, now *running) error {
+		id, err := teamOf(now)
+		if err != nil {
+			return err
+		}
+		if id.Roster == 0 {
+			return visit(dev, now.occupant)
+		}
+		t, err := a.openTeam(id)
+		if err != nil {
+			return err
+		}
+		defer t.close()
+		all, _, err := t.survey()
+		if slices.ContainsFunc(all, func(m teammate) bool { return m.id != all[0].id || t.roster.Name(m.dev.index) != m.dev.name }) {
+			t.mend()
+		}
+		for _, m := range all {
+			err = cmp.Or(err, visit(m.dev, m.occupant))
+		}
+		return err
+	})
+}
+
+// withTeam runs f on the team of the interface, and founds one if it is alone.
+func (a *Attachment) withTeam(f func(*team) error) error {
+	if a.knownTeam().Roster == 0 {
+		if err := a.write(a.found); err != nil {
+			return err
+		}
+	}
+	return a.inNamespace(func() error {
+		t, err := a.openTeam(a.knownTeam())
+		if err != nil {
+			return err
+		}
+		defer t.close()
+		return f(t)
+	})
+}
+
+// found makes a team of one interface, whose program goes on running.
+func (a *Attachment) found(dev *device) error {
+	if dev.team != nil {
+		return nil
+	}
+	now, err := find(dev, a.direction)
+	if err != nil {
+		return err
+	}
+	defer now.program.Close()
+	p, err := storedPolicy(now)
+	if err != nil {
+		return err
+	}
+	roster, err := datapath.RosterOf(now.program)
+	if roster == nil && err == nil {
+		roster, err = datapath.NewRoster()
+	}
+	if err != nil {
+		return kernelError("list the interfaces that are together", err)
+	}
+	defer roster.Close()
+	id := datapath.Team{Roster: roster.ID}
+	if id.Namespace, err = rundir.Key(0); err != nil {
+		return err
+	}
+	var fitMTU uint32
+	if _, err := checkFit(dev, a.direction, now.site.hook(), p, ""); err == nil {
+		fitMTU = uint32(dev.Attrs().MTU)
+	}
+	if err = errors.Join(roster.List(dev.index, dev.name), roster.Post(noticeOf(p, fitMTU))); err == nil {
+		err = id.Adopt(now.program, 1)
+	}
+	if err != nil {
+		return kernelError("list the interfaces that are together", err)
+	}
+	a.setTeam(id)
+	return nil
+}
+
+func (a *Attachment) knownTeam() datapath.Team {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.team
+}
+
+func (a *Attachment) setTeam(id datapath.Team) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.team = id
+}

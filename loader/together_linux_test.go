@@ -1,0 +1,189 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/policer"
+)
+
+// A wire is a further veth of the host, with a socket that sends frames the policed way.
+type wire struct {
+	name   string
+	link   netlink.Link
+	socket *testnet.PacketSocket
+}
+
+func (r *rig) addWire(name string) wire {
+	r.Helper()
+	r.check(testnet.AddVeth(r.Host.Namespace, name, r.Peer.Namespace, name))
+	w := wire{name: name}
+	for _, end := range []*testnet.End{&r.Peer, &r.Host} {
+		var err error
+		w.link, err = end.Netlink.LinkByName(name)
+		r.check(err)
+		r.check(errors.Join(end.Netlink.LinkSetAlias(w.link, r.alias), end.Netlink.LinkSetUp(w.link)))
+	}
+	var err error
+	w.socket, err = r.from.NewPacketSocket(name, 0)
+	r.check(err)
+	r.Cleanup(w.socket.Close)
+	return w
+}
+
+// send sends UDP packets from 10.9.9.9. It ignores errors, which is how a drop on egress shows.
+func (w wire) send(packets int) {
+	frame := make([]byte, 14+100)
+	copy(frame[12:], []byte{8, 0, 0x45, 0, 0, 100, 0, 0, 0, 0, 64, 17, 0, 0, 10, 9, 9, 9, 10, 0, 0, 1})
+	for range packets {
+		_ = w.socket.Send(frame)
+	}
+}
+
+func (r *rig) tryTogether(p *policer.Policy, devs ...string) (a *Attachment, err error) {
+	err = r.Host.Do(func() (err error) {
+		if a, err = aliasedHost().attachTogether(devs, p, r.options()); a != nil {
+			r.Cleanup(func() { _ = a.Close() })
+		}
+		return err
+	})
+	return a, err
+}
+
+func (r *rig) together(rule string, devs ...string) *Attachment {
+	r.Helper()
+	a, err := r.tryTogether(policyOf(rule), devs...)
+	r.check(err)
+	return a
+}
+
+func (r *rig) open(dev string) (a *Attachment) {
+	r.Helper()
+	r.check(r.Host.Do(func() (err error) {
+		a, err = Open(dev, r.direction)
+		return err
+	}))
+	r.Cleanup(func() { _ = a.Close() })
+	return a
+}
+
+func (r *rig) hasInterfaces(a *Attachment, want ...string) {
+	r.Helper()
+	names, err := a.Interfaces()
+	r.check(err)
+	equal(r, "interfaces", fmt.Sprint(names), fmt.Sprint(want))
+}
+
+// programsOn counts the different programs on the interfaces, without mending anything.
+func (r *rig) programsOn(devs ...string) int {
+	r.Helper()
+	var ids []int
+	r.check(r.Host.Do(func() error {
+		for _, name := range devs {
+			a, err := newAttachment(name, r.direction)
+			if err != nil {
+				return err
+			}
+			err = a.onOwnProgram(func(now *running) error {
+				ids = append(ids, int(now.id))
+				return nil
+			})
+			if err := errors.Join(err, a.Close()); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		}
+		return nil
+	}))
+	slices.Sort(ids)
+	return len(slices.Compact(ids))
+}
+
+func become(rules ...string) func(*policer.Policy) error {
+	return func(p *policer.Policy) error {
+		*p = *policyOf(rules...)
+		return nil
+	}
+}
+
+func TestAnyNameStandsForAllThatAreTogether(t *testing.T) {
+	each(t, threeSites, testnet.Options{}, func(r *rig) {
+		one, two, three := r.addWire("one"), r.addWire("two"), r.addWire("three")
+		a := r.together(tenEach, "one", "two")
+		one.send(7)
+		two.send(7)
+		equal(r, "passed of one allowance", r.stats(r.open("two")).Passed.Packets, 10)
+
+		r.check(a.Join("three"))
+		r.check(a.Join("three"))
+		r.hasInterfaces(a, "one", "two", "three")
+		equal(r, "handles in the list", len(r.list()), 1)
+		r.check(r.open("two").Update(become(tenEach, "name: none, block: true")))
+		equal(r, "programs after a change", r.programsOn("one", "two", "three"), 1)
+		three.send(2)
+		equal(r, "seen by the new rule", r.stats(a).Rules[1].Matched.Packets, 2)
+
+		r.check(r.open("two").Detach())
+		two.send(5)
+		equal(r, "seen after one has left", r.stats(a).Total.Packets, 16)
+		r.check(r.Host.Netlink.LinkDel(one.link))
+		r.hasInterfaces(a, "three")
+		r.check(a.Join("two"))
+		r.check(a.Update(become(tenEach)))
+		equal(r, "programs after the first has gone", r.programsOn("two", "three"), 1)
+
+		r.check(errors.Join(r.open("two").Detach(), r.open("three").Detach()))
+		r.is(a.Join("two"), ErrNotAttached)
+	})
+}
+
+func TestThoseThatCannotJoinAreNamedAndTheOthersGoOn(t *testing.T) {
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		for _, name := range []string{"good", "fine", "atxdp", "taken"} {
+			r.addWire(name)
+		}
+		r.check(r.Host.Netlink.LinkSetMTU(r.addWire("jumbo").link, 9000))
+		r.check(r.Host.Netlink.LinkSetMTU(r.addWire("larger").link, 2000))
+		tun, err := r.Host.AddTun("bare")
+		r.check(err)
+		defer tun.Close()
+		const small = "name: small, per: src, rate: 1mbit, burst: 3000B, max-flows: 64"
+
+		a, err := r.tryTogether(policyOf(small), "absent", "jumbo", "good", "bare", "fine", "larger")
+		var refused []string
+		for _, err := range err.(interface{ Unwrap() []error }).Unwrap() {
+			refusal, _ := errors.AsType[*JoinError](err)
+			refused = append(refused, refusal.Interface)
+		}
+		equal(r, "refused", fmt.Sprint(refused), "[absent jumbo bare]")
+		r.hasInterfaces(a, "good", "fine", "larger")
+
+		_, err = r.tryAttach("atxdp", policyOf(tenEach), Options{Hook: XDP})
+		r.check(err)
+		r.together(tenEach, "taken")
+		r.refused(a.Join("atxdp"), "atxdp cannot join", "attached at xdp")
+		r.refused(a.Join("taken"), "taken cannot join", "other interfaces")
+		r.refused(a.Join("jumbo"), "jumbo cannot join", "MTU 9000")
+		r.refused(a.Join("bare"), "bare cannot join", "bare IP")
+		r.refused(a.Update(become("name: small, per: src, rate: 1mbit, burst: 1600B")), "on larger", "MTU 2000")
+		equal(r, "burst after a refused change", r.policy(a).Rules[0].Burst.Bytes, 3000)
+	})
+}
+
+func TestAnInterfaceJoinsWhileAChangeIsUnderWay(t *testing.T) {
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		r.addWire("late")
+		r.attach(tenEach)
+		r.through(heavy, 4)
+		a := r.together(tenEach, testnet.Device)
+		r.check(r.open(testnet.Device).Update(func(p *policer.Policy) error {
+			return errors.Join(a.Join("late"), become(tenEach, plenty)(p))
+		}))
+		equal(r, "programs", r.programsOn(testnet.Device, "late"), 1)
+		equal(r, "left of the allowance from before it was together", r.through(heavy, 10), 6)
+	})
+}
