@@ -29,6 +29,11 @@ INLINE void describe(context *skb, struct frame *f)
 	}
 }
 
+INLINE u32 removed_tag(context *skb)
+{
+	return skb->vlan_present ? (u32)bpf_ntohs(skb->vlan_proto) << 16 | skb->vlan_tci : 0;
+}
+
 /* The kernel's gso_size for segments that differ in size, which only SCTP makes. */
 #define GSO_BY_FRAGS 0xffff
 

@@ -257,7 +257,7 @@ struct count {
 
 struct totals {
 	struct count by_verdict[VERDICT_DROP + 1];
-	struct count non_ip, unparsed;
+	struct count non_ip, unparsed, banned;
 };
 
 #define TALLIES 4
@@ -277,6 +277,7 @@ struct decision {
 	u64 delay_ns;
 	u32 mark, mark_mask;
 	u8 tos, tos_mask, verdict, rule;
+	bool banned;
 };
 
 /* A test run takes its clock and the packet's true size from here, and leaves what it found. */
@@ -293,6 +294,9 @@ struct config {
 	/* The rules that have a rate, and those that have no lane. */
 	struct rule_set limiting, looped;
 	u32 epoch, rule_count, lane_count, max_shapes;
+	/* These belong to the attachment. A capture has one bit for each verdict that it takes. */
+	bool has_bans, captures_one_rule;
+	u8 capture_verdicts, captured_rule;
 	/* The index of each lane's rule. */
 	u8 lanes[MAX_LANES];
 	/* One bit for each algorithm and action that some rule has. */

@@ -5,6 +5,7 @@
  *   frame_bytes               measure the whole frame
  *   load_bytes, store_bytes   copy from and to it
  *   describe                  fill in what the context knows of its type and tag
+ *   removed_tag               give the type and control word of a tag that the driver took off
  *   is_aggregate              say whether GSO or GRO has joined several packets
  *   split_aggregate           count an aggregate as its segments
  *   schedule                  apply the decision's firewall mark and delay
@@ -12,6 +13,8 @@
  */
 #pragma once
 
+#include "bans.h"
+#include "capture.h"
 #include "judge.h"
 #include "parse/any.h"
 
@@ -21,6 +24,9 @@ INLINE int carry_out(context *ctx, struct work *work)
 	const struct decision *d = &work->decision;
 
 	count_packet(&work->totals, p, d->verdict);
+	if (config.has_bans && unlikely(d->banned))
+		add(&work->totals.banned, p);
+	offer_to_capture(ctx, work);
 	if (config.monitor)
 		return FORWARD;
 	if (d->verdict == VERDICT_DROP)
@@ -60,6 +66,8 @@ SEC(SECTION) int weir(context *ctx)
 		parse_any(ctx, p);
 		classify_unusual(work);
 	}
+	if (config.has_bans)
+		apply_bans(work);
 	judge(ctx, work);
 	report(p, &work->decision);
 	return carry_out(ctx, work);
@@ -79,4 +87,7 @@ struct twins {
 	struct probe probe;
 	struct range range;
 	struct shape shape;
+	struct capture capture;
+	struct sample sample;
+	struct ban_filter ban_filter[0];
 } twins SEC(".data.twins");

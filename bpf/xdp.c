@@ -27,6 +27,7 @@ INLINE void describe(context *ctx, struct frame *f)
 #define split_aggregate(ctx, packet, frame) ((void)0)
 #define schedule(ctx, decision, now_ns)	    ((void)(now_ns))
 
+#define removed_tag(ctx)     0
 #define discard(ctx, packet) XDP_DROP
 
 #include "weir.h"

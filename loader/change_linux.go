@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -88,7 +89,7 @@ func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, 
 	if unchanged {
 		return nil
 	}
-	path, err := load(&plan, dev, o.Direction, tables)
+	path, err := load(&plan, dev, o.Direction, cmp.Or(tables, datapath.Foreign(now.program)))
 	if err != nil {
 		return err
 	}

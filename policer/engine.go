@@ -34,7 +34,7 @@ func (v Verdict) String() string {
 // A Decision is an engine's answer for one packet.
 type Decision struct {
 	// Rule names the first rule that asked for the verdict. It is empty for Pass,
-	// and for a packet that was dropped as unparsed.
+	// and for a packet that was dropped as banned or unparsed.
 	Rule string
 	// Delay is how long after its arrival the packet leaves.
 	Delay time.Duration
@@ -49,6 +49,8 @@ type Decision struct {
 	Verdict      Verdict
 	// Monitor says that the decision is only counted: the packet passes unchanged.
 	Monitor bool
+	// Banned says that a [Ban] dropped the packet, so that no rule saw it.
+	Banned bool
 }
 
 // Forwarded reports whether the packet goes on its way, now or after its delay.

@@ -7,13 +7,14 @@ type Count struct {
 }
 
 // Stats holds an engine's counters. Total is the sum of Passed, Marked, Delayed and
-// Dropped; NonIP and Unparsed are parts of it.
+// Dropped; NonIP and Unparsed are parts of it, and Banned is a part of Dropped.
 type Stats struct {
 	Total    Count       `json:"total"`
 	Passed   Count       `json:"passed"`
 	Marked   Count       `json:"marked"`
 	Delayed  Count       `json:"delayed"`
 	Dropped  Count       `json:"dropped"`
+	Banned   Count       `json:"banned"`
 	NonIP    Count       `json:"non_ip"`
 	Unparsed Count       `json:"unparsed"`
 	Rules    []RuleStats `json:"rules"`

@@ -144,6 +144,7 @@ func (e statusEntry) print(w io.Writer) {
 	add("marked", e.Marked, false)
 	add("delayed", e.Delayed, false)
 	add("dropped", e.Dropped, true)
+	add("(banned)", e.Banned, false)
 	add("(not IP)", e.NonIP, false)
 	add("(unparsed)", e.Unparsed, false)
 	rules := figures.NewTable(1, slices.Concat([]string{"rule"}, usageHeader, []string{"evicted"})...)

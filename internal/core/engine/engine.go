@@ -20,6 +20,7 @@ type Engine struct {
 	visits   []visit
 	matched  [classify.MaxRules]int
 	counters table.Counters
+	bans     banList
 
 	started                  bool
 	nowNanos, changedAtNanos uint64

@@ -26,7 +26,10 @@ func (e *Engine) judgeParsed(info *packet.Info, arrival time.Time, d *policer.De
 	e.mu.Lock()
 	e.advanceTo(arrival)
 	d.Monitor = e.program.Monitor
-	if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
+	if len(e.bans.shapes) > 0 && e.bans.holds(info, e.nowNanos) {
+		d.Verdict, d.Banned = policer.Drop, true
+		add(&e.counters.Banned, info)
+	} else if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
 		d.Verdict = policer.Drop
 	} else {
 		e.judge(info, d)

@@ -8,8 +8,8 @@ import (
 
 // Totals counts all packets, laid out as struct totals in bpf/types.h.
 type Totals struct {
-	ByVerdict       [policer.Drop + 1]policer.Count
-	NonIP, Unparsed policer.Count
+	ByVerdict               [policer.Drop + 1]policer.Count
+	NonIP, Unparsed, Banned policer.Count
 }
 
 // RuleCounters counts a rule's packets, laid out as the start of struct rule_counters.
@@ -30,6 +30,7 @@ func (t *Totals) Add(other *Totals) {
 		t.ByVerdict[verdict] = Sum(t.ByVerdict[verdict], count)
 	}
 	t.NonIP, t.Unparsed = Sum(t.NonIP, other.NonIP), Sum(t.Unparsed, other.Unparsed)
+	t.Banned = Sum(t.Banned, other.Banned)
 }
 
 // Add adds other counters to these.
@@ -59,7 +60,7 @@ func (c *Counters) For(names, nextNames []string) Counters {
 
 // Stats returns the counters as users see them.
 func (c *Counters) Stats(names []string) policer.Stats {
-	stats := policer.Stats{NonIP: c.NonIP, Unparsed: c.Unparsed, Rules: make([]policer.RuleStats, len(names))}
+	stats := policer.Stats{NonIP: c.NonIP, Unparsed: c.Unparsed, Banned: c.Banned, Rules: make([]policer.RuleStats, len(names))}
 	for verdict, count := range []*policer.Count{&stats.Passed, &stats.Marked, &stats.Delayed, &stats.Dropped} {
 		*count, stats.Total = c.ByVerdict[verdict], Sum(stats.Total, c.ByVerdict[verdict])
 	}

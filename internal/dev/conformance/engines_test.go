@@ -20,6 +20,8 @@ type engine interface {
 	Stats() (policer.Stats, error)
 	Flows(rule string, visit func(policer.FlowStats) error) error
 	Reset(rule string, flows ...policer.Flow) error
+	Ban(...policer.Ban) error
+	Unban(...policer.Ban) error
 	// Racer freezes the clock, and returns a judge that many goroutines may call.
 	Racer(at time.Time) (func(frame []byte) (dropped bool, err error), error)
 }

@@ -16,6 +16,7 @@ type Model struct {
 	policy *policer.Policy
 	rules  []*rule
 	stats  policer.Stats
+	bans   []policer.Ban
 	// now is the latest packet's time, and zero before the first.
 	now, changed time.Time
 }
@@ -81,6 +82,9 @@ func (m *Model) Judge(p Packet) policer.Decision {
 
 	var d policer.Decision
 	switch {
+	case m.isBanned(p):
+		d.Verdict, d.Banned = policer.Drop, true
+		add(&m.stats.Banned, p.Size)
 	case p.Unparsed && m.policy.DropUnparsed:
 		d.Verdict = policer.Drop
 	case !p.NonIP:

@@ -14,6 +14,7 @@ type config struct {
 	Seed                                                                   compile.Seed
 	Limiting, Looped                                                       classify.RuleSet
 	Epoch, RuleCount, LaneCount, MaxShapes                                 uint32
+	Attached                                                               attachedConfig
 	Lanes                                                                  [compile.Lanes]uint8
 	Algorithms, Actions                                                    uint8
 	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool

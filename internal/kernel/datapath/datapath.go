@@ -41,6 +41,8 @@ type Datapath struct {
 	// activate holds what must happen at the last moment before the program takes over.
 	activate []func(nowNanos uint64) error
 	clock    func() compile.Clock
+	// wanted is what the next program must have, and this one has not.
+	wanted wishes
 }
 
 func newDatapath(clock func() compile.Clock) *Datapath {

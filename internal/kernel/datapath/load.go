@@ -42,7 +42,8 @@ type loading struct {
 	// spec is shared with other loadings, and only read.
 	spec *ebpf.CollectionSpec
 	// given holds the program's maps, by the names that it calls them.
-	given map[string]*ebpf.Map
+	given    map[string]*ebpf.Map
+	attached attachedConfig
 }
 
 func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, error) {
@@ -55,7 +56,9 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 			l.compiled, err = l.previous.compiled.Next(policy, l.clock(), l.previous.allFlows)
 			return err
 		},
-		l.readSpec, l.giveTables, l.giveCounters, l.giveLimits, l.giveClassifier, l.giveOverrides, l.loadProgram,
+		l.readSpec, l.giveTables, l.giveCounters, l.giveLimits, l.giveClassifier, l.giveOverrides,
+		l.giveBans, l.giveCapture,
+		l.loadProgram,
 		func() error { return l.store(policy) },
 	}
 	for _, step := range steps {
@@ -112,7 +115,9 @@ func (l *loading) keepOrCreate(spec *ebpf.MapSpec, old ebpf.MapID, entries uint3
 const configMap = ".rodata"
 
 func (l *loading) loadProgram() error {
-	config := bytesOf([]config{newConfig(l.compiled, l.index.Own.Lanes, l.target, l.probe != nil)})
+	constants := newConfig(l.compiled, l.index.Own.Lanes, l.target, l.probe != nil)
+	constants.Attached = l.attached
+	config := bytesOf([]config{constants})
 	spec := &ebpf.MapSpec{
 		Name: "weir_config", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(config)),
 		Flags: unix.BPF_F_RDONLY_PROG,

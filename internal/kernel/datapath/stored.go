@@ -82,7 +82,7 @@ var build = sync.OnceValue(func() uint32 {
 })
 
 // SameBuild reports whether the program has the code that Load would give it.
-func (d *Datapath) SameBuild() bool { return d.index.Build == build() }
+func (d *Datapath) SameBuild() bool { return d.index.Build == build() && d.wanted == wishes{} }
 
 // Delays reports whether the program gives any packets a departure time.
 func (d *Datapath) Delays() bool {
@@ -150,6 +150,8 @@ func readRecord(program *ebpf.Program, name string, use func(tag uint64, data []
 	return use(binary.LittleEndian.Uint64(memory), memory[headerBytes:][:binary.LittleEndian.Uint64(memory[8:])])
 }
 
+var errNoMap = errors.New("the program has no")
+
 func findMap(program *ebpf.Program, name string) (*array, error) {
 	info, err := program.Info()
 	if err != nil {
@@ -170,7 +172,7 @@ func findMap(program *ebpf.Program, name string) (*array, error) {
 			return nil, err
 		}
 	}
-	return nil, fmt.Errorf("%w: the program has no %s", ErrLayout, name)
+	return nil, fmt.Errorf("%w: %w %s", ErrLayout, errNoMap, name)
 }
 
 // StoredPolicy returns the policy that a program of any release runs.

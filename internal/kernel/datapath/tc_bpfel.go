@@ -17,6 +17,9 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	tcMapWeirAccounts  = "weir_accounts"
+	tcMapWeirBanFilter = "weir_ban_filter"
+	tcMapWeirBans      = "weir_bans"
+	tcMapWeirCapture   = "weir_capture"
 	tcMapWeirChangedAt = "weir_changed_at"
 	tcMapWeirClasses   = "weir_classes"
 	tcMapWeirFlows     = "weir_flows"
@@ -24,6 +27,9 @@ const (
 	tcMapWeirOverrides = "weir_overrides"
 	tcMapWeirProbe     = "weir_probe"
 	tcMapWeirRanges    = "weir_ranges"
+	tcMapWeirRuleNames = "weir_rule_names"
+	tcMapWeirSampler   = "weir_sampler"
+	tcMapWeirSamples   = "weir_samples"
 	tcMapWeirSets      = "weir_sets"
 	tcMapWeirShapes    = "weir_shapes"
 	tcMapWeirTables    = "weir_tables"
@@ -84,6 +90,9 @@ type tcProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
 	WeirAccounts  *ebpf.MapSpec `ebpf:"weir_accounts"`
+	WeirBanFilter *ebpf.MapSpec `ebpf:"weir_ban_filter"`
+	WeirBans      *ebpf.MapSpec `ebpf:"weir_bans"`
+	WeirCapture   *ebpf.MapSpec `ebpf:"weir_capture"`
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
@@ -91,6 +100,9 @@ type tcMapSpecs struct {
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
+	WeirRuleNames *ebpf.MapSpec `ebpf:"weir_rule_names"`
+	WeirSampler   *ebpf.MapSpec `ebpf:"weir_sampler"`
+	WeirSamples   *ebpf.MapSpec `ebpf:"weir_samples"`
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
@@ -127,6 +139,9 @@ func (o *tcObjects) Close() error {
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
 	WeirAccounts  *ebpf.Map `ebpf:"weir_accounts"`
+	WeirBanFilter *ebpf.Map `ebpf:"weir_ban_filter"`
+	WeirBans      *ebpf.Map `ebpf:"weir_bans"`
+	WeirCapture   *ebpf.Map `ebpf:"weir_capture"`
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
@@ -134,6 +149,9 @@ type tcMaps struct {
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
+	WeirRuleNames *ebpf.Map `ebpf:"weir_rule_names"`
+	WeirSampler   *ebpf.Map `ebpf:"weir_sampler"`
+	WeirSamples   *ebpf.Map `ebpf:"weir_samples"`
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
@@ -144,6 +162,9 @@ type tcMaps struct {
 func (m *tcMaps) Close() error {
 	return _TcClose(
 		m.WeirAccounts,
+		m.WeirBanFilter,
+		m.WeirBans,
+		m.WeirCapture,
 		m.WeirChangedAt,
 		m.WeirClasses,
 		m.WeirFlows,
@@ -151,6 +172,9 @@ func (m *tcMaps) Close() error {
 		m.WeirOverrides,
 		m.WeirProbe,
 		m.WeirRanges,
+		m.WeirRuleNames,
+		m.WeirSampler,
+		m.WeirSamples,
 		m.WeirSets,
 		m.WeirShapes,
 		m.WeirTables,

@@ -43,6 +43,7 @@ type decision struct {
 	TOS, TOSMask   uint8
 	Verdict        policer.Verdict
 	Rule           uint8
+	Banned         bool
 }
 
 // skbContext is struct __sk_buff, with the fields that the program sets.
@@ -148,13 +149,13 @@ func parsesAlike(p policer.Packet, keptBytes int) bool {
 func (r *Runner) decision() policer.Decision {
 	found, info := &r.probe.Decision, &r.probe.Packet
 	d := policer.Decision{
-		Verdict: found.Verdict, Monitor: r.policy.Monitor,
+		Verdict: found.Verdict, Banned: found.Banned, Monitor: r.policy.Monitor,
 		Size: policer.Count{Packets: uint64(info.Segments), Bytes: uint64(info.Bytes)},
 	}
 	if d.Verdict != policer.Drop {
 		d.Delay, d.Mark, d.MarkMask, d.TOS, d.TOSMask = time.Duration(found.DelayNanos), found.Mark, found.MarkMask, found.TOS, found.TOSMask
 	}
-	if d.Verdict != policer.Pass && (!r.policy.DropUnparsed || info.Flags&packet.Unparsed == 0) {
+	if d.Verdict != policer.Pass && !d.Banned && (!r.policy.DropUnparsed || info.Flags&packet.Unparsed == 0) {
 		d.Rule = r.policy.Rules[found.Rule].Name
 	}
 	return d

@@ -20,6 +20,7 @@ var (
 		"1 while the interface may not be policed as the policy file says, by the reason.", "interface", "direction", "kind")
 
 	byVerdict = traffic("weir_", "by verdict.", "interface", "direction", "verdict")
+	banned    = traffic("weir_banned_", "that were dropped by a ban.", "interface", "direction")
 	nonIP     = traffic("weir_non_ip_", "that were not IP.", "interface", "direction")
 	unparsed  = traffic("weir_unparsed_", "with headers cut short or nested too deeply.", "interface", "direction")
 	byRule    = traffic("weir_rule_", "that a rule matched, by outcome.", "interface", "direction", "rule", "outcome")
@@ -76,6 +77,7 @@ func collectInterface(s series, dev *Interface) {
 	s.with(policer.Mark.String()).count(byVerdict, dev.Stats.Marked)
 	s.with(policer.Delay.String()).count(byVerdict, dev.Stats.Delayed)
 	s.with(policer.Drop.String()).count(byVerdict, dev.Stats.Dropped)
+	s.count(banned, dev.Stats.Banned)
 	s.count(nonIP, dev.Stats.NonIP)
 	s.count(unparsed, dev.Stats.Unparsed)
 	for _, rule := range dev.Stats.Rules {

@@ -1,0 +1,118 @@
+/*
+ * Bans lie in a hash map, where a lookup takes several cache misses. So a packet first asks a Bloom
+ * filter, with one word for each shape of ban in use. No branch waits for those words, so they are
+ * fetched together with the flow's entry.
+ *
+ * These structures outlast upgrades. internal/kernel/datapath/ban_form.go has their twins and their
+ * version.
+ */
+#pragma once
+
+#include "probe.h"
+#include "work.h"
+
+#define MAX_BANS	 1000000
+#define FILTER_WORD_BITS 17
+/* Each prefix length of IPv6, as source and as destination. */
+#define MAX_BAN_SHAPES (2 * 129)
+
+/* A shape is a prefix length and these flags. Zero is none. */
+enum ban_shape {
+	BAN_LENGTH = 0xff,
+	BAN_DST = 1 << 8,
+	BAN_IPV4 = 1 << 9,
+	BAN_IPV6 = 1 << 10,
+};
+
+struct ban_key {
+	u64 address[2];
+	u64 shape;
+};
+
+struct ban_end {
+	u64 until_ns, until_unix_us;
+};
+
+struct ban_filter {
+	u64 version, seed;
+	/* Only Go uses these. */
+	u64 first_end_ns;
+	u32 count, changes_left;
+	/* By family. A shape never moves, so a packet cannot miss one while another goes. */
+	u16 shape_count[2], shapes[2][MAX_BAN_SHAPES];
+	u64 words[1 << FILTER_WORD_BITS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__type(key, struct ban_key);
+	__type(value, struct ban_end);
+	__uint(max_entries, MAX_BANS);
+	__uint(map_flags, BPF_F_NO_PREALLOC | BPF_F_RDONLY_PROG);
+} weir_bans SEC(".maps");
+MAPPED_ARRAY(struct ban_filter) weir_ban_filter SEC(".maps");
+
+INLINE u64 stir(u64 value)
+{
+	return (value ^ value >> 32) * 0x9e3779b97f4a7c15;
+}
+
+INLINE bool may_be_banned(const struct ban_filter *filter, u64 high, u64 low, u64 shape)
+{
+	u64 hash = stir(stir(stir(high ^ filter->seed) ^ low) + shape);
+	u64 word = filter->words[hash >> (64 - FILTER_WORD_BITS)];
+
+	return word >> (hash >> 41 & 63) & word >> (hash >> 35 & 63) & word >> (hash >> 29 & 63) &
+	       word >> (hash >> 23 & 63) & 1;
+}
+
+GLOBAL int ban_holds(u64 high, u64 low, u64 shape)
+{
+	struct ban_key key = {{high, low}, shape};
+	const struct ban_end *end = bpf_map_lookup_elem(&weir_bans, &key);
+
+	return end && (end->until_ns == ~0ULL || clock_ns() < end->until_ns);
+}
+
+/* Takes up to 64 bits, in two shifts since one by 64 is undefined. */
+INLINE u64 leading_bits(u64 word, u64 bits)
+{
+	return word & ~(~0ULL >> bits / 2 >> (bits - bits / 2));
+}
+
+INLINE bool is_banned(const struct ban_filter *filter, const struct packet *p, enum family family)
+{
+	u32 most = family == IPV4 ? 2 * 33 : MAX_BAN_SHAPES;
+
+#pragma nounroll
+	for (u32 i = 0; i < most && i < READ_ONCE(filter->shape_count[family]); i++) {
+		u64 shape = READ_ONCE(filter->shapes[family][i]), bits = shape & BAN_LENGTH;
+		/* The destination follows the source. An index spares the verifier a branch. */
+		const u64 *address = (const u64 *)p + 2 * (opaque(shape / BAN_DST) & 1);
+		u64 high_bits = family == IPV4 ? bits : min(bits, 64);
+		u64 high = leading_bits(address[0], high_bits);
+		u64 low = family == IPV4 ? 0 : leading_bits(address[1], bits - high_bits);
+
+		if (unlikely(may_be_banned(filter, high, low, shape)) &&
+		    ban_holds(high, low, shape))
+			return true;
+	}
+	return false;
+}
+
+/* A banned packet is dropped, and no rule sees it. */
+GLOBAL int apply_bans(struct work *work)
+{
+	const struct ban_filter *filter = element(&weir_ban_filter, 0);
+
+	if (unlikely(!work || !filter || !(work->packet.flags & HAS_IP)))
+		return 0;
+	const struct packet *p = &work->packet;
+
+	if (likely(p->family == IPV4) ? is_banned(filter, p, IPV4) : is_banned(filter, p, IPV6)) {
+		work->rules = (struct rule_set){};
+		work->decision.verdict = VERDICT_DROP;
+		work->decision.banned = true;
+	}
+	return 0;
+}

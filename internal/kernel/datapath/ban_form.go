@@ -1,0 +1,107 @@
+//go:build linux
+
+package datapath
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
+)
+
+// The stored form of bans is promised to every later release: two maps with these names, the
+// structures of bpf/bans.h, and the filter's hash. It does not follow layout. Any change needs a
+// new version, which the filter starts with, a new fixture, and code that reads the old one.
+const (
+	bansMap      = "weir_bans"
+	banFilterMap = "weir_ban_filter"
+	banForm      = 1
+
+	filterWordBits = 17
+	maxBanShapes   = 2 * 129
+)
+
+// banEnd has the layout of struct ban_end.
+type banEnd struct {
+	// Nanos is on the program's clock, and decides.
+	Nanos uint64
+	// UnixMicros is the end as it was given, so that it reads back the same.
+	UnixMicros int64
+}
+
+func (e banEnd) of(key compile.BanKey, clock compile.Clock) policer.Ban {
+	ban := key.Ban()
+	if e.Nanos == compile.Never {
+		return ban
+	}
+	ban.Until = time.UnixMicro(e.UnixMicros).UTC()
+	// The two part when the date is set, or the machine sleeps.
+	if actual := time.Unix(0, int64(e.Nanos)+clock.UnixOffsetNanos); actual.Sub(ban.Until).Abs() > time.Second {
+		ban.Until = actual.Round(time.Second).UTC()
+	}
+	return ban
+}
+
+// banFilter has the layout of struct ban_filter. It always holds every ban of the hash map, and may
+// hold some that have gone.
+type banFilter struct {
+	Version, Seed uint64
+	// FirstEndNanos is at or before the end of every ban.
+	FirstEndNanos uint64
+	// Count is the number of keys in the hash map, ended bans included.
+	Count uint32
+	// ChangesLeft counts down to the next sweep. It is zero while the map is being changed, so that
+	// a sweep also repairs what a killed process has left.
+	ChangesLeft uint32
+	ShapeCount  [2]uint16
+	Shapes      [2][maxBanShapes]uint16
+	Words       [1 << filterWordBits]uint64
+}
+
+// locate is the twin of may_be_banned.
+func (f *banFilter) locate(key compile.BanKey) (word int, bits uint64) {
+	stir := func(value uint64) uint64 { return (value ^ value>>32) * 0x9e3779b97f4a7c15 }
+	hash := stir(stir(stir(key.Address[0]^f.Seed)^key.Address[1]) + uint64(key.Shape))
+	return int(hash >> (64 - filterWordBits)), 1<<(hash>>41&63) | 1<<(hash>>35&63) | 1<<(hash>>29&63) | 1<<(hash>>23&63)
+}
+
+func (f *banFilter) mayHold(key compile.BanKey) bool {
+	word, bits := f.locate(key)
+	return f.Words[word]&bits == bits
+}
+
+func (f *banFilter) add(key compile.BanKey, end banEnd) {
+	word, bits := f.locate(key)
+	f.Words[word] |= bits
+	f.FirstEndNanos = min(f.FirstEndNanos, end.Nanos)
+	if family := key.Shape.Family(); !slices.Contains(f.shapes(int(family)), uint16(key.Shape)) {
+		free := slices.Index(f.Shapes[family][:], 0)
+		f.Shapes[family][free], f.ShapeCount[family] = uint16(key.Shape), max(f.ShapeCount[family], uint16(free+1))
+	}
+}
+
+// shapes returns those of a family, with zeros where one has gone.
+func (f *banFilter) shapes(family int) []uint16 { return f.Shapes[family][:f.ShapeCount[family]] }
+
+// narrowTo takes out what a filter of the remaining bans lacks. Packets may be reading meanwhile,
+// so no bit and no shape of those bans is ever absent.
+func (f *banFilter) narrowTo(exact *banFilter) {
+	for i, word := range &exact.Words {
+		if f.Words[i] != word {
+			f.Words[i] = word
+		}
+	}
+	for family := range f.Shapes {
+		var count uint16
+		for i, shape := range &f.Shapes[family] {
+			if slices.Contains(exact.shapes(family), shape) {
+				count = uint16(i + 1)
+			} else {
+				f.Shapes[family][i] = 0
+			}
+		}
+		f.ShapeCount[family] = count
+	}
+	f.FirstEndNanos = exact.FirstEndNanos
+}

@@ -1,0 +1,159 @@
+package loader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/policer"
+)
+
+// Ban drops packets before any rule sees them, until each ban's end, Unban or Detach, whatever
+// becomes of the policy. Of two ends for one prefix and side the later holds, and a ban that has
+// ended already is skipped. If one is not valid, or there would be more than [policer.MaxBans],
+// nothing is banned.
+//
+// An attachment's first ban replaces its program, as a change of policy does, and may leave
+// [Attachment.Notes]. No later one does.
+func (a *Attachment) Ban(bans ...policer.Ban) error {
+	if err := compile.CheckBans(bans); err != nil {
+		return err
+	}
+	return a.write(func(dev *device) error {
+		a.setNotes(nil)
+		add := func(list *datapath.Bans) error { return list.Add(bans) }
+		err := a.withBans(dev, add)
+		switch {
+		case !errors.Is(err, datapath.ErrNoBans):
+			return err
+		case len(bans) == 0:
+			return nil
+		}
+		if err := a.refit(dev, (*datapath.Datapath).WantBans); err != nil {
+			return err
+		}
+		// At XDP the device's description names its program.
+		if dev, err = readDevice(dev.index); err != nil {
+			return err
+		}
+		return a.withBans(dev, add)
+	})
+}
+
+// Unban ends the bans that have just these prefixes and sides, whatever their ends. It is no error
+// if there are none. A ban of a shorter prefix goes on.
+func (a *Attachment) Unban(bans ...policer.Ban) error {
+	if err := compile.CheckBans(bans); err != nil {
+		return err
+	}
+	return a.write(func(dev *device) error {
+		return noneIsFine(a.withBans(dev, func(list *datapath.Bans) error { return list.Remove(bans) }))
+	})
+}
+
+// Bans returns the bans that have not ended, in the order of their prefixes. Ends are in UTC, to
+// the microsecond.
+func (a *Attachment) Bans() ([]policer.Ban, error) { return a.readBans((*datapath.Bans).All) }
+
+// BansCovering returns those of [Attachment.Bans] whose prefix holds the address, as a source or as
+// a destination. It does not read the whole list.
+func (a *Attachment) BansCovering(address netip.Addr) ([]policer.Ban, error) {
+	if !address.IsValid() {
+		return nil, errorOf(policer.ErrInvalid, "the zero netip.Addr is not an address")
+	}
+	return a.readBans(func(list *datapath.Bans) ([]policer.Ban, error) { return list.Covering(address) })
+}
+
+func (a *Attachment) readBans(read func(*datapath.Bans) ([]policer.Ban, error)) (bans []policer.Ban, err error) {
+	err = a.read(func(_ *device, now *running) error {
+		return noneIsFine(useBans(now, func(list *datapath.Bans) (err error) {
+			bans, err = read(list)
+			return err
+		}))
+	})
+	side := func(b policer.Ban) int {
+		if b.Dst {
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(bans, func(a, b policer.Ban) int { return cmp.Or(a.Prefix.Compare(b.Prefix), side(a)-side(b)) })
+	return bans, err
+}
+
+func (a *Attachment) withBans(dev *device, use func(*datapath.Bans) error) error {
+	now, err := find(dev, a.direction)
+	if err != nil {
+		return err
+	}
+	defer now.program.Close()
+	return useBans(now, use)
+}
+
+func useBans(now *running, use func(*datapath.Bans) error) error {
+	list, err := datapath.OpenBans(now.program)
+	if err == nil {
+		defer list.Close()
+		err = use(list)
+	}
+	switch {
+	case errors.Is(err, unix.ENOMEM):
+		return errorOf(err, "the kernel has no memory for more bans, and only some may have been made: `weir bans` lists them")
+	case errors.As(err, new(unix.Errno)):
+		return kernelError("use the list of bans", err)
+	}
+	return err
+}
+
+func noneIsFine(err error) error {
+	if errors.Is(err, datapath.ErrNoBans) {
+		return nil
+	}
+	return err
+}
+
+// refit replaces the program by one for the same policy, after want has said what it is to gain or
+// lose. The caller is the only writer.
+func (a *Attachment) refit(dev *device, want func(*datapath.Datapath)) error {
+	now, err := find(dev, a.direction)
+	if err != nil {
+		return err
+	}
+	defer now.program.Close()
+	tables, err := openTables(now)
+	if err != nil {
+		return err
+	}
+	defer tables.Close()
+	policy, err := storedPolicy(now)
+	if err != nil {
+		return err
+	}
+	want(tables)
+	if err := a.swap(dev, now, tables, Plan{Policy: policy, Previous: policy}, Options{Direction: a.direction}); err != nil {
+		return fmt.Errorf("replace the program: %w", err)
+	}
+	return nil
+}
+
+// Ban is as [Attachment.Ban], with ends on the packets' clock.
+func (e *Engine) Ban(bans ...policer.Ban) error {
+	if err := compile.CheckBans(bans); err != nil {
+		return err
+	}
+	return e.runner.Ban(bans...)
+}
+
+// Unban is as [Attachment.Unban].
+func (e *Engine) Unban(bans ...policer.Ban) error {
+	if err := compile.CheckBans(bans); err != nil {
+		return err
+	}
+	return e.runner.Unban(bans...)
+}
