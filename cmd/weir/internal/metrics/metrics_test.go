@@ -28,7 +28,7 @@ func sample() Snapshot {
 				Name: "eth0", Direction: "ingress", Hook: "xdp", Attached: true,
 				Stats: policer.Stats{
 					Total: packets(100), Passed: packets(40), Marked: packets(30), Delayed: packets(20), Dropped: packets(10),
-					NonIP: packets(3), Unparsed: packets(4),
+					Banned: packets(2), NonIP: packets(3), Unparsed: packets(4),
 					Rules: []policer.RuleStats{{Name: "dns", Matched: packets(70), Exceeded: packets(60), Evicted: 6}},
 				},
 				Tables:   []Table{{Rule: "dns", Flows: 9, MaxFlows: 1024}},
