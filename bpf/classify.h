@@ -1,18 +1,8 @@
 /* From a packet to the rules that see it. internal/core/classify builds the tables. */
 #pragma once
 
+#include "parse/details.h"
 #include "rule_set.h"
-
-/* In the order of Matches in internal/keys. */
-enum field {
-	FIELD_SRC,
-	FIELD_DST,
-	FIELD_PROTO,
-	FIELD_SRC_PORT,
-	FIELD_DST_PORT,
-	FIELD_VLAN,
-	FIELD_DSCP,
-};
 
 INLINE void keep(struct rule_set *rules, u64 set)
 {
@@ -27,16 +17,17 @@ INLINE void keep(struct rule_set *rules, u64 set)
 			rules->words[i] &= other->words[i];
 }
 
-INLINE bool is_asked(enum field field)
+INLINE bool is_asked(const struct classifier *c, enum field field)
 {
-	return config.classifier.fields & 1 << field;
+	return c->fields & 1 << field;
 }
 
-INLINE void keep_by_value(struct rule_set *rules, enum field field, u32 value)
+INLINE void keep_by_value(const struct classifier *c, struct rule_set *rules, enum field field,
+			  u32 value)
 {
-	const u64 *set = is_asked(field) ? element(&weir_classes,
-						   config.classifier.spans[field][0].first + value)
-					 : NULL;
+	const u64 *set = is_asked(c, field)
+				 ? element(&weir_classes, c->spans[field][0].first + value)
+				 : NULL;
 
 	if (set)
 		keep(rules, *set);
@@ -73,11 +64,12 @@ INLINE u32 search_ipv4(u32 first, u32 count, u64 address)
 	return first;
 }
 
-INLINE void keep_by_address(struct rule_set *rules, enum field field, u8 family, const u64 *address)
+INLINE void keep_by_address(const struct classifier *c, struct rule_set *rules, enum field field,
+			    u8 family, const u64 *address)
 {
-	const struct range_span *spans = config.classifier.spans[field];
+	const struct range_span *spans = c->spans[field];
 
-	if (!is_asked(field))
+	if (!is_asked(c, field))
 		return;
 	u32 index =
 		likely(family == IPV4)
@@ -89,28 +81,106 @@ INLINE void keep_by_address(struct rule_set *rules, enum field field, u8 family,
 		keep(rules, range->set);
 }
 
-/* Finds the rules that match, up to the first exempt one. */
-INLINE void classify(struct rule_set *rules, const struct packet *p)
+/* Finds the rules that accept what every parser reads. */
+INLINE void match_headers(const struct classifier *c, struct rule_set *rules,
+			  const struct packet *p)
 {
-	const struct classifier *c = &config.classifier;
-
 	/* Forgetting what the parser knew lets the verifier join its ways here. */
 	asm volatile("" ::: "memory");
 	FOR_EACH_WORD (i)
 		rules->words[i] = c->by_flags[p->flags % UNPARSED].words[i];
-	keep_by_value(rules, FIELD_PROTO, p->proto);
-	keep_by_value(rules, FIELD_DSCP, p->tos >> 2);
-	keep_by_value(rules, FIELD_VLAN, p->vlan);
-	keep_by_value(rules, FIELD_DST_PORT, p->dst_port);
-	keep_by_value(rules, FIELD_SRC_PORT, p->src_port);
-	keep_by_address(rules, FIELD_SRC, p->family, p->src);
-	keep_by_address(rules, FIELD_DST, p->family, p->dst);
+	keep_by_value(c, rules, FIELD_PROTO, p->proto);
+	keep_by_value(c, rules, FIELD_DSCP, p->tos >> 2);
+	keep_by_value(c, rules, FIELD_VLAN, p->vlan);
+	keep_by_value(c, rules, FIELD_DST_PORT, p->dst_port);
+	keep_by_value(c, rules, FIELD_SRC_PORT, p->src_port);
+	keep_by_address(c, rules, FIELD_SRC, p->family, p->src);
+	keep_by_address(c, rules, FIELD_DST, p->family, p->dst);
+}
+
+INLINE void remove_rules(struct rule_set *rules, const struct rule_set *others)
+{
+	FOR_EACH_WORD (i)
+		rules->words[i] &= ~others->words[i];
+}
+
+INLINE void try_pattern(context *ctx, struct work *work, u32 index)
+{
+	const struct pattern *pattern = element(&weir_patterns, index);
+
+	if (pattern && has_pattern(ctx, &work->details, pattern))
+		keep(&work->unmet, pattern->set);
+}
+
+/* The verifier checks this once, however many patterns there are. */
+GLOBAL int try_later_pattern(context *ctx, struct work *work, u32 index)
+{
+	if (work)
+		try_pattern(ctx, work, index);
+	return 0;
+}
+
+INLINE void keep_by_payload(const struct classifier *c, struct rule_set *rules, context *ctx,
+			    struct work *work)
+{
+	const struct range_span *span = c->spans[FIELD_PAYLOAD];
+
+	if (!is_asked(c, FIELD_PAYLOAD) || !overlap(rules, &c->with_payload))
+		return;
+	FOR_EACH_WORD (i)
+		work->unmet.words[i] = rules->words[i] & c->with_payload.words[i];
+	try_pattern(ctx, work, span->first);
+	for (u32 i = 1; i < span->count && has_any(&work->unmet); i++)
+		try_later_pattern(ctx, work, span->first + i);
+	remove_rules(rules, &work->unmet);
+}
+
+INLINE void keep_by_details(const struct classifier *c, struct rule_set *rules, context *ctx,
+			    struct work *work)
+{
+	asm volatile("" ::: "memory");
+	keep_by_value(c, rules, FIELD_LENGTH, min(work->packet.first_bytes, 0xffff));
+	keep_by_value(c, rules, FIELD_TTL, work->details.ttl);
+	keep_by_value(c, rules, FIELD_TCP_FLAGS, work->details.tcp_flags);
+	keep_by_value(c, rules, FIELD_ICMP_TYPE, work->details.icmp_type);
+	keep_by_payload(c, rules, ctx, work);
+}
+
+GLOBAL int match_details(context *ctx, struct work *work)
+{
+	if (!work)
+		return 0;
+	read_details(ctx, work);
+	keep_by_details(&config.classifier, &work->rules, ctx, work);
+	return 0;
+}
+
+GLOBAL int match_negated(context *ctx, struct work *work)
+{
+	if (!work)
+		return 0;
+	match_headers(&config.negated, &work->spared, &work->packet);
+	keep_by_details(&config.negated, &work->spared, ctx, work);
+	remove_rules(&work->rules, &work->spared);
+	return 0;
+}
+
+/* Finds the rules that match, up to the first exempt one. */
+INLINE void classify(context *ctx, struct work *work)
+{
+	struct rule_set *rules = &work->rules;
+
+	match_headers(&config.classifier, rules, &work->packet);
+	if (needs_details())
+		match_details(ctx, work);
+	if (config.has_negated)
+		match_negated(ctx, work);
 	if (!config.has_exempt)
 		return;
 	u64 seen = ~0ULL;
 
 	FOR_EACH_WORD (i) {
-		u64 exempt = rules->words[i] & c->exempt.words[i];
+		u64 exempt = rules->words[i] & config.classifier.exempt.words[i];
 
 		rules->words[i] &= seen & (exempt ^ (exempt - 1));
 		seen &= one_if(exempt) - 1;

@@ -41,10 +41,11 @@ INLINE bool aim_lanes(struct work *work, struct page **pages)
 	return true;
 }
 
-/* The usual parser leaves this until the flows' cache misses are under way. */
+/* The usual parser leaves this until the flows' cache misses are under way, unless a match needs
+ * it. */
 INLINE void measure(context *ctx, struct work *work)
 {
-	if (likely(work->is_usual))
+	if (!needs_size() && likely(work->is_usual))
 		measure_usual(ctx, &work->packet);
 }
 

@@ -23,6 +23,7 @@ struct config config SEC(".rodata");
 MAPPED_ARRAY(struct rule_set) weir_sets SEC(".maps");
 MAPPED_ARRAY(u64) weir_classes SEC(".maps");
 MAPPED_ARRAY(struct range) weir_ranges SEC(".maps");
+MAPPED_ARRAY(struct pattern) weir_patterns SEC(".maps");
 MAPPED_ARRAY(struct shape) weir_shapes SEC(".maps");
 
 struct {

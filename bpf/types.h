@@ -91,9 +91,17 @@ struct range_span {
 	u32 first, count;
 };
 
+/* A test of the sixteen bytes of a payload that end at end. set has the rules that do not list it.
+ */
+struct pattern {
+	u64 value[2], mask[2];
+	u64 set;
+	u32 end;
+};
+
 struct classifier {
 	struct rule_set by_flags[UNPARSED];
-	struct rule_set exempt;
+	struct rule_set exempt, with_payload;
 	struct range_span spans[16][2];
 	u32 fields, search_steps;
 };
@@ -304,5 +312,7 @@ struct config {
 	bool has_unlimited, has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
 	bool egress, no_ethernet, weakly_ordered, testing;
 	struct rule rules[MAX_RULES];
-	struct classifier classifier;
+	/* The second finds the rules whose not holds, if has_negated says that any has one. */
+	struct classifier classifier, negated;
+	bool has_negated;
 };

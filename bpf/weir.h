@@ -37,7 +37,7 @@ INLINE int carry_out(context *ctx, struct work *work)
 	return FORWARD;
 }
 
-GLOBAL int classify_unusual(struct work *work)
+GLOBAL int classify_unusual(context *ctx, struct work *work)
 {
 	if (!work)
 		return 0;
@@ -45,7 +45,7 @@ GLOBAL int classify_unusual(struct work *work)
 	if (config.drop_unparsed && work->packet.flags & UNPARSED)
 		work->decision.verdict = VERDICT_DROP;
 	else if (!(work->packet.flags & NON_IP))
-		classify(&work->rules, &work->packet);
+		classify(ctx, work);
 	return 0;
 }
 
@@ -60,11 +60,11 @@ SEC(SECTION) int weir(context *ctx)
 	work->decision = (struct decision){};
 	if (likely(parse_usual(ctx, p))) {
 		work->is_usual = true;
-		classify(&work->rules, p);
+		classify(ctx, work);
 	} else {
 		work->is_usual = false;
 		parse_any(ctx, p);
-		classify_unusual(work);
+		classify_unusual(ctx, work);
 	}
 	if (config.has_bans)
 		apply_bans(work);
@@ -86,6 +86,7 @@ struct twins {
 	struct rule_counters rule_counters;
 	struct probe probe;
 	struct range range;
+	struct pattern pattern;
 	struct shape shape;
 	struct capture capture;
 	struct sample sample;

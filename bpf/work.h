@@ -49,6 +49,12 @@ struct visit {
 	struct rule_counters counters;
 };
 
+/* What parse/details.h reads. The offset and the end are those of the transport's data. */
+struct details {
+	u32 offset, end;
+	u16 ttl, tcp_flags, icmp_type;
+};
+
 struct work {
 	/* Go finds these at the start. */
 	struct totals totals;
@@ -59,6 +65,9 @@ struct work {
 	/* The rules that see the packet, those that mark it, and those that a loop has yet to take.
 	 */
 	struct rule_set rules, marking, waiting;
+	struct details details;
+	/* The rules whose not holds, and those that still look for a pattern. */
+	struct rule_set spared, unmet;
 	/* The loader adds room for each lane's. */
 	struct visit visits[];
 };

@@ -22,7 +22,9 @@ func needsOf(p *policer.Policy) needs {
 	return needs{
 		mark:  some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionMark }),
 		delay: some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay }),
-		vlan:  some(func(r policer.Rule) bool { return len(r.Match.VLAN) > 0 || r.Per&policer.PerVLAN != 0 }),
+		vlan: some(func(r policer.Rule) bool {
+			return len(r.Match.VLAN) > 0 || r.Get("not-vlan") != "" || r.Per&policer.PerVLAN != 0
+		}),
 	}
 }
 

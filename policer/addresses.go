@@ -62,6 +62,10 @@ func (r *Rule) unmapFlow(f Flow) Flow {
 // under both spellings. The plain one was in force and stays; unmap returns those that it drops.
 func (r *Rule) unmap(from *origin) (dropped []Flow) {
 	r.Match.Src, r.Match.Dst = unmapPrefixes(r.Match.Src), unmapPrefixes(r.Match.Dst)
+	if r.Match.Not != nil {
+		not := r.Match.ownNot()
+		not.Src, not.Dst = unmapPrefixes(not.Src), unmapPrefixes(not.Dst)
+	}
 	if !slices.ContainsFunc(r.Overrides, func(o Override) bool { return slices.ContainsFunc(o.Flows, Flow.isMapped) }) {
 		return nil
 	}

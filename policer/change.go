@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Set gives one key a value, spelled as for the flag of that name: a list is parted by commas,
-// and files start from the working directory. An empty value restores the default. The key
+// Set gives one key a value, spelled as for the flag of that name: a list is parted by commas
+// (the alternatives of tcp-flags by |), and files start from the working directory. An empty value restores the default. The key
 // overrides-file replaces all overrides, and pools changes only the pools that it names. Set does not check the rule as a whole.
 func (r *Rule) Set(key, value string) error {
 	k, err := findRuleKey(key)
@@ -28,7 +28,7 @@ func (r Rule) Get(key string) string {
 	if err != nil || k.rule == nil || !k.rule.isSet(&r) {
 		return ""
 	}
-	return strings.Join(k.rule.values(&r), ",")
+	return strings.Join(k.rule.values(&r), k.Separator())
 }
 
 func findRuleKey(name string) (*key, error) { return findKey(name, (*key).ofRule) }

@@ -11,7 +11,9 @@ import (
 type key struct {
 	keys.Key
 	// match is set for the keys that stand under "match" in a file.
-	match    *keys.Match
+	match *keys.Match
+	// negated is set for those of them that stand under its "not".
+	negated  bool
 	rule     *binding[Rule]
 	override *binding[Override]
 	// needs says what a rule must be for the key to make sense. Nil is any rule.
@@ -19,6 +21,7 @@ type key struct {
 }
 
 const (
+	keyNot           = "not"
 	keyRate          = "rate"
 	keyTotal         = "total"
 	keyTotalBurst    = "total-burst"
@@ -35,6 +38,9 @@ var allKeys = func() (all []*key) {
 		k := settingKeys[named.Name]
 		if i < len(keys.Matches) {
 			k = key{match: &keys.Matches[i], rule: bindMatch(&keys.Matches[i])}
+		} else if i < 2*len(keys.Matches) {
+			plain := all[i-len(keys.Matches)]
+			k = key{match: plain.match, negated: true, rule: bindNegated(plain.rule)}
 		}
 		k.Key = named
 		all = append(all, &k)
@@ -141,7 +147,7 @@ func findKey(name string, belongs func(*key) bool, others ...string) (*key, erro
 	}
 	known := append([]string(nil), others...)
 	for _, k := range allKeys {
-		if belongs(k) {
+		if belongs(k) && !k.negated {
 			known = append(known, k.Name)
 		}
 	}
@@ -155,6 +161,8 @@ func findKey(name string, belongs func(*key) bool, others ...string) (*key, erro
 
 func (k *key) home() string {
 	switch {
+	case k.negated:
+		return "to the flags: in a file, write not: {" + k.match.Name + ": ...} under a rule's match"
 	case k.ofMatch():
 		return "under a rule's match"
 	case k.ofRule():

@@ -9,6 +9,7 @@ const (
 	maxPrefixes  = 1_000_000 // in all matches together
 	maxOverrides = 1_000_000 // flows, in all overrides together
 	maxValues    = 65_536    // in a list of anything but addresses
+	maxPatterns  = 256       // of payload, in all matches together
 	maxShapes    = 256       // pairs of prefix lengths among one rule's overrides
 	maxPools     = 10_000    // in one rule
 	maxPoolDepth = 4
@@ -34,7 +35,18 @@ const (
 )
 
 // A tally counts what a policy holds, so that reading stops at the first entry too many.
-type tally struct{ prefixes, overrides int }
+type tally struct{ prefixes, patterns, overrides int }
+
+func (t *tally) addMatch(m *Match) error {
+	prefixes, patterns := len(m.Src)+len(m.Dst), len(m.Payload)
+	if not := m.Not; not != nil {
+		prefixes, patterns = prefixes+len(not.Src)+len(not.Dst), patterns+len(not.Payload)
+	}
+	if t.patterns += patterns; t.patterns > maxPatterns {
+		return invalidf("a policy holds at most %d payload patterns: cover several with one mask", maxPatterns)
+	}
+	return t.addPrefixes(prefixes)
+}
 
 func (t *tally) addPrefixes(n int) error {
 	if t.prefixes += n; t.prefixes > maxPrefixes {

@@ -38,9 +38,10 @@ func codeIn(cell string) (words []string) {
 }
 
 func TestManualHasExactlyTheKeys(t *testing.T) {
-	want := map[string][]string{"A rule": {"name", "match", keyOverrides}, "Overrides": {keyFlow}}
+	want := map[string][]string{"A rule": {"name", "match", keyOverrides}, "Match": {keyNot}, "Overrides": {keyFlow}}
 	for _, k := range allKeys {
 		switch {
+		case k.negated:
 		case k.ofMatch():
 			want["Match"] = append(want["Match"], k.Name)
 		case k.ofRule():

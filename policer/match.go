@@ -24,8 +24,50 @@ func bindMatch(k *keys.Match) *binding[Rule] {
 		return many(matchField[[]uint8](k), codeTables[k.Names].parse, codeTables[k.Names].formatter())
 	case keys.Ranges:
 		return many(matchField[[]Range](k), func(text string) (Range, error) { return parseRange(text, k.Most) }, formatRange)
+	case keys.FlagTests:
+		return many(matchField[[]TCPFlags](k), parseTCPFlags, TCPFlags.format)
+	case keys.ICMPTypes:
+		return many(matchField[[]ICMPType](k), parseICMPType, ICMPType.format)
+	case keys.Patterns:
+		return many(matchField[[]Pattern](k), parsePattern, Pattern.format)
 	}
 	return question(matchField[*bool](k))
+}
+
+// bindNegated turns the binding of a match key into that of the same key under Not.
+func bindNegated(plain *binding[Rule]) *binding[Rule] {
+	isSet := func(r *Rule) bool { return r.Match.Not != nil && plain.isSet(&Rule{Match: *r.Match.Not}) }
+	return &binding[Rule]{
+		add: func(r *Rule, text string) error {
+			not := r.Match.ownNot()
+			inner := Rule{Match: *not}
+			err := plain.add(&inner, text)
+			*not = inner.Match
+			return err
+		},
+		values: func(r *Rule) []string { return plain.values(&Rule{Match: *r.Match.Not}) },
+		isSet:  isSet,
+		clear: func(r *Rule) {
+			if !isSet(r) {
+				return
+			}
+			inner := Rule{Match: *r.Match.Not}
+			plain.clear(&inner)
+			if r.Match.Not = &inner.Match; inner.Match.isEmpty() {
+				r.Match.Not = nil
+			}
+		},
+	}
+}
+
+// ownNot gives the match a Not that may be changed. Copies of the rule may share the old one.
+func (m *Match) ownNot() *Match {
+	not := new(Match)
+	if m.Not != nil {
+		*not = *m.Not
+	}
+	m.Not = not
+	return not
 }
 
 func (m Match) clone() Match {
@@ -37,47 +79,88 @@ func (m Match) clone() Match {
 			cloneList(keys.Values[[]uint8](k, &m))
 		case keys.Ranges:
 			cloneList(keys.Values[[]Range](k, &m))
+		case keys.FlagTests:
+			cloneList(&m.TCPFlags)
+		case keys.ICMPTypes:
+			cloneList(&m.ICMPType)
+		case keys.Patterns:
+			cloneList(&m.Payload)
+			for j := range m.Payload {
+				cloneList(&m.Payload[j].Bytes)
+				cloneList(&m.Payload[j].Mask)
+			}
 		case keys.Question:
 			if answer := keys.Values[*bool](k, &m); *answer != nil {
 				*answer = new(**answer)
 			}
 		}
 	}
+	if m.Not != nil {
+		m.Not = new(m.Not.clone())
+	}
 	return m
 }
 
 func cloneList[V any](list *[]V) { *list = slices.Clone(*list) }
 
+var errNestedNot = invalidf("a not has no not of its own: write another rule for those packets")
+
 // check returns the first fault, and the key to blame for it.
 func (m *Match) check() (string, error) {
+	if not := m.Not; not != nil {
+		if not.Not != nil {
+			return keyNot, errNestedNot
+		}
+		if not.isEmpty() {
+			return keyNot, invalidf("no packet can match: an empty not leaves out every packet, so give it a key or remove it")
+		}
+		if name, err := not.check(); err != nil {
+			return keys.Not + name, fmt.Errorf("under not: %w", err)
+		}
+	}
 	for i := range keys.Matches {
 		k := &keys.Matches[i]
 		asked, err := m.checkValues(k)
 		if err != nil {
 			return k.Name, err
 		}
-		isPossible := func(proto uint8) bool { return slices.Contains(k.Protocols, proto) }
-		if asked > 0 && k.Protocols != nil && len(m.Proto) > 0 && !slices.ContainsFunc(m.Proto, isPossible) {
-			return "proto", invalidf("no packet can match: %s", k.ProtocolsText)
-		}
 		if asked > maxValues && k.Kind != keys.Prefixes {
 			return k.Name, invalidf("a match lists at most %d values of a key other than src and dst: use ranges", maxValues)
 		}
 	}
-	return "", nil
+	return m.checkPossible()
+}
+
+// isEmpty reports whether no key is set, those under Not aside.
+func (m *Match) isEmpty() bool {
+	for i := range keys.Matches {
+		if asked, err := m.checkValues(&keys.Matches[i]); asked > 0 || err != nil {
+			return false
+		}
+	}
+	return m.SYN == nil && m.Fragment == nil
+}
+
+func checkEach[V any](k *keys.Match, values []V, check func(V) error) (int, error) {
+	for _, value := range values {
+		if err := check(value); err != nil {
+			return 0, fmt.Errorf("%s %w", k.Name, err)
+		}
+	}
+	return len(values), nil
 }
 
 // checkValues returns how many values of a key a packet must have one of.
 func (m *Match) checkValues(k *keys.Match) (asked int, err error) {
 	switch k.Kind {
 	case keys.Prefixes:
-		prefixes := *keys.Values[[]netip.Prefix](k, m)
-		for _, prefix := range prefixes {
-			if err := checkPrefix(prefix); err != nil {
-				return 0, fmt.Errorf("%s %w", k.Name, err)
-			}
-		}
-		return len(prefixes), nil
+		return checkEach(k, *keys.Values[[]netip.Prefix](k, m), checkPrefix)
+	case keys.FlagTests:
+		return checkEach(k, m.TCPFlags, TCPFlags.check)
+	case keys.ICMPTypes:
+		return checkEach(k, m.ICMPType, ICMPType.check)
+	case keys.Patterns:
+		return checkEach(k, m.Payload, Pattern.check)
 	case keys.Codes:
 		codes := *keys.Values[[]uint8](k, m)
 		if len(codes) > 0 && uint16(slices.Max(codes)) > k.Most {

@@ -1,6 +1,10 @@
 package policer
 
-import "go.yaml.in/yaml/v3"
+import (
+	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/keys"
+)
 
 func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 	entries, err := d.entries(n, "a rule, like {name: clients, per: src, rate: 10mbit}")
@@ -49,6 +53,34 @@ func (d *document) match(r *Rule, from *origin, n *yaml.Node) error {
 		return err
 	}
 	for _, e := range entries {
+		if e.name == keyNot {
+			err = d.negatedMatch(r, from, e)
+		} else {
+			err = d.ruleKey(r, from, e, isPlainMatch, keyNot)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isPlainMatch(k *key) bool { return k.ofMatch() && !k.negated }
+
+func (d *document) negatedMatch(r *Rule, from *origin, not entry) error {
+	entries, err := d.entries(not.value, "keys under not, like {src: 192.0.2.0/24}")
+	if err != nil {
+		return err
+	}
+	from.keys[keyNot], r.Match.Not = not.at, new(Match)
+	for _, e := range entries {
+		if e.name == keyNot {
+			return e.at.wrap(errNestedNot)
+		}
+		if _, err := findKey(e.name, isPlainMatch); err != nil {
+			return e.at.wrap(err)
+		}
+		e.name = keys.Not + e.name
 		if err := d.ruleKey(r, from, e, (*key).ofMatch); err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ func TestPolicyRefusals(t *testing.T) {
 		head + "    match: {src: @list}\n":       "put quotes around a value that starts with @",
 		head + "    match:\n      src:\n":        "line 6: src has no value",
 		head + "    match: {src: []}\n":          "src has an empty list",
-		head + "    match: {src: !10.0.0.1 }\n":  "no negation",
+		head + "    match: {src: !10.0.0.1 }\n":  "use not",
 		head + "    match:\n":                    "expected keys under match",
 		head + "    Rate: 2pps\n":                `line 5: key "rate" is given twice`,
 		head + "    burst:5\n":                   "a space after the colon",

@@ -79,6 +79,15 @@ type Match struct {
 	SYN *bool
 	// Fragment asks whether the packet is a fragment, the first included.
 	Fragment *bool
+	// Length is the size from the IP header on, and of an aggregate its first segment's.
+	Length []Range
+	// TTL is also the hop limit.
+	TTL      []Range
+	TCPFlags []TCPFlags
+	ICMPType []ICMPType
+	Payload  []Pattern
+	// Not, unless nil, selects packets to leave out. It has no Not of its own.
+	Not *Match
 }
 
 // A Range is the numbers from First to Last, both included.

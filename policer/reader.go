@@ -110,11 +110,11 @@ func (rd *reader) add(r *Rule, k *key, text string) error {
 	if !k.IsList() {
 		return blame(k.Name, k.rule.add(r, text))
 	}
-	for item := range strings.SplitSeq(text, ",") {
+	for item := range strings.SplitSeq(text, k.Separator()) {
 		var err error
 		switch item = strings.TrimSpace(item); {
 		case item == "":
-			err = invalidf("%s has an empty item: remove the spare comma", quote(text))
+			err = invalidf("%s has an empty item: remove the spare %s", quote(text), strings.Replace(k.Separator(), ",", "comma", 1))
 		case k.Value != keys.Addresses:
 			err = k.rule.add(r, item)
 		case item[0] == '@':
@@ -135,7 +135,11 @@ func (rd *reader) addAddresses(r *Rule, k *key, text string) error {
 	if err != nil {
 		return err
 	}
-	list := keys.Values[[]netip.Prefix](k.match, &r.Match)
+	m := &r.Match
+	if k.negated {
+		m = m.ownNot()
+	}
+	list := keys.Values[[]netip.Prefix](k.match, m)
 	*list = append(*list, prefixes...)
 	return rd.held.addPrefixes(len(prefixes))
 }

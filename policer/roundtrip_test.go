@@ -55,6 +55,14 @@ func (d draw) value(k *key) string {
 		return d.of(fieldNames...) + d.of("", ",src", ",dst,vlan")
 	case "PORT...", "ID...":
 		return d.of("", "0-", "7,") + number
+	case "BYTES...", "HOPS...":
+		return d.of("64", "0-200", "1,255")
+	case "FLAGS...":
+		return d.of("syn", "!SYN, ack", "rst|fin,!ack")
+	case "TYPE...":
+		return d.of("8", "Echo-Request,0", "packet-too-big")
+	case "PATTERN...":
+		return d.of("0:00", "12:1E78/ff0f,127:0x01")
 	case "RATE":
 		return number + d.of("", ".5", ".001") + d.of("", "k", "M", "Ki", "Gi") + d.of("bit", "pps", "B/s", "B/day", "p/min", "bit/"+duration, "p/"+duration)
 	case "BURST":
@@ -84,7 +92,7 @@ func (d draw) value(k *key) string {
 // rule tries random changes, and keeps those that leave the rule valid.
 func (d draw) rule(name string) Rule {
 	r := Rule{Name: name, Block: true}
-	for range 60 {
+	for range 120 {
 		k := allKeys[d.IntN(len(allKeys))]
 		if r.Per == 0 && d.IntN(4) == 0 {
 			_ = r.Change(settings("per=src rate=1pps"))

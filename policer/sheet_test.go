@@ -60,8 +60,8 @@ func TestDecimalsThatCannotBeThousandsAreRead(t *testing.T) {
 }
 
 func TestOnlyANearKeyIsSuggested(t *testing.T) {
-	_, err := parseWith(oneRule("block: true, match: {length: 64}"), nil)
-	wantInvalid(t, err, `unknown key "length": give one of src, dst`)
+	_, err := parseWith(oneRule("block: true, match: {colour: 64}"), nil)
+	wantInvalid(t, err, `unknown key "colour": give one of not, src, dst`)
 	if strings.Contains(err.Error(), `"dst"`) {
 		t.Errorf("%q suggests dst", err)
 	}

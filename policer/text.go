@@ -38,7 +38,7 @@ type textWriter struct {
 
 func (w *textWriter) rule(r *Rule) {
 	w.line("  - ", "name", []string{r.Name})
-	inMatch := false
+	inMatch, inNot := false, false
 	for _, k := range allKeys {
 		if k.rule == nil || !k.rule.isSet(r) {
 			continue
@@ -54,7 +54,14 @@ func (w *textWriter) rule(r *Rule) {
 			}
 			indent, inMatch = "      ", true
 		}
-		w.line(indent, k.Name, k.rule.values(r))
+		name := k.Name
+		if k.negated {
+			if !inNot {
+				w.WriteString("      not:\n")
+			}
+			indent, name, inNot = "        ", k.match.Name, true
+		}
+		w.line(indent, name, k.rule.values(r))
 	}
 	if len(r.Overrides) > 0 {
 		w.WriteString("    overrides:\n")

@@ -53,7 +53,7 @@ func (r *Rule) validate(from *origin, held *tally) error {
 	for i := range r.Overrides {
 		flows += len(r.Overrides[i].Flows)
 	}
-	if err := cmp.Or(held.addPrefixes(len(r.Match.Src)+len(r.Match.Dst)), held.addOverrides(flows)); err != nil {
+	if err := cmp.Or(held.addMatch(&r.Match), held.addOverrides(flows)); err != nil {
 		return from.rule.wrap(err)
 	}
 	if name, err := r.check(from); err != nil {

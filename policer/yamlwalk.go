@@ -119,7 +119,7 @@ func (d *document) eachValue(e entry, mayBeList bool, use func(text string) erro
 		case n.Kind != yaml.ScalarNode:
 			err = d.at(n).wrap(invalidf(`%s takes plain values: put quotes around one that has a colon, like "2001:db8::"`, e.name))
 		case !strings.HasPrefix(n.Tag, "!!"):
-			err = d.at(n).wrap(invalidf("%s: YAML reads %s as a tag, and weir has no negation: put an exempt rule first instead", e.name, quote(n.Tag)))
+			err = d.at(n).wrap(invalidf("%s: YAML reads %s as a tag, so put quotes around it; to leave packets out of a match, use not", e.name, quote(n.Tag)))
 		case isNull(n) || text == "":
 			err = e.at.wrap(invalidf("%s has no value: give it one, or remove the key", e.name))
 		default:

@@ -134,7 +134,7 @@ func (f *policyFlags) loadFile(parser policer.Parser) (p *policer.Policy, err er
 
 func (f *policyFlags) loadRule(parser policer.Parser, values map[string]string) (*policer.Policy, error) {
 	f.read = nil
-	for item := range strings.SplitSeq(values["src"]+","+values["dst"], ",") {
+	for item := range strings.SplitSeq(values["src"]+","+values["dst"]+","+values["not-src"]+","+values["not-dst"], ",") {
 		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
 			f.read = append(f.read, strings.TrimSpace(path))
 		}

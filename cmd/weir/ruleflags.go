@@ -84,7 +84,7 @@ func (f *keyFlag) Set(text string) error {
 	return nil
 }
 
-func (f *keyFlag) String() string { return strings.Join(f.texts, ",") }
+func (f *keyFlag) String() string { return strings.Join(f.texts, f.key.Separator()) }
 
 func (f *keyFlag) Type() string {
 	if f.key.Value == "" {

@@ -24,11 +24,20 @@ type Key struct {
 // IsList reports whether the key takes several values.
 func (k Key) IsList() bool { return strings.HasSuffix(k.Value, "...") }
 
+// Separator returns what parts the items of a list that is written as one text.
+func (k Key) Separator() string {
+	if k.Value == flagTests {
+		return "|"
+	}
+	return ","
+}
+
 // All returns every key, in the order in which a policy is written.
 func All() []Key {
-	all := make([]Key, len(Matches))
+	all := make([]Key, 2*len(Matches))
 	for i := range Matches {
-		all[i] = Matches[i].Key
+		k := Matches[i].Key
+		all[i], all[len(Matches)+i] = k, Key{Name: Not + k.Name, Value: k.Value, Help: "as --" + k.Name + ", to leave out packets that fit all --not flags"}
 	}
 	return slices.Concat(all, settings)
 }

@@ -20,7 +20,19 @@ const (
 	Ranges
 	// Question is a *bool, which is nil where the rule does not ask.
 	Question
+	// FlagTests are a []policer.TCPFlags.
+	FlagTests
+	// ICMPTypes are a []policer.ICMPType.
+	ICMPTypes
+	// Patterns are a []policer.Pattern.
+	Patterns
 )
+
+// A pattern has at most MaxPatternBytes, within the first MaxPayloadBytes of a payload.
+const MaxPatternBytes, MaxPayloadBytes = 16, 128
+
+// Not stands before the name of a match key to name the same key under a match's "not".
+const Not = "not-"
 
 // A Match is a key that selects packets.
 type Match struct {
@@ -30,7 +42,7 @@ type Match struct {
 	Field string
 	// Names is what the names of Codes are called, such as "protocol".
 	Names string
-	// Most is the largest of Codes or Ranges.
+	// Most is the largest value that Number or Detail gives.
 	Most uint16
 	// Protocols, unless nil, are the only ones whose packets can match, and ProtocolsText says so.
 	Protocols     []uint8
@@ -42,6 +54,8 @@ type Match struct {
 	// They take a copy, as a pointer would move every packet to the heap.
 	Address func(packet.Info) packet.Address
 	Number  func(packet.Info) uint16
+	// Detail takes the place of Number for a value that is read only when a policy asks for it.
+	Detail func(packet.Details) uint16
 
 	// Phrase stands before the values in a description. For a Question it is the yes, and Denial the no.
 	Phrase, Denial string
@@ -49,6 +63,9 @@ type Match struct {
 
 // Addresses is the placeholder of keys that take addresses, prefixes and files of them.
 const Addresses = "PREFIX..."
+
+// flagTests is the placeholder of a key whose values have commas of their own.
+const flagTests = "FLAGS..."
 
 var withPorts = []uint8{packet.ProtoTCP, packet.ProtoUDP, packet.ProtoSCTP}
 
@@ -93,6 +110,28 @@ var Matches = []Match{
 		Key:  Key{Name: "fragment", Help: "match IP fragments, the first included"},
 		Kind: Question, Field: "Fragment", Phrase: "are fragments", Denial: "are not fragments",
 		Needs: packet.Fragment,
+	}, {
+		Key:  Key{Name: "length", Value: "BYTES...", Help: "match sizes or ranges, counted from the IP header on"},
+		Kind: Ranges, Field: "Length", Most: math.MaxUint16, Phrase: "of length",
+		Detail: func(d packet.Details) uint16 { return d.Length },
+	}, {
+		Key:  Key{Name: "ttl", Value: "HOPS...", Help: "match TTLs and hop limits, or ranges"},
+		Kind: Ranges, Field: "TTL", Most: math.MaxUint8, Phrase: "with TTL",
+		Needs: packet.HasIP, Detail: func(d packet.Details) uint16 { return d.TTL },
+	}, {
+		Key:  Key{Name: "tcp-flags", Value: flagTests, Help: "match TCP flags that are set or, with !, clear, such as 'ack,!syn'; repeat for alternatives"},
+		Kind: FlagTests, Field: "TCPFlags", Most: packet.TCPFlagsOf(math.MaxUint8), Phrase: "with TCP flags",
+		Protocols: []uint8{packet.ProtoTCP}, ProtocolsText: "only tcp has tcp-flags, so change proto or remove tcp-flags",
+		Detail: func(d packet.Details) uint16 { return d.TCPFlags },
+	}, {
+		Key:  Key{Name: "icmp-type", Value: "TYPE...", Help: "match ICMP and ICMPv6 types: numbers, or names such as echo-request"},
+		Kind: ICMPTypes, Field: "ICMPType", Most: packet.ICMPTypeOf(packet.IPv6, math.MaxUint8), Phrase: "of ICMP type",
+		Protocols: ICMPProtocols[:], ProtocolsText: "only icmp and icmpv6 have an icmp-type, so change proto or remove icmp-type",
+		Detail: func(d packet.Details) uint16 { return d.ICMPType },
+	}, {
+		Key:  Key{Name: "payload", Value: "PATTERN...", Help: "match bytes after the TCP or UDP header, as OFFSET:HEX[/MASK]"},
+		Kind: Patterns, Field: "Payload", Phrase: "with payload",
+		Protocols: []uint8{packet.ProtoTCP, packet.ProtoUDP}, ProtocolsText: "payload is read only in tcp and udp, so change proto or remove payload",
 	},
 }
 

@@ -66,6 +66,7 @@ const (
 // IP protocol numbers.
 const (
 	protoHopByHop    = 0
+	ProtoICMP        = 1
 	protoIPv4        = 4
 	ProtoTCP         = 6
 	ProtoUDP         = 17

@@ -45,3 +45,14 @@ rules:
       - {name: north, total: 400mbit}
     overrides:
       - {flow: 100.64.0.10, rate: 100mbit, group: A1001, pool: "tower 7, east", weight: 3, guarantee: 10mbit, block: true}
+  - name: signature
+    match:
+      length: [60, 1000-1500]
+      ttl: 200-255
+      tcp-flags: ["ack,!syn", rst]
+      payload: ["12:1e78", "0:80/f0"]
+      not: {src: 192.0.2.0/24, dst: "2001:db8::1", sport: 1, dport: 2, vlan: 3, has-dscp: ef, syn: false, fragment: true, tcp-flags: fin, payload: "1:02"}
+    block: true
+  - name: pings
+    match: {icmp-type: [echo-request, 13], not: {proto: icmpv6, length: 0-100, ttl: 255, icmp-type: 128}}
+    block: true

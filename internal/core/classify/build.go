@@ -12,32 +12,58 @@ import (
 
 type builder struct {
 	*Classifier
-	rules  []policer.Rule
 	setIDs map[RuleSet]uint64
+	// index is being built from matches, which has an element for each rule.
+	index   *Index
+	matches []policer.Match
 }
 
 // New builds the classifier for the rules of a valid policy.
 func New(rules []policer.Rule) *Classifier {
-	b := builder{Classifier: &Classifier{}, rules: rules, setIDs: map[RuleSet]uint64{}}
+	b := builder{Classifier: &Classifier{}, setIDs: map[RuleSet]uint64{}}
+	matches, negated := make([]policer.Match, len(rules)), make([]policer.Match, len(rules))
 	for i := range rules {
+		m := &rules[i].Match
+		if matches[i] = *m; m.Not != nil {
+			negated[i], b.HasNegated = *m.Not, true
+		}
 		if rules[i].Exempt {
 			b.Exempt.flip(i)
 		}
+		seesDiscovery := slices.Contains(m.Proto, packet.ProtoICMPv6) || len(m.ICMPType) > 0
 		for flags := range packet.Unparsed {
-			if acceptsFlags(&rules[i].Match, flags) {
+			if acceptsFlags(m, flags) && (seesDiscovery || flags&packet.Discovery == 0) {
 				b.ByFlags[flags].flip(i)
+			}
+			if m.Not != nil && acceptsFlags(m.Not, flags) {
+				b.Negated.ByFlags[flags].flip(i)
 			}
 		}
 	}
-	for field := range keys.Matches {
-		switch k := &keys.Matches[field]; k.Kind {
-		case keys.Prefixes:
-			b.addAddresses(field)
-		case keys.Codes, keys.Ranges:
-			b.addNumbers(field)
-		}
+	b.addFields(&b.Index, matches)
+	if b.HasNegated {
+		b.addFields(&b.Negated, negated)
 	}
 	return b.Classifier
+}
+
+func (b *builder) addFields(index *Index, matches []policer.Match) {
+	b.index, b.matches = index, matches
+	for field := range keys.Matches {
+		k := &keys.Matches[field]
+		switch k.Kind {
+		case keys.Question:
+		case keys.Prefixes:
+			b.addAddresses(field)
+		case keys.Patterns:
+			b.addPatterns(field)
+		default:
+			b.addNumbers(field)
+		}
+		if index.Fields&(1<<field) != 0 && (k.Detail != nil || k.Kind == keys.Patterns) {
+			b.needsDetails = true
+		}
+	}
 }
 
 // acceptsFlags also rules out a match on a field that such a packet does not have.
@@ -60,15 +86,35 @@ func acceptsFlags(m *policer.Match, flags packet.Flags) bool {
 			}
 		}
 	}
-	return flags&packet.Discovery == 0 || slices.Contains(m.Proto, packet.ProtoICMPv6)
+	return true
 }
 
+// numbersOf returns the values of the key's Number or Detail that the match accepts.
 func numbersOf(k *keys.Match, m *policer.Match) (ranges []policer.Range) {
-	if k.Kind == keys.Ranges {
+	add := func(n uint16) { ranges = append(ranges, policer.Range{First: n, Last: n}) }
+	switch k.Kind {
+	case keys.Ranges:
 		return *keys.Values[[]policer.Range](k, m)
-	}
-	for _, code := range *keys.Values[[]uint8](k, m) {
-		ranges = append(ranges, policer.Range{First: uint16(code), Last: uint16(code)})
+	case keys.Codes:
+		for _, code := range *keys.Values[[]uint8](k, m) {
+			add(uint16(code))
+		}
+	case keys.FlagTests:
+		for n := range 1 << 8 {
+			flags := uint8(n)
+			if slices.ContainsFunc(m.TCPFlags, func(f policer.TCPFlags) bool { return flags&(f.Set|f.Clear) == f.Set }) {
+				add(packet.TCPFlagsOf(flags))
+			}
+		}
+	case keys.ICMPTypes:
+		for _, name := range m.ICMPType {
+			numbers, _ := keys.ICMPNumbers(string(name))
+			for family, n := range numbers {
+				if n != keys.NoICMPType {
+					add(packet.ICMPTypeOf(packet.Family(family), uint8(n)))
+				}
+			}
+		}
 	}
 	return ranges
 }
@@ -76,21 +122,21 @@ func numbersOf(k *keys.Match, m *policer.Match) (ranges []policer.Range) {
 func (b *builder) addNumbers(field int) {
 	k := &keys.Matches[field]
 	var s sweep
-	for i := range b.rules {
-		ranges := numbersOf(k, &b.rules[i].Match)
+	for i := range b.matches {
+		ranges := numbersOf(k, &b.matches[i])
 		if len(ranges) == 0 {
 			s.indifferent.flip(i)
 			continue
 		}
-		b.Fields |= 1 << field
+		b.index.Fields |= 1 << field
 		for _, r := range ranges {
 			s.add(i, packet.Address{0, uint64(r.First)}, packet.Address{0, uint64(r.Last)})
 		}
 	}
-	if b.Fields&(1<<field) == 0 {
+	if b.index.Fields&(1<<field) == 0 {
 		return
 	}
-	b.Spans[field][0].First = uint32(len(b.Classes))
+	b.index.Spans[field][0].First = uint32(len(b.Classes))
 	ranges := s.ranges(b.setID)
 	for value := range int(k.Most) + 1 {
 		if len(ranges) > 1 && ranges[1].First[1] == uint64(value) {
@@ -102,14 +148,14 @@ func (b *builder) addNumbers(field int) {
 
 func (b *builder) addAddresses(field int) {
 	var sweeps [2]sweep
-	for i := range b.rules {
-		prefixes := *keys.Values[[]netip.Prefix](&keys.Matches[field], &b.rules[i].Match)
+	for i := range b.matches {
+		prefixes := *keys.Values[[]netip.Prefix](&keys.Matches[field], &b.matches[i])
 		if len(prefixes) == 0 {
 			sweeps[packet.IPv4].indifferent.flip(i)
 			sweeps[packet.IPv6].indifferent.flip(i)
 			continue
 		}
-		b.Fields |= 1 << field
+		b.index.Fields |= 1 << field
 		for _, prefix := range prefixes {
 			prefix = packet.Unmap(prefix)
 			first, family := packet.AddressOf(prefix.Masked().Addr())
@@ -117,19 +163,19 @@ func (b *builder) addAddresses(field int) {
 			sweeps[family].add(i, first, packet.Address{first[0] | ^mask[0], first[1] | ^mask[1]})
 		}
 	}
-	if b.Fields&(1<<field) == 0 {
+	if b.index.Fields&(1<<field) == 0 {
 		return
 	}
 	for family := range sweeps {
 		ranges := sweeps[family].ranges(b.setID)
-		b.Spans[field][family] = Span{First: uint32(len(b.Ranges)), Count: uint32(len(ranges))}
+		b.index.Spans[field][family] = Span{First: uint32(len(b.Ranges)), Count: uint32(len(ranges))}
 		b.Ranges = append(b.Ranges, ranges...)
 		b.SearchSteps = max(b.SearchSteps, uint32(bits.Len(uint(len(ranges)-1))))
 	}
 }
 
 func (b *builder) setID(rules RuleSet) uint64 {
-	if len(b.rules) <= 64 {
+	if len(b.matches) <= 64 {
 		return rules[0]
 	}
 	id, known := b.setIDs[rules]

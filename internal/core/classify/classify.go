@@ -25,6 +25,12 @@ func (s *RuleSet) Add(rule int) { s[rule/64] |= 1 << (rule % 64) }
 
 func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
 
+func (s *RuleSet) remove(others *RuleSet) {
+	for i := range s {
+		s[i] &^= others[i]
+	}
+}
+
 // maxFields is room for keys.Matches.
 const maxFields = 16
 
@@ -43,34 +49,42 @@ type Index struct {
 	// ByFlags holds the rules that accept each combination of flags.
 	ByFlags [packet.Unparsed]RuleSet
 	Exempt  RuleSet
-	// Spans locates each field's Ranges by family or, in its first element, its Classes.
+	// WithPayload holds the rules that list patterns.
+	WithPayload RuleSet
+	// Spans locates each field's Ranges by family or, in its first element, its Classes or Patterns.
 	Spans [maxFields][2]Span
 	// Fields has a bit for each of keys.Matches that some rule asks about.
 	Fields uint32
-	// SearchSteps is the most halvings that any Span needs.
+	// SearchSteps is the most halvings that any Span needs, in either Index. Only the first has it.
 	SearchSteps uint32
 }
 
 // A Classifier holds the lookup tables of one policy. It does not change once built.
 type Classifier struct {
 	Index
+	// Negated finds the rules whose Not holds. HasNegated says whether any rule has one.
+	Negated      Index
+	HasNegated   bool
+	needsDetails bool
 	// Sets is what a Range or a class indexes. In a policy of up to 64 rules it is empty, and they
 	// hold the one word of their set themselves.
 	Sets []RuleSet
 	// Classes holds the rules that accept each value of the small fields.
-	Classes []uint64
-	Ranges  []Range
+	Classes  []uint64
+	Ranges   []Range
+	Patterns []Pattern
 }
 
 // Match appends to indexes the rules that see the packet: those that match, up to the first exempt one.
-func (c *Classifier) Match(indexes []int, p *packet.Info) []int {
+// p was parsed from the frame. Without the frame, keys that need packet.Details may give a wrong answer.
+func (c *Classifier) Match(indexes []int, p *packet.Info, frame []byte) []int {
 	if p.Flags&packet.NonIP != 0 {
 		return indexes
 	}
 	rules := &c.ByFlags[p.Flags%packet.Unparsed]
-	if c.Fields != 0 {
+	if c.Fields != 0 || c.HasNegated {
 		rules = new(*rules)
-		c.keepMatching(rules, p)
+		c.narrow(rules, p, frame)
 	}
 	for i, word := range rules {
 		for ; word != 0; word &= word - 1 {
@@ -83,13 +97,31 @@ func (c *Classifier) Match(indexes []int, p *packet.Info) []int {
 	return indexes
 }
 
-func (c *Classifier) keepMatching(rules *RuleSet, p *packet.Info) {
-	for fields := c.Fields; fields != 0; fields &= fields - 1 {
+func (c *Classifier) narrow(rules *RuleSet, p *packet.Info, frame []byte) {
+	var details packet.Details
+	if c.needsDetails {
+		details = p.Details(frame)
+	}
+	c.keepMatching(&c.Index, rules, p, &details)
+	if c.HasNegated {
+		spared := c.Negated.ByFlags[p.Flags%packet.Unparsed]
+		c.keepMatching(&c.Negated, &spared, p, &details)
+		rules.remove(&spared)
+	}
+}
+
+func (c *Classifier) keepMatching(index *Index, rules *RuleSet, p *packet.Info, details *packet.Details) {
+	for fields := index.Fields; fields != 0; fields &= fields - 1 {
 		field := bits.TrailingZeros32(fields)
-		if k := &keys.Matches[field]; k.Kind == keys.Prefixes {
-			c.keep(rules, c.search(c.Spans[field][p.Family], k.Address(*p)))
-		} else {
-			c.keep(rules, c.Classes[c.Spans[field][0].First+uint32(k.Number(*p))])
+		switch k, spans := &keys.Matches[field], &index.Spans[field]; {
+		case k.Address != nil:
+			c.keep(rules, c.search(spans[p.Family], k.Address(*p)))
+		case k.Number != nil:
+			c.keep(rules, c.Classes[spans[0].First+uint32(k.Number(*p))])
+		case k.Detail != nil:
+			c.keep(rules, c.Classes[spans[0].First+uint32(k.Detail(*details))])
+		default:
+			c.keepByPayload(rules, index.WithPayload, spans[0], details.Payload)
 		}
 	}
 }

@@ -73,13 +73,18 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 
 func matchBytes(rules []policer.Rule) (bytes uint64) {
 	for _, k := range keys.Matches {
-		if k.Kind != keys.Prefixes && slices.ContainsFunc(rules, func(r policer.Rule) bool { return r.Get(k.Name) != "" }) {
-			bytes += 8 * (uint64(k.Most) + 1)
+		for _, name := range []string{k.Name, keys.Not + k.Name} {
+			if k.Most > 0 && slices.ContainsFunc(rules, func(r policer.Rule) bool { return r.Get(name) != "" }) {
+				bytes += 8 * (uint64(k.Most) + 1)
+			}
 		}
 	}
 	for i := range rules {
-		// A prefix starts one range, and its end another.
-		bytes += uint64(len(rules[i].Match.Src)+len(rules[i].Match.Dst)) * (2*uint64(unsafe.Sizeof(classify.Range{})) + storedPrefixBytes)
+		for m := &rules[i].Match; m != nil; m = m.Not {
+			// A prefix starts one range, and its end another.
+			bytes += uint64(len(m.Src)+len(m.Dst)) * (2*uint64(unsafe.Sizeof(classify.Range{})) + storedPrefixBytes)
+			bytes += uint64(len(m.Payload)) * uint64(unsafe.Sizeof(classify.Pattern{}))
+		}
 	}
 	return bytes
 }

@@ -40,7 +40,7 @@ func (e *Feed) Judge(p *policer.Packet, info *packet.Info, ahead []*packet.Info,
 	if len(ahead) > 0 {
 		e.expect(ahead)
 	}
-	e.engine.judgeParsed(info, p.Time, d)
+	e.engine.judgeParsed(info, p.Data, p.Time, d)
 	return nil
 }
 
@@ -57,7 +57,7 @@ func (e *Feed) expect(packets []*packet.Info) {
 	program, next := e.engine.program, e.expected[:0]
 	var key table.Key
 	for _, p := range packets {
-		for _, index := range e.engine.match(p) {
+		for _, index := range e.engine.match(p, nil) {
 			if rule := &program.Rules[index]; rule.Sets > 0 {
 				rule.Key.Make(&key, p)
 				x := expected{placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed}

@@ -15,11 +15,11 @@ func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
 	}
 	var info packet.Info
 	packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
-	e.judgeParsed(&info, p.Time, &d)
+	e.judgeParsed(&info, p.Data, p.Time, &d)
 	return d, nil
 }
 
-func (e *Engine) judgeParsed(info *packet.Info, arrival time.Time, d *policer.Decision) {
+func (e *Engine) judgeParsed(info *packet.Info, frame []byte, arrival time.Time, d *policer.Decision) {
 	*d = policer.Decision{}
 	d.Size.Packets, d.Size.Bytes = uint64(info.Segments), uint64(info.Bytes)
 
@@ -32,7 +32,7 @@ func (e *Engine) judgeParsed(info *packet.Info, arrival time.Time, d *policer.De
 	} else if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
 		d.Verdict = policer.Drop
 	} else {
-		e.judge(info, d)
+		e.judge(info, frame, d)
 	}
 	add(&e.counters.ByVerdict[d.Verdict], info)
 	if info.Flags&packet.NonIP != 0 {
@@ -60,11 +60,13 @@ func (e *Engine) advanceTo(arrival time.Time) {
 }
 
 // match returns the rules that see the packet, until the next call.
-func (e *Engine) match(p *packet.Info) []int { return e.program.Classifier.Match(e.matched[:0], p) }
+func (e *Engine) match(p *packet.Info, frame []byte) []int {
+	return e.program.Classifier.Match(e.matched[:0], p, frame)
+}
 
 // judge asks every rule before it charges any, so that a drop charges none.
-func (e *Engine) judge(p *packet.Info, d *policer.Decision) {
-	rules, dropped := e.match(p), false
+func (e *Engine) judge(p *packet.Info, frame []byte, d *policer.Decision) {
+	rules, dropped := e.match(p, frame), false
 	for _, index := range rules {
 		v := &e.visits[index]
 		e.look(v, p)

@@ -21,7 +21,8 @@ func (d *draw) frame() frame {
 		src: oneOf(d, family...), dst: oneOf(d, family[:2]...), tos: oneOf[uint8](d, 0, 1, 2, 46<<2, 46<<2|3),
 		proto: oneOf[uint8](d, udp, udp, tcp, tcp, sctp, gre), sport: uint16(d.IntN(d.ports)), dport: uint16(d.IntN(2)),
 		tcpFlags: oneOf[uint8](d, flagSYN, flagACK, flagSYN|flagACK), size: oneOf(d, 28, 100, 500, 1000, 1500),
-		vlans: oneOf(d, nil, nil, []uint16{1}, []uint16{2, 1}),
+		vlans:    oneOf(d, nil, nil, []uint16{1}, []uint16{2, 1}),
+		hopLimit: oneOf[uint8](d, 0, 1), payload: oneOf(d, "", "ab", "ac"),
 	}
 	switch d.IntN(20) {
 	case 0:
@@ -38,6 +39,8 @@ func (d *draw) frame() frame {
 		f.labels, f.link = 2, oneOf(d, policer.LinkEthernet, policer.LinkSLL, policer.LinkSLL2)
 	case 6, 7:
 		f.size, f.mtu = 1000+d.IntN(20000), 1000
+	case 8:
+		f.proto, f.icmpType = oneOf[uint8](d, icmp, icmpv6), oneOf[uint8](d, 0, 8, 128)
 	}
 	return f
 }
@@ -131,7 +134,22 @@ func (d *draw) flow(r policer.Rule) policer.Flow {
 	return f
 }
 
-func (d *draw) match() (m policer.Match) {
+func (d *draw) match() policer.Match {
+	for {
+		m := d.plainMatch()
+		if d.chance(4) {
+			m.Not = new(d.plainMatch())
+		}
+		if valid(policer.Rule{Name: "a", Match: m, Block: true}) {
+			return m
+		}
+	}
+}
+
+func (d *draw) plainMatch() (m policer.Match) {
+	patterns := []policer.Pattern{
+		{Bytes: []byte("ab")}, {Offset: 1, Bytes: []byte("c"), Mask: []byte{0xfe}}, {Offset: 60, Bytes: make([]byte, 12)}, {Offset: 127, Bytes: []byte{0}},
+	}
 	ranges := func() []policer.Range {
 		first := uint16(d.IntN(2))
 		return []policer.Range{{First: first, Last: first + uint16(d.IntN(2))}}
@@ -147,6 +165,15 @@ func (d *draw) match() (m policer.Match) {
 			func() { m.VLAN = ranges() },
 			func() { m.DSCP = []uint8{oneOf[uint8](d, 0, 46)} },
 			func() { m.SYN = new(d.chance(2)) },
+			func() {
+				m.Length = []policer.Range{{First: oneOf[uint16](d, 0, 100, 101), Last: oneOf[uint16](d, 500, 999, 1000)}}
+			},
+			func() { m.TTL = ranges() },
+			func() {
+				m.TCPFlags = []policer.TCPFlags{{Set: flagACK, Clear: flagSYN}, {Set: flagSYN}}[d.IntN(2):][:1]
+			},
+			func() { m.ICMPType = []policer.ICMPType{"echo-request", oneOf[policer.ICMPType](d, "0", "135")} },
+			func() { m.Payload = []policer.Pattern{oneOf(d, patterns...), oneOf(d, patterns...)} },
 			func() { m.Fragment = new(d.chance(4)) },
 		)()
 	}

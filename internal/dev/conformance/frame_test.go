@@ -53,6 +53,8 @@ type frame struct {
 	sport, dport       uint16
 	tcpFlags, icmpType uint8
 	tcpOptionWords     int
+	// payload starts the data after the transport header, which is otherwise zeros.
+	payload string
 
 	// size counts from the IP header on, and grows to hold the headers. So does captured,
 	// which cuts the data short if set. padding follows the IP packet.
@@ -88,8 +90,9 @@ func (f frame) build() (policer.Packet, oracle.Packet) {
 	ipBytes := len(f.ipHeader(src, dst))
 	headerBytes := ipBytes + len(transport)
 	f.size = max(cmp.Or(f.size, 100), headerBytes)
-	const payloadKept = 80
+	const payloadKept = 130
 	data := slices.Concat(f.ipHeader(src, dst), transport, make([]byte, min(f.size-headerBytes+f.padding, payloadKept)))
+	copy(data[headerBytes:], f.payload)
 	if f.captured != 0 {
 		data = data[:min(f.captured, len(data))]
 	}
@@ -98,7 +101,25 @@ func (f frame) build() (policer.Packet, oracle.Packet) {
 		Time: epoch.Add(f.at), Link: f.link, MTU: f.mtu,
 		Data: append(link, data...), Length: len(link) + f.size + f.padding,
 	}
-	return packet, f.facts(src, dst, ipBytes, headerBytes, len(data))
+	facts := f.facts(src, dst, ipBytes, headerBytes, len(data))
+	f.addDetails(&facts, ipBytes, headerBytes, data[:min(len(data), f.size, int(facts.FirstBytes))])
+	return packet, facts
+}
+
+// addDetails takes the part of the packet that is captured, and neither padding nor a later segment.
+func (f frame) addDetails(p *oracle.Packet, ipBytes, headerBytes int, data []byte) {
+	if p.TTL = cmp.Or(f.hopLimit, 64); !p.Src.IsValid() || f.fragment == laterFragment {
+		return
+	}
+	if f.proto == tcp && len(data) >= ipBytes+14 {
+		p.TCPFlags = &f.tcpFlags
+	}
+	if (f.proto == icmp && p.Src.Is4() || f.proto == icmpv6 && p.Src.Is6()) && len(data) > ipBytes {
+		p.ICMPType = &f.icmpType
+	}
+	if (f.proto == tcp || f.proto == udp) && len(data) > headerBytes {
+		p.Payload = data[headerBytes:]
+	}
 }
 
 func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) oracle.Packet {

@@ -3,6 +3,8 @@ package conformance
 import (
 	"testing"
 	"time"
+
+	"github.com/weir/weir/policer"
 )
 
 const host6 = "2001:db8::1"
@@ -53,6 +55,47 @@ func TestMatchKeys(t *testing.T) {
 		"fragment: true": {
 			in:  []frame{{fragment: firstFragment}, {fragment: laterFragment}, {src: host6, fragment: firstFragment}, {src: host6, fragment: laterFragment}},
 			out: []frame{{}, {src: host6, extensions: []uint8{hopByHop}}},
+		},
+		"length: [28, 100-200, 65535]": {
+			in:  []frame{{size: 28, padding: 18}, {}, {size: 200, src: host6}, {size: 5000, mtu: 200}, {size: 70000}, {size: 96, padding: 4}},
+			out: []frame{{size: 29, padding: 17}, {size: 99}, {size: 201}, {size: 200, mtu: 99}, {arp: true}},
+		},
+		"ttl: [0-1, 255]": {
+			in:  []frame{{hopLimit: 1}, {hopLimit: 255, src: host6}, {hopLimit: 1, fragment: laterFragment}, {hopLimit: 1, link: policer.LinkIP}},
+			out: []frame{{}, {hopLimit: 2, src: host6}, {captured: 19}},
+		},
+		`tcp-flags: ["ack,!syn", "!ack,!syn"]`: {
+			in:  []frame{{proto: tcp, tcpFlags: flagACK}, {proto: tcp, src: host6, extensions: []uint8{routing}}, {proto: tcp, fragment: firstFragment}},
+			out: []frame{{proto: tcp, tcpFlags: flagSYN | flagACK}, {}, {proto: tcp, fragment: laterFragment}, {proto: tcp, captured: 33}},
+		},
+		"icmp-type: [echo-request, neighbor-solicitation, 3]": {
+			in: []frame{
+				{proto: icmp, icmpType: 8}, {proto: icmp, icmpType: 3, optionWords: 1}, {src: host6, proto: icmpv6, icmpType: 128},
+				{src: host6, proto: icmpv6, icmpType: 3}, {src: host6, proto: icmpv6, icmpType: 135, hopLimit: 255},
+			},
+			out: []frame{
+				{proto: icmp, icmpType: 128}, {src: host6, proto: icmpv6, icmpType: 8}, {src: host6, proto: icmp, icmpType: 8},
+				{proto: icmp, icmpType: 8, fragment: laterFragment}, {sport: 8 << 8},
+			},
+		},
+		`payload: ["1:6200", "0:7830313233343536373839616263647a/dfffffffffffffffffffffffffffffff"]`: {
+			in: []frame{
+				{payload: "ab", size: 31}, {payload: "ab", proto: tcp, tcpOptionWords: 3, src: host6}, {payload: "ab", fragment: firstFragment},
+				{payload: "x0123456789abcdz"}, {payload: "X0123456789abcdz", vlans: []uint16{1}}, {payload: "ab", size: 9000, mtu: 1500},
+			},
+			out: []frame{
+				{payload: "ab", size: 30, padding: 16}, {payload: "ab", size: 30, padding: 30}, {payload: "ab", captured: 30}, {payload: "ab", proto: sctp},
+				{payload: "ab", fragment: laterFragment}, {payload: "y0123456789abcdz"}, {payload: "x0123456789abcdy"},
+			},
+		},
+		`payload: "127:00"`: {in: []frame{{size: 156}}, out: []frame{{size: 155}, {size: 1000, mtu: 155}}},
+		"proto: [udp, icmp], not: {src: 10.0.0.0/8, dport: 53}": {
+			in:  []frame{{}, {dport: 53}, {src: "10.0.0.1"}, {src: "10.0.0.1", dport: 53, proto: icmp}},
+			out: []frame{{src: "10.0.0.1", dport: 53}, {proto: tcp}},
+		},
+		"proto: icmpv6, not: {icmp-type: 135}": {
+			in:  []frame{{src: host6, proto: icmpv6, icmpType: 136, hopLimit: 255}},
+			out: []frame{{src: host6, proto: icmpv6, icmpType: 135, hopLimit: 255}},
 		},
 		"fragment: false": {in: []frame{{}, {src: host6}}, out: []frame{{fragment: firstFragment}}},
 		"proto: icmpv6":   {in: []frame{{src: host6, proto: icmpv6, icmpType: 135, hopLimit: 255}}, out: []frame{{src: host6}}},

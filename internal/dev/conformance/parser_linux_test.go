@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"path/filepath"
 	"testing"
 
@@ -14,12 +15,28 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 	// The program leaves out what no rule asks for, so this policy asks for all of it, and marks.
 	p := rules(t, "per: [src, dst, proto, sport, dport, vlan], rate: 1/day, burst: 1, max-flows: 16, action: dscp=ef",
 		"match: {has-dscp: 1, syn: true, fragment: false, vlan: 1}, exempt: true")
+	// What is read after parsing shows only in the rules that see the packet, so each sets a bit of the mark.
+	for bit, match := range []string{
+		"length: 0-99", "ttl: 64", "tcp-flags: '!syn'", "icmp-type: [0, 135]", "payload: '0:00'",
+		"payload: ['3:00000000000000000000', '60:00']", "not: {payload: '9:00/0f', ttl: 1-254}",
+	} {
+		r := rules(t, fmt.Sprintf("per: all, rate: 1/day, burst: 1, start: empty, action: mark=%d/%[1]d, match: {%s}", 1<<bit, match)).Rules[0]
+		r.Name = match
+		p.Rules = append(p.Rules, r)
+	}
+	twin := inGo.start(t, p).engine
 	runners := []*datapath.Runner{newRunner(t, p, true), newRunner(t, p, false)}
 	return func(t testing.TB, p policer.Packet) {
 		var want packet.Info
 		packet.Parse(&want, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
+		p.Time = epoch
+		decision, err := twin.Judge(p)
+		must(t, err)
 		for i, r := range runners {
 			got, err := r.Inspect(p)
+			if err == nil && got.Decision.Mark != decision.Mark {
+				err = fmt.Errorf("the matches give the mark %#b, and in Go %#b", got.Decision.Mark, decision.Mark)
+			}
 			if err == nil {
 				// The second time it is over its rate, so Judge checks the rewritten bytes too.
 				_, err = kernelEngine{r, i == 0}.Judge(p)

@@ -113,6 +113,9 @@ func largestPolicy(t *testing.T) (*draw, *policer.Policy) {
 	p := d.policy(mostRules)
 	p.DropUnparsed, p.Monitor = true, false
 	for i := range p.Rules {
+		if m := &p.Rules[i].Match; m.ICMPType != nil || m.Not != nil && m.Not.SrcPort != nil {
+			m.ICMPType, m.Not = nil, nil // These could contradict the port below.
+		}
 		// Else one of so many rules would drop nearly every packet, and little would be charged.
 		p.Rules[i].Match.SrcPort = []policer.Range{{First: uint16(i % ports), Last: uint16(i % ports)}}
 	}

@@ -3,6 +3,7 @@ package oracle
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/weir/weir/policer"
@@ -26,13 +27,23 @@ type Packet struct {
 	Proto, TOS              uint8
 	HasPorts, SYN, Fragment bool
 
+	TTL uint8
+	// TCPFlags and ICMPType are nil in a packet that has none.
+	TCPFlags, ICMPType *uint8
+	// Payload is what was captured of the data after a TCP or UDP header.
+	Payload []byte
+
 	NonIP, Unparsed, NeighbourDiscovery bool
 }
 
 func (p Packet) matches(m policer.Match) bool {
-	if p.NeighbourDiscovery && !slices.Contains(m.Proto, protoICMPv6) {
+	if p.NeighbourDiscovery && !slices.Contains(m.Proto, protoICMPv6) && len(m.ICMPType) == 0 {
 		return false
 	}
+	return p.fits(m) && (m.Not == nil || !p.fits(*m.Not))
+}
+
+func (p Packet) fits(m policer.Match) bool {
 	hasIP := p.Src.IsValid()
 	return holds(m.Src, func(x netip.Prefix) bool { return x.Contains(p.Src) }) &&
 		holds(m.Dst, func(x netip.Prefix) bool { return x.Contains(p.Dst) }) &&
@@ -41,8 +52,53 @@ func (p Packet) matches(m policer.Match) bool {
 		holds(m.SrcPort, func(x policer.Range) bool { return p.HasPorts && within(x, p.SrcPort) }) &&
 		holds(m.DstPort, func(x policer.Range) bool { return p.HasPorts && within(x, p.DstPort) }) &&
 		holds(m.VLAN, func(x policer.Range) bool { return within(x, p.VLAN) }) &&
+		holds(m.Length, func(x policer.Range) bool { return within(x, uint16(min(p.FirstBytes, 65535))) }) &&
+		holds(m.TTL, func(x policer.Range) bool { return hasIP && within(x, uint16(p.TTL)) }) &&
+		holds(m.TCPFlags, p.hasFlags) && holds(m.ICMPType, p.hasType) && holds(m.Payload, p.hasPattern) &&
 		(m.SYN == nil || *m.SYN == p.SYN) &&
 		(m.Fragment == nil || *m.Fragment == p.Fragment)
+}
+
+func (p Packet) hasFlags(f policer.TCPFlags) bool {
+	return p.TCPFlags != nil && f.Set&^*p.TCPFlags == 0 && f.Clear&*p.TCPFlags == 0
+}
+
+// The names of types, after RFC 792, RFC 1256, RFC 4443 and RFC 4861.
+var (
+	icmpNames = map[uint8]policer.ICMPType{
+		0: "echo-reply", 3: "destination-unreachable", 4: "source-quench", 5: "redirect", 8: "echo-request",
+		9: "router-advertisement", 10: "router-solicitation", 11: "time-exceeded", 12: "parameter-problem",
+		13: "timestamp-request", 14: "timestamp-reply",
+	}
+	icmpv6Names = map[uint8]policer.ICMPType{
+		1: "destination-unreachable", 2: "packet-too-big", 3: "time-exceeded", 4: "parameter-problem",
+		128: "echo-request", 129: "echo-reply", 133: "router-solicitation", 134: "router-advertisement",
+		135: "neighbor-solicitation", 136: "neighbor-advertisement", 137: "redirect",
+	}
+)
+
+func (p Packet) hasType(t policer.ICMPType) bool {
+	names := icmpNames
+	if p.Src.Is6() {
+		names = icmpv6Names
+	}
+	return p.ICMPType != nil && (t == names[*p.ICMPType] || string(t) == strconv.Itoa(int(*p.ICMPType)))
+}
+
+func (p Packet) hasPattern(x policer.Pattern) bool {
+	if len(p.Payload) < x.Offset+len(x.Bytes) {
+		return false
+	}
+	for i, want := range x.Bytes {
+		differs := p.Payload[x.Offset+i] ^ want
+		if len(x.Mask) > 0 {
+			differs &= x.Mask[i]
+		}
+		if differs != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // holds reports whether a match key is absent, or true by any of its values.

@@ -20,7 +20,8 @@ type config struct {
 	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
 	Egress, NoEthernet, WeaklyOrdered, Testing                             bool
 	Rules                                                                  [classify.MaxRules]compile.Rule
-	Classifier                                                             classify.Index
+	Classifier, Negated                                                    classify.Index
+	HasNegated                                                             bool
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
@@ -29,7 +30,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Monitor: p.Monitor, DropUnparsed: p.DropUnparsed,
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
-		Classifier:    p.Classifier.Index,
+		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
 	}
 	var inLane classify.RuleSet
 	for lane, rule := range lanes {

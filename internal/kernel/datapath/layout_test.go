@@ -30,6 +30,7 @@ var privateTypes = map[string]reflect.Type{
 	"shape":   reflect.TypeFor[table.Mask](),
 	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banEnd](), "ban_filter": reflect.TypeFor[banFilter](),
 	"capture": reflect.TypeFor[capture](), "sample": reflect.TypeFor[sample](),
+	"pattern": reflect.TypeFor[classify.Pattern](),
 }
 
 // A scalar is the place of one number in a structure.

@@ -25,6 +25,7 @@ var verifiedRules = []string{
 	"per: dst, rate: 10mbit, algorithm: fixed-window, action: dscp=cs1",
 	"per: [src, dport], rate: 10mbit, algorithm: sliding-window, action: mark=1",
 	"per: src, rate: 10mbit, algorithm: sliding-window, slots: 16, action: count, overrides: [{flow: 10.0.0.0/8, group: a}]",
+	"block: true, match: {length: 60-99, ttl: 1, tcp-flags: ack, payload: ['0:01', '9:0102030405060708090a'], not: {src: 10.0.0.0/8, icmp-type: 8}}",
 	"exempt: true, match: {syn: true}",
 	"block: true",
 }

@@ -48,12 +48,13 @@ func (l *loading) giveFrozen(name string, contents []byte) error {
 
 func (l *loading) giveClassifier() error {
 	c := l.compiled.Classifier
-	if c.Fields == 0 {
+	if c.Fields|c.Negated.Fields == 0 {
 		return nil
 	}
 	return errors.Join(
 		l.giveFrozen("weir_sets", bytesOf(c.Sets)),
 		l.giveFrozen("weir_classes", bytesOf(c.Classes)),
+		l.giveFrozen("weir_patterns", bytesOf(c.Patterns)),
 		l.giveFrozen("weir_ranges", bytesOf(c.Ranges)))
 }
 

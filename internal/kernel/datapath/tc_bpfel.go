@@ -25,6 +25,7 @@ const (
 	tcMapWeirFlows     = "weir_flows"
 	tcMapWeirLimits    = "weir_limits"
 	tcMapWeirOverrides = "weir_overrides"
+	tcMapWeirPatterns  = "weir_patterns"
 	tcMapWeirProbe     = "weir_probe"
 	tcMapWeirRanges    = "weir_ranges"
 	tcMapWeirRuleNames = "weir_rule_names"
@@ -98,6 +99,7 @@ type tcMapSpecs struct {
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
+	WeirPatterns  *ebpf.MapSpec `ebpf:"weir_patterns"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
 	WeirRuleNames *ebpf.MapSpec `ebpf:"weir_rule_names"`
@@ -147,6 +149,7 @@ type tcMaps struct {
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
+	WeirPatterns  *ebpf.Map `ebpf:"weir_patterns"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
 	WeirRuleNames *ebpf.Map `ebpf:"weir_rule_names"`
@@ -170,6 +173,7 @@ func (m *tcMaps) Close() error {
 		m.WeirFlows,
 		m.WeirLimits,
 		m.WeirOverrides,
+		m.WeirPatterns,
 		m.WeirProbe,
 		m.WeirRanges,
 		m.WeirRuleNames,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
@@ -143,7 +144,8 @@ func parsesAlike(p policer.Packet, keptBytes int) bool {
 	packet.Parse(&whole, frame)
 	frame.Data = frame.Data[:keptBytes]
 	packet.Parse(&cut, frame)
-	return whole == cut
+	first, second := whole.Details(p.Data), cut.Details(frame.Data)
+	return whole == cut && first.ICMPType == second.ICMPType && min(len(first.Payload), keys.MaxPayloadBytes) <= len(second.Payload)
 }
 
 func (r *Runner) decision() policer.Decision {

@@ -25,6 +25,7 @@ const (
 	xdpMapWeirFlows     = "weir_flows"
 	xdpMapWeirLimits    = "weir_limits"
 	xdpMapWeirOverrides = "weir_overrides"
+	xdpMapWeirPatterns  = "weir_patterns"
 	xdpMapWeirProbe     = "weir_probe"
 	xdpMapWeirRanges    = "weir_ranges"
 	xdpMapWeirRuleNames = "weir_rule_names"
@@ -98,6 +99,7 @@ type xdpMapSpecs struct {
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
+	WeirPatterns  *ebpf.MapSpec `ebpf:"weir_patterns"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
 	WeirRuleNames *ebpf.MapSpec `ebpf:"weir_rule_names"`
@@ -147,6 +149,7 @@ type xdpMaps struct {
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
+	WeirPatterns  *ebpf.Map `ebpf:"weir_patterns"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
 	WeirRuleNames *ebpf.Map `ebpf:"weir_rule_names"`
@@ -170,6 +173,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirFlows,
 		m.WeirLimits,
 		m.WeirOverrides,
+		m.WeirPatterns,
 		m.WeirProbe,
 		m.WeirRanges,
 		m.WeirRuleNames,

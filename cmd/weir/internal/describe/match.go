@@ -11,11 +11,19 @@ import (
 
 // match says which packets a rule sees.
 func match(r policer.Rule) string {
+	if r.Match.Not == nil {
+		return selected(r)
+	}
+	return selected(r) + ", except " + selected(policer.Rule{Match: *r.Match.Not})
+}
+
+// selected says which packets fit a rule's match, apart from its Not.
+func selected(r policer.Rule) string {
 	var phrases, kinds []string
 	subject := "IP packets"
 	for _, k := range keys.Matches {
 		value := r.Get(k.Name)
-		values := join(strings.Split(value, ","), "or")
+		values := join(strings.Split(value, k.Separator()), "or")
 		switch {
 		case value == "":
 		case k.Kind == keys.Question:
