@@ -43,7 +43,7 @@ func ExampleAttachment_Update() {
 		if err != nil {
 			return err
 		}
-		rule.Overrides = append(rule.Overrides, policer.Override{
+		rule.SetOverride(policer.Override{
 			Flows: []policer.Flow{flow}, Block: true, Until: time.Now().Add(10 * time.Minute),
 		})
 		return nil

@@ -50,7 +50,11 @@ func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	if err := r.checkTakesOverrides(k.Name); err != nil {
 		return r.fault(place{}, err)
 	}
-	if err := rd.addOverridesFile(r, from, value); err != nil {
+	x, err := rd.exportOfFlag(value)
+	if err != nil {
+		return err
+	}
+	if err := rd.addOverridesFile(r, from, x); err != nil {
 		return err
 	}
 	rd.unmapRule(r, from)

@@ -99,7 +99,7 @@ func (d *document) ruleKey(r *Rule, from *origin, e entry, belongs func(*key) bo
 
 func (d *document) overrides(r *Rule, from *origin, e entry) error {
 	if e.name == keyOverridesFile {
-		return d.eachValue(e, true, func(name string) error { return d.addOverridesFile(r, from, name) })
+		return d.addExports(r, from, e)
 	}
 	if isNull(e.value) {
 		return nil

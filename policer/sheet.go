@@ -11,6 +11,8 @@ import (
 const (
 	keyFlow         = "flow"
 	sheetSeparators = ",;\t|"
+	// unreadColumn stands in a sheet's header for the columns of an export that nothing is taken from.
+	unreadColumn = "-"
 )
 
 // A sheet is a CSV file of overrides, read row by row from its header on.
@@ -25,6 +27,8 @@ type sheet struct {
 	header []string
 	// columns has the key of each column. It is nil for the flows and for notes.
 	columns []*key
+	// isExport is set for another program's file, whose columns the policy names.
+	isExport bool
 }
 
 // openSheet finds the header, and with it the separator: it is the first line that one of
@@ -38,14 +42,19 @@ func openSheet(path, text string) (*sheet, error) {
 				return s, s.readHeader()
 			}
 		}
-		s.linesAbove++
-		s.text = s.text[len(line):]
-		// Excel reads a first line like sep=; as the name of the separator.
-		if title := strings.TrimFunc(line, isListSeparator); !strings.HasPrefix(title, "#") && title != "sep=" {
-			s.titles.add(place{path, s.linesAbove}, title)
-		}
+		s.skipTitle(line)
 	}
 	return nil, noFlowColumn(path, text)
+}
+
+// skipTitle passes over a line above the header.
+func (s *sheet) skipTitle(line string) {
+	s.linesAbove++
+	s.text = s.text[len(line):]
+	// Excel reads a first line like sep=; as the name of the separator.
+	if title := strings.TrimFunc(line, isListSeparator); !strings.HasPrefix(title, "#") && title != "sep=" {
+		s.titles.add(place{s.path, s.linesAbove}, title)
+	}
 }
 
 // findCells returns a line's cells under the first separator that gives several, one of them wanted.
@@ -73,7 +82,7 @@ func noFlowColumn(path, text string) error {
 				break
 			}
 			if cells, _ := findCells(line, wanted); cells != nil {
-				return place{path, i + 1}.wrap(invalidf("the header has no flow column, only %s: give the name flow to the column of addresses or flows", quote(strings.Join(cells, ", "))))
+				return place{path, i + 1}.wrap(invalidf("the header has no flow column, only %s: give the name flow to the column of addresses or flows, or name it in the columns of overrides-file", quote(strings.Join(cells, ", "))))
 			}
 			if isFlowColumn(strings.TrimFunc(line, isListSeparator)) {
 				return place{path, i + 1}.wrap(invalidf("the header has only a flow column: add one that says what the flows get, such as rate or block"))
@@ -88,6 +97,13 @@ func newRows(text string, separator rune) *csv.Reader {
 	rows.Comma, rows.Comment = separator, '#'
 	rows.FieldsPerRecord, rows.ReuseRecord = -1, true
 	rows.TrimLeadingSpace = separator != '\t' // or empty cells would vanish
+	return rows
+}
+
+// newExportRows knows no comments, as an account's number may well start with #.
+func newExportRows(text string, separator rune) *csv.Reader {
+	rows := newRows(text, separator)
+	rows.Comment = 0
 	return rows
 }
 
@@ -117,7 +133,7 @@ func (s *sheet) eachRow(use func(row) error) error {
 		line, _, _ := strings.Cut(s.text[offset:], "\n")
 		next := row{at: at, text: line}
 		size := len(line) + 1
-		if line == "" || line[0] == '#' {
+		if line == "" || line[0] == '#' && !s.isExport {
 			// The CSV reader passes over these lines, so that a comment may hold a stray quote.
 			next.cells = s.splitLine(line)
 		} else {
@@ -127,6 +143,9 @@ func (s *sheet) eachRow(use func(row) error) error {
 			}
 			size = int(s.rows.InputOffset()) - offset
 			next.text = strings.TrimSuffix(s.text[offset:offset+size], "\n")
+			if s.isExport && len(next.text) == size && len(next.cells) < len(s.header) && s.hasFlowCell(next.cells) {
+				return at.wrap(invalidf("the file ends in the middle of this row: export it again"))
+			}
 		}
 		if !trimCells(next.cells) {
 			if err := use(next); err != nil {

@@ -4,6 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"math"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"time"
 
 	"github.com/weir/weir/policer"
@@ -68,4 +73,41 @@ func ExampleLimiter_Wait() {
 	}
 	fmt.Println("10 ms apart:", time.Since(start) >= 30*time.Millisecond)
 	// Output: 10 ms apart: true
+}
+
+func limitByClient(limiter *userspace.Limiter[string], next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		client, _, _ := net.SplitHostPort(r.RemoteAddr)
+		result := limiter.Check(time.Now(), client, 1)
+		w.Header().Set("X-RateLimit-Remaining", strconv.Itoa(result.Remaining))
+		if !result.Allowed {
+			// The header takes whole seconds, and rounding down would invite a retry that fails.
+			w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(result.RetryAfter.Seconds()))))
+			http.Error(w, "too many requests", http.StatusTooManyRequests)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// HTTP middleware that tells a refused client when to come back.
+func ExampleLimiter_Check() {
+	rate, err := policer.ParseRate("2/min")
+	if err != nil {
+		log.Fatal(err)
+	}
+	limiter, err := userspace.NewLimiter[string](policer.Limit{Rate: rate, Algorithm: policer.FixedWindow})
+	if err != nil {
+		log.Fatal(err)
+	}
+	handler := limitByClient(limiter, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	for range 3 {
+		response := httptest.NewRecorder()
+		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
+		fmt.Printf("%d, %s left, retry after %q\n", response.Code, response.Header().Get("X-RateLimit-Remaining"), response.Header().Get("Retry-After"))
+	}
+	// Output:
+	// 200, 1 left, retry after ""
+	// 200, 0 left, retry after ""
+	// 429, 0 left, retry after "60"
 }

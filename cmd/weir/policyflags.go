@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/policer"
 )
@@ -140,6 +141,10 @@ func (f *policyFlags) loadRule(parser policer.Parser, values map[string]string) 
 		}
 	}
 	if path, ok := values["overrides-file"]; ok {
+		var export struct{ Path string }
+		if yaml.Unmarshal([]byte(path), &export) == nil && export.Path != "" {
+			path = export.Path
+		}
 		f.read = append(f.read, path)
 	}
 	rule := policer.Rule{Name: flagRuleName}

@@ -5,16 +5,21 @@ import "github.com/weir/weir/internal/core/compile"
 // Earliest returns the first time from the given one at which so many units may leave.
 // They must be within the allowance.
 func (m *Meter) Earliest(fromNanos, units uint64) uint64 {
-	cleanAtNanos := max(fromNanos, m.Record.CleanAtNanos)
 	if m.Rule.Algorithm == compile.LeakyBucket {
-		return cleanAtNanos
+		return max(fromNanos, m.Record.CleanAtNanos)
 	}
+	return m.FirstFit(fromNanos, units)
+}
+
+// FirstFit returns the first time from the given one at which Ask admits so many units.
+// They must be within the allowance.
+func (m *Meter) FirstFit(fromNanos, units uint64) uint64 {
 	if _, fits := m.Ask(fromNanos, units); fits {
 		return fromNanos
 	}
 	// Room only grows with time, so a search spares each algorithm an inverse of its own.
 	// A bucket that starts empty can be clean and still need its depth to fill.
-	tooEarly, lateEnough := fromNanos, max(cleanAtNanos, m.Rule.BornNanos+m.Limit.Depth.Ceil())
+	tooEarly, lateEnough := fromNanos, max(fromNanos, m.Record.CleanAtNanos, m.Rule.BornNanos+m.Limit.Depth.Ceil())
 	for lateEnough-tooEarly > 1 {
 		middle := tooEarly + (lateEnough-tooEarly)/2
 		if _, fits := m.Ask(middle, units); fits {

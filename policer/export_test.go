@@ -1,0 +1,90 @@
+package policer
+
+import (
+	"strings"
+	"testing"
+)
+
+const (
+	exportRule  = "per: dst, prefix6: 56, rate: 2mbit, pools: [{name: north, total: 400mbit}], "
+	exportKeys  = "{path: d.csv, columns: {flow: [IPv4, IPv6], group: Account, pool: Tower, rate: Download Mbps, block: Suspended}, unit: mbit, min-rows: 3}"
+	cleanExport = `Account,Name,IPv4,IPv6,Tower,Download Mbps,Suspended,Rate
+A1,"Doe, J.",100.64.0.10,2001:db8:0:a00::/56,north,100,no,29.90
+A1,"Doe, J.",100.64.0.11,,north,100,no,#N/A
+#2,Roe,,2001:db8:0:b00::/56,,2.5,yes,
+`
+)
+
+func parseExport(keys, text string) (*Policy, []string, error) {
+	return parseWithNotes(oneRule(exportRule+"overrides-file: "+keys), files{"d.csv": text})
+}
+
+func TestExportIsReadAsItIs(t *testing.T) {
+	want := mustParse(t, oneRule(exportRule+`overrides: [{flow: [100.64.0.10, "2001:db8:0:a00::/56"], group: A1, pool: north, rate: 100mbit},
+		{flow: 100.64.0.11, group: A1, pool: north, rate: 100mbit}, {flow: "2001:db8:0:b00::/56", group: "#2", rate: 2500kbit, block: true}]`))
+	for text, note := range map[string]string{
+		cleanExport: "",
+		strings.ReplaceAll(cleanExport, ",", ";"):                            "",
+		strings.Replace(cleanExport, "Download Mbps", " DOWNLOAD  mbps ", 1): "",
+		strings.Replace(cleanExport, "2.5", "2500kbit", 1):                   "",
+		strings.Replace(cleanExport, "Name", "Rate", 1):                      "",
+		"# nightly\n" + cleanExport + "\n# end\n":                            "",
+		"Devices by Account,,\n" + cleanExport:                               "text above the header",
+		cleanExport + "A3,No device yet,,,north,50,no,\n":                    `1 row, first on line 5: "A3,`,
+	} {
+		p, notes, err := parseExport(exportKeys, text)
+		wantEqual(t, err, nil)
+		wantEqual(t, p, want)
+		wantNote(t, notes, note)
+	}
+}
+
+func TestBadExportsAreRefused(t *testing.T) {
+	changed := func(old, replacement string) string { return strings.Replace(cleanExport, old, replacement, 1) }
+	for text, want := range map[string]string{
+		"":                                   "d.csv has no header",
+		changed("Download Mbps", "Downlink"): `d.csv line 1: the header has no column "Download Mbps", only "Account, Name,`,
+		"Plans\n" + changed("Tower", "Towr"): `d.csv line 2: the header has no column "Tower"`,
+		changed("Name", "tower"):             `d.csv line 1: there are two "Tower" columns`,
+		changed("north", "nort"):             `d.csv line 2: rule "r": unknown pool "nort": did you mean "north"?`,
+		changed("north", ""):                 `d.csv line 3: rule "r": group "A1" has pool "north" here and "" at d.csv line 2`,
+		changed("2.5", "#N/A"):               "d.csv line 4: \"#N/A\" is a spreadsheet's error value",
+		changed("2.5", `"2,5"`):              "d.csv line 4: rate:",
+		changed(`"Doe, J."`, "Doe, J."):      "d.csv line 2: \"29.90\" stands in a column without a header",
+		changed("2.5,yes,\n", "2"):           "d.csv line 4: the file ends in the middle of this row",
+		changed("100.64.0.11", ""):           "d.csv has 2 rows with flows, and min-rows is 3",
+	} {
+		_, _, err := parseExport(exportKeys, text)
+		wantInvalid(t, err, want)
+	}
+	for keys, want := range map[string]string{
+		"{columns: {flow: IPv4}}":                            "has no path",
+		"{path: d.csv, colums: {flow: IPv4}}":                `did you mean "columns"?`,
+		"{path: d.csv, columns: {flow: IPv4, total: Rate}}":  "belongs to a rule",
+		"{path: d.csv, columns: {flow: IPv4, group: ipv4}}":  "is read as flow already",
+		"{path: d.csv, columns: {flow: IPv4, rate: [a, b]}}": "takes one value",
+		"{path: d.csv, columns: {rate: Rate}}":               `no column "flow"`,
+		"{path: d.csv, unit: mbps}":                          "is bytes to tc",
+		"{path: d.csv, min-rows: -1}":                        "min-rows",
+		strings.Replace(exportKeys, "unit: mbit, ", "", 1):   "does not say what it counts",
+	} {
+		_, _, err := parseExport(keys, cleanExport)
+		wantInvalid(t, err, "line 1", want)
+	}
+}
+
+func TestExportsAndPlainFilesMix(t *testing.T) {
+	p, err := parseWith(oneRule("per: src, total: 9mbit, overrides-file: [a.csv, {path: b.csv, unit: kbit}]"),
+		files{"a.csv": "flow,rate,group,block\n10.0.0.1,5mbit,g,true\n", "b.csv": "flow,guarantee,weight\n10.0.0.2,500,2\n"})
+	wantEqual(t, err, nil)
+	wantEqual(t, p.Rules[0], mustRule(t, "per: src, total: 9mbit, overrides: [{flow: 10.0.0.1, rate: 5mbit, group: g, block: true}, {flow: 10.0.0.2, guarantee: 500kbit, weight: 2}]"))
+}
+
+func FuzzExport(f *testing.F) {
+	f.Add(exportKeys, cleanExport)
+	f.Add("[{path: d.csv, columns: {flow: a, guarantee: b}, unit: kB/s}]", "t\n#;a;b\n#1;::1;1.5\n;;\n")
+	f.Fuzz(func(t *testing.T, keys, text string) {
+		p, _, err := parseExport(keys, text)
+		wantSound(t, p, err)
+	})
+}

@@ -1,0 +1,181 @@
+package policer
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
+	// The rule starts on line 2, and each | starts another line.
+	const (
+		rule  = "per: src|rate: 10mbit|"
+		tower = rule + "total: 9mbit|pools:|- {name: a, total: 5mbit}|- {name: b, total: 8mbit, pool: a}|overrides:|"
+	)
+	nested := func(depth int) (text string) {
+		for i := range depth {
+			text += fmt.Sprintf("|- {name: p%d, total: 1mbit, pool: p%d}", i+1, i)
+		}
+		return rule + "pools:|- {name: p0, total: 1mbit}" + text
+	}
+	for _, c := range []struct {
+		keys string
+		line int
+		want string
+	}{
+		{rule + "pools:|- {name: a, total: 1mbit, pool: b}", 6, `unknown pool "b"`},
+		{rule + "pools:|- {name: a, total: 1mbit}|- {name: a, total: 2mbit}", 7, `two pools are named "a", the first at line 6`},
+		{rule + "pools:|- {name: a, total: 1mbit, pool: a}", 6, `"a" in "a"`},
+		{rule + "pools:|- {name: a, total: 1mbit, pool: b}|- {name: b, total: 1mbit, pool: a}", 6, `"a" in "b" in "a"`},
+		{nested(4), 10, "nested 5 deep"},
+		{rule + "pools:" + strings.Repeat("|- {name: a, total: 1mbit}", 10_001), 10_006, "at most 10,000 pools"},
+		{rule + "pools:|- {name: a}", 6, "has no total"},
+		{rule + "pools:|- {total: 1mbit}", 6, "name is empty"},
+		{rule + "pools:|- {name: a, total: 1mbit, weight: 2}", 6, `unknown key of a pool "weight"`},
+		{rule + "pools:|- {name: a, total: 100pps}", 6, "same unit"},
+		{rule + "pools:|- {name: a, total: 1mbit, total-burst: 20}", 6, "no unit of size"},
+		{rule + "total: 100pps", 5, "same unit"},
+		{rule + "total: 1mbit|total-burst: 20", 6, "no unit of size"},
+		{rule + "total-burst: 1s", 5, "needs a total"},
+		{rule + "share: by-rate", 5, "needs a total or pools"},
+		{rule + "total: 1mbit|algorithm: leaky-bucket", 5, "total needs algorithm token-bucket"},
+		{rule + "total: 1mbit|action: delay", 5, "does not go with action delay"},
+		{"per: all|total: 1mbit", 4, "per all makes only one"},
+		{"block: true|total: 1mbit", 4, "makes no sense"},
+		{"per: src|pools: [{name: a, total: 1mbit}]", 4, "give it a rate or a total"},
+		{rule + "overrides:|- {flow: 10.0.0.1, weight: 2}", 6, "weight needs a total or pools"},
+		{rule + "overrides:|- {flow: 10.0.0.1, guarantee: 1mbit}", 6, "guarantee needs a total or pools"},
+		{tower + "- {flow: 10.0.0.1, pool: c}", 10, `unknown pool "c"`},
+		{tower + "- {flow: 10.0.0.1, weight: 101}", 10, "from 1 to 100"},
+		{tower + "- {flow: 10.0.0.1, guarantee: 5pps}", 10, "same unit"},
+		{tower + "- {flow: 10.0.0.1, pool: a, exempt: true}", 10, "an exempt flow has no"},
+		{tower + "- {flow: 10.0.0.1, group: g, weight: 2}|- {flow: 10.0.0.2, group: g}", 11, "has weight 1 here and 2"},
+		{tower + "- {flow: 10.0.0.1, group: g, guarantee: 1mbit}|- {flow: 10.0.0.2, group: g}", 11, "has guarantee none here and 1mbit"},
+		{tower + "- {flow: 10.0.0.1, pool: b, guarantee: 3mbit, block: true}|- {flow: 10.0.0.2, pool: a, guarantee: 3mbit}", 11, `120% of the total of pool "a"`},
+		{tower + "- {flow: [10.0.0.1, 10.0.0.2], guarantee: 5mbit}", 10, "of the total of the rule"},
+		{tower + "- {flow: 10.0.0.0/24, guarantee: 1mbit}", 10, "each of the 256 flows"},
+		{tower + "- {flow: 10.0.0.1, pool: a, guarantee: 3mbit}|- {flow: 10.0.0.2, guarantee: 3mbit}|- {flow: 10.0.0.2, pool: a, guarantee: 3mbit, until: 2030-01-01T00:00:00Z}", 12, `pool "a"`},
+		// These are within the limits.
+		{nested(3), 0, ""},
+		{tower + "- {flow: 10.0.0.0/24, group: g, guarantee: 9mbit}|- {flow: 10.0.1.1, group: g, guarantee: 9mbit}", 0, ""},
+		{tower + "- {flow: 10.0.0.1, pool: b, guarantee: 5mbit, until: 2030-01-01T00:00:00Z}|- {flow: 10.0.0.1, pool: a, guarantee: 4mbit}", 0, ""},
+	} {
+		p, err := parseWith("rules:\n- name: r\n  "+strings.ReplaceAll(c.keys, "|", "\n  "), nil)
+		if c.line == 0 {
+			wantEqual(t, err, nil)
+			wantRoundTrips(t, p)
+		} else {
+			wantInvalid(t, err, fmt.Sprintf("line %d: ", c.line), c.want)
+		}
+	}
+}
+
+// The sums are made again here, in whole numbers, for drawn trees.
+func TestGuaranteesMayFillATotalAndNoMore(t *testing.T) {
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		// Number 0 stands for the rule's own total.
+		parents, sums := make([]int, 5), make([]int, 5)
+		for i := 1; i < len(parents); i++ {
+			parents[i] = random.IntN(i)
+		}
+		name := func(i int) string { return strings.TrimSuffix(fmt.Sprint("p", i), "p0") }
+		r := mustRule(t, "per: dport, rate: 1pps")
+		for port := range 40 {
+			pool, pps := port%len(sums), 1+random.IntN(1000)
+			r.Overrides = append(r.Overrides, Override{Flows: []Flow{{DstPort: uint16(port), Fields: PerDstPort}}, Pool: name(pool), Guarantee: mustRate(t, fmt.Sprint(pps, "pps"))})
+			for sums[0] += pps; pool != 0; pool = parents[pool] {
+				sums[pool] += pps
+			}
+		}
+		short := random.IntN(2 * len(sums))
+		for i, sum := range sums {
+			if i == short {
+				sum--
+			}
+			if total := mustRate(t, fmt.Sprint(sum, "pps")); i == 0 {
+				r.Total = total
+			} else {
+				r.Pools = append(r.Pools, Pool{Name: name(i), Total: total, Pool: name(parents[i])})
+			}
+		}
+		if err := r.Change(nil); (err != nil) != (short < len(sums)) {
+			t.Errorf("seed %d, with total %d one short: %v", seed, short, err)
+		}
+	}
+}
+
+func TestChangePools(t *testing.T) {
+	const head, a, b = "per: src, rate: 9mbit, ", "{name: a, total: 5mbit}", "{name: b, total: 2mbit, pool: a}"
+	const both = head + "pools: [" + a + ", " + b + "]"
+	for change, after := range map[string]string{
+		`name="c, d",total=1mbit,pool=b`: a + ", " + b + `, {name: "c, d", total: 1mbit, pool: b}`,
+		"name=a,total-burst=1s":          "{name: a, total: 5mbit, total-burst: 1s}, " + b,
+		"name=b,remove":                  a,
+		"name=a,remove, Name=b, pool=":   "{name: b, total: 2mbit}",
+		"":                               "",
+	} {
+		r := mustRule(t, both)
+		shared := r
+		wantEqual(t, r.Change(map[string]string{keyPools: change}), nil)
+		wantEqual(t, r, mustRule(t, head+"pools: ["+after+"]"))
+		wantEqual(t, shared, mustRule(t, both))
+	}
+	for change, want := range map[string]string{
+		"pools=name=a,remove":       `unknown pool "a"`,
+		"pools=name=c,remove":       `unknown pool "c"`,
+		"pools=name=c":              "has no total",
+		"pools=total=1mbit":         "starts with its name",
+		"pools=name=a,name=a":       "two pools",
+		"pools=name=a,pool=b":       "lie in each other",
+		"pools=name=a,total":        "has no total",
+		`pools=name="a,total=1mbit`: "closing quote",
+		"algorithm=fixed-window":    "pools needs algorithm token-bucket",
+		"per=all":                   "per all",
+	} {
+		r := mustRule(t, both)
+		wantInvalid(t, r.Change(settings(change)), want)
+		wantEqual(t, r, mustRule(t, both))
+	}
+}
+
+func TestATotalStandsInForTheRate(t *testing.T) {
+	r := mustRule(t, "per: src, total: 8mbit, total-burst: 1s, pools: [{name: a, total: 4mbit}], overrides: [{flow: 10.0.0.1, pool: a}, {flow: 10.0.0.2, rate: 4mbit, block: true}]")
+	wantEqual(t, r.WithDefaults(), mustRule(t, `per: src, prefix4: 32, prefix6: 128, max-flows: 65536, rate: 8mbit, burst: 1MB, total: 8mbit, total-burst: 1MB,
+		pools: [{name: a, total: 4mbit, total-burst: 125kB}],
+		overrides: [{flow: 10.0.0.1, pool: a, rate: 8mbit, burst: 1MB, weight: 1}, {flow: 10.0.0.2, rate: 4mbit, burst: 125kB, weight: 1, block: true}]`))
+}
+
+func TestBanningTwiceExtendsTheBanAndKeepsThePlan(t *testing.T) {
+	rule := func(overrides string) Rule { return mustRule(t, "per: src, rate: 1pps, overrides: ["+overrides+"]") }
+	const plan = "{flow: [10.0.0.1, 10.0.0.2], rate: 5pps, group: g}"
+	r := rule(plan)
+	shared, flow := r, r.Overrides[0].Flows[0]
+	for _, year := range []int{2030, 2031} {
+		r.SetOverride(Override{Flows: []Flow{flow}, Block: true, Until: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)})
+	}
+	wantEqual(t, r, rule(plan+", {flow: 10.0.0.1, block: true, until: 2031-01-01T00:00:00Z}"))
+	wantEqual(t, r.RemoveOverride(flow), true)
+	wantEqual(t, r, rule(plan))
+
+	r.SetOverride(Override{Flows: []Flow{flow}, Exempt: true})
+	wantEqual(t, r, rule("{flow: 10.0.0.1, exempt: true}, {flow: 10.0.0.2, rate: 5pps, group: g}"))
+	wantEqual(t, []bool{r.RemoveOverride(Flow{Group: "g"}), r.RemoveOverride(flow), r.RemoveOverride(flow)}, []bool{true, true, false})
+	wantEqual(t, r, rule(""))
+	wantEqual(t, shared, rule(plan))
+}
+
+func FuzzPools(f *testing.F) {
+	f.Add(`name="b, c",total=1mbit,total-burst=1s,pool=a`)
+	f.Add("name=b,total=2kB/s,name=a,remove")
+	f.Fuzz(func(t *testing.T, text string) {
+		r := mustRule(t, "per: src, total: 9mbit, pools: [{name: a, total: 5mbit}]")
+		err := r.Change(map[string]string{keyPools: text})
+		wantSound(t, &Policy{Rules: []Rule{r}}, err)
+		var again Rule
+		wantEqual(t, again.Set(keyPools, r.Get(keyPools)), nil)
+		wantEqual(t, again.Pools, r.Pools)
+	})
+}

@@ -1,0 +1,61 @@
+package userspace
+
+import (
+	"math"
+	"sort"
+	"time"
+
+	"github.com/weir/weir/internal/core/meter"
+)
+
+// Never is the RetryAfter of a request that no wait could satisfy.
+const Never = time.Duration(math.MaxInt64)
+
+// A Result is the answer of [Limiter.Check].
+type Result struct {
+	Allowed bool
+	// Remaining is the most units that the key could have next, at the same moment.
+	Remaining int
+	// RetryAfter is zero if the request was allowed. Otherwise it is the least wait after which
+	// it would be, if the key took nothing meanwhile, or else [Never].
+	RetryAfter time.Duration
+}
+
+// Check is [Limiter.AllowN] that also tells what is left and when to retry. Zero units only look.
+// While callers of [Limiter.Wait] are in line for the key nothing is left, and RetryAfter is an
+// estimate: the time that the rate takes to earn the units, at least.
+func (l *Limiter[K]) Check(now time.Time, key K, n int) Result {
+	l.started.Do(func() { l.origin = now })
+	askedAtNanos, units := nanosSinceOrigin(now.Sub(l.origin)), uint64(n)
+	m := meter.Meter{Rule: &l.rule, Limit: &l.rule.Limit}
+	place := l.keys.locate(key)
+	place.set.mu.Lock()
+	defer place.set.mu.Unlock()
+	entry := l.keys.bind(&m, place, key, askedAtNanos)
+	nowNanos, othersWait := entry.offer(askedAtNanos), place.set.lineFor(key) != nil
+
+	var result Result
+	switch {
+	case n == 0:
+		result.Allowed = true
+	case n < 0 || units > l.rule.Limit.Allowance:
+		result.RetryAfter = Never
+	case othersWait:
+		result.RetryAfter = time.Duration(max(m.FirstFit(nowNanos, units)-askedAtNanos, m.Limit.TimeFor(units).Ceil()))
+	default:
+		if fitsAtNanos := m.FirstFit(nowNanos, units); fitsAtNanos > nowNanos {
+			result.RetryAfter = time.Duration(fitsAtNanos - askedAtNanos)
+			break
+		}
+		m.Charge(nowNanos, units)
+		entry.chargedAtNanos, result.Allowed = nowNanos, true
+	}
+	if !othersWait {
+		// Whatever fits, less does too, so a search spares each algorithm an inverse of its own.
+		result.Remaining = sort.Search(int(min(l.rule.Limit.Allowance, math.MaxInt)), func(fewer int) bool {
+			_, fits := m.Ask(nowNanos, uint64(fewer)+1)
+			return !fits
+		})
+	}
+	return result
+}
