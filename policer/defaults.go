@@ -72,6 +72,9 @@ func (r *Rule) shares() bool { return r.Total != Rate{} || len(r.Pools) > 0 }
 // ceiling returns the rate of a flow without an override.
 func (r *Rule) ceiling() Rate { return cmp.Or(r.Rate, r.Total) }
 
+// InBytes reports whether the rule's Rate, or without one its Total, counts bytes and not packets.
+func (r Rule) InBytes() bool { return r.ceiling().bytes }
+
 // prefixLength returns how many bits of such an address name a flow.
 func (r *Rule) prefixLength(addr netip.Addr) int {
 	if addr.Is4() {

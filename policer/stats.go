@@ -29,8 +29,10 @@ type PoolStats struct {
 	Name     string `json:"name"`
 	Matched  Count  `json:"matched"`
 	Exceeded Count  `json:"exceeded"`
-	// SharePerSecond is what a busy flow of weight 1 at the rule's own rate now gets here,
-	// in bytes or packets as the rule counts.
+	// InBytes says whether the two rates below count bytes or packets, as the rule does.
+	InBytes        bool    `json:"in_bytes"`
+	TotalPerSecond float64 `json:"total_per_second"`
+	// SharePerSecond is what a busy flow of weight 1 at the rule's own rate now gets here.
 	SharePerSecond float64 `json:"share_per_second"`
 }
 

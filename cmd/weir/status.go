@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/cmd/weir/internal/poolrank"
 	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
@@ -152,12 +153,18 @@ func (e statusEntry) print(w io.Writer) {
 		rules.Add(slices.Concat([]string{r.Name}, usageCells(r.Matched, r.Exceeded), []string{figures.Count(r.Evicted)})...)
 	}
 	fmt.Fprintf(w, "%v\n%v", verdicts, rules)
+	if pools := poolrank.Table(e.Pools, statusPools, strings.ToLower); pools != nil {
+		fmt.Fprintf(w, "\n%v", pools)
+	}
 	for _, r := range e.Rules {
 		if r.Contended > 0 {
 			fmt.Fprintf(w, "rule %s took %s for excess while another CPU held a lock for too long\n", r.Name, figures.Counted(r.Contended, "packet"))
 		}
 	}
 }
+
+// statusPools is how many totals fit on a screen. The JSON has them all.
+const statusPools = 20
 
 var usageHeader = []string{"matched", "bytes", "exceeded", "bytes", "share"}
 

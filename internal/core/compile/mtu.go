@@ -19,25 +19,33 @@ func CheckMTU(p *policer.Policy, mtu int) error {
 // TooSmall describes the first allowance that is below a packet of mtu bytes, if there is one.
 func TooSmall(p *policer.Policy, mtu int) string {
 	for _, r := range p.Rules {
-		if !r.Rate.InBytes() {
+		if !r.InBytes() {
 			continue
 		}
 		r = r.WithDefaults()
 		cost := uint64(mtu + r.OverheadBytes)
-		describe := func(whose string, allowed uint64) string {
-			way := fmt.Sprintf("raise burst to at least %dB", cost)
+		describe := func(whose, key string, allowed uint64) string {
+			way := fmt.Sprintf("raise %s to at least %dB", key, cost)
 			if r.Window != 0 {
 				way = "lengthen the window or raise the rate"
 			}
 			return fmt.Sprintf("%s allows %s at once, but a full-size packet (MTU %d) costs %d and would always exceed: %s",
 				whose, figures.Counted(allowed, "byte"), mtu, cost, way)
 		}
+		if r.Total != (policer.Rate{}) && r.TotalBurst.Bytes < cost {
+			return describe(fmt.Sprintf("the total of rule %q", r.Name), "total-burst", r.TotalBurst.Bytes)
+		}
+		for _, pool := range r.Pools {
+			if pool.TotalBurst.Bytes < cost {
+				return describe(fmt.Sprintf("pool %q in rule %q", pool.Name, r.Name), "total-burst", pool.TotalBurst.Bytes)
+			}
+		}
 		if Allowance(r.Limit) < cost {
-			return describe(fmt.Sprintf("rule %q", r.Name), Allowance(r.Limit))
+			return describe(fmt.Sprintf("rule %q", r.Name), "burst", Allowance(r.Limit))
 		}
 		for _, o := range r.Overrides {
 			if !o.Exempt && !o.Block && OverrideAllowance(r, o) < cost {
-				return describe(fmt.Sprintf("the override of %s in rule %q", o.Flows[0], r.Name), OverrideAllowance(r, o))
+				return describe(fmt.Sprintf("the override of %s in rule %q", o.Flows[0], r.Name), "burst", OverrideAllowance(r, o))
 			}
 		}
 	}

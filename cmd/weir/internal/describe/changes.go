@@ -55,10 +55,11 @@ func keyChanges(before, after policer.Rule) []string {
 	fullBefore, fullAfter := before.WithDefaults(), after.WithDefaults()
 	var lines []string
 	for _, k := range keys.All() {
-		if before.Get(k.Name) != after.Get(k.Name) {
+		if k.Name != "pools" && before.Get(k.Name) != after.Get(k.Name) {
 			lines = append(lines, k.Name+" "+valueChange(shown(before, fullBefore, k.Name), shown(after, fullAfter, k.Name)))
 		}
 	}
+	lines = append(lines, poolChanges(before, after)...)
 	if before.Per != 0 && after.Per != 0 && !compile.KeepsFlows(before, after) {
 		lines = append(lines, "its flows start afresh")
 	}
@@ -74,6 +75,8 @@ func shown(r, full policer.Rule, key string) string {
 		return r.Algorithm.String()
 	case key == "action" && r.Per != 0:
 		return r.Action.String()
+	case key == "share" && (r.Total != policer.Rate{} || len(r.Pools) > 0):
+		return r.Share.String()
 	case full.Get(key) != "":
 		return full.Get(key) + " (default)"
 	}
@@ -171,5 +174,5 @@ func trimSame(a, b []policer.Override) (restOfA, restOfB []policer.Override) {
 
 func sameEffect(a, b *policer.Override) bool {
 	return a.Rate == b.Rate && a.Burst == b.Burst && a.Exempt == b.Exempt && a.Block == b.Block &&
-		a.Group == b.Group && a.Until.Equal(b.Until)
+		a.Group == b.Group && a.Pool == b.Pool && a.Weight == b.Weight && a.Guarantee == b.Guarantee && a.Until.Equal(b.Until)
 }

@@ -45,7 +45,9 @@ func Rule(r policer.Rule) string {
 		all := r.Overrides
 		r.Overrides = all[:min(len(all), maxListed)]
 		r = r.WithDefaults()
-		lines = append(lines, fmt.Sprintf("%s %s; excess %s", sharers(r), r.Rate, action(r)), algorithm(r))
+		rate := choose(r.Total != policer.Rate{} || len(r.Pools) > 0, "up to ", "") + r.Rate.String()
+		lines = append(lines, fmt.Sprintf("%s %s; excess %s", sharers(r), rate, action(r)), algorithm(r))
+		lines = append(lines, totals(r)...)
 		lines = append(lines, overrides(r, all)...)
 	}
 	return strings.Join(lines, "\n  ") + "\n"

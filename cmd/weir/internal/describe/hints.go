@@ -31,6 +31,7 @@ func Hints(p *policer.Policy, now time.Time) []string {
 		if !seesIPv4(r.Match.Src) && !seesIPv6(r.Match.Dst) || !seesIPv6(r.Match.Src) && !seesIPv4(r.Match.Dst) {
 			hints = append(hints, fmt.Sprintf("rule %s matches no packet, as its src and dst are of different IP versions: write a rule for each", r.Name))
 		}
+		hints = append(hints, sharingHints(r)...)
 		if n := countEnded(r.Overrides, now); n > 0 {
 			hints = append(hints, fmt.Sprintf("rule %s has %s with an until that has passed", r.Name, figures.Counted(n, "override")))
 		}

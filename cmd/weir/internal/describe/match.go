@@ -52,7 +52,7 @@ func isOfSource(phrase string) int {
 	return 0
 }
 
-func choose(condition bool, yes, no string) string {
+func choose[T any](condition bool, yes, no T) T {
 	if condition {
 		return yes
 	}

@@ -31,16 +31,20 @@ func effect(r policer.Rule, o policer.Override) string {
 	switch {
 	case o.Exempt:
 		text = "exempt from this rule"
-	case o.Block:
+	case o.Block && o.Rate == policer.Rate{}:
 		text = "blocked"
 	case o.Burst == policer.Burst{}:
 		text = fmt.Sprintf("%s, %s a window", o.Rate, amount(compile.OverrideAllowance(r, o), o.Rate))
 	default:
 		text = fmt.Sprintf("%s, burst %s", o.Rate, amount(compile.OverrideAllowance(r, o), o.Rate))
 	}
+	if o.Block && o.Rate != (policer.Rate{}) {
+		text = "blocked, otherwise " + text
+	}
 	if o.Group != "" {
 		text += ", shared as group " + o.Group
 	}
+	text += shareTerms(o)
 	if !o.Until.IsZero() {
 		text += ", until " + o.Until.UTC().Format(time.RFC3339)
 	}

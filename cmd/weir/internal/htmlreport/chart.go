@@ -1,6 +1,7 @@
 package htmlreport
 
 import (
+	"cmp"
 	"fmt"
 	"html/template"
 	"math"
@@ -60,19 +61,35 @@ type frame struct {
 	limitLabel string
 }
 
+func limitLabel(rule *policer.Rule) string {
+	if rule.Rate == (policer.Rate{}) {
+		return "total " + rule.Total.String()
+	}
+	label := "limit " + rule.Rate.String()
+	if rule.Per != policer.PerAll {
+		label += " for each flow"
+	}
+	if len(rule.Overrides) > 0 {
+		label += " without an override"
+	}
+	return label
+}
+
+// ofTotal returns the frame for all of a rule's flows together, which are held against its total if it has one.
+func (f frame) ofTotal(rule *policer.Rule) *frame {
+	if units, nanos := rule.Total.Ratio(); units > 0 {
+		f.limit, f.limitLabel = float64(units)/float64(nanos)*1e9, "total "+rule.Total.String()
+	}
+	return &f
+}
+
 func newFrame(rule *policer.Rule, intervals int64, width time.Duration) *frame {
-	f := &frame{intervals: intervals, width: width, merged: 1, inBytes: rule.Rate.InBytes()}
+	f := &frame{intervals: intervals, width: width, merged: 1, inBytes: rule.InBytes()}
 	if !limits(rule) {
 		return f
 	}
-	units, nanos := rule.Rate.Ratio()
-	f.limit, f.limitLabel = float64(units)/float64(nanos)*1e9, "limit "+rule.Rate.String()
-	if rule.Per != policer.PerAll {
-		f.limitLabel += " for each flow"
-	}
-	if len(rule.Overrides) > 0 {
-		f.limitLabel += " without an override"
-	}
+	units, nanos := cmp.Or(rule.Rate, rule.Total).Ratio()
+	f.limit, f.limitLabel = float64(units)/float64(nanos)*1e9, limitLabel(rule)
 
 	// In an interval too short for two packets at the limit, every packet looks like a breach.
 	const fewestIntervals, fullPacketBytes = 10, 1500

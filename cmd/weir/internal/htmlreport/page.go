@@ -66,7 +66,7 @@ func (r *Recorder) charts(index int, f *frame, result *trial.Result) []chart {
 	if all.packets == 0 {
 		return nil
 	}
-	charts := []chart{f.draw(all.series, ruleChartHeight)}
+	charts := []chart{f.ofTotal(&result.Policy.Rules[index]).draw(all.series, ruleChartHeight)}
 	charts[0].Title, charts[0].Remark = "All flows", exceeded(counted.Exceeded, counted.Matched)
 	if all.keys.Fields == 0 {
 		return charts

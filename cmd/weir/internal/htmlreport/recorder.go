@@ -62,7 +62,7 @@ func NewRecorder(out io.Writer, policy *policer.Policy, captures []string) *Reco
 		rules: make([]ruleHistory, len(policy.Rules)), followed: map[flowKey]*history{}, width: time.Millisecond,
 	}
 	for i, rule := range policy.Rules {
-		r.rules[i].inBytes = rule.Rate.InBytes()
+		r.rules[i].inBytes = rule.InBytes()
 		if rule = rule.WithDefaults(); limits(&rule) && rule.Per != policer.PerAll {
 			r.rules[i].keys = table.NewKeyFormat(rule.Per, rule.Prefix4, rule.Prefix6)
 		}

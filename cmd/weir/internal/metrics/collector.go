@@ -81,14 +81,11 @@ func collectInterface(s series, dev *Interface) {
 	s.count(nonIP, dev.Stats.NonIP)
 	s.count(unparsed, dev.Stats.Unparsed)
 	for _, rule := range dev.Stats.Rules {
-		s.with(rule.Name, "conformed").count(byRule, policer.Count{
-			Packets: rule.Matched.Packets - rule.Exceeded.Packets,
-			Bytes:   rule.Matched.Bytes - rule.Exceeded.Bytes,
-		})
-		s.with(rule.Name, "exceeded").count(byRule, rule.Exceeded)
+		s.with(rule.Name).countOutcomes(byRule, rule.Matched, rule.Exceeded)
 		s.with(rule.Name).set(evictions, float64(rule.Evicted))
 		s.with(rule.Name).set(contended, float64(rule.Contended))
 	}
+	collectPools(s, dev.Stats.Pools)
 	for _, table := range dev.Tables {
 		s.with(table.Rule).set(flows, float64(table.Flows))
 		s.with(table.Rule).set(maxFlows, float64(table.MaxFlows))

@@ -58,6 +58,7 @@ type history struct {
 	at    time.Time
 	total track
 	rules []track
+	pools poolMeter
 }
 
 func (h *history) add(stats policer.Stats, at time.Time) {
@@ -68,6 +69,7 @@ func (h *history) add(stats policer.Stats, at time.Time) {
 	}
 	h.at = at
 	h.total = h.total.then(reading{stats.Total, stats.Dropped}, elapsed)
+	h.pools.add(stats.Pools, elapsed)
 
 	known := make(map[string]track, len(h.rules))
 	for _, rule := range h.rules {

@@ -145,5 +145,5 @@ func (p *page) scanFlows(time.Time) tea.Msg {
 
 // inBytes starts out with the unit of the policy's rates.
 func (p *page) inBytes() bool {
-	return p.otherUnit != slices.ContainsFunc(p.scan.rules, func(r policer.Rule) bool { return r.Rate.InBytes() })
+	return p.otherUnit != slices.ContainsFunc(p.scan.rules, func(r policer.Rule) bool { return r.InBytes() })
 }

@@ -29,7 +29,9 @@ var (
 )
 
 func (m *model) View() tea.View {
-	lines := slices.Concat([]string{m.title(), ""}, m.ruleLines(), []string{""}, m.flowLines())
+	lines := slices.Concat([]string{m.title(), ""}, m.ruleLines(), []string{""})
+	// The headers of the pools and the flows, a gap and the keys take four lines.
+	lines = slices.Concat(lines, m.poolLines(m.height-len(lines)-4), m.flowLines())
 	screen := make([]string, max(m.height, 1))
 	copy(screen, lines)
 	screen[len(screen)-1] = m.footer()

@@ -1,21 +1,23 @@
 package trial
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/weir/weir/cmd/weir/internal/poolrank"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 )
 
-const summaryFlows = 5
+const summaryFlows, summaryPools = 5, 10
 
 // Summary returns the result as text for a terminal.
 func (r *Result) Summary() string {
 	parts := []string{r.Headline() + "\n"}
-	for _, table := range []*figures.Table{r.VerdictTable(), r.RuleTable(), r.FlowTable(summaryFlows), r.SweepTable()} {
+	for _, table := range []*figures.Table{r.VerdictTable(), r.RuleTable(), r.PoolTable(summaryPools), r.FlowTable(summaryFlows), r.SweepTable()} {
 		if table != nil {
 			parts = append(parts, table.String())
 		}
@@ -67,13 +69,18 @@ func (r *Result) RuleTable() *figures.Table {
 		case written.Exempt:
 			limit = "exempt"
 		case !written.Block:
-			limit = written.Rate.String()
+			limit = cmp.Or(written.Rate.String(), "total "+written.Total.String())
 			flows, touched = r.Tallies[i].cells()
 		}
 		table.Add(rule.Name, limit, figures.Count(rule.Matched.Packets), figures.Percent(rule.Matched.Packets, r.Total.Packets),
 			figures.Count(rule.Exceeded.Packets), figures.Percent(rule.Exceeded.Packets, rule.Matched.Packets), flows, touched)
 	}
 	return table
+}
+
+// PoolTable lists at most so many totals. It is nil if the policy has none.
+func (r *Result) PoolTable(most int) *figures.Table {
+	return poolrank.Table(r.Pools, most, strings.ToUpper)
 }
 
 // FlowTable lists at most so many of the flows that exceeded. It is nil if none did.

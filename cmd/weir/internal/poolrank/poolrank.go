@@ -1,0 +1,52 @@
+// Package poolrank picks the totals that are worth showing, out of as many as thousands.
+package poolrank
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
+)
+
+// Worst returns all totals in their own order if there are at most so many. Otherwise it returns
+// that many: the rules' own first, then the pools with most excess, then the busiest.
+func Worst(all []policer.PoolStats, most int) []policer.PoolStats {
+	if len(all) <= most {
+		return all
+	}
+	return slices.SortedStableFunc(slices.Values(all), func(a, b policer.PoolStats) int {
+		return cmp.Or(cmp.Compare(min(len(a.Name), 1), min(len(b.Name), 1)),
+			cmp.Compare(b.Exceeded.Packets, a.Exceeded.Packets), cmp.Compare(b.Matched.Packets, a.Matched.Packets))
+	})[:most]
+}
+
+// Name returns a pool's name, or a stand-in for the rule's own total.
+func Name(pool policer.PoolStats) string { return cmp.Or(pool.Name, "(total)") }
+
+// Rate writes an amount a second in the pool's unit.
+func Rate(pool policer.PoolStats, perSecond float64) string {
+	if pool.InBytes {
+		return figures.BitRate(perSecond)
+	}
+	return figures.PacketRate(perSecond)
+}
+
+// Table lists the worst totals, and says how many it leaves out. Spell gives the header its letter
+// case. The table is nil if there are no totals.
+func Table(all []policer.PoolStats, most int, spell func(title string) string) *figures.Table {
+	if len(all) == 0 {
+		return nil
+	}
+	table := figures.NewTable(2, strings.Split(spell("pool,rule,total,matched,bytes,exceeded,bytes,share,a busy flow gets"), ",")...)
+	for _, pool := range Worst(all, most) {
+		table.Add(Name(pool), pool.Rule, Rate(pool, pool.TotalPerSecond), figures.Count(pool.Matched.Packets), figures.Bytes(pool.Matched.Bytes),
+			figures.Count(pool.Exceeded.Packets), figures.Bytes(pool.Exceeded.Bytes), figures.Percent(pool.Exceeded.Packets, pool.Matched.Packets),
+			Rate(pool, pool.SharePerSecond))
+	}
+	if len(all) > most {
+		table.Add("(" + figures.Count(uint64(len(all)-most)) + " more)")
+	}
+	return table
+}
