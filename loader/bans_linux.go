@@ -3,7 +3,6 @@ package loader
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
@@ -36,10 +35,6 @@ func (a *Attachment) Ban(bans ...policer.Ban) error {
 			return nil
 		}
 		if err := a.refit(dev, (*datapath.Datapath).WantBans); err != nil {
-			return err
-		}
-		// At XDP the device's description names its program.
-		if dev, err = readDevice(dev.index); err != nil {
 			return err
 		}
 		return a.withBans(dev, add)
@@ -88,12 +83,7 @@ func (a *Attachment) readBans(read func(*datapath.Bans) ([]policer.Ban, error)) 
 }
 
 func (a *Attachment) withBans(dev *device, use func(*datapath.Bans) error) error {
-	now, err := find(dev, a.direction)
-	if err != nil {
-		return err
-	}
-	defer now.program.Close()
-	return useBans(now, use)
+	return a.onProgramOf(dev, func(now *running) error { return useBans(now, use) })
 }
 
 func useBans(now *running, use func(*datapath.Bans) error) error {
@@ -116,30 +106,6 @@ func noneIsFine(err error) error {
 		return nil
 	}
 	return err
-}
-
-// refit replaces the program by one for the same policy, after want has said what it is to gain or
-// lose. The caller is the only writer.
-func (a *Attachment) refit(dev *device, want func(*datapath.Datapath)) error {
-	now, err := find(dev, a.direction)
-	if err != nil {
-		return err
-	}
-	defer now.program.Close()
-	tables, err := openTables(now)
-	if err != nil {
-		return err
-	}
-	defer tables.Close()
-	policy, err := storedPolicy(now)
-	if err != nil {
-		return err
-	}
-	want(tables)
-	if err := a.swap(dev, now, tables, Plan{Policy: policy, Previous: policy}, Options{Direction: a.direction}); err != nil {
-		return fmt.Errorf("replace the program: %w", err)
-	}
-	return nil
 }
 
 // Ban is as [Attachment.Ban], with ends on the packets' clock.

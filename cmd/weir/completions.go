@@ -28,6 +28,7 @@ func addCompletions(root *cobra.Command) {
 		"algorithm":      words("token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
 		"action":         words("drop", "dscp=", "ecn", "mark=", "delay", "count"),
 		"unparsed":       words("pass", "drop"),
+		"verdict":        words("pass", "mark", "delay", "drop"),
 		"start":          words("full", "empty"),
 	}
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {

@@ -18,7 +18,7 @@ func newConfirmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "confirm DEV",
 		Short: "Keep a change that was made with --confirm",
-		Long: `A change made with attach --confirm or set --confirm is undone when its time is up, even if your
+		Long: `A change made with --confirm, by attach, set or ban, is undone when its time is up, even if your
 connection has died. Confirm keeps it. It fails if no change waits, as when the time has run out.`,
 		Example: `  sudo weir attach eth0 -f policy.yaml --confirm 60s
   sudo weir confirm eth0`,
@@ -40,7 +40,8 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %v: confirmed\n", dev, d)
 			return err
 		}
-		if _, waiting := rollback.Pending(dev, opposite(d)); waiting {
+		_, bansWait := rollback.PendingBans(dev, opposite(d))
+		if _, waiting := rollback.Pending(dev, opposite(d)); waiting || bansWait {
 			return fmt.Errorf("the change that waits on %s is on %v: %s", dev, opposite(d), wayToOpposite(d))
 		}
 		return fmt.Errorf("%s %v: no change waits: it was confirmed, undone when its time ran out, or replaced by a reload; `weir show` prints what runs now", dev, d)
@@ -117,6 +118,17 @@ func printPending(w io.Writer, dev string, d loader.Direction, wait time.Duratio
 		}
 		what, wait = "every change from the last --confirm on", max(0, time.Until(deadline).Round(time.Second))
 	}
+	printUndoing(w, what, dev, d, wait)
+}
+
+// printPendingBans warns of bans that will be undone.
+func printPendingBans(w io.Writer, dev string, d loader.Direction) {
+	if deadline, waiting := rollback.PendingBans(dev, d); waiting && !deadline.IsZero() {
+		printUndoing(w, "the last ban with --confirm", dev, d, max(0, time.Until(deadline).Round(time.Second)))
+	}
+}
+
+func printUndoing(w io.Writer, what, dev string, d loader.Direction, wait time.Duration) {
 	command := "weir confirm " + shell.Word(dev)
 	if d == loader.Egress {
 		command += " --egress"

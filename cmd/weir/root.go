@@ -29,6 +29,7 @@ It can also replay a capture through a policy, with the same verdicts and withou
 		newAttachCommand(), newDetachCommand(), newRunCommand(),
 		newSetCommand(), newUnsetCommand(), newResetCommand(), newConfirmCommand(), newRollbackCommand(),
 		newStatusCommand(), newFlowsCommand(), newShowCommand(), newTopCommand(),
+		newBanCommand(), newUnbanCommand(), newBansCommand(), newCaptureCommand(),
 		newCheckCommand(), newReplayCommand(),
 		newVersionCommand(), newManCommand(),
 	)
@@ -50,8 +51,8 @@ func execute(root *cobra.Command) error {
 	started := false
 	root.SetErr(terminal.NewWriter(root.ErrOrStderr()))
 	for _, cmd := range root.Commands() {
-		// Replay may write a capture to standard output, so it escapes its own text.
-		if cmd.Name() != "replay" {
+		// These may write a capture to standard output, so they escape their own text.
+		if cmd.Name() != "replay" && cmd.Name() != "capture" {
 			cmd.SetOut(terminal.NewWriter(cmd.OutOrStdout()))
 		}
 		if run := cmd.RunE; run != nil {

@@ -130,6 +130,7 @@ func (e statusEntry) print(w io.Writer) {
 		fmt.Fprintln(w, "warning:", warning.Text)
 	}
 	printPending(w, e.Interface, e.Direction, 0)
+	printPendingBans(w, e.Interface, e.Direction)
 	if e.Stats == nil {
 		fmt.Fprintln(w, "it is policing, but its counters cannot be read")
 		return

@@ -41,6 +41,13 @@ func NewWriter(out io.Writer, format Format) *Writer {
 
 // Write adds a packet, and does not keep it.
 func (w *Writer) Write(record *Record) error {
+	if err := w.stage(record); err != nil {
+		return err
+	}
+	return w.spill()
+}
+
+func (w *Writer) stage(record *Record) error {
 	info := gopacket.CaptureInfo{
 		Timestamp:     record.Time,
 		CaptureLength: len(record.Data),
@@ -57,7 +64,12 @@ func (w *Writer) Write(record *Record) error {
 	default:
 		err = fmt.Errorf("a pcap file of link type %d cannot hold link type %d", w.format.LinkType, record.LinkType)
 	}
-	if err == nil && w.staged.Len() >= windowBytes {
+	return err
+}
+
+// spill writes out what is staged, once that is much.
+func (w *Writer) spill() (err error) {
+	if w.staged.Len() >= windowBytes {
 		_, err = w.staged.WriteTo(w.out)
 	}
 	return err

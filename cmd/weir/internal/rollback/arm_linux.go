@@ -24,6 +24,9 @@ type order struct {
 	Wait      time.Duration
 	// Previous is the stored form of the policy to go back to. Empty means to detach.
 	Previous []byte
+	// ForBans says to undo Bans, and to leave the policy alone.
+	ForBans bool
+	Bans    []banChange
 }
 
 // An Armed is a watchdog that waits for a change to be made.
@@ -46,7 +49,11 @@ func Arm(dev string, d loader.Direction, previous *policer.Policy, wait time.Dur
 			return nil, err
 		}
 	}
-	ticket, err := subject.issue()
+	return subject.arm(o, watchArgs)
+}
+
+func (s Subject) arm(o order, watchArgs []string) (*Armed, error) {
+	ticket, err := s.issue()
 	if err != nil {
 		return nil, err
 	}

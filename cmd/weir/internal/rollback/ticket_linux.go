@@ -20,12 +20,14 @@ const folder = rundir.System
 type Subject struct {
 	key       int64
 	direction loader.Direction
+	// bans means its bans, and not its policy.
+	bans bool
 }
 
 // SubjectAt returns the subject for an interface of the calling thread's network namespace.
 func SubjectAt(interfaceIndex int, d loader.Direction) (Subject, error) {
 	key, err := rundir.Key(interfaceIndex)
-	return Subject{key, d}, err
+	return Subject{key: key, direction: d}, err
 }
 
 func lookUp(dev string, d loader.Direction) (index int, s Subject, err error) {
@@ -47,7 +49,12 @@ const (
 	outcomeFile = "outcome"
 )
 
-func (s Subject) name(file string) string { return fmt.Sprintf("%s-%x-%v", file, s.key, s.direction) }
+func (s Subject) name(file string) string {
+	if s.bans && file != outcomeFile {
+		file += "-bans"
+	}
+	return fmt.Sprintf("%s-%x-%v", file, s.key, s.direction)
+}
 
 // A Ticket is the open file of a change that is not confirmed. The file holds the deadline, once that
 // is known, and the watchdog keeps it locked, so that one left by a killed watchdog means nothing.
@@ -106,6 +113,10 @@ func Pending(dev string, d loader.Direction) (deadline time.Time, waiting bool) 
 	if err != nil {
 		return deadline, false
 	}
+	return s.pending()
+}
+
+func (s Subject) pending() (deadline time.Time, waiting bool) {
 	t := s.Ticket()
 	if t == nil {
 		return deadline, false
@@ -116,17 +127,19 @@ func Pending(dev string, d loader.Direction) (deadline time.Time, waiting bool) 
 	return deadline, true
 }
 
-// Confirm keeps the change that waits on the interface, and reports whether there was one.
+// Confirm keeps the change and the bans that wait on the interface, and reports whether any did.
 // It needs no lock, so a stuck writer cannot make it late.
 func Confirm(dev string, d loader.Direction) (bool, error) {
 	_, s, err := lookUp(dev, d)
 	if err != nil {
 		return false, err
 	}
-	t := s.Ticket()
-	if t == nil {
-		return false, nil
+	kept := false
+	for _, s := range []Subject{s, s.ofBans()} {
+		if t := s.Ticket(); t != nil {
+			kept = t.CallOff() || kept
+			t.Close()
+		}
 	}
-	defer t.Close()
-	return t.CallOff(), nil
+	return kept, nil
 }

@@ -20,6 +20,14 @@ func Arm(string, loader.Direction, *policer.Policy, time.Duration, ...string) (*
 	return nil, errNeedsLinux
 }
 
+// ArmForBans needs Linux.
+func ArmForBans(string, loader.Direction, []policer.Ban, []policer.Ban, time.Duration, ...string) (*Armed, error) {
+	return nil, errNeedsLinux
+}
+
+// PendingBans needs Linux.
+func PendingBans(string, loader.Direction) (deadline time.Time, waiting bool) { return deadline, false }
+
 // Start needs Linux.
 func (*Armed) Start() {}
 

@@ -44,6 +44,8 @@ type watchdog struct {
 	changeOver chan struct{}
 	// lastAlarm keeps one cause from being logged at every try.
 	lastAlarm string
+	// earlierBans are to be put back, also if a try fails after it has lifted the later ones.
+	earlierBans []policer.Ban
 }
 
 // Watch is the watchdog's main function.
@@ -62,6 +64,7 @@ func Watch() error {
 	if err != nil {
 		return err
 	}
+	subject.bans = w.ForBans
 	w.ticket, w.dev = &Ticket{subject, os.NewFile(3, "ticket")}, fmt.Sprint("interface ", w.Index)
 	defer w.ticket.Close()
 	fmt.Fprintln(os.Stdout)
@@ -99,7 +102,10 @@ func (w *watchdog) undoWithRetries(ctx context.Context) error {
 		switch {
 		case err == nil:
 			logLine(w.line("undid a change that was not confirmed"))
-			if subject.Forget(); len(w.Previous) > 0 {
+			if !w.ForBans || w.lastAlarm != "" {
+				subject.Forget()
+			}
+			if len(w.Previous) > 0 {
 				subject.record(Undone, "a change that was not confirmed was undone at "+time.Now().Format(time.RFC3339)+
 					", so the running policy is the earlier one, and may not be your file's")
 			}
@@ -161,6 +167,9 @@ func (w *watchdog) undo(ctx context.Context) error {
 		}
 		return nil
 	})
+	if w.ForBans {
+		return w.undoBans(a)
+	}
 	err = a.Update(func(p *policer.Policy) error {
 		if !w.ticket.rename(waitingFile, undoingFile) {
 			return errCalledOff

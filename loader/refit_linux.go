@@ -1,0 +1,39 @@
+package loader
+
+import "github.com/weir/weir/internal/kernel/datapath"
+
+// refit replaces the program by one for the same policy, after want has said what it is to gain or
+// lose. The caller is the only writer.
+func (a *Attachment) refit(dev *device, want func(*datapath.Datapath)) error {
+	err := a.onProgramOf(dev, func(now *running) error {
+		tables, err := openTables(now)
+		if err != nil {
+			return err
+		}
+		defer tables.Close()
+		policy, err := storedPolicy(now)
+		if err != nil {
+			return err
+		}
+		want(tables)
+		return a.swap(dev, now, tables, Plan{Policy: policy, Previous: policy}, Options{Direction: a.direction})
+	})
+	if err != nil {
+		return err
+	}
+	// At XDP the device's description names its program.
+	fresh, err := readDevice(dev.index)
+	if err == nil {
+		dev.nativeXDP = fresh.nativeXDP
+	}
+	return err
+}
+
+func (a *Attachment) onProgramOf(dev *device, use func(*running) error) error {
+	now, err := find(dev, a.direction)
+	if err != nil {
+		return err
+	}
+	defer now.program.Close()
+	return use(now)
+}
