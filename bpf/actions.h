@@ -44,6 +44,41 @@ INLINE void note_answer(const struct turn *t)
 	}
 }
 
+INLINE bool has_conform_marks(void)
+{
+	return config.conforms_tos || config.conforms_mark;
+}
+
+INLINE bool marks_conforming(const struct rule *rule)
+{
+	return has_conform_marks() && rule->conform.tos_mask | rule->conform.mark_mask;
+}
+
+INLINE void add_marking(struct decision *d, const struct marking *m)
+{
+	d->tos = (d->tos & ~m->tos_mask) | m->tos;
+	d->tos_mask |= m->tos_mask;
+	d->mark = (d->mark & ~m->mark_mask) | m->mark;
+	d->mark_mask |= m->mark_mask;
+}
+
+/* Lanes take their steps in the policy's order. Only with a loop beside them must the marks wait.
+ */
+INLINE void note_conforming(const struct turn *t)
+{
+	if (config.lane_count == config.rule_count)
+		add_marking(&t->work->decision, &t->rule->conform);
+	else
+		add_rule(&t->work->conforming, t->index);
+}
+
+GLOBAL int gather_next_conforming(struct work *work)
+{
+	if (work)
+		add_marking(&work->decision, &rule_at(pop(&work->conforming))->conform);
+	return 0;
+}
+
 GLOBAL int gather_next_mark(struct work *work)
 {
 	if (!work)
@@ -64,9 +99,15 @@ GLOBAL int gather_next_mark(struct work *work)
 	return 0;
 }
 
-/* Takes the marking rules in the policy's order, so that the later mark wins, and leaves none. */
+/*
+ * Takes the marking rules in the policy's order, so that the later mark wins, and leaves none.
+ * Marks for excess come last, and so win over those of conform.
+ */
 INLINE void gather_marks(struct work *work)
 {
+	if (has_conform_marks() && config.lane_count != config.rule_count)
+		for (u32 i = 0; i < config.rule_count && has_any(&work->conforming); i++)
+			gather_next_conforming(work);
 	if (config.actions & MARKING_ACTIONS)
 		for (u32 i = 0; i < config.rule_count && unlikely(has_any(&work->marking)); i++)
 			gather_next_mark(work);

@@ -61,6 +61,16 @@ INLINE bool has_long_key(const struct rule *rule)
 	return config.has_long_keys && rule->key.is_long;
 }
 
+INLINE bool has_new_flows(const struct rule *rule)
+{
+	return config.has_new_flows && rule->admission.interval_ns;
+}
+
+INLINE bool has_penalty(const struct rule *rule)
+{
+	return config.has_penalties && rule->penalty.ns;
+}
+
 INLINE bool does(const struct rule *rule, enum action action)
 {
 	return config.actions & 1 << action && rule->action == action;

@@ -78,7 +78,7 @@ INLINE void split_aggregate(context *skb, struct packet *p, struct frame *f)
 
 INLINE void schedule(context *skb, const struct decision *d, u64 now_ns)
 {
-	if (config.actions & 1 << ACTION_MARK && d->mark_mask)
+	if ((config.actions & 1 << ACTION_MARK || config.conforms_mark) && d->mark_mask)
 		skb->mark = (skb->mark & ~d->mark_mask) | d->mark;
 	/* The sender's own pacing may already have chosen a later departure. */
 	if (config.actions & 1 << ACTION_DELAY && d->delay_ns && now_ns + d->delay_ns > skb->tstamp)

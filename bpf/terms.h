@@ -45,6 +45,8 @@ GLOBAL int search_overrides(struct visit *v, u64 now_ns, u64 *member)
 		}
 		if (treatment->kind == ABSENT)
 			continue;
+		if (config.has_new_flows)
+			v->is_named = true;
 		v->kind = treatment->kind;
 		v->limit_id = treatment->limit_id;
 		if (treatment->group)
@@ -115,6 +117,8 @@ INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 	u64 member = 0;
 
 	v->limit_id = t->rule->limit_id;
+	if (has_new_flows(t->rule))
+		v->is_named = false;
 	search_overrides(v, t->work->now_ns, &member);
 	/* Without an epoch in the head, look has the entry retuned. */
 	v->head &= ~EPOCH;

@@ -162,9 +162,25 @@ struct limit {
 	u32 pool, weight;
 };
 
+/* The time that earns one new flow its entry, and the most that can be saved up. */
+struct admission {
+	u64 interval_ns, depth_ns;
+};
+
+struct penalty {
+	u64 ns, after;
+};
+
+struct marking {
+	u32 mark, mark_mask, tos, tos_mask;
+};
+
 struct rule {
 	struct key_format key;
 	struct limit limit;
+	struct admission admission;
+	struct penalty penalty;
+	struct marking conform;
 	u64 born_ns, max_delay_ns, window_ns;
 	u32 limit_id, table, max_flows, sets;
 	u32 mark, mark_mask, overhead_bytes;
@@ -210,6 +226,7 @@ struct set {
 	u64 busy_until_ns;
 	u32 least;
 	u8 hand, spare, raise;
+	u64 admitted_until_ns;
 };
 
 enum counter {
@@ -249,10 +266,13 @@ struct window {
 	u64 excused;
 };
 
+/* The strikes of a flow that serves a penalty until its entry is clean. */
+#define PENALIZED 0xffffffff
+
 struct tail {
 	u64 key[3];
 	struct window window;
-	u64 touched;
+	u32 strikes, touched;
 };
 
 struct ring {
@@ -278,6 +298,7 @@ struct tally {
 struct rule_counters {
 	struct count counts[2];
 	u64 evicted, contended;
+	u64 new_flows_refused, penalties;
 	struct tally tallies[TALLIES];
 };
 
@@ -310,6 +331,7 @@ struct config {
 	/* One bit for each algorithm and action that some rule has. */
 	u8 algorithms, actions;
 	bool has_unlimited, has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
+	bool has_new_flows, has_penalties, conforms_tos, conforms_mark;
 	bool egress, no_ethernet, weakly_ordered, testing;
 	struct rule rules[MAX_RULES];
 	/* The second finds the rules whose not holds, if has_negated says that any has one. */

@@ -8,6 +8,8 @@
 #include "actions.h"
 #include "counters.h"
 #include "lanes.h"
+#include "penalty.h"
+#include "table/admission.h"
 #include "terms.h"
 
 #define MAX_CHARGE_BYTES ((1 << 24) - 1)
@@ -53,7 +55,8 @@ INLINE void touch(const struct turn *t)
 {
 	struct page *page = t->rule->sets ? first_page(t) : NULL;
 
-	if (page)
+	/* A fetch is a write, and a packet that new-flows refuses must write nothing shared. */
+	if (page && !has_new_flows(t->rule))
 		prefetch(t->rule, t->v, page);
 }
 
@@ -72,13 +75,24 @@ INLINE void give_up(const struct turn *t)
 	give_answer(t, excess_answer(t->rule, &t->work->packet));
 }
 
+INLINE void refuse_new_flow(const struct turn *t)
+{
+	t->v->counters.new_flows_refused += segments_of(&t->work->packet);
+	give_answer(t, excess_answer(t->rule, &t->work->packet));
+}
+
 INLINE enum answer answer_of(const struct turn *t, const struct meter *m, u64 *wait_ns)
 {
 	const struct packet *p = &t->work->packet;
 
 	*wait_ns = 0;
-	if (!ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))
+	if (is_penalized(m, t->work->now_ns))
 		return excess_answer(t->rule, p);
+	if (!ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns)) {
+		if (has_penalty(t->rule))
+			t->v->offends = true;
+		return excess_answer(t->rule, p);
+	}
 	return *wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
 }
 
@@ -88,6 +102,8 @@ INLINE void look(const struct turn *t)
 	struct page *page = t->rule->kind == LIMITING ? first_page(t) : NULL;
 
 	v->answer = ANSWER_CONFORM;
+	if (has_penalty(t->rule))
+		v->offends = false;
 	if (page) {
 		find(t->rule, v, page);
 		page = find_terms(t, page);
@@ -96,6 +112,10 @@ INLINE void look(const struct turn *t)
 		give_answer(t, ANSWER_DROP);
 	if (!page)
 		return;
+	if (needs_admission(t) && !may_enter(t)) {
+		refuse_new_flow(t);
+		return;
+	}
 	if (unlikely(v->entry == NO_ENTRY)) {
 		prefetch_victim(t->rule, v, page, t->work->now_ns);
 	} else if (unlikely((v->head & (EPOCH | MEMBER)) != config.epoch) &&
@@ -143,6 +163,10 @@ INLINE void hold(const struct turn *t)
 	if (unlikely(!page || !limit))
 		return;
 	if (unlikely(!lock_unchanged(t->rule, v, page))) {
+		if (needs_admission(t) && !admit(page_at(t, false, 0), t->index, t->work->now_ns)) {
+			refuse_new_flow(t);
+			return;
+		}
 		if (!take_entry(v, page, t->work->now_ns, busy_until(t, limit))) {
 			give_up(t);
 			return;
@@ -165,13 +189,17 @@ INLINE void settle(const struct turn *t)
 	struct visit *v = t->v;
 	struct page *page = t->rule->kind == LIMITING ? charged_page(t) : NULL;
 
+	if (has_penalty(t->rule) && page && v->offends && v->answer > ANSWER_WAIT)
+		strike(v, page, t->work->now_ns);
 	if (page && v->locked) {
 		const struct limit *limit = limit_of(t);
 		struct meter m = locked_meter(t->rule, limit, page, v->entry);
 
 		if (likely(limit && v->answer <= ANSWER_WAIT &&
-			   t->work->decision.verdict != VERDICT_DROP))
+			   t->work->decision.verdict != VERDICT_DROP)) {
+			forgive_at_rest(&m, t->work->now_ns);
 			charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
+		}
 		if (likely(v->answer == ANSWER_CONFORM))
 			count_locked(t, m.entry, CONFORMED);
 		else
@@ -182,5 +210,7 @@ INLINE void settle(const struct turn *t)
 	} else {
 		count_unlocked(t, page, CONFORMED);
 	}
+	if (marks_conforming(t->rule) && kind_of(t) == LIMITING && v->answer == ANSWER_CONFORM)
+		note_conforming(t);
 	note_answer(t);
 }

@@ -31,7 +31,8 @@ INLINE int carry_out(context *ctx, struct work *work)
 		return FORWARD;
 	if (d->verdict == VERDICT_DROP)
 		return discard(ctx, p);
-	if (config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) && d->tos_mask)
+	if ((config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) || config.conforms_tos) &&
+	    d->tos_mask)
 		set_tos(ctx, p, d->tos, d->tos_mask);
 	schedule(ctx, d, work->now_ns);
 	return FORWARD;

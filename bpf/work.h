@@ -35,11 +35,18 @@ struct visit {
 	bool locked;
 	/* An excess answer is due to a total, and not to the flow's own rate. */
 	bool by_total;
+	/* A search found an override for the flow. Kept only under new-flows. */
+	bool is_named;
+	/* The packet is over the limit of a flow that is not yet penalized. */
+	bool offends;
 	/* When the last override that would have won ended. */
 	u64 ended_at_ns;
 	/* Of the wait for a lock. */
 	u64 give_up_at_ns;
 	bool got_lock;
+	/* Of the search for a victim under new-flows. */
+	u8 lowest_way;
+	u64 lowest_rank;
 
 	/* The rest outlasts the packet. */
 	u64 impatient_until_ns;
@@ -68,6 +75,8 @@ struct work {
 	struct details details;
 	/* The rules whose not holds, and those that still look for a pattern. */
 	struct rule_set spared, unmet;
+	/* The rules that mark it for being within their limit. */
+	struct rule_set conforming;
 	/* The loader adds room for each lane's. */
 	struct visit visits[];
 };

@@ -20,7 +20,9 @@ type needs struct{ mark, delay, vlan bool }
 func needsOf(p *policer.Policy) needs {
 	some := func(has func(policer.Rule) bool) bool { return slices.ContainsFunc(p.Rules, has) }
 	return needs{
-		mark:  some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionMark }),
+		mark: some(func(r policer.Rule) bool {
+			return r.Action.Kind == policer.ActionMark || r.Conform.Kind == policer.ActionMark
+		}),
 		delay: some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay }),
 		vlan: some(func(r policer.Rule) bool {
 			return len(r.Match.VLAN) > 0 || r.Get("not-vlan") != "" || r.Per&policer.PerVLAN != 0
@@ -50,6 +52,14 @@ func checkSameHook(has, wanted Hook) error {
 	return nil
 }
 
+// markingKey returns the key by which a policy sets a firewall mark.
+func markingKey(p *policer.Policy) string {
+	if slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Action.Kind == policer.ActionMark }) {
+		return "action"
+	}
+	return "conform"
+}
+
 // checkFit refuses a policy that the interface could not enforce at the hook, and returns
 // warnings. wayToTC tells the operator how to get from XDP to TC.
 func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {
@@ -61,7 +71,7 @@ func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC strin
 	case n.delay && d == Ingress:
 		return nil, errors.New("action delay works only on egress, where packets can wait in a qdisc: use --egress, or another action")
 	case h == XDP && n.mark:
-		return nil, fmt.Errorf("action mark needs the TC hook, not XDP: %s", wayToTC)
+		return nil, fmt.Errorf("%s mark needs the TC hook, not XDP: %s", markingKey(p), wayToTC)
 	case h == XDP && n.vlan && stripsVLAN(dev):
 		return nil, fmt.Errorf("the interface strips VLAN tags before XDP sees them: %s, or run: ethtool -K %s rxvlan off",
 			wayToTC, shell.Word(dev.name))

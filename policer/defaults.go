@@ -57,8 +57,13 @@ func (r Rule) WithDefaults() Rule {
 	if r.Algorithm == TokenBucket && r.Action.Kind == ActionDelay {
 		r.MaxDelay = cmp.Or(r.MaxDelay, defaultMaxDelay)
 	}
-	if r.Action.Kind == ActionMark {
-		r.Action.MarkMask = cmp.Or(r.Action.MarkMask, math.MaxUint32)
+	for _, a := range []*Action{&r.Action, &r.Conform} {
+		if a.Kind == ActionMark {
+			a.MarkMask = cmp.Or(a.MarkMask, math.MaxUint32)
+		}
+	}
+	if r.Penalty != 0 {
+		r.PenaltyAfter = cmp.Or(r.PenaltyAfter, 1)
 	}
 	return r
 }

@@ -107,6 +107,22 @@ var settingKeys = map[string]key{
 		needs: needsTokenDelay,
 		rule:  one(func(r *Rule) *time.Duration { return &r.MaxDelay }, parseDuration, formatDuration),
 	},
+	"conform": {
+		needs: needsRate,
+		rule:  one(func(r *Rule) *Action { return &r.Conform }, parseConform, Action.String),
+	},
+	"penalty": {
+		needs: needsRate,
+		rule:  one(func(r *Rule) *time.Duration { return &r.Penalty }, parsePenalty, formatDuration),
+	},
+	"penalty-after": {
+		needs: needsPenalty,
+		rule:  number(func(r *Rule) *int { return &r.PenaltyAfter }, 1, maxPenaltyAfter),
+	},
+	"new-flows": {
+		needs: needsFlows,
+		rule:  one(func(r *Rule) *Rate { return &r.NewFlows }, parseRate, formatNewFlows),
+	},
 	"max-flows": {
 		needs: needsFlows,
 		rule:  number(func(r *Rule) *int { return &r.MaxFlows }, 1, maxMaxFlows),

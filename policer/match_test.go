@@ -24,7 +24,7 @@ func TestBadMatchesSayWhy(t *testing.T) {
 		"not: {proto: udp, tcp-flags: syn}":                 "under not: no packet can match",
 		"not: 53":                                           "keys under not",
 		"not-src: 10.0.0.1":                                 "write not: {src: ...}",
-		"tcp-flags: synn":                                    `"syn"`,
+		"tcp-flags: synn":                                   `"syn"`,
 		"tcp-flags: !syn ":                                  "put quotes around it",
 		"icmp-type: echo-requst":                            "echo-request",
 		"icmp-type: 256":                                    "255",

@@ -34,6 +34,15 @@ type Rule struct {
 	Action        Action
 	// MaxDelay is the longest wait that a token bucket gives.
 	MaxDelay time.Duration
+	// Conform marks packets within the limit. Its Kind is ActionDSCP or ActionMark.
+	Conform Action
+	// Penalty is how long all of a flow's packets are excess, once it has sent PenaltyAfter
+	// excess packets without coming to rest.
+	Penalty      time.Duration
+	PenaltyAfter int
+	// NewFlows is the rate at which flows that are not on record may enter. It counts flows as
+	// a rate in packets does packets. Zero lets all enter.
+	NewFlows Rate
 	// MaxFlows is how many flows the rule's table holds.
 	MaxFlows int
 	// Total is what all flows may send together, and TotalBurst the size of its bucket.

@@ -71,6 +71,8 @@ func (d draw) value(k *key) string {
 		return duration
 	case "ACTION":
 		return d.of("ecn", "count", "delay", "delay", "dscp="+number, "mark="+number, "mark="+number+"/0xffffffff")
+	case "MARK":
+		return d.of("dscp=af11", "dscp=0", "mark="+number, "mark="+number+"/0xffffffff")
 	case "DATE":
 		return formatUntil(time.Unix(0, 1+d.Int64N(1<<62)))
 	case "STATE":

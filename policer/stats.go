@@ -1,5 +1,7 @@
 package policer
 
+import "time"
+
 // A Count is an amount of traffic.
 type Count struct {
 	Packets uint64 `json:"packets"`
@@ -43,10 +45,15 @@ type RuleStats struct {
 	// Exceeded counts every answer but conform.
 	Exceeded Count `json:"exceeded"`
 	// Evicted counts flows that a full table forgot while they had something on record.
+	// Under NewFlows that includes every flow that had sent more than one packet.
 	Evicted uint64 `json:"evicted"`
 	// Contended counts packets that were taken for excess because another CPU held their flow's
 	// lock for too long, as when a virtual machine's CPU is descheduled.
 	Contended uint64 `json:"contended"`
+	// NewFlowsRefused counts the packets that were excess because their flow was not let in.
+	NewFlowsRefused uint64 `json:"new_flows_refused,omitzero"`
+	// Penalties counts the penalties that have begun.
+	Penalties uint64 `json:"penalties,omitzero"`
 }
 
 // FlowStats holds one flow's counters. They are best effort, and go with its table entry.
@@ -55,4 +62,6 @@ type FlowStats struct {
 	Flow     Flow   `json:"flow"`
 	Matched  Count  `json:"matched"`
 	Exceeded Count  `json:"exceeded"`
+	// PenaltyLeft is how much longer all of the flow's packets are excess.
+	PenaltyLeft time.Duration `json:"penalty_left_ns,omitzero"`
 }

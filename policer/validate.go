@@ -92,6 +92,9 @@ func (r *Rule) check(from *origin) (string, error) {
 	if name, err := r.checkRanges(); err != nil {
 		return name, err
 	}
+	if name, err := r.checkGuards(); err != nil {
+		return name, err
+	}
 	if r.Action.Kind == ActionDelay && !r.isBucket() {
 		return "action", invalidf("action delay needs algorithm token-bucket or leaky-bucket: a window cannot space packets")
 	}
@@ -130,6 +133,7 @@ func (r *Rule) checkRanges() (string, error) {
 		{"prefix6", r.Prefix6, 1, 128},
 		{"slots", r.Slots, minSlots, maxSlots},
 		{"overhead", r.OverheadBytes, 0, maxOverheadBytes},
+		{"penalty-after", r.PenaltyAfter, 1, maxPenaltyAfter},
 		{"max-flows", r.MaxFlows, 1, maxMaxFlows},
 	} {
 		if n.value != 0 && (n.value < n.least || n.value > n.most) {

@@ -30,6 +30,12 @@ INLINE struct ring *ring_in(struct page *page, u32 offset)
 	return in_page(page, offset, 256) + sizeof(struct entry) + sizeof(struct tail);
 }
 
+/* Whether the entry's last record is a penalty, which may have ended. */
+INLINE bool was_penalized(const struct rule *rule, struct page *page, u32 entry)
+{
+	return has_penalty(rule) && tail_in(page, entry)->strikes == PENALIZED;
+}
+
 INLINE struct meter locked_meter(const struct rule *rule, const struct limit *limit,
 				 struct page *page, u32 entry)
 {
@@ -39,6 +45,7 @@ INLINE struct meter locked_meter(const struct rule *rule, const struct limit *li
 		.entry = entry_in(page, entry),
 		.window = &tail_in(page, entry)->window,
 		.ring = ring_in(page, entry),
+		.strikes = &tail_in(page, entry)->strikes,
 		.clean_at_ns = READ_ONCE(entry_in(page, entry)->clean_at_ns),
 	};
 }

@@ -42,6 +42,12 @@ INLINE struct entry *way_in(const struct visit *v, struct page *page, u32 way)
 	return entry_in(page, way_offset(rule_at(v->rule), v, way));
 }
 
+/* A penalized flow has the greatest weight, so that it is the last to go. */
+INLINE bool is_penalty_at(const struct visit *v, struct page *page, u32 way)
+{
+	return was_penalized(rule_at(v->rule), page, way_offset(rule_at(v->rule), v, way));
+}
+
 /* How far a flow's weight is above the least of its set. */
 INLINE u32 lead_of(const struct entry *entry, const struct set *set)
 {
@@ -76,7 +82,7 @@ GLOBAL int scan_set(const struct visit *v, struct page *page, struct survey *s, 
 
 		if (unlikely(is_locked(entry)))
 			continue;
-		u32 lead = lead_of(entry, set);
+		u32 lead = is_penalty_at(v, page, way) ? WEIGHT_MASK : lead_of(entry, set);
 
 		if (entry->clean_at_ns <= now_ns) {
 			if (lead <= set->raise)
@@ -107,10 +113,57 @@ GLOBAL int age_set(const struct visit *v, struct page *page)
 		struct entry *entry = way_in(v, page, way);
 		u32 lost = lead_of(entry, set_in(page, v->set)) >> AGEING_SHIFT;
 
-		if (lost && !is_locked(entry))
+		if (lost && !is_locked(entry) && !is_penalty_at(v, page, way))
 			entry->credit -= lost << 8;
 	}
 	return 0;
+}
+
+#define CAME_BACK_RANK	 (1ULL << 63)
+#define UNRANKED	 (~0ULL)
+#define NS_PER_PACKET	 1000000000ULL
+#define CREDITED_PACKETS 64
+
+/* Under new-flows the lowest rank goes first. Rank in internal/core/table/guard.go explains it. */
+GLOBAL u64 rank_of(const struct visit *v, struct page *page, u32 way, u64 now_ns)
+{
+	if (!v || !page)
+		return UNRANKED;
+	const struct entry *entry = way_in(v, page, way);
+	u64 packets = (u64)entry->packets[CONFORMED] + entry->packets[EXCEEDED];
+	u64 clean_at_ns = entry->clean_at_ns;
+
+	if (packets <= 1 && !(clean_at_ns > now_ns && is_penalty_at(v, page, way)))
+		return clean_at_ns;
+	if (clean_at_ns > now_ns)
+		return UNRANKED;
+	return CAME_BACK_RANK + clean_at_ns + min(packets, CREDITED_PACKETS) * NS_PER_PACKET;
+}
+
+/* Returns the way that new-flows gives up first, or zero if it leaves the choice open. */
+GLOBAL int lowest_ranked(struct visit *v, struct page *page, u64 now_ns)
+{
+	if (!v || !page)
+		return 0;
+	v->lowest_rank = UNRANKED;
+	v->lowest_way = 0;
+	for (int way = 1; way <= WAYS; way++) {
+		u64 rank = rank_of(v, page, way, now_ns);
+
+		if (rank < v->lowest_rank && !is_locked(way_in(v, page, way))) {
+			v->lowest_rank = rank;
+			v->lowest_way = way;
+		}
+	}
+	return v->lowest_way;
+}
+
+/* Whether forgetting a flow matters: it is not clean or, under new-flows, it came back. */
+INLINE bool is_on_record(const struct visit *v, const struct entry *entry, u64 now_ns)
+{
+	return entry->clean_at_ns > now_ns ||
+	       (has_new_flows(rule_at(v->rule)) &&
+		(u64)entry->packets[CONFORMED] + entry->packets[EXCEEDED] > 1);
 }
 
 INLINE bool is_idle(const struct entry *entry, u64 now_ns)
@@ -118,8 +171,10 @@ INLINE bool is_idle(const struct entry *entry, u64 now_ns)
 	return entry->clean_at_ns + IDLE_NS <= now_ns;
 }
 
-INLINE u32 victim(const struct visit *v, struct page *page, u64 now_ns)
+INLINE u32 victim(struct visit *v, struct page *page, u64 now_ns)
 {
+	if (has_new_flows(rule_at(v->rule)) && lowest_ranked(v, page, now_ns))
+		return v->lowest_way;
 	const struct entry *home = way_in(v, page, v->home);
 	struct set *set = set_in(page, v->set);
 

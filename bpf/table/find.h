@@ -151,6 +151,13 @@ INLINE void find(const struct rule *rule, struct visit *v, struct page *page)
 		v->head = read_head(entry_in(page, 0));
 		return;
 	}
+	/* Under new-flows the flow is likely to be unknown, which the tags alone can tell. */
+	if (has_new_flows(rule)) {
+		v->entry = NO_ENTRY;
+		if (ways_tagged(set_in(page, v->set), v->tag))
+			find_by_tag(v, page);
+		return;
+	}
 	/* This starts the miss that a flow away from home will need, beside the home's own. */
 	FETCH(set_in(page, v->set)->lock);
 	if (unlikely(!try_entry(rule, v, page, v->entry)))

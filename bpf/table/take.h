@@ -84,7 +84,8 @@ GLOBAL int agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 	if (entry->head & MEMBER)
 		entry->clean_at_ns = 0;
 	if (entry->clean_at_ns > now_ns && limit_id_of(entry) != v->limit_id) {
-		if (!convert(v, page, now_ns))
+		/* A penalty does not depend on the limit. */
+		if (!was_penalized(rule_at(v->rule), page, v->entry) && !convert(v, page, now_ns))
 			return false;
 		if (!is_in_account(rule_at(v->rule), v))
 			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
@@ -141,11 +142,11 @@ INLINE bool insert(struct visit *v, struct page *page, u64 now_ns, u64 busy_unti
 	u32 way = free_way(v, set_in(page, v->set)) ?: victim(v, page, now_ns);
 	struct entry *entry = way_in(v, page, way);
 
-	if (config.has_groups && busy_until_ns == FOR_A_MEMBER && entry->clean_at_ns > now_ns)
+	if (config.has_groups && busy_until_ns == FOR_A_MEMBER && is_on_record(v, entry, now_ns))
 		return false;
 	if (!lock(v, &entry->head))
 		return false;
-	v->counters.evicted += entry->clean_at_ns > now_ns;
+	v->counters.evicted += is_on_record(v, entry, now_ns);
 	v->entry = way_offset(rule_at(v->rule), v, way);
 	fill(v, page, way, busy_until_ns);
 	return true;

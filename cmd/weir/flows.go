@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -81,9 +82,17 @@ func flowTable(flows []policer.FlowStats, all uint64) string {
 	if all == 0 {
 		return "no flows yet\n"
 	}
-	table := figures.NewTable(2, append([]string{"rule", "flow"}, usageHeader...)...)
+	header := append([]string{"rule", "flow"}, usageHeader...)
+	if slices.ContainsFunc(flows, func(f policer.FlowStats) bool { return f.PenaltyLeft > 0 }) {
+		header = append(header, "penalty left")
+	}
+	table := figures.NewTable(2, header...)
 	for _, f := range flows {
-		table.Add(append([]string{f.Rule, f.Flow.String()}, usageCells(f.Matched, f.Exceeded)...)...)
+		cells := append([]string{f.Rule, f.Flow.String()}, usageCells(f.Matched, f.Exceeded)...)
+		if f.PenaltyLeft > 0 {
+			cells = append(cells, (f.PenaltyLeft + time.Second - 1).Truncate(time.Second).String())
+		}
+		table.Add(cells...)
 	}
 	if shown := uint64(len(flows)); shown < all {
 		return fmt.Sprintf("%v%s of %s; --top 0 lists all\n", table, figures.Count(shown), figures.Counted(all, "flow"))

@@ -158,6 +158,12 @@ func (e statusEntry) print(w io.Writer) {
 		fmt.Fprintf(w, "\n%v", pools)
 	}
 	for _, r := range e.Rules {
+		if r.NewFlowsRefused > 0 {
+			fmt.Fprintf(w, "rule %s took %s for excess because new-flows did not let their flows in\n", r.Name, figures.Counted(r.NewFlowsRefused, "packet"))
+		}
+		if r.Penalties > 0 {
+			fmt.Fprintf(w, "rule %s has begun a penalty %s\n", r.Name, figures.Counted(r.Penalties, "time"))
+		}
 		if r.Contended > 0 {
 			fmt.Fprintf(w, "rule %s took %s for excess while another CPU held a lock for too long\n", r.Name, figures.Counted(r.Contended, "packet"))
 		}

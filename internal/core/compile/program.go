@@ -138,7 +138,7 @@ func (l *Layout) Select(name string) ([]int, error) {
 func (p *Program) Flows(rule int, keyed, accounts []byte) *table.Flows {
 	r := &p.Rules[rule]
 	return &table.Flows{
-		Rule: p.Names[rule], Format: r.Key, Groups: p.Groups[rule],
+		Rule: p.Names[rule], Format: r.Key, Groups: p.Groups[rule], HasPenalty: r.Penalty.Nanos != 0,
 		Keyed:    table.Table{Memory: keyed, EntryShift: r.EntryShift},
 		Accounts: table.Table{Memory: accounts, EntryShift: r.EntryShift},
 	}

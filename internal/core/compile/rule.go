@@ -36,6 +36,9 @@ type Rule struct {
 	Key table.KeyFormat
 	// Limit holds for flows without an override. LimitID is its id.
 	Limit         Limit
+	Admission     Admission
+	Penalty       Penalty
+	Conform       Marking
 	BornNanos     uint64
 	MaxDelayNanos uint64
 	// WindowNanos is zero for a bucket.
@@ -69,6 +72,9 @@ func NewRule(source *policer.Rule) Rule {
 		Kind:          Limiting,
 		Key:           table.NewKeyFormat(source.Per, source.Prefix4, source.Prefix6),
 		Limit:         NewRuleLimits(source).Own(),
+		Admission:     newAdmission(source.NewFlows),
+		Penalty:       Penalty{uint64(source.Penalty), uint64(source.PenaltyAfter)},
+		Conform:       newMarking(source.Conform),
 		Algorithm:     algorithmOf(&source.Limit),
 		MaxDelayNanos: uint64(source.MaxDelay),
 		WindowNanos:   uint64(source.Window),
@@ -89,7 +95,7 @@ func NewRule(source *policer.Rule) Rule {
 	switch {
 	case r.Algorithm == SlottedWindow:
 		r.EntryShift = table.RingEntry
-	case r.Algorithm >= FixedWindow || r.Key.Long:
+	case r.Algorithm >= FixedWindow || r.Key.Long || r.Penalty.Nanos != 0:
 		r.EntryShift = table.WideEntry
 	}
 	return r
@@ -121,7 +127,8 @@ func algorithmOf(limit *policer.Limit) Algorithm {
 
 func (r *Rule) canKeepFlows(old *Rule) bool {
 	return r.Kind == old.Kind && r.Key == old.Key && r.InBytes == old.InBytes && r.Algorithm == old.Algorithm &&
-		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots && r.MaxFlows == old.MaxFlows
+		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots && r.MaxFlows == old.MaxFlows &&
+		(r.Penalty.Nanos == 0) == (old.Penalty.Nanos == 0)
 }
 
 // FlowPages returns the size of the table of flows that can be evicted.

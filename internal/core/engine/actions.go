@@ -64,3 +64,12 @@ func noteMark(rule *compile.Rule, d *policer.Decision) {
 		d.Mark, d.MarkMask = d.Mark&^rule.MarkMask|rule.Mark, d.MarkMask|rule.MarkMask
 	}
 }
+
+// noteConform adds a rule's mark for a packet within its limit. It comes before any mark for
+// excess, which so wins.
+func (v *visit) noteConform(d *policer.Decision) {
+	if m := &v.Rule.Conform; m.TOSMask|m.MarkMask != 0 && v.answer == conform && v.kind == compile.Limiting {
+		d.TOS, d.TOSMask = d.TOS&^uint8(m.TOSMask)|uint8(m.TOS), d.TOSMask|uint8(m.TOSMask)
+		d.Mark, d.MarkMask = d.Mark&^m.MarkMask|m.Mark, d.MarkMask|m.MarkMask
+	}
+}

@@ -115,6 +115,7 @@ func (e *Engine) Reset(rule string, flows ...policer.Flow) error {
 func (e *Engine) selectFlows(rule string) (selected []*table.Flows, err error) {
 	indexes, err := e.program.Select(rule)
 	for _, index := range indexes {
+		e.flows[index].NowNanos = e.nowNanos
 		selected = append(selected, e.flows[index])
 	}
 	return selected, err

@@ -71,6 +71,7 @@ func (e *Engine) judge(p *packet.Info, frame []byte, d *policer.Decision) {
 		v := &e.visits[index]
 		e.look(v, p)
 		dropped = dropped || v.answer == drop
+		v.noteConform(d)
 	}
 	for _, index := range rules {
 		v := &e.visits[index]

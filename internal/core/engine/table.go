@@ -104,12 +104,25 @@ func (v *visit) newWay(nowNanos uint64) int {
 	if way := v.freeWay(); way != 0 {
 		return way
 	}
+	if v.Rule.Admission.IntervalNanos != 0 {
+		if way := v.lowestRanked(nowNanos); way != 0 {
+			return way
+		}
+	}
 	return table.Victim(&v.header().Eviction, v, v.place.home, nowNanos)
 }
 
 // Resident and AddWeight make the flow's set table.Residents.
 func (v *visit) Resident(way int) (cleanAtNanos uint64, weight uint32) {
-	return v.way(way).CleanAtNanos, v.way(way).Weight()
+	entry := v.way(way)
+	if v.wasPenalized(entry) {
+		return entry.CleanAtNanos, v.header().GreatestWeight()
+	}
+	return entry.CleanAtNanos, entry.Weight()
 }
 
-func (v *visit) AddWeight(way int, weight uint32) { v.way(way).AddWeight(weight) }
+func (v *visit) AddWeight(way int, weight uint32) {
+	if entry := v.way(way); !v.wasPenalized(entry) {
+		entry.AddWeight(weight)
+	}
+}

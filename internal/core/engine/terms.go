@@ -57,7 +57,7 @@ func (e *Engine) searchOverrides(v *visit) (group uint32, untilNanos uint64) {
 			treatment, untilNanos = &override.Lasting, math.MaxInt64
 		}
 		if treatment.Kind != compile.Absent {
-			v.kind, v.limitID = treatment.Kind, treatment.LimitID
+			v.kind, v.limitID, v.isNamed = treatment.Kind, treatment.LimitID, true
 			return treatment.Group, untilNanos
 		}
 	}
@@ -71,7 +71,7 @@ func (e *Engine) rememberMember(v *visit, group uint32, untilNanos uint64) {
 			return
 		}
 		way := v.newWay(e.nowNanos)
-		if v.way(way).CleanAtNanos > e.nowNanos {
+		if v.isOnRecord(way, e.nowNanos) {
 			return
 		}
 		v.fill(way, e.program.Epoch, 0)
@@ -90,7 +90,7 @@ func (e *Engine) retune(v *visit) {
 		v.entry.CleanAtNanos = 0
 	}
 	if old := v.entry.LimitID(); old != v.limitID && !v.Clean(e.nowNanos) {
-		if from := &e.program.Limits[old]; !from.SameAs(v.Limit) {
+		if from := &e.program.Limits[old]; !from.SameAs(v.Limit) && !v.wasPenalized(v.entry) {
 			v.Convert(from, max(e.changedAtNanos, v.endedAtNanos))
 		}
 		if !v.inAccount {

@@ -19,6 +19,8 @@ type visit struct {
 	entry *table.Entry
 	// inAccount says that the entry is a group's or that of per: all.
 	inAccount bool
+	// isNamed says that a search found an override for the flow.
+	isNamed bool
 
 	kind    compile.Kind
 	limitID uint32
@@ -37,6 +39,7 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 	rule := v.Rule
 	v.kind, v.limitID, v.entry, v.answer, v.endedAtNanos = rule.Kind, rule.LimitID, nil, conform, 0
 	if v.kind == compile.Limiting {
+		v.isNamed = false
 		v.find(p, &e.program.Seed)
 		e.findTerms(v)
 	}
@@ -58,8 +61,15 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 		v.firstUnits = uint64(p.FirstBytes) + overhead
 		v.units = min(uint64(p.Bytes)+v.units*overhead, compile.MaxChargeBytes)
 	}
+	if v.needsAdmission() {
+		if _, may := v.nextAdmission(e.nowNanos); !may {
+			e.counters.Rules[v.index].NewFlowsRefused += uint64(p.Segments)
+			v.answer = excessAnswer(rule, p.TOS)
+			return
+		}
+	}
 	var admitted bool
-	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); !admitted {
+	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); !admitted || v.isPenalized(e.nowNanos) {
 		v.answer = excessAnswer(rule, p.TOS)
 	} else if v.waitNanos > 0 {
 		v.answer = wait
@@ -70,15 +80,22 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 	counters := &e.counters.Rules[v.index]
 	if v.kind == compile.Limiting && v.answer <= wait && !dropped {
+		if v.needsAdmission() {
+			*v.flows.Keyed.Admission(), _ = v.nextAdmission(e.nowNanos)
+		}
 		if v.entry == nil {
 			way := v.newWay(e.nowNanos)
-			if v.way(way).CleanAtNanos > e.nowNanos {
+			if v.isOnRecord(way, e.nowNanos) {
 				counters.Evicted++
 			}
 			v.fill(way, e.program.Epoch, e.nowNanos+v.BusyNanos(v.firstUnits))
 			v.Bind(v.entry)
 		}
+		v.forgiveAtRest(e.nowNanos)
 		v.Charge(e.nowNanos, v.units)
+	}
+	if v.kind == compile.Limiting && v.answer > wait && v.strike(e.nowNanos) {
+		counters.Penalties++
 	}
 	counter := table.Exceeded
 	if v.answer == conform {

@@ -15,8 +15,9 @@ type Totals struct {
 // RuleCounters counts a rule's packets, laid out as the start of struct rule_counters.
 type RuleCounters struct {
 	// Counts holds the Conformed packets, then the Exceeded.
-	Counts             [2]policer.Count
-	Evicted, Contended uint64
+	Counts                     [2]policer.Count
+	Evicted, Contended         uint64
+	NewFlowsRefused, Penalties uint64
 }
 
 // Sum adds two counts.
@@ -39,6 +40,7 @@ func (c *RuleCounters) Add(other *RuleCounters) {
 		c.Counts[counter] = Sum(c.Counts[counter], count)
 	}
 	c.Evicted, c.Contended = c.Evicted+other.Evicted, c.Contended+other.Contended
+	c.NewFlowsRefused, c.Penalties = c.NewFlowsRefused+other.NewFlowsRefused, c.Penalties+other.Penalties
 }
 
 // Counters holds all that a policy's packets were counted as. Rules follows the policy's rules.
@@ -68,6 +70,7 @@ func (c *Counters) Stats(names []string) policer.Stats {
 		stats.Rules[i] = policer.RuleStats{
 			Name: names[i], Matched: Sum(r.Counts[Conformed], r.Counts[Exceeded]), Exceeded: r.Counts[Exceeded],
 			Evicted: r.Evicted, Contended: r.Contended,
+			NewFlowsRefused: r.NewFlowsRefused, Penalties: r.Penalties,
 		}
 	}
 	return stats

@@ -10,7 +10,7 @@ import (
 const (
 	// NarrowEntry holds a bucket with a key of at most one address.
 	NarrowEntry = 6
-	// WideEntry adds the Tail: the rest of a long key, and a Window.
+	// WideEntry adds the Tail: the rest of a long key, a Window, and the state of a penalty.
 	WideEntry = 7
 	// RingEntry adds a Ring.
 	RingEntry = 8
@@ -100,7 +100,10 @@ func (r *Record) Membership() (group uint32, untilNanos uint64) {
 type Tail struct {
 	Key [3]uint64
 	Window
-	Touched uint64
+	// Strikes counts the excess packets of a flow under a rule with a penalty, or is Penalized.
+	// It means nothing once the flow is clean.
+	Strikes uint32
+	Touched uint32
 }
 
 // A Window is the state of the window algorithms.

@@ -19,6 +19,9 @@ type Flows struct {
 	Groups []string
 	// Pending holds what CPUs have counted for an entry and not yet added to it.
 	Pending map[*Entry][2]policer.Count
+	// HasPenalty says that entries have Strikes. What is left of a penalty is reckoned from NowNanos.
+	HasPenalty bool
+	NowNanos   uint64
 }
 
 // entries yields each entry in use with its flow's name. The name is valid until the next.
@@ -85,7 +88,7 @@ func (f *Flows) visit(visit func(policer.FlowStats) error) error {
 		if matched.Packets == 0 {
 			continue
 		}
-		err := visit(policer.FlowStats{Rule: f.Rule, Flow: *flow, Matched: matched, Exceeded: exceeded})
+		err := visit(policer.FlowStats{Rule: f.Rule, Flow: *flow, Matched: matched, Exceeded: exceeded, PenaltyLeft: f.penaltyLeft(entry)})
 		if err != nil {
 			return err
 		}

@@ -65,6 +65,9 @@ func (r *resetting) resetAll() {
 	for index := range r.keys() {
 		r.forgetKeyed(index)
 	}
+	if r.Keyed.Len() > 0 {
+		atomic.StoreUint64(r.Keyed.Admission(), 0)
+	}
 }
 
 func (r *resetting) reset(flows []policer.Flow) {

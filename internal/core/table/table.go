@@ -26,6 +26,8 @@ type Header struct {
 	// Touched means nothing. The kernel program writes it to fetch the cache line.
 	Touched uint8
 	Eviction
+	// AdmittedUntilNanos is used only in the first set. See Table.Admission.
+	AdmittedUntilNanos uint64
 }
 
 // A Table is a view of the memory that holds sets or, for allowances that are never evicted,

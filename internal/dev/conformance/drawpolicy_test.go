@@ -80,7 +80,7 @@ func (d *draw) anyRule(name string, mayNotLimit bool) policer.Rule {
 			policer.Action{Kind: policer.ActionMark, Mark: d.Uint32() & 0xff0, MarkMask: oneOf[uint32](d, 0, 0xff0)},
 			policer.Action{Kind: policer.ActionECN}, policer.Action{Kind: policer.ActionCount})
 	}
-	return d.withNewLimits(r, inBytes)
+	return d.withNewLimits(d.withGuards(r), inBytes)
 }
 
 func (d *draw) withNewLimits(r policer.Rule, inBytes bool) policer.Rule {
@@ -192,6 +192,8 @@ func (d *draw) changed(old *policer.Policy) *policer.Policy {
 			r.StartEmpty, r.MaxDelay = r.Algorithm == policer.TokenBucket && d.chance(2), 0
 			r.Action = policer.Action{Kind: oneOf(d, policer.ActionDelay, policer.ActionDrop)}
 			p.Rules[i] = r
+		case d.chance(6):
+			p.Rules[i] = d.withGuards(r)
 		case !d.chance(4):
 			p.Rules[i] = d.withNewLimits(r, r.Rate.InBytes())
 		}

@@ -60,7 +60,7 @@ func limitOf(r policer.Rule, o policer.Override) limit {
 type shape struct {
 	per                           policer.Fields
 	bits4, bits6, slots, maxFlows int
-	inBytes                       bool
+	inBytes, hasPenalty           bool
 	algorithm                     policer.Algorithm
 	window                        time.Duration
 }
@@ -68,7 +68,7 @@ type shape struct {
 func (r *rule) shape() shape {
 	s := shape{
 		per: r.Per, slots: r.Slots, maxFlows: cmp.Or(r.MaxFlows, 65536),
-		inBytes: r.Rate.InBytes(), algorithm: r.Algorithm,
+		inBytes: r.Rate.InBytes(), algorithm: r.Algorithm, hasPenalty: r.Penalty != 0,
 	}
 	if r.Per&(policer.PerSrc|policer.PerDst) != 0 {
 		s.bits4, s.bits6 = prefixBits(r.Rule)

@@ -21,6 +21,9 @@ func (m *Model) Edge(ruleIndex int, p Packet, horizon time.Duration) time.Time {
 	if f == nil {
 		return m.now
 	}
+	if !f.heldUntil.IsZero() {
+		return m.now.Add(min(max(f.heldUntil.Sub(m.now), 0), horizon))
+	}
 	first, _ := r.cost(p)
 	// The search keeps the record as of the latest time that was too early, and goes on from there.
 	early := f.meter

@@ -33,12 +33,12 @@ func (m *Model) Change(p *policer.Policy) {
 	old := m.rules
 	m.policy, m.rules, m.changed = p, nil, m.now
 	for _, written := range p.Rules {
-		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now}
+		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
 		r.stats.Name = r.Name
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born = old[i].stats, old[i].born
 			if r.shape() == old[i].shape() {
-				r.flows = old[i].flows
+				r.flows, r.gate = old[i].flows, old[i].gate
 			}
 		}
 		m.rules = append(m.rules, r)
@@ -53,6 +53,7 @@ func (m *Model) Reset(name string, flows ...policer.Flow) {
 		}
 		if len(flows) == 0 {
 			clear(r.flows)
+			r.gate.last = time.Time{}
 		}
 		for _, f := range flows {
 			delete(r.flows, f)
@@ -105,6 +106,7 @@ func (m *Model) Judge(p Packet) policer.Decision {
 
 func (m *Model) askRules(p Packet) (d policer.Decision) {
 	var charges []func()
+	var excessMarks []policer.Action
 	for _, r := range m.rules {
 		if !p.matches(r.Match) {
 			continue
@@ -125,8 +127,14 @@ func (m *Model) askRules(p Packet) (d policer.Decision) {
 		}
 		d.Delay = max(d.Delay, a.wait)
 		if a.verdict == policer.Mark {
-			mark(&d, r.Action)
+			excessMarks = append(excessMarks, r.Action)
 		}
+		if a.charge != nil && !a.exceeded {
+			mark(&d, r.Conform)
+		}
+	}
+	for _, action := range excessMarks {
+		mark(&d, action)
 	}
 	if d.Verdict == policer.Drop {
 		return policer.Decision{Verdict: policer.Drop, Rule: d.Rule}

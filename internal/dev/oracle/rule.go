@@ -13,13 +13,17 @@ type rule struct {
 	policer.Rule
 	stats policer.RuleStats
 	flows map[policer.Flow]*flow
+	gate  *gate
 	born  time.Time
 }
 
 // A flow is a record, with the limit that it was kept under.
 type flow struct {
 	meter
-	limit limit
+	limit   limit
+	strikes int
+	// heldUntil is the end of a penalty, and zero without one.
+	heldUntil time.Time
 }
 
 // An answer is one rule's say on a packet.
@@ -42,7 +46,21 @@ func (r *rule) answer(p Packet, now, changed time.Time) answer {
 	case o.Exempt:
 		return answer{}
 	case o.Group != "":
+		r.gate.known[key] = true
 		key = policer.Flow{Group: o.Group}
+	}
+	enter := func() {}
+	if r.NewFlows != (policer.Rate{}) && !r.gate.known[key] && len(o.Flows) == 0 {
+		if enter = r.gate.ask(r.NewFlows, now); enter == nil {
+			r.stats.NewFlowsRefused += p.Size.Packets
+			return r.excess(p)
+		}
+	}
+	if f := r.flows[key]; f != nil && !f.heldUntil.IsZero() {
+		if now.Before(f.heldUntil) {
+			return r.excess(p)
+		}
+		delete(r.flows, key)
 	}
 	if ended.After(changed) {
 		changed = ended
@@ -53,7 +71,8 @@ func (r *rule) answer(p Packet, now, changed time.Time) answer {
 	first, all := r.cost(p)
 	charge := func() {
 		f.charge(l, all)
-		r.flows[key] = f
+		enter()
+		r.flows[key], r.gate.known[key] = f, true
 	}
 	used := f.advance(l, instant(now))
 	short := used.add(first).sub(l.allowance).atLeast(number{})
@@ -65,6 +84,16 @@ func (r *rule) answer(p Packet, now, changed time.Time) answer {
 		return answer{charge: charge}
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
+	}
+	if r.flows[key] == f {
+		r.strike(f, now)
+	}
+	return r.excess(p)
+}
+
+// excess is the answer for a packet that can neither pass nor wait.
+func (r *rule) excess(p Packet) answer {
+	switch kind := r.Action.Kind; {
 	case kind == policer.ActionCount:
 		return answer{exceeded: true}
 	case kind == policer.ActionDSCP, kind == policer.ActionMark, kind == policer.ActionECN && p.TOS&ecnBits != 0:
@@ -95,7 +124,7 @@ func (r *rule) flow(key policer.Flow, l limit, now, changed time.Time) *flow {
 		}
 		delete(r.flows, key)
 	}
-	f := &flow{newMeter(r.Rule, instant(now)), l}
+	f := &flow{meter: newMeter(r.Rule, instant(now)), limit: l}
 	if r.StartEmpty {
 		accrued := l.perNano.mul(instant(now).sub(instant(r.born)))
 		f.charge(l, l.allowance.sub(accrued).atLeast(number{}))

@@ -18,6 +18,7 @@ type config struct {
 	Lanes                                                                  [compile.Lanes]uint8
 	Algorithms, Actions                                                    uint8
 	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
+	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                   bool
 	Egress, NoEthernet, WeaklyOrdered, Testing                             bool
 	Rules                                                                  [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                    classify.Index
@@ -42,6 +43,8 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		c.HasUnlimited = c.HasUnlimited || rule.Kind != compile.Limiting
 		c.HasExempt = c.HasExempt || rule.Kind == compile.Exempting
 		c.HasGroups, c.HasLongKeys = c.HasGroups || rule.HasGroups, c.HasLongKeys || rule.Key.Long
+		c.HasNewFlows, c.HasPenalties = c.HasNewFlows || rule.Admission.IntervalNanos != 0, c.HasPenalties || rule.Penalty.Nanos != 0
+		c.ConformsTOS, c.ConformsMark = c.ConformsTOS || rule.Conform.TOSMask != 0, c.ConformsMark || rule.Conform.MarkMask != 0
 		c.MaxShapes = max(c.MaxShapes, rule.Shapes[0], rule.Shapes[1])
 		if !inLane.Has(i) {
 			c.Looped.Add(i)

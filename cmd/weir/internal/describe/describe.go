@@ -48,6 +48,7 @@ func Rule(r policer.Rule) string {
 		rate := choose(r.Total != policer.Rate{} || len(r.Pools) > 0, "up to ", "") + r.Rate.String()
 		lines = append(lines, fmt.Sprintf("%s %s; excess %s", sharers(r), rate, action(r)), algorithm(r))
 		lines = append(lines, totals(r)...)
+		lines = append(lines, guards(r)...)
 		lines = append(lines, overrides(r, all)...)
 	}
 	return strings.Join(lines, "\n  ") + "\n"

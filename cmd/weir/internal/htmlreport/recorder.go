@@ -107,7 +107,8 @@ func (h *history) add(d *policer.Decision, amount uint64, arrives, leaves int64)
 	}
 	left := h.at(leaves)
 	left.delivered += amount
-	if d.TOSMask != 0 || d.MarkMask != 0 {
+	// A packet that passes may carry the mark of conform, which is no excess.
+	if d.Verdict != policer.Pass && (d.TOSMask != 0 || d.MarkMask != 0) {
 		left.marked += amount
 	}
 }

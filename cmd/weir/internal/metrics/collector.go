@@ -29,8 +29,11 @@ var (
 		"Flows that a full table forgot while they had something on record.", "interface", "direction", "rule")
 	contended = counter("weir_rule_contended_packets_total",
 		"Packets taken for excess because another CPU held a lock for too long.", "interface", "direction", "rule")
-	flows    = gauge("weir_rule_flows", "Flows in the rule's table, idle ones included.", "interface", "direction", "rule")
-	maxFlows = gauge("weir_rule_max_flows", "The rule's max-flows.", "interface", "direction", "rule")
+	newFlowsRefused = counter("weir_rule_new_flows_refused_packets_total",
+		"Packets taken for excess because new-flows did not let their flows in.", "interface", "direction", "rule")
+	penalties = counter("weir_rule_penalties_total", "Penalties that have begun.", "interface", "direction", "rule")
+	flows     = gauge("weir_rule_flows", "Flows in the rule's table, idle ones included.", "interface", "direction", "rule")
+	maxFlows  = gauge("weir_rule_max_flows", "The rule's max-flows.", "interface", "direction", "rule")
 
 	reloads        = counter("weir_reloads_total", "Reloads of the policy, failed ones included.")
 	reloadFailures = counter("weir_reload_failures_total", "Reloads whose policy was bad, or was refused by an interface.")
@@ -84,6 +87,8 @@ func collectInterface(s series, dev *Interface) {
 		s.with(rule.Name).countOutcomes(byRule, rule.Matched, rule.Exceeded)
 		s.with(rule.Name).set(evictions, float64(rule.Evicted))
 		s.with(rule.Name).set(contended, float64(rule.Contended))
+		s.with(rule.Name).set(newFlowsRefused, float64(rule.NewFlowsRefused))
+		s.with(rule.Name).set(penalties, float64(rule.Penalties))
 	}
 	collectPools(s, dev.Stats.Pools)
 	for _, table := range dev.Tables {

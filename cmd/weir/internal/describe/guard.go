@@ -1,0 +1,36 @@
+package describe
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
+)
+
+// guards has a line for each of conform, new-flows and penalty in a rule with its defaults.
+func guards(r policer.Rule) (lines []string) {
+	if r.Conform != (policer.Action{}) {
+		r.Action = r.Conform
+		lines = append(lines, "what is within the limit "+action(r))
+	}
+	if r.NewFlows != (policer.Rate{}) {
+		lines = append(lines, fmt.Sprintf("flows that are not on record enter at %s, up to %s at once; the packets of the rest are excess",
+			r.Get("new-flows"), figures.Count(compile.AdmissionBurst(r.NewFlows))))
+	}
+	if r.Penalty != 0 {
+		lines = append(lines, fmt.Sprintf("a flow that sends %s without coming to rest is all excess for %s, and then starts afresh",
+			figures.Counted(uint64(r.PenaltyAfter), "excess packet"), r.Get("penalty")))
+	}
+	return lines
+}
+
+// penaltyIsReward reports whether starting afresh gives a flow its allowance sooner than waiting would.
+func penaltyIsReward(r policer.Rule) bool {
+	if r.Penalty == 0 {
+		return false
+	}
+	r.Overrides = nil
+	return r.Penalty < time.Duration(compile.NewLimit(r.WithDefaults().Limit).Depth.Nanos)
+}

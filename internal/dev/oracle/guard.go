@@ -1,0 +1,45 @@
+package oracle
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+// A gate is the state of new-flows. It lasts as long as its rule's flows do.
+type gate struct {
+	// known holds the flows that have entered. Neither rest nor a reset removes one.
+	known map[policer.Flow]bool
+	// saved is the time that had been earned and not spent when the last flow entered, at last.
+	saved number
+	last  time.Time
+}
+
+func newGate() *gate { return &gate{known: map[policer.Flow]bool{}} }
+
+// ask returns what lets one more flow in at the rate, or nil if none may enter now.
+func (g *gate) ask(rate policer.Rate, now time.Time) (enter func()) {
+	l := limitOf(policer.Rule{Limit: policer.Limit{Rate: rate}}, policer.Override{})
+	// The manual says that each flow's share of time is rounded up to a nanosecond.
+	price := whole(1).div(l.perNano).ceil()
+	saved := price.mul(l.allowance)
+	if !g.last.IsZero() {
+		saved = saved.atMost(g.saved.add(instant(now).sub(instant(g.last))))
+	}
+	if saved.cmp(price) < 0 {
+		return nil
+	}
+	return func() { g.saved, g.last = saved.sub(price), now }
+}
+
+// strike counts an excess packet of a flow that is not at rest, and may begin its penalty.
+func (r *rule) strike(f *flow, now time.Time) {
+	if r.Penalty == 0 {
+		return
+	}
+	if f.strikes++; f.strikes >= cmp.Or(r.PenaltyAfter, 1) {
+		f.heldUntil = now.Add(r.Penalty)
+		r.stats.Penalties++
+	}
+}

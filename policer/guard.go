@@ -1,0 +1,66 @@
+package policer
+
+import (
+	"math/big"
+	"strings"
+	"time"
+)
+
+// The keys new-flows, penalty and conform say what a rule does beyond holding each flow to its rate.
+
+const (
+	minPenalty, maxPenalty = time.Millisecond, 365 * day
+	maxPenaltyAfter        = 1_000_000_000
+)
+
+var needsPenalty = &need{"a penalty", func(r *Rule) bool { return r.Penalty != 0 }}
+
+func parseConform(text string) (Action, error) {
+	name, _, _ := strings.Cut(text, "=")
+	if name = strings.ToLower(strings.TrimSpace(name)); name != "dscp" && name != "mark" {
+		return Action{}, notAMark(text)
+	}
+	return parseAction(text)
+}
+
+func notAMark(text string) error {
+	return invalidf("%s is no mark for packets within the limit: write it like dscp=af11 or mark=0x10/0xf0", quote(text))
+}
+
+// formatNewFlows writes 1000/s for 1000pps, as this rate counts flows.
+func formatNewFlows(r Rate) string {
+	if r.period != time.Second || r.bytes {
+		return r.String()
+	}
+	perNano := big.NewRat(int64(r.units), int64(r.nanos))
+	return decimal(perNano.Mul(perNano, big.NewRat(int64(time.Second), 1))) + "/s"
+}
+
+func parsePenalty(text string) (time.Duration, error) {
+	penalty, err := parseDuration(text)
+	if err == nil {
+		err = checkPenalty(penalty)
+	}
+	return penalty, err
+}
+
+func checkPenalty(penalty time.Duration) error {
+	if penalty < minPenalty || penalty > maxPenalty {
+		return timeOutOfRange("penalty", penalty, minPenalty, maxPenalty)
+	}
+	return nil
+}
+
+// checkGuards returns the first fault of these keys, and the key to blame for it.
+func (r *Rule) checkGuards() (string, error) {
+	if r.NewFlows.bytes {
+		return "new-flows", invalidf("new-flows %s counts bytes, and must count flows: write it like 1000/s", r.NewFlows)
+	}
+	if err := checkPenalty(r.Penalty); r.Penalty != 0 && err != nil {
+		return "penalty", err
+	}
+	if r.Conform != (Action{}) && r.Conform.Kind != ActionDSCP && r.Conform.Kind != ActionMark {
+		return "conform", blame("conform", notAMark(r.Conform.String()))
+	}
+	return "conform", blame("conform", r.Conform.check())
+}
