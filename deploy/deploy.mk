@@ -17,7 +17,7 @@ install: bin/weir
 	deploy/stage.sh bin/weir '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
 
 uninstall:
-	cd '$(DESTDIR)$(PREFIX)' && rm -rf bin/weir lib/systemd/system/weir.service share/doc/weir \
+	cd '$(DESTDIR)$(PREFIX)' && rm -rf bin/weir lib/systemd/system/weir.service share/doc/weir share/weir \
 		share/man/man8/weir.8 share/man/man8/weir-*.8 share/bash-completion/completions/weir \
 		share/zsh/site-functions/_weir share/fish/vendor_completions.d/weir.fish
 

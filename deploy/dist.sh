@@ -30,6 +30,10 @@ for arch; do
 	fill_in deploy/debian/changelog | gzip -9n >"$root/usr/share/doc/weir/changelog.gz"
 	install -D -m 644 deploy/debian/lintian-overrides "$root/usr/share/lintian/overrides/weir"
 	mkdir -p "$root/DEBIAN" "$root/etc/weir"
+	# fail2ban looks here.
+	install -D -m 644 "$root/usr/share/weir/fail2ban/weir.conf" "$root/etc/fail2ban/action.d/weir.conf"
+	rm -r "$root/usr/share/weir"
+	echo /etc/fail2ban/action.d/weir.conf >"$root/DEBIAN/conffiles"
 	install -m 755 deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm "$root/DEBIAN"
 	fill_in deploy/debian/control | sed "s/@ARCH@/$arch/; s/@SIZE@/$(du -sk "$root/usr" | cut -f1)/" >"$root/DEBIAN/control"
 	(cd "$root" && find usr -type f -exec md5sum {} + | sort -k 2 >DEBIAN/md5sums)

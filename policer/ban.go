@@ -1,6 +1,7 @@
 package policer
 
 import (
+	"errors"
 	"io"
 	"net/netip"
 	"strings"
@@ -67,7 +68,7 @@ func appendBans(bans []Ban, addresses string, terms Ban) ([]Ban, error) {
 func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 	rd := p.newReader("")
 	text, err := rd.decode(list, 0)
-	if err == errTooLarge { //nolint:errorlint // It is returned as it is.
+	if errors.Is(err, errTooLarge) {
 		return nil, invalidf("%s holds more than %d MiB: a list has at most 1,000,000 bans", place{file: name}, maxFileBytes>>20)
 	} else if err != nil {
 		return nil, invalidf("cannot read %s: %w", place{file: name}, err)
@@ -103,38 +104,31 @@ func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 
 // cutBanTerms takes "dst" and "until TIME" out of a line, if they follow its addresses.
 func cutBanTerms(line string) (rest string, terms Ban, err error) {
-	if strings.HasPrefix(line, ";") || strings.HasPrefix(line, "{") {
+	text, _, _ := strings.Cut(line, "#")
+	if !strings.ContainsAny(text, "tT") || strings.HasPrefix(text, ";") || strings.HasPrefix(text, "{") {
 		return line, terms, nil
 	}
-	if line, _, _ = strings.Cut(line, " #"); strings.HasPrefix(line, "#") {
-		return "", terms, nil
+	// The dashes of a date are no reason to search for a range, which is slow.
+	if strings.Contains(text, "–") || strings.Contains(text, " -") || strings.Contains(text, "- ") {
+		text = joinRange(text)
 	}
-	if strings.ContainsAny(line, "-–") && strings.IndexAny(line, "-–") < strings.IndexAny(line+"u", "uU") {
-		line = joinRange(line)
-	}
-	first, tail := cutListWord(line)
-	for !strings.Contains(first, "#") && !strings.HasPrefix(strings.TrimSpace(tail), ";") {
-		word, after := cutListWord(tail)
-		switch {
+	first, tail := cutListWord(text)
+	for rest = line; !strings.HasPrefix(strings.TrimSpace(tail), ";"); rest = first + tail {
+		var word string
+		switch word, tail = cutListWord(tail); {
 		case strings.EqualFold(word, "dst") && !terms.Dst:
 			terms.Dst = true
 		case strings.EqualFold(word, "until") && terms.Until.IsZero():
-			word, after = cutListWord(after)
-			if clock, later := cutListWord(after); len(word) == len(time.DateOnly) && strings.Contains(clock, ":") {
-				word, after = word+" "+clock, later
+			word, tail = cutListWord(tail)
+			if clock, after := cutListWord(tail); len(word) == len(time.DateOnly) && strings.Contains(clock, ":") {
+				word, tail = word+" "+clock, after
 			}
 			if terms.Until, err = parseUntil(word); err != nil {
 				return "", terms, blame("until", err)
 			}
-		case terms == Ban{}:
-			return line, terms, nil
 		default:
-			return first + tail, terms, nil
+			return rest, terms, nil
 		}
-		tail = after
 	}
-	if terms == (Ban{}) {
-		return line, terms, nil
-	}
-	return first + tail, terms, nil
+	return rest, terms, nil
 }

@@ -97,7 +97,7 @@ func parseUntil(text string) (time.Time, error) {
 // checkUntil keeps a time within what 64 bits of Unix nanoseconds hold.
 func checkUntil(until time.Time) error {
 	if !until.After(time.Unix(0, 0)) || until.UTC().Year() > 2200 {
-		return invalidf("%s is out of range: the years run from 1970 to 2200; leave until out for an override that lasts", formatUntil(until))
+		return invalidf("%s is out of range: the years run from 1970 to 2200; leave until out for what is to last", formatUntil(until))
 	}
 	return nil
 }

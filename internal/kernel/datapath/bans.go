@@ -160,7 +160,7 @@ func (b *Bans) Remove(bans []policer.Ban) error {
 			return err
 		}
 	}
-	if left == 0 || b.filter.Count == 0 {
+	if left <= 1 || b.filter.Count == 0 {
 		return b.sweep()
 	}
 	b.filter.ChangesLeft = left
