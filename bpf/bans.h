@@ -40,6 +40,8 @@ struct ban_filter {
 	u32 count, changes_left;
 	/* By family. A shape never moves, so a packet cannot miss one while another goes. */
 	u16 shape_count[2], shapes[2][MAX_BAN_SHAPES];
+	/* Only Go uses this. */
+	u32 changes;
 	u64 words[1 << FILTER_WORD_BITS];
 };
 

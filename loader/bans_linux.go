@@ -65,6 +65,15 @@ func (a *Attachment) BansCovering(address netip.Addr) ([]policer.Ban, error) {
 	return a.readBans(func(list *datapath.Bans) ([]policer.Ban, error) { return list.Covering(address) })
 }
 
+// BansRevision says, without reading them, whether the bans may have changed since an earlier call.
+func (a *Attachment) BansRevision() (revision BansRevision, err error) {
+	_, err = a.readBans(func(list *datapath.Bans) ([]policer.Ban, error) {
+		revision.List, revision.Changes = list.Revision()
+		return nil, nil
+	})
+	return revision, err
+}
+
 func (a *Attachment) readBans(read func(*datapath.Bans) ([]policer.Ban, error)) (bans []policer.Ban, err error) {
 	err = a.read(func(_ *device, now *running) error {
 		return noneIsFine(useBans(now, func(list *datapath.Bans) (err error) {

@@ -16,3 +16,6 @@ func (*Attachment) Bans() ([]policer.Ban, error) { return nil, errNeedsLinux }
 
 // BansCovering needs Linux.
 func (*Attachment) BansCovering(netip.Addr) ([]policer.Ban, error) { return nil, errNeedsLinux }
+
+// BansRevision needs Linux.
+func (*Attachment) BansRevision() (BansRevision, error) { return BansRevision{}, errNeedsLinux }

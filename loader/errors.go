@@ -15,6 +15,8 @@ var (
 	// ErrBusy says that a change gave up waiting, because one other writer kept the interface
 	// for 20 seconds, or a queue of them for 5 minutes. Nothing has changed.
 	ErrBusy = errors.New("another writer has the interface")
+	// ErrTogether says that an interface cannot join, because it is together with others.
+	ErrTogether = errors.New("it is together with other interfaces already")
 	// ErrLayout says that another release attached the program, with tables that this one
 	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach and Update replace it.
 	ErrLayout = errors.New("attached by a release of weir with another table layout")

@@ -111,7 +111,7 @@ func (t *team) enter(dev *device, theirs *running) error {
 	case err != nil:
 		return err
 	case other.Roster != 0:
-		return errors.New("it is together with other interfaces already: detach it first")
+		return fmt.Errorf("%w: detach it first", ErrTogether)
 	case own.site.hook() != hook:
 		return fmt.Errorf("it is attached at %v, and the others at %v: detach it first", own.site.hook(), hook)
 	}

@@ -88,6 +88,13 @@ type Info struct {
 	Monitor bool `json:"monitor"`
 }
 
+// A BansRevision stays the same until Ban or Unban is called, by any process. It is zero before the first ban.
+type BansRevision struct {
+	// List tells an attachment's bans from those of any other, earlier ones on its interface included.
+	List    uint64
+	Changes uint64
+}
+
 // A Warning is a reason why an attachment may not be policing as its policy says.
 type Warning struct {
 	// Kind is "filter_ahead" when another tool's TC filter or tcx program runs before weir's, and

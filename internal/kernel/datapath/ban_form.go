@@ -56,7 +56,9 @@ type banFilter struct {
 	ChangesLeft uint32
 	ShapeCount  [2]uint16
 	Shapes      [2][maxBanShapes]uint16
-	Words       [1 << filterWordBits]uint64
+	// Changes counts up before and after each change, so that a copy of the list can tell that it is old.
+	Changes uint32
+	Words   [1 << filterWordBits]uint64
 }
 
 // locate is the twin of may_be_banned.

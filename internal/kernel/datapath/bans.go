@@ -3,6 +3,8 @@
 package datapath
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -47,6 +49,19 @@ func OpenBans(program *ebpf.Program) (*Bans, error) {
 	return b, nil
 }
 
+// Revision returns a number that no other list has, and one that differs after every change.
+func (b *Bans) Revision() (list, changes uint64) {
+	// The seed is random, but must stay a secret.
+	hash := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, b.filter.Seed))
+	return binary.LittleEndian.Uint64(hash[:]) | 1, uint64(b.filter.Changes)
+}
+
+// countChange counts at the start too, for the sake of a writer who is killed before the end.
+func (b *Bans) countChange() (end func()) {
+	b.filter.Changes++
+	return func() { b.filter.Changes++ }
+}
+
 // Close releases the handle.
 func (b *Bans) Close() error { return closeMaps(b.ends, b.filterMap) }
 
@@ -88,6 +103,7 @@ func (b *Bans) end(key compile.BanKey) (end banEnd, err error) {
 
 // Add makes valid bans, or none if there is no room for all. Of two ends, the later holds.
 func (b *Bans) Add(bans []policer.Ban) error {
+	defer b.countChange()()
 	clock := b.clock()
 	wanted := make(map[compile.BanKey]banEnd, len(bans))
 	for _, ban := range bans {
@@ -147,6 +163,7 @@ func (b *Bans) add(wanted map[compile.BanKey]banEnd) error {
 
 // Remove ends the bans with the prefixes and sides of these valid ones.
 func (b *Bans) Remove(bans []policer.Ban) error {
+	defer b.countChange()()
 	left := b.filter.ChangesLeft
 	b.filter.ChangesLeft = 0
 	for _, ban := range bans {
