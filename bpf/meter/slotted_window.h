@@ -9,6 +9,10 @@
 
 #include "meter/state.h"
 
+/* The compiler would drop the first bound where it follows from the second, and Linux 6.1 needs it.
+ */
+#define FOR_EACH_SLOT(i, m) for (u64 i = 0; opaque(i) < MAX_SLOTS && i < (m)->rule->slots; i++)
+
 /* The sub-window of a time, after so many whole windows. */
 INLINE u64 slot_at(const struct meter *m, u64 now_ns, u64 *windows)
 {
@@ -62,7 +66,7 @@ INLINE void advance_slots(const struct meter *m, u64 now_ns)
 {
 	if (is_clean(m, now_ns)) {
 		*m->window = (struct window){.start_ns = now_ns};
-		for (u64 i = 0; i < MAX_SLOTS && i < m->rule->slots; i++)
+		FOR_EACH_SLOT (i, m)
 			WRITE_ONCE(m->ring->booked[i], 0);
 		return;
 	}
@@ -70,7 +74,7 @@ INLINE void advance_slots(const struct meter *m, u64 now_ns)
 
 	if (!windows && slot == m->window->latest)
 		return;
-	for (u64 i = 0; i < MAX_SLOTS && i < m->rule->slots; i++)
+	FOR_EACH_SLOT (i, m)
 		m->ring->booked[i] = m->window->current - owed_at(m, i, windows, slot);
 	m->window->start_ns += windows * m->rule->window_ns;
 	m->window->latest = slot;
@@ -81,7 +85,7 @@ INLINE u64 first_clean_slot(const struct meter *m)
 {
 	u64 slots = m->rule->slots, first = ~0ULL;
 
-	for (u64 i = 0; i < MAX_SLOTS && i < slots; i++) {
+	FOR_EACH_SLOT (i, m) {
 		u64 windows = windows_to_pay(m, unbooked(m, i), excused(m, i)) +
 			      before(i, m->window->latest);
 

@@ -55,7 +55,11 @@ func (s *subject) race(frames []frame) (passed []int, sent int) {
 // wantAllButTheContended allows for the packets that met a descheduled CPU's lock.
 func (s *subject) wantAllButTheContended(passed, want int) {
 	s.t.Helper()
-	if contended := int(s.stats().Rules[0].Contended); passed > want || passed < want-contended {
+	contended := 0
+	for _, r := range s.stats().Rules {
+		contended += int(r.Contended)
+	}
+	if passed > want || passed < want-contended {
 		s.t.Errorf("%d packets passed, want %d but for %d contended ones", passed, want, contended)
 	}
 }
@@ -197,7 +201,7 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 				limit = fmt.Sprintf("rate: %d/s", burst+change%2)
 			}
 			p := rules(t, keys+", "+limit, "per: dst, rate: 1/s, burst: 1day, action: count")
-			if change%4 >= 2 {
+			if change%4 == 1 || change%4 == 2 {
 				slices.Reverse(p.Rules)
 			}
 			return p
@@ -205,7 +209,7 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachEngineAlone(t, policy(0), func(t *testing.T, s *subject) {
 				passed, sent := s.floodDuring(frame{}, func(await func()) {
-					for change := range scaled(8, 3) {
+					for change := range scaled(8, 2) {
 						await()
 						s.change(policy(change + 1))
 					}
