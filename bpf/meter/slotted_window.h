@@ -10,6 +10,10 @@
 
 #include "meter/state.h"
 
+/* The compiler would drop the first bound where it follows from the second, and Linux 6.1 needs it.
+ */
+#define FOR_EACH_SLOT(i, m) for (u64 i = 0; opaque(i) < MAX_SLOTS && i < (m)->rule->slots; i++)
+
 /* The sub-window of a time, after so many whole windows. */
 INLINE u64 slot_at(const struct meter *m, u64 now_ns, u64 *windows)
 {
@@ -63,7 +67,11 @@ INLINE void advance_slots(const struct meter *m, u64 now_ns)
 {
 	if (is_clean(m, now_ns)) {
 		*m->window = (struct window){.start_ns = now_ns};
+<<<<<<< HEAD
 		for (u64 i = 0; i < MAX_SLOTS && opaque(i) < m->rule->slots; i++)
+=======
+		FOR_EACH_SLOT (i, m)
+>>>>>>> main
 			WRITE_ONCE(m->ring->booked[i], 0);
 		return;
 	}
@@ -71,7 +79,11 @@ INLINE void advance_slots(const struct meter *m, u64 now_ns)
 
 	if (!windows && slot == m->window->latest)
 		return;
+<<<<<<< HEAD
 	for (u64 i = 0; i < MAX_SLOTS && opaque(i) < m->rule->slots; i++)
+=======
+	FOR_EACH_SLOT (i, m)
+>>>>>>> main
 		m->ring->booked[i] = m->window->current - owed_at(m, i, windows, slot);
 	m->window->start_ns += windows * m->rule->window_ns;
 	m->window->latest = slot;
@@ -82,7 +94,11 @@ INLINE u64 first_clean_slot(const struct meter *m)
 {
 	u64 slots = m->rule->slots, first = ~0ULL;
 
+<<<<<<< HEAD
 	for (u64 i = 0; i < MAX_SLOTS && opaque(i) < slots; i++) {
+=======
+	FOR_EACH_SLOT (i, m) {
+>>>>>>> main
 		u64 windows = windows_to_pay(m, unbooked(m, i), excused(m, i)) +
 			      before(i, m->window->latest);
 
