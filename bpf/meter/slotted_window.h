@@ -4,7 +4,6 @@
  * sub-window i last ended. Their difference is what counts against a packet in sub-window i.
  * A sub-window books at most one allowance more than it did a window earlier; the rest is debt.
  * window->excused is the running total at the last change of limit, all of which is booked in time.
- * The loops hide their counter, or the compiler joins their two bounds into one that 6.1 loses.
  */
 #pragma once
 
@@ -67,11 +66,7 @@ INLINE void advance_slots(const struct meter *m, u64 now_ns)
 {
 	if (is_clean(m, now_ns)) {
 		*m->window = (struct window){.start_ns = now_ns};
-<<<<<<< HEAD
-		for (u64 i = 0; i < MAX_SLOTS && opaque(i) < m->rule->slots; i++)
-=======
 		FOR_EACH_SLOT (i, m)
->>>>>>> main
 			WRITE_ONCE(m->ring->booked[i], 0);
 		return;
 	}
@@ -79,11 +74,7 @@ INLINE void advance_slots(const struct meter *m, u64 now_ns)
 
 	if (!windows && slot == m->window->latest)
 		return;
-<<<<<<< HEAD
-	for (u64 i = 0; i < MAX_SLOTS && opaque(i) < m->rule->slots; i++)
-=======
 	FOR_EACH_SLOT (i, m)
->>>>>>> main
 		m->ring->booked[i] = m->window->current - owed_at(m, i, windows, slot);
 	m->window->start_ns += windows * m->rule->window_ns;
 	m->window->latest = slot;
@@ -94,11 +85,7 @@ INLINE u64 first_clean_slot(const struct meter *m)
 {
 	u64 slots = m->rule->slots, first = ~0ULL;
 
-<<<<<<< HEAD
-	for (u64 i = 0; i < MAX_SLOTS && opaque(i) < slots; i++) {
-=======
 	FOR_EACH_SLOT (i, m) {
->>>>>>> main
 		u64 windows = windows_to_pay(m, unbooked(m, i), excused(m, i)) +
 			      before(i, m->window->latest);
 

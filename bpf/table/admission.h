@@ -41,21 +41,31 @@ INLINE bool may_enter(const struct turn *t)
 				      t->work->now_ns);
 }
 
+enum attempt {
+	REFUSED,
+	ADMITTED,
+	OVERTAKEN
+};
+
+/* Apart from the loop that calls it, so that the verifier walks its branches only once. */
+GLOBAL int try_to_admit(struct page *first_page, u32 rule, u64 now_ns)
+{
+	if (!first_page)
+		return REFUSED;
+	u64 *word = admitted_until(first_page), seen = READ_ONCE(*word);
+	u64 next = next_admission(&rule_at(rule)->admission, seen, now_ns);
+
+	if (!next)
+		return REFUSED;
+	return __sync_val_compare_and_swap(word, seen, next) == seen ? ADMITTED : OVERTAKEN;
+}
+
 /* Spends one flow's admission, if there is one to spend. */
 GLOBAL int admit(struct page *first_page, u32 rule, u64 now_ns)
 {
-	if (!first_page)
-		return false;
-	u64 *word = admitted_until(first_page);
+	int attempt = OVERTAKEN;
 
-	for (int i = 0; i < ADMISSION_TRIES; i++) {
-		u64 seen = READ_ONCE(*word);
-		u64 next = next_admission(&rule_at(rule)->admission, seen, now_ns);
-
-		if (!next)
-			break;
-		if (__sync_val_compare_and_swap(word, seen, next) == seen)
-			return true;
-	}
-	return false;
+	for (int i = 0; i < ADMISSION_TRIES && attempt == OVERTAKEN; i++)
+		attempt = try_to_admit(first_page, rule, now_ns);
+	return attempt == ADMITTED;
 }

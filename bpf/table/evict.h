@@ -125,10 +125,8 @@ GLOBAL int age_set(const struct visit *v, struct page *page)
 #define CREDITED_PACKETS 64
 
 /* Under new-flows the lowest rank goes first. Rank in internal/core/table/guard.go explains it. */
-GLOBAL u64 rank_of(const struct visit *v, struct page *page, u32 way, u64 now_ns)
+INLINE u64 rank_of(const struct visit *v, struct page *page, u32 way, u64 now_ns)
 {
-	if (!v || !page)
-		return UNRANKED;
 	const struct entry *entry = way_in(v, page, way);
 	u64 packets = (u64)entry->packets[CONFORMED] + entry->packets[EXCEEDED];
 	u64 clean_at_ns = entry->clean_at_ns;
@@ -140,21 +138,29 @@ GLOBAL u64 rank_of(const struct visit *v, struct page *page, u32 way, u64 now_ns
 	return CAME_BACK_RANK + clean_at_ns + min(packets, CREDITED_PACKETS) * NS_PER_PACKET;
 }
 
-/* Returns the way that new-flows gives up first, or zero if it leaves the choice open. */
-GLOBAL int lowest_ranked(struct visit *v, struct page *page, u64 now_ns)
+/* Apart from the loop that calls it, so that the verifier walks its branches only once. */
+GLOBAL int rank_way(struct visit *v, struct page *page, u32 way, u64 now_ns)
 {
 	if (!v || !page)
 		return 0;
+	u64 rank = rank_of(v, page, way, now_ns);
+
+	if (rank < v->lowest_rank && !is_locked(way_in(v, page, way))) {
+		v->lowest_rank = rank;
+		v->lowest_way = way;
+	}
+	return 0;
+}
+
+/* Returns the way that new-flows gives up first, or zero if it leaves the choice open. */
+GLOBAL int lowest_ranked(struct visit *v, struct page *page, u64 now_ns)
+{
+	if (!v)
+		return 0;
 	v->lowest_rank = UNRANKED;
 	v->lowest_way = 0;
-	for (int way = 1; way <= WAYS; way++) {
-		u64 rank = rank_of(v, page, way, now_ns);
-
-		if (rank < v->lowest_rank && !is_locked(way_in(v, page, way))) {
-			v->lowest_rank = rank;
-			v->lowest_way = way;
-		}
-	}
+	for (int way = 1; way <= WAYS; way++)
+		rank_way(v, page, way, now_ns);
 	return v->lowest_way;
 }
 

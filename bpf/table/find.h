@@ -119,6 +119,21 @@ INLINE u64 ways_tagged(const struct set *set, u8 tag)
 	return ways & ~1ULL;
 }
 
+/* Whether any way has this tag, which takes half the work of finding out which. */
+INLINE bool has_tag(const struct set *set, u8 tag)
+{
+	const u64 *tags = (const u64 *)set->tags, ones = 0x0101010101010101;
+	u64 borrows = 0;
+
+#pragma unroll
+	for (int i = 0; i < 4; i++) {
+		u64 differ = tags[i] ^ tag * ones;
+
+		borrows |= (differ - ones) & ~differ;
+	}
+	return borrows & ones << 7;
+}
+
 /* The head is read first, so that it vouches for the key as well. */
 INLINE bool try_entry(const struct rule *rule, struct visit *v, struct page *page, u32 offset)
 {
@@ -154,7 +169,7 @@ INLINE void find(const struct rule *rule, struct visit *v, struct page *page)
 	/* Under new-flows the flow is likely to be unknown, which the tags alone can tell. */
 	if (has_new_flows(rule)) {
 		v->entry = NO_ENTRY;
-		if (ways_tagged(set_in(page, v->set), v->tag))
+		if (has_tag(set_in(page, v->set), v->tag))
 			find_by_tag(v, page);
 		return;
 	}

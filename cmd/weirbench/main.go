@@ -27,6 +27,7 @@ var sections = []section{
 	{name: "policies-tc", measure: measurePoliciesAtTC, needsRoot: true, programs: []string{"nft"}},
 	{name: "variants", measure: measureVariants, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},
+	{name: "new-flows", measure: measureNewFlows, needsRoot: true},
 	{name: "library", measure: measureLibrary},
 	{name: "scale", measure: measureScale, needsRoot: true},
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},

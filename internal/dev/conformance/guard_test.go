@@ -81,6 +81,24 @@ func TestNewFlowsEnterAtTheirRate(t *testing.T) {
 	})
 }
 
+// CPUs that race for one new flow may each spend an entry on it, so fewer can enter, but never more.
+func TestRacingNewFlowsNeverExceedTheBurst(t *testing.T) {
+	const burst = 250
+	onEachEngineAlone(t, rules(t, "per: src, rate: 1/day, burst: 1, new-flows: 1000/s, penalty: 1h"), func(t *testing.T, s *subject) {
+		frames, entered := make([]frame, 2*burst), 0
+		for n := range frames {
+			frames[n] = stranger(n, 0)
+		}
+		passed, sent := s.race(frames)
+		for _, n := range passed {
+			entered += n
+		}
+		if racers := sent / len(frames); entered > burst || entered < burst/racers-int(s.stats().Rules[0].Contended) {
+			t.Errorf("%d flows entered, with a burst of %d", entered, burst)
+		}
+	})
+}
+
 // The table has one set, which the flood goes through many times between two of a regular's packets.
 func TestNewFlowsKeepThoseThatCameBack(t *testing.T) {
 	const regulars, pause = 20, 2 * time.Second

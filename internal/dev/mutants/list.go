@@ -1,5 +1,7 @@
 package main
 
+import "slices"
+
 // An edit replaces text that stands once in its file.
 type edit struct{ from, to string }
 
@@ -23,7 +25,7 @@ func allMutants() (all []mutant) {
 			mutant{f.name, "internal/core/meter/" + f.file + ".go", f.inGo, ""},
 			mutant{f.name, "bpf/meter/" + f.file + ".h", f.inC, ""})
 	}
-	return append(all, inTables...)
+	return slices.Concat(all, inTables, inGuards)
 }
 
 var faults = []fault{

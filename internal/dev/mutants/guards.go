@@ -1,0 +1,14 @@
+package main
+
+// inGuards are mistakes in new-flows, penalty and conform.
+var inGuards = []mutant{
+	{"a new flow enters a nanosecond late", "bpf/table/admission.h", edit{"until_ns <= now_ns ?", "until_ns < now_ns ?"}, "NewFlows"},
+	{"a named flow must wait to enter", "internal/core/engine/admission.go", edit{" && !v.isNamed", ""}, "NewFlows"},
+	{"a flow that came back goes like any other", "internal/core/table/guard.go", edit{"cameBackRank + s.CleanAtNanos + min(s.sentPackets(), creditedPackets)*nanosPerPacket", "s.CleanAtNanos"}, "NewFlows"},
+	{"pairs of packets push regulars out", "bpf/table/evict.h", edit{"min(packets, CREDITED_PACKETS)", "0"}, "NewFlows"},
+	{"a rest forgives nothing", "bpf/penalty.h", edit{"*m->strikes = 0;", ";"}, "Penalty"},
+	{"eviction pardons a penalty", "bpf/table/evict.h", edit{"? WEIGHT_MASK :", "? 0 :"}, "Penalty"},
+	{"a change of rate shortens a penalty", "internal/core/engine/terms.go", edit{" && !v.wasPenalized(v.entry)", ""}, "Penalty"},
+	{"conform marks an exempt flow", "internal/core/engine/actions.go", edit{" && v.kind == compile.Limiting", ""}, "Conform"},
+	{"conform's mark takes in the old bits", "bpf/actions.h", edit{"d->mark_mask |= m->mark_mask;", "d->mark_mask |= m->mark;"}, "Conform"},
+}
