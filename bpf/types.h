@@ -175,6 +175,13 @@ struct marking {
 	u32 mark, mark_mask, tos, tos_mask;
 };
 
+/* A total: a named pool, or a rule's own. Its limit's pool is the total that it lies in. */
+struct pool {
+	struct limit limit;
+	u64 step_ns;
+	u32 id;
+};
+
 struct rule {
 	struct key_format key;
 	struct limit limit;
@@ -185,6 +192,8 @@ struct rule {
 	u32 limit_id, table, max_flows, sets;
 	u32 mark, mark_mask, overhead_bytes;
 	u32 first_shape[2], shapes[2];
+	u32 first_pool, pools;
+	bool shares_by_rate, has_guarantees;
 	u8 kind, algorithm, action, dscp, slots, entry_shift;
 	bool in_bytes, start_empty, has_overrides, has_groups, has_timed;
 };
@@ -288,6 +297,20 @@ struct totals {
 	struct count non_ip, unparsed, banned;
 };
 
+/* All CPUs write a total's one word, so it has a cache line to itself. */
+struct pool_bucket {
+	u64 rest_at_ns, unused[7];
+};
+
+/* One CPU's part of a total: the time that it has left before until_ns, and its counters. */
+struct lease {
+	u64 until_ns;
+	struct span left;
+	/* How much of the time before until_ns was this CPU's, in one piece. */
+	u64 whole_ns;
+	struct count counts[2];
+};
+
 #define TALLIES 4
 
 struct tally {
@@ -326,6 +349,8 @@ struct config {
 	/* These belong to the attachment. A capture has one bit for each verdict that it takes. */
 	bool has_bans, captures_one_rule;
 	u8 capture_verdicts, captured_rule;
+	/* How many totals their state has room for, and what part of a burst one lease is. */
+	u32 pool_ids, lease_shift;
 	/* The index of each lane's rule. */
 	u8 lanes[MAX_LANES];
 	/* One bit for each algorithm and action that some rule has. */

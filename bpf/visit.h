@@ -9,6 +9,7 @@
 #include "counters.h"
 #include "lanes.h"
 #include "penalty.h"
+#include "share/share.h"
 #include "table/admission.h"
 #include "terms.h"
 
@@ -47,6 +48,7 @@ INLINE void aim(const struct turn *t)
 		return;
 	v->rule = t->index;
 	v->locked = false;
+	clear_quote(t);
 	if (t->rule->sets)
 		place(t->rule, v, &t->work->packet);
 }
@@ -88,9 +90,10 @@ INLINE enum answer answer_of(const struct turn *t, const struct meter *m, u64 *w
 	*wait_ns = 0;
 	if (is_penalized(m, t->work->now_ns))
 		return excess_answer(t->rule, p);
-	if (!ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns)) {
+	if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
+		/* A full total is not the flow's fault. */
 		if (has_penalty(t->rule))
-			t->v->offends = true;
+			t->v->offends = !shares(t->rule) || !t->v->by_total;
 		return excess_answer(t->rule, p);
 	}
 	return *wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
@@ -127,6 +130,7 @@ INLINE void look(const struct turn *t)
 
 	if (unlikely(!limit))
 		return;
+	get_quote(t, first_units(t->rule, &t->work->packet), all_units(t->rule, &t->work->packet));
 	struct meter m = meter_for(t->rule, limit, page, v->entry);
 	u64 wait_ns;
 	enum answer answer = answer_of(t, &m, &wait_ns);
@@ -178,6 +182,8 @@ INLINE void hold(const struct turn *t)
 	u64 wait_ns;
 	enum answer answer = answer_of(t, &m, &wait_ns);
 
+	if (answer == ANSWER_CONFORM && !pay(t))
+		answer = excess_answer(t->rule, &t->work->packet);
 	give_answer(t, answer);
 	if (answer == ANSWER_WAIT)
 		d->delay_ns = max(d->delay_ns, wait_ns);
@@ -198,7 +204,8 @@ INLINE void settle(const struct turn *t)
 		if (likely(limit && v->answer <= ANSWER_WAIT &&
 			   t->work->decision.verdict != VERDICT_DROP)) {
 			forgive_at_rest(&m, t->work->now_ns);
-			charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
+			if (!charge_share(t, &m))
+				charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
 		}
 		if (likely(v->answer == ANSWER_CONFORM))
 			count_locked(t, m.entry, CONFORMED);
@@ -212,5 +219,6 @@ INLINE void settle(const struct turn *t)
 	}
 	if (marks_conforming(t->rule) && kind_of(t) == LIMITING && v->answer == ANSWER_CONFORM)
 		note_conforming(t);
+	settle_totals(t);
 	note_answer(t);
 }

@@ -83,6 +83,9 @@ struct twins {
 	struct ring ring;
 	struct set set;
 	struct limit limit;
+	struct pool pool;
+	struct pool_bucket pool_bucket;
+	struct lease lease;
 	struct totals totals;
 	struct rule_counters rule_counters;
 	struct probe probe;

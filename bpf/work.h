@@ -19,6 +19,26 @@ enum answer {
 #define NO_ENTRY PAGE_BYTES
 #define RECENT	 64
 
+/* Four pools, and the rule's own total. */
+#define MAX_LEVELS 5
+
+/* What the totals above a flow say of the packet. */
+struct quote {
+	u64 price;
+	/* What the packet's first segment, and all of it, costs the flow. Zero leaves it its own
+	 * rate. */
+	u64 first_cost_ns, cost_ns;
+	u32 first_units, units;
+	u32 first_lease;
+	/* From the innermost total out, indexes into weir_pools and weir_leases. */
+	struct level {
+		u32 pool, lease;
+	} levels[MAX_LEVELS];
+	/* How many totals there are, and how many of them have been paid. */
+	u8 depth, paid;
+	bool is_full;
+};
+
 /* One rule's dealings with the packet. It holds offsets, since a map cannot hold pointers. */
 struct visit {
 	u64 key[5];
@@ -47,6 +67,7 @@ struct visit {
 	/* Of the search for a victim under new-flows. */
 	u8 lowest_way;
 	u64 lowest_rank;
+	struct quote quote;
 
 	/* The rest outlasts the packet. */
 	u64 impatient_until_ns;

@@ -31,7 +31,10 @@ const (
 	// A program is kept as instructions and as machine code, with its constants and its records.
 	programBytes, laneBytes = 256 << 10, 24 << 10
 	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
-	workBytes, visitBytes = 512, 384
+	workBytes, visitBytes = 512, 448
+	// A total has its constants and its place in the records. Its state takes a cache line, and
+	// another for each CPU.
+	poolBytes, cacheLineBytes = 256, 64
 	// storedFlowBytes is a flow in the stored policy, and storedPrefixBytes an address of a match.
 	storedFlowBytes, storedPrefixBytes = 24, 24
 )
@@ -48,11 +51,14 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 			policer.Rate
 			policer.Burst
 			untilNanos int64
+			pool       string
+			weight     int
+			guarantee  policer.Rate
 		}
 		groups, limits := map[string]bool{}, map[terms]bool{}
 		for j := range p.Rules[i].Overrides {
 			o := &p.Rules[i].Overrides[j]
-			flows, limits[terms{o.Rate, o.Burst, o.Until.UnixNano()}] = flows+uint64(len(o.Flows)), true
+			flows, limits[terms{o.Rate, o.Burst, o.Until.UnixNano(), o.Pool, o.Weight, o.Guarantee}] = flows+uint64(len(o.Flows)), true
 			if o.Group != "" && !groups[o.Group] {
 				// The name is in the stored policy, and beside its account's number.
 				groups[o.Group], f.Overrides = true, f.Overrides+2*uint64(len(o.Group)+1)
@@ -61,6 +67,8 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 		// The map of limits has room for as many again.
 		f.Overrides += uint64(len(limits)) * 2 * uint64(unsafe.Sizeof(Limit{}))
 		rule := bareRule(p.Rules[i])
+		f.Program += uint64(rule.Pools) * poolBytes
+		f.Counters += uint64(roomForPools(rule.Pools)) * uint64(1+cpus) * cacheLineBytes
 		f.Tables[i] = uint64(rule.FlowPages()+rule.AccountPages(len(groups))) * table.PageBytes
 	}
 	if flows > 0 {

@@ -32,6 +32,7 @@ type Layout struct {
 	Seed  Seed
 	Rules []Rule
 	Names []string
+	Pools Pools
 	// Tables counts the tables that were ever made.
 	Tables  uint32
 	Monitor bool
@@ -102,6 +103,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 		var groups []string
 		if rule.Kind == Limiting {
 			rule.LimitID = limits.id(rule.Limit)
+			next.Pools.add(&rule, &source)
 			if old >= 0 && rule.canKeepFlows(&p.Rules[old]) {
 				rule.Table, groups = p.Rules[old].Table, p.Groups[old]
 			} else {
@@ -112,6 +114,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 		}
 		next.Rules, next.Groups = append(next.Rules, rule), append(next.Groups, groups)
 	}
+	next.Pools.giveIDs(&p.Pools)
 	return next, limits.finish(&next.Registry)
 }
 

@@ -2,6 +2,7 @@ package compile
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
@@ -51,14 +52,17 @@ type Rule struct {
 	OverheadBytes  uint32
 	// FirstShape and Shapes locate each family's run of Overrides.Shapes.
 	FirstShape, Shapes [2]uint32
-	Kind               Kind
-	Algorithm          Algorithm
-	Action             policer.ActionKind
-	DSCP               uint8
-	Slots              uint8
-	EntryShift         uint8
-	InBytes            bool
-	StartEmpty         bool
+	// FirstPool and Pools locate the rule's totals among the program's.
+	FirstPool, Pools            uint32
+	SharesByRate, HasGuarantees bool
+	Kind                        Kind
+	Algorithm                   Algorithm
+	Action                      policer.ActionKind
+	DSCP                        uint8
+	Slots                       uint8
+	EntryShift                  uint8
+	InBytes                     bool
+	StartEmpty                  bool
 	// HasGroups and HasTimed say whether an override has a group, or an end.
 	HasOverrides, HasGroups, HasTimed bool
 }
@@ -88,6 +92,9 @@ func NewRule(source *policer.Rule) Rule {
 		InBytes:       source.Rate.InBytes(),
 		StartEmpty:    source.StartEmpty,
 		HasOverrides:  len(source.Overrides) > 0,
+	}
+	if r.Pools = uint32(len(totalsOf(source))); r.Pools > 0 {
+		r.SharesByRate, r.HasGuarantees = source.Share == policer.ShareByRate, slices.ContainsFunc(source.Overrides, hasGuarantee)
 	}
 	if source.Per != policer.PerAll {
 		r.MaxFlows, r.Sets = uint32(source.MaxFlows), table.Sets(source.MaxFlows)

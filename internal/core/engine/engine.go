@@ -6,6 +6,7 @@ import (
 
 	"github.com/weir/weir/internal/core/classify"
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
@@ -20,6 +21,7 @@ type Engine struct {
 	visits   []visit
 	matched  [classify.MaxRules]int
 	counters table.Counters
+	totals   *share.State
 	bans     banList
 
 	started                  bool
@@ -29,6 +31,7 @@ type Engine struct {
 // New returns an engine that runs a copy of the policy.
 func New(policy *policer.Policy) (*Engine, error) {
 	e := &Engine{program: compile.Start(compile.ReplaySeed)}
+	e.totals = &share.State{Layout: &e.program.Layout}
 	if err := e.run(policy.Clone()); err != nil {
 		return nil, err
 	}
@@ -71,6 +74,9 @@ func (e *Engine) run(policy *policer.Policy) error {
 		flows[i].InheritAccounts(old)
 		visits[i].Rule, visits[i].index, visits[i].flows = rule, i, flows[i]
 	}
+	totals := share.NewState(&next.Layout, e.totals)
+	totals.Inherit(e.totals, e.nowNanos)
+	e.totals = totals
 	e.counters = e.counters.For(e.program.Names, next.Names)
 	e.policy, e.program, e.flows, e.visits, e.changedAtNanos = policy, next, flows, visits, e.nowNanos
 	return nil
@@ -87,7 +93,9 @@ func keepOrMake(memory []byte, pages uint32) []byte {
 func (e *Engine) Stats() (policer.Stats, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.counters.Stats(e.program.Names), nil
+	stats := e.counters.Stats(e.program.Names)
+	stats.Pools = e.totals.Stats(e.nowNanos)
+	return stats, nil
 }
 
 // Flows is described at userspace.Engine.
@@ -108,6 +116,9 @@ func (e *Engine) Reset(rule string, flows ...policer.Flow) error {
 	selected, err := e.selectFlows(rule)
 	if err != nil {
 		return err
+	}
+	if len(flows) == 0 {
+		e.totals.Reset(rule)
 	}
 	return table.Reset(selected, flows)
 }

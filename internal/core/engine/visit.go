@@ -3,6 +3,7 @@ package engine
 import (
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/meter"
+	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/internal/packet"
 )
@@ -32,6 +33,7 @@ type visit struct {
 	waitNanos         uint64
 	// byTotal says that an excess answer is due to a total, and not to the flow's own rate.
 	byTotal bool
+	quote   share.Quote
 }
 
 // look finds the packet's flow and limit under a rule, and the rule's answer. It charges nothing.
@@ -69,7 +71,10 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 		}
 	}
 	var admitted bool
-	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); !admitted || v.isPenalized(e.nowNanos) {
+	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); rule.Pools > 0 {
+		admitted = e.askTotals(v, admitted)
+	}
+	if !admitted || v.isPenalized(e.nowNanos) {
 		v.answer = excessAnswer(rule, p.TOS)
 	} else if v.waitNanos > 0 {
 		v.answer = wait
@@ -92,9 +97,10 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 			v.Bind(v.entry)
 		}
 		v.forgiveAtRest(e.nowNanos)
-		v.Charge(e.nowNanos, v.units)
+		e.charge(v)
 	}
-	if v.kind == compile.Limiting && v.answer > wait && v.strike(e.nowNanos) {
+	// A full total is not the flow's fault.
+	if v.kind == compile.Limiting && v.answer > wait && !v.byTotal && v.strike(e.nowNanos) {
 		counters.Penalties++
 	}
 	counter := table.Exceeded
@@ -104,5 +110,8 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 	add(&counters.Counts[counter], p)
 	if v.entry != nil {
 		v.entry.Add(counter, p.Segments, p.Bytes)
+	}
+	if v.Rule.Pools > 0 {
+		e.countInTotals(v, counter, p)
 	}
 }

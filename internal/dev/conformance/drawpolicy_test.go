@@ -98,6 +98,7 @@ func (d *draw) withNewLimits(r policer.Rule, inBytes bool) policer.Rule {
 		}
 		return rate, burst
 	}
+	r = withoutTotals(r)
 	r.Rate, r.Burst = figures()
 	r.Overrides = nil
 	for range oneOf(d, 0, 2, 8) {
@@ -114,7 +115,7 @@ func (d *draw) withNewLimits(r policer.Rule, inBytes bool) policer.Rule {
 		}
 		r = withOverride(r, o)
 	}
-	return r
+	return d.maybeWithTotals(r)
 }
 
 func (d *draw) prefix(family []string, longest int) netip.Prefix {
@@ -191,11 +192,14 @@ func (d *draw) changed(old *policer.Policy) *policer.Policy {
 		case isBucket(r) && d.chance(5):
 			r.StartEmpty, r.MaxDelay = r.Algorithm == policer.TokenBucket && d.chance(2), 0
 			r.Action = policer.Action{Kind: oneOf(d, policer.ActionDelay, policer.ActionDrop)}
+			if !canShare(r) {
+				r = withoutTotals(r)
+			}
 			p.Rules[i] = r
 		case d.chance(6):
 			p.Rules[i] = d.withGuards(r)
 		case !d.chance(4):
-			p.Rules[i] = d.withNewLimits(r, r.Rate.InBytes())
+			p.Rules[i] = d.withNewLimits(r, withoutTotals(r).Rate.InBytes())
 		}
 	}
 	if d.chance(4) {

@@ -135,7 +135,7 @@ func (s *subject) stats() policer.Stats {
 	got, err := s.engine.Stats()
 	must(s.t, err)
 	got.Rules = slices.DeleteFunc(got.Rules, func(r policer.RuleStats) bool { return strings.HasPrefix(r.Name, paddingPrefix) })
-	if s.model != nil && !reflect.DeepEqual(got, s.model.Stats()) {
+	if s.model != nil && !sameStats(got, s.model.Stats()) {
 		s.fail("counters\n engine: %+v\n oracle: %+v", got, s.model.Stats())
 	}
 	return got

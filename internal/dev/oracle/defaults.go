@@ -15,6 +15,8 @@ func isBucket(r policer.Rule) bool {
 	return r.Algorithm == policer.TokenBucket || r.Algorithm == policer.LeakyBucket
 }
 
+func inBytes(r policer.Rule) bool { return cmp.Or(r.Rate, r.Total).InBytes() }
+
 func isQueue(r policer.Rule) bool {
 	return r.Algorithm == policer.LeakyBucket && r.Action.Kind == policer.ActionDelay
 }
@@ -33,11 +35,14 @@ func (l limit) equal(o limit) bool {
 }
 
 func limitOf(r policer.Rule, o policer.Override) limit {
-	units, nanos := cmp.Or(o.Rate, r.Rate).Ratio()
+	units, nanos := cmp.Or(o.Rate, r.Rate, r.Total).Ratio()
 	perNano := whole(units).div(whole(nanos))
 	in := func(d time.Duration) number { return perNano.mul(whole(d)).floor() }
 
 	burst := cmp.Or(o.Burst, r.Burst)
+	if cmp.Or(o.Rate, r.Rate) == (policer.Rate{}) {
+		burst = cmp.Or(burst, r.TotalBurst)
+	}
 	switch {
 	case !isBucket(r):
 		return limit{perNano, in(window(r))}
@@ -50,7 +55,7 @@ func limitOf(r policer.Rule, o policer.Override) limit {
 	if isQueue(r) {
 		span, least = 100*time.Millisecond, 15000
 	}
-	if !r.Rate.InBytes() {
+	if !inBytes(r) {
 		least = 5
 	}
 	return limit{perNano, in(span).atLeast(whole(least))}
@@ -68,7 +73,7 @@ type shape struct {
 func (r *rule) shape() shape {
 	s := shape{
 		per: r.Per, slots: r.Slots, maxFlows: cmp.Or(r.MaxFlows, 65536),
-		inBytes: r.Rate.InBytes(), algorithm: r.Algorithm, hasPenalty: r.Penalty != 0,
+		inBytes: inBytes(r.Rule), algorithm: r.Algorithm, hasPenalty: r.Penalty != 0,
 	}
 	if r.Per&(policer.PerSrc|policer.PerDst) != 0 {
 		s.bits4, s.bits6 = prefixBits(r.Rule)

@@ -35,12 +35,14 @@ func (m *Model) Change(p *policer.Policy) {
 	for _, written := range p.Rules {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
 		r.stats.Name = r.Name
+		var totals []*total
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
-			r.stats, r.born = old[i].stats, old[i].born
+			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
 			if r.shape() == old[i].shape() {
 				r.flows, r.gate = old[i].flows, old[i].gate
 			}
 		}
+		r.newTotals(totals, m.now)
 		m.rules = append(m.rules, r)
 	}
 }
@@ -54,6 +56,9 @@ func (m *Model) Reset(name string, flows ...policer.Flow) {
 		if len(flows) == 0 {
 			clear(r.flows)
 			r.gate.last = time.Time{}
+			for _, t := range r.totals {
+				t.level = number{}
+			}
 		}
 		for _, f := range flows {
 			delete(r.flows, f)
@@ -66,6 +71,7 @@ func (m *Model) Stats() policer.Stats {
 	stats := m.stats
 	for _, r := range m.rules {
 		stats.Rules = append(stats.Rules, r.stats)
+		stats.Pools = append(stats.Pools, r.poolStats(m.now)...)
 	}
 	return stats
 }

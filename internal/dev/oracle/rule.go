@@ -11,10 +11,11 @@ import (
 
 type rule struct {
 	policer.Rule
-	stats policer.RuleStats
-	flows map[policer.Flow]*flow
-	gate  *gate
-	born  time.Time
+	stats  policer.RuleStats
+	flows  map[policer.Flow]*flow
+	gate   *gate
+	born   time.Time
+	totals []*total
 }
 
 // A flow is a record, with the limit that it was kept under.
@@ -37,7 +38,7 @@ type answer struct {
 
 var drop = answer{verdict: policer.Drop, exceeded: true}
 
-func (r *rule) answer(p Packet, now, changed time.Time) answer {
+func (r *rule) answer(p Packet, now, changed time.Time) (a answer) {
 	key := p.Flow(r.Rule)
 	o, ended := r.override(key, now)
 	switch {
@@ -56,6 +57,9 @@ func (r *rule) answer(p Packet, now, changed time.Time) answer {
 			return r.excess(p)
 		}
 	}
+	l := limitOf(r.Rule, o)
+	share := r.share(o, l, now)
+	defer func() { share.count(p.Size, a.exceeded) }()
 	if f := r.flows[key]; f != nil && !f.heldUntil.IsZero() {
 		if now.Before(f.heldUntil) {
 			return r.excess(p)
@@ -65,12 +69,12 @@ func (r *rule) answer(p Packet, now, changed time.Time) answer {
 	if ended.After(changed) {
 		changed = ended
 	}
-	l := limitOf(r.Rule, o)
 	f := r.flow(key, l, now, changed)
 
 	first, all := r.cost(p)
 	charge := func() {
-		f.charge(l, all)
+		f.charge(l, share.cost(all))
+		share.charge(all)
 		enter()
 		r.flows[key], r.gate.known[key] = f, true
 	}
@@ -80,12 +84,12 @@ func (r *rule) answer(p Packet, now, changed time.Time) answer {
 	switch kind := r.Action.Kind; {
 	case isQueue(r.Rule) && short.isZero() && !used.isZero():
 		return answer{policer.Delay, true, used.div(l.perNano).duration(), charge}
-	case short.isZero():
+	case short.isZero() && share.admits(first, used):
 		return answer{charge: charge}
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}
-	if r.flows[key] == f {
+	if byOwnRate := !short.isZero() && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f {
 		r.strike(f, now)
 	}
 	return r.excess(p)
@@ -104,7 +108,7 @@ func (r *rule) excess(p Packet) answer {
 
 // cost returns what a packet is judged by, and what it is charged.
 func (r *rule) cost(p Packet) (first, all number) {
-	if !r.Rate.InBytes() {
+	if !inBytes(r.Rule) {
 		return whole(1), whole(p.Size.Packets)
 	}
 	overhead := whole(r.OverheadBytes)

@@ -15,6 +15,7 @@ type config struct {
 	Limiting, Looped                                                       classify.RuleSet
 	Epoch, RuleCount, LaneCount, MaxShapes                                 uint32
 	Attached                                                               attachedConfig
+	PoolIDs, LeaseShift                                                    uint32
 	Lanes                                                                  [compile.Lanes]uint8
 	Algorithms, Actions                                                    uint8
 	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
@@ -32,6 +33,9 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
+	}
+	if c.PoolIDs = p.Pools.IDs; c.PoolIDs > 0 {
+		c.LeaseShift = leaseShift()
 	}
 	var inLane classify.RuleSet
 	for lane, rule := range lanes {

@@ -130,7 +130,13 @@ func (d *Datapath) Stats() (policer.Stats, error) {
 			return policer.Stats{}, err
 		}
 	}
-	return sum.Stats(d.compiled.Names), nil
+	totals, err := d.totals()
+	if err != nil {
+		return policer.Stats{}, err
+	}
+	stats := sum.Stats(d.compiled.Names)
+	stats.Pools = totals.Stats(d.clock().NowNanos)
+	return stats, nil
 }
 
 // addPending notes in a rule's flows what CPUs have tallied for them.

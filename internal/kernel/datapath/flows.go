@@ -22,6 +22,13 @@ func (d *Datapath) Reset(rule string, flows ...policer.Flow) error {
 	if err != nil {
 		return err
 	}
+	if len(flows) == 0 {
+		totals, err := d.totals()
+		if err != nil {
+			return err
+		}
+		totals.Reset(rule)
+	}
 	return table.Reset(selected, flows)
 }
 

@@ -58,6 +58,8 @@ type index struct {
 	Build             uint32
 	Limits, ChangedAt ebpf.MapID
 	Tables            []tableIDs
+	// PoolBuckets and Leases are zero in a policy without totals.
+	PoolBuckets, Leases ebpf.MapID
 	// The counters are the sum of these three. Earlier follows the program's own rules.
 	Own, Previous generation
 	Earlier       table.Counters
@@ -66,6 +68,7 @@ type index struct {
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane.
 func (x *index) mapIDs() []ebpf.MapID {
 	ids := []ebpf.MapID{x.Limits, x.ChangedAt, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
+	ids = append(ids, x.PoolBuckets, x.Leases)
 	for _, rule := range x.Own.Lanes {
 		ids = append(ids, x.Tables[rule][:]...)
 	}

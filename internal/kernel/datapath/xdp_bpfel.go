@@ -19,13 +19,16 @@ const (
 	xdpMapWeirAccounts  = "weir_accounts"
 	xdpMapWeirBanFilter = "weir_ban_filter"
 	xdpMapWeirBans      = "weir_bans"
+	xdpMapWeirBuckets   = "weir_buckets"
 	xdpMapWeirCapture   = "weir_capture"
 	xdpMapWeirChangedAt = "weir_changed_at"
 	xdpMapWeirClasses   = "weir_classes"
 	xdpMapWeirFlows     = "weir_flows"
+	xdpMapWeirLeases    = "weir_leases"
 	xdpMapWeirLimits    = "weir_limits"
 	xdpMapWeirOverrides = "weir_overrides"
 	xdpMapWeirPatterns  = "weir_patterns"
+	xdpMapWeirPools     = "weir_pools"
 	xdpMapWeirProbe     = "weir_probe"
 	xdpMapWeirRanges    = "weir_ranges"
 	xdpMapWeirRuleNames = "weir_rule_names"
@@ -93,13 +96,16 @@ type xdpMapSpecs struct {
 	WeirAccounts  *ebpf.MapSpec `ebpf:"weir_accounts"`
 	WeirBanFilter *ebpf.MapSpec `ebpf:"weir_ban_filter"`
 	WeirBans      *ebpf.MapSpec `ebpf:"weir_bans"`
+	WeirBuckets   *ebpf.MapSpec `ebpf:"weir_buckets"`
 	WeirCapture   *ebpf.MapSpec `ebpf:"weir_capture"`
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
+	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
 	WeirPatterns  *ebpf.MapSpec `ebpf:"weir_patterns"`
+	WeirPools     *ebpf.MapSpec `ebpf:"weir_pools"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
 	WeirRuleNames *ebpf.MapSpec `ebpf:"weir_rule_names"`
@@ -143,13 +149,16 @@ type xdpMaps struct {
 	WeirAccounts  *ebpf.Map `ebpf:"weir_accounts"`
 	WeirBanFilter *ebpf.Map `ebpf:"weir_ban_filter"`
 	WeirBans      *ebpf.Map `ebpf:"weir_bans"`
+	WeirBuckets   *ebpf.Map `ebpf:"weir_buckets"`
 	WeirCapture   *ebpf.Map `ebpf:"weir_capture"`
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
+	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
 	WeirPatterns  *ebpf.Map `ebpf:"weir_patterns"`
+	WeirPools     *ebpf.Map `ebpf:"weir_pools"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
 	WeirRuleNames *ebpf.Map `ebpf:"weir_rule_names"`
@@ -167,13 +176,16 @@ func (m *xdpMaps) Close() error {
 		m.WeirAccounts,
 		m.WeirBanFilter,
 		m.WeirBans,
+		m.WeirBuckets,
 		m.WeirCapture,
 		m.WeirChangedAt,
 		m.WeirClasses,
 		m.WeirFlows,
+		m.WeirLeases,
 		m.WeirLimits,
 		m.WeirOverrides,
 		m.WeirPatterns,
+		m.WeirPools,
 		m.WeirProbe,
 		m.WeirRanges,
 		m.WeirRuleNames,

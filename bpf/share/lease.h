@@ -1,0 +1,121 @@
+/*
+ * Taking time from a total, which all CPUs do at once.
+ *
+ * A total gives each packet a stretch of its time, as long as the packet takes at its rate. The
+ * stretch begins no earlier than the packet comes, ends no more than the burst later, and overlaps
+ * no other. So the total never admits more than burst + rate × time.
+ *
+ * The shared word is the end of all stretches so far. To write it seldom, a CPU moves it a little
+ * further than its packet needs, and keeps the rest as a lease for its next packets. The part of
+ * a lease that the clock has passed is lost, so the above holds for leases too.
+ */
+#pragma once
+
+#include "arithmetic.h"
+#include "probe.h"
+#include "work.h"
+
+/* Filled and frozen before the program loads. */
+MAPPED_ARRAY(struct pool) weir_pools SEC(".maps");
+/* By a total's id, and shared with the programs before and after. Each CPU has a row of leases. */
+MAPPED_ARRAY(struct pool_bucket) weir_buckets SEC(".maps");
+MAPPED_ARRAY(struct lease) weir_leases SEC(".maps");
+
+/* How often a CPU may lose the race for the shared word, before it gives up on the packet. */
+#define RENEWAL_TRIES 32
+
+/* A replay must not depend on the CPUs that it runs on. */
+INLINE u32 first_lease(void)
+{
+	return is_replay() ? 0 : bpf_get_smp_processor_id() * config.pool_ids;
+}
+
+INLINE struct span lease_left(const struct lease *lease, u64 now_ns)
+{
+	u64 until_ns = READ_ONCE(lease->until_ns);
+
+	if (until_ns > now_ns + lease->left.ns)
+		return lease->left;
+	return (struct span){until_ns > now_ns ? until_ns - now_ns : 0, 0};
+}
+
+/* The first span must not be the shorter. */
+INLINE struct span span_subtract(const struct limit *limit, struct span a, struct span b)
+{
+	if (a.remainder < b.remainder)
+		a = (struct span){a.ns - 1, a.remainder + limit->units};
+	return (struct span){a.ns - b.ns, a.remainder - b.remainder};
+}
+
+/* Whether so many units end within the burst, if they start with what is left before ahead_ns. */
+INLINE bool has_room(const struct limit *limit, u64 ahead_ns, struct span left, u64 units)
+{
+	struct span needed = time_for(limit, units);
+
+	needed.ns += ahead_ns;
+	return !span_less(span_add(limit, limit->depth, left), needed);
+}
+
+/* The last eighth of a total is never leased ahead, and is kept for flows with a guarantee. */
+INLINE u64 nearly_full_ns(const struct pool *pool)
+{
+	return pool->limit.depth.ns - pool->limit.depth.ns / 8;
+}
+
+enum renewal {
+	LOST_RACE,
+	RENEWED,
+	NO_ROOM
+};
+
+/* Tries once to pay for a packet that the lease does not cover, with the lease and new time. */
+GLOBAL int renew_lease(const struct quote *q, const struct pool *pool, struct lease *lease,
+		       u64 now_ns)
+{
+	struct pool_bucket *bucket = pool ? element(&weir_buckets, pool->id) : NULL;
+
+	if (!q || !bucket || !lease)
+		return NO_ROOM;
+	const struct limit *limit = &pool->limit;
+	u64 seen_ns = READ_ONCE(bucket->rest_at_ns), from_ns = max(seen_ns, now_ns);
+	struct span left = lease_left(lease, now_ns);
+
+	if (!has_room(limit, from_ns - now_ns, left, q->first_units))
+		return NO_ROOM;
+	struct span owed = span_subtract(limit, time_for(limit, q->units), left);
+	u64 ns = span_ceil(owed);
+
+	if (from_ns - now_ns + ns < nearly_full_ns(pool) && !is_replay())
+		ns += limit->depth.ns >> config.lease_shift;
+	if (__sync_val_compare_and_swap(&bucket->rest_at_ns, seen_ns, from_ns + ns) != seen_ns)
+		return LOST_RACE;
+	lease->whole_ns = ns + (lease->until_ns == from_ns ? span_ceil(left) : 0);
+	lease->until_ns = from_ns + ns;
+	lease->left = span_subtract(limit, (struct span){ns, 0}, owed);
+	return RENEWED;
+}
+
+GLOBAL int keep_renewing(struct visit *v, const struct pool *pool, struct lease *lease, u64 now_ns)
+{
+	if (!v)
+		return false;
+	for (int i = 0; i < RENEWAL_TRIES; i++) {
+		enum renewal outcome = renew_lease(&v->quote, pool, lease, now_ns);
+
+		if (outcome != LOST_RACE)
+			return outcome == RENEWED;
+	}
+	v->counters.contended++;
+	return false;
+}
+
+/*
+ * Gives a dropped packet's time back to the lease that paid for it. What came from an earlier lease
+ * is lost, since the time between the two is another CPU's.
+ */
+INLINE void refund(struct lease *lease, const struct limit *limit, u64 units)
+{
+	struct span left = span_add(limit, lease->left, time_for(limit, units));
+
+	lease->left = left.ns < lease->whole_ns ? left : (struct span){lease->whole_ns, 0};
+}

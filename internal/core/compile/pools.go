@@ -1,0 +1,91 @@
+package compile
+
+import (
+	"slices"
+
+	"github.com/weir/weir/policer"
+)
+
+const (
+	// MaxLevels is the most totals that lie above one flow: four pools, and the rule's own.
+	MaxLevels = 5
+	// PriceSteps is how many prices a total has, between a quarter full and full.
+	PriceSteps = 4096
+)
+
+// A Pool is one total: a named pool, or a rule's own. It has the layout of struct pool in bpf/types.h.
+type Pool struct {
+	// Limit is the total's rate and burst. Its Pool is the total that this one lies in.
+	Limit Limit
+	// StepNanos is how much backlog raises the price by one step.
+	StepNanos uint64
+	// ID locates the total's state. It stays the same through changes that leave the Limit's rate and burst.
+	ID uint32
+	_  uint32
+}
+
+// A PoolName is what a total keeps its state by. Name is empty for the rule's own total.
+type PoolName struct{ Rule, Name string }
+
+// Pools holds the totals of all rules, in the policy's order.
+type Pools struct {
+	All   []Pool
+	Names []PoolName
+	// IDs is how many totals the state has room for.
+	IDs uint32
+}
+
+// add compiles the totals of a rule with its defaults filled in.
+func (p *Pools) add(rule *Rule, source *policer.Rule) {
+	totals, limits := totalsOf(source), NewRuleLimits(source)
+	rule.FirstPool = uint32(len(p.All))
+	for _, total := range totals {
+		limit := NewLimit(policer.Limit{Rate: total.Total, Burst: total.TotalBurst})
+		if limit.Price = priceOf(total.Total); total.Name != "" {
+			limit.Pool = limits.pools[total.Pool]
+		}
+		pricedNanos := limit.Depth.Nanos - limit.Depth.Nanos/4
+		p.All = append(p.All, Pool{Limit: limit, StepNanos: pricedNanos/PriceSteps + 1})
+		p.Names = append(p.Names, PoolName{source.Name, total.Name})
+	}
+}
+
+// ByName returns each total by its name.
+func (p *Pools) ByName() map[PoolName]*Pool {
+	named := make(map[PoolName]*Pool, len(p.All))
+	for i, name := range p.Names {
+		named[name] = &p.All[i]
+	}
+	return named
+}
+
+// giveIDs gives a total that is new, or has another rate or burst, an id that the old program does
+// not use. Its state can then be prepared while that program runs, which counts in another rate.
+func (p *Pools) giveIDs(old *Pools) {
+	if len(p.All) == 0 {
+		return
+	}
+	taken, before := make([]bool, int(old.IDs)+len(p.All)), old.ByName()
+	for i := range old.All {
+		taken[old.All[i].ID] = true
+	}
+	var free, needed uint32
+	for i := range p.All {
+		pool := &p.All[i]
+		if was := before[p.Names[i]]; was != nil && was.Limit.SameAs(&pool.Limit) {
+			pool.ID = was.ID
+		} else {
+			free += uint32(slices.Index(taken[free:], false))
+			pool.ID, taken[free] = free, true
+		}
+		needed = max(needed, pool.ID+1)
+	}
+	if p.IDs = old.IDs; needed > p.IDs || p.IDs > 8*needed {
+		p.IDs = roomForPools(needed)
+	}
+}
+
+// roomForPools lets every total change once without the state having to move.
+func roomForPools(pools uint32) uint32 { return 2 * pools }
+
+func hasGuarantee(o policer.Override) bool { return o.Guarantee != policer.Rate{} }

@@ -1,0 +1,68 @@
+package share
+
+import (
+	"math/bits"
+
+	"github.com/weir/weir/internal/core/compile"
+)
+
+// A packet costs its flow at most longestNanos, or slowest times what it does at the flow's own
+// rate if that is more. A flow that met a tiny share is then not held up long after.
+const (
+	longestNanos = 4_000_000_000
+	slowest      = 64
+)
+
+// priceAt returns what a unit costs a flow of weight 1 while the total has this backlog. The first
+// quarter of the burst is free. From there the price starts at base and doubles 32 times: gently at
+// first, where a few flows settle, and then steeply enough for any number. bpf/share/price.h is
+// the twin of this file.
+func priceAt(pool *compile.Pool, base, backlogNanos uint64) uint64 {
+	freeNanos := pool.Limit.Depth.Nanos / 4
+	if backlogNanos <= freeNanos {
+		return 0
+	}
+	steps := min((backlogNanos-freeNanos)/pool.StepNanos, compile.PriceSteps)
+	// This counts in 256ths of a doubling, and the price rises in a straight line within each.
+	rise := (12*steps + 20*steps*steps*steps/(compile.PriceSteps*compile.PriceSteps)) / 16
+	return product(base, (256+rise%256)<<(rise/256)) / 256
+}
+
+// baseOf returns the price at which a total starts: that of its own rate, so that one flow can fill
+// it, or by rate that of the flow's.
+func baseOf(rule *compile.Rule, pool *compile.Pool, flow *compile.Limit) uint64 {
+	if rule.SharesByRate {
+		return flow.Price
+	}
+	return pool.Limit.Price
+}
+
+// priceFor turns the highest price of the totals above a flow into the flow's own.
+func priceFor(flow *compile.Limit, highest uint64) uint64 {
+	price := highest / uint64(flow.Weight)
+	if flow.GuaranteedPrice != 0 {
+		return min(price, flow.GuaranteedPrice)
+	}
+	return price
+}
+
+// Cost returns the time that so many units take at the flow's share, or zero if its own rate is tighter.
+func (q *Quote) Cost(flow *compile.Limit, units uint64) (nanos uint64) {
+	if q.price == 0 {
+		return 0
+	}
+	ownNanos := flow.TimeFor(units).Nanos
+	nanos = product(q.price, units) >> compile.PriceShift
+	if nanos <= ownNanos {
+		return 0
+	}
+	return min(nanos, max(longestNanos, slowest*ownNanos))
+}
+
+// product stops at the largest number.
+func product(a, b uint64) uint64 {
+	if high, low := bits.Mul64(a, b); high == 0 {
+		return low
+	}
+	return 1<<64 - 1
+}

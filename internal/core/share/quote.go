@@ -1,0 +1,66 @@
+package share
+
+import (
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
+)
+
+// A Quote is what the totals above a flow say of one packet. bpf/share/share.h is the twin of this
+// file. The Go engine judges one packet at a time, so it leases no more than each one needs.
+type Quote struct {
+	pools  [compile.MaxLevels]*compile.Pool
+	levels int
+	price  uint64
+	// Full says that some total has no room for the packet.
+	Full bool
+}
+
+// Clear makes the quote that of a packet under no total.
+func (q *Quote) Clear() { q.levels, q.price, q.Full = 0, 0, false }
+
+// Quote asks the totals above a flow about so many units. It changes none of them.
+func (s *State) Quote(q *Quote, rule *compile.Rule, flow *compile.Limit, nowNanos, units uint64) {
+	q.Clear()
+	// The last eighth of each total is kept for flows with a guarantee, if the rule has any.
+	yields := rule.HasGuarantees && flow.GuaranteedPrice == 0
+	for number := flow.Pool; number != 0; q.levels++ {
+		pool := s.pool(rule, number)
+		limit, backlog := &pool.Limit, s.backlog(pool, nowNanos)
+		q.Full = q.Full || limit.Depth.Less(limit.Add(backlog, limit.TimeFor(units))) ||
+			yields && backlog.Ceil() > limit.Depth.Nanos-limit.Depth.Nanos/8
+		q.price = max(q.price, priceAt(pool, baseOf(rule, pool, flow), backlog.Ceil()))
+		q.pools[q.levels], number = pool, limit.Pool
+	}
+	if q.price != 0 {
+		q.price = priceFor(flow, q.price)
+	}
+}
+
+// backlog returns exactly how long the total is from rest.
+func (s *State) backlog(pool *compile.Pool, nowNanos uint64) compile.Span {
+	nanos, lease := s.backlogNanos(pool, nowNanos), &s.Leases[pool.ID]
+	if lease.UntilNanos <= nowNanos || lease.Left.Remainder == 0 {
+		return compile.Span{Nanos: nanos}
+	}
+	return compile.Span{Nanos: nanos - 1, Remainder: pool.Limit.Units - lease.Left.Remainder}
+}
+
+// Charge records so many units in every total of the quote, whether or not they fit.
+func (s *State) Charge(q *Quote, nowNanos, units uint64) {
+	for _, pool := range q.pools[:q.levels] {
+		backlog, lease := pool.Limit.Add(s.backlog(pool, nowNanos), pool.Limit.TimeFor(units)), &s.Leases[pool.ID]
+		lease.UntilNanos, lease.Left.Remainder = nowNanos+backlog.Ceil(), 0
+		if backlog.Remainder != 0 {
+			lease.Left.Remainder = pool.Limit.Units - backlog.Remainder
+		}
+		s.Buckets[pool.ID].RestAtNanos = lease.UntilNanos
+	}
+}
+
+// Count adds a packet to the table.Conformed or table.Exceeded of every total of the quote.
+func (s *State) Count(q *Quote, counter int, size policer.Count) {
+	for _, pool := range q.pools[:q.levels] {
+		count := &s.Leases[pool.ID].Counts[counter]
+		count.Packets, count.Bytes = count.Packets+size.Packets, count.Bytes+size.Bytes
+	}
+}

@@ -1,0 +1,164 @@
+// Package share divides totals among flows, without a queue.
+//
+// A total is an exact token bucket, and its backlog sets a price: the time that each unit costs a
+// flow's own bucket. The price rises until the flows together send the total. Every busy flow then
+// has the same share for its weight, and one that sends less never runs out.
+//
+// The state is laid out as the kernel program has it, so the same code reads, resets and carries
+// over that of both engines.
+package share
+
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/policer"
+)
+
+// A Bucket is the one word of a total that all CPUs share. It has the layout of struct pool_bucket.
+type Bucket struct {
+	// RestAtNanos is the end of all the time that has been leased from the total.
+	RestAtNanos uint64
+	Unused      [7]uint64
+}
+
+// A Lease is one CPU's part of a total. It has the layout of struct lease, and bpf/share/lease.h
+// explains it. In a replay it holds only the part of a nanosecond that RestAtNanos was rounded up by.
+type Lease struct {
+	UntilNanos uint64
+	Left       compile.Span
+	WholeNanos uint64
+	Counts     [2]policer.Count
+}
+
+// A State is that of all the totals of a program. A kernel program may be writing to it.
+type State struct {
+	*compile.Layout
+	// Buckets is indexed by a total's id. Leases has one such row for each CPU.
+	Buckets []Bucket
+	Leases  []Lease
+}
+
+// NewState returns the state of an engine that judges one packet at a time. It shares the memory
+// of the old one if that has the right size.
+func NewState(layout *compile.Layout, old *State) *State {
+	if ids := int(layout.Pools.IDs); ids != len(old.Buckets) {
+		return &State{layout, make([]Bucket, ids), make([]Lease, ids)}
+	}
+	return &State{layout, old.Buckets, old.Leases}
+}
+
+func (s *State) cpus() int { return len(s.Leases) / len(s.Buckets) }
+
+func (s *State) lease(pool *compile.Pool, cpu int) *Lease {
+	return &s.Leases[cpu*len(s.Buckets)+int(pool.ID)]
+}
+
+func (s *State) backlogNanos(pool *compile.Pool, nowNanos uint64) uint64 {
+	return max(atomic.LoadUint64(&s.Buckets[pool.ID].RestAtNanos), nowNanos) - nowNanos
+}
+
+// pool returns a rule's total by the number that a limit gives.
+func (s *State) pool(rule *compile.Rule, number uint32) *compile.Pool {
+	return &s.Pools.All[rule.FirstPool+number-1]
+}
+
+// Inherit carries the totals over from the program before, by name. One with another rate or burst
+// stays as full as it was, so that its flows keep their shares. Nothing that the old program uses
+// is written.
+func (s *State) Inherit(old *State, nowNanos uint64) {
+	if len(s.Pools.All) == 0 {
+		return
+	}
+	before := old.Pools.ByName()
+	for i := range s.Pools.All {
+		pool, was := &s.Pools.All[i], before[s.Pools.Names[i]]
+		kept := was != nil && was.ID == pool.ID
+		if kept && s.Pools.IDs == old.Pools.IDs {
+			continue
+		}
+		for cpu := range s.cpus() {
+			switch lease := s.lease(pool, cpu); {
+			case kept:
+				*lease = *old.lease(was, cpu)
+			case was != nil:
+				*lease = Lease{Counts: old.lease(was, cpu).Counts}
+			default:
+				*lease = Lease{}
+			}
+		}
+		// The bucket is read last, so that it covers the leases.
+		switch bucket := &s.Buckets[pool.ID]; {
+		case kept:
+			*bucket = old.Buckets[was.ID]
+		case was != nil:
+			bucket.RestAtNanos = nowNanos + rescale(old.backlogNanos(was, nowNanos), was.Limit.Depth.Ceil(), pool.Limit.Depth.Ceil())
+		default:
+			*bucket = Bucket{}
+		}
+	}
+}
+
+// rescale returns the same part of a new depth, rounded up, and at most all of it.
+func rescale(backlog, oldDepth, depth uint64) uint64 {
+	high, low := bits.Mul64(min(backlog, oldDepth), depth)
+	scaled, remainder := bits.Div64(high, low, oldDepth)
+	return scaled + min(remainder, 1)
+}
+
+// Reset forgets what has been used of the totals of the named rule, or of every rule.
+func (s *State) Reset(rule string) {
+	for i, name := range s.Pools.Names {
+		if rule != "" && name.Rule != rule {
+			continue
+		}
+		pool := &s.Pools.All[i]
+		for cpu := range s.cpus() {
+			atomic.StoreUint64(&s.lease(pool, cpu).UntilNanos, 0)
+		}
+		atomic.StoreUint64(&s.Buckets[pool.ID].RestAtNanos, 0)
+	}
+}
+
+// Stats returns the counters of every total, and the share in it.
+func (s *State) Stats(nowNanos uint64) (all []policer.PoolStats) {
+	for i := range s.Rules {
+		rule := &s.Rules[i]
+		for number := uint32(1); number <= rule.Pools; number++ {
+			var counts [2]policer.Count
+			for cpu := range s.cpus() {
+				for counter, count := range s.lease(s.pool(rule, number), cpu).Counts {
+					counts[counter] = table.Sum(counts[counter], count)
+				}
+			}
+			name := s.Pools.Names[len(all)]
+			all = append(all, policer.PoolStats{
+				Rule: name.Rule, Name: name.Name,
+				Matched: table.Sum(counts[table.Conformed], counts[table.Exceeded]), Exceeded: counts[table.Exceeded],
+				SharePerSecond: s.sharePerSecond(rule, number, nowNanos),
+			})
+		}
+	}
+	return all
+}
+
+// sharePerSecond is what the prices leave a flow of weight 1, and at most what any total above it
+// holds. By rate it is that of a flow at the rule's own rate, and at most that.
+func (s *State) sharePerSecond(rule *compile.Rule, number uint32, nowNanos uint64) float64 {
+	const second = 1e9
+	perSecond := func(l *compile.Limit) float64 { return float64(l.Units) * second / float64(l.Nanos) }
+	share := perSecond(&s.pool(rule, number).Limit)
+	if rule.SharesByRate {
+		share = min(share, perSecond(&rule.Limit))
+	}
+	for number != 0 {
+		pool := s.pool(rule, number)
+		share, number = min(share, perSecond(&pool.Limit)), pool.Limit.Pool
+		if price := priceAt(pool, baseOf(rule, pool, &rule.Limit), s.backlogNanos(pool, nowNanos)); price != 0 {
+			share = min(share, second*(1<<compile.PriceShift)/float64(price))
+		}
+	}
+	return share
+}

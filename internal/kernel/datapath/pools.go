@@ -1,0 +1,64 @@
+//go:build linux
+
+package datapath
+
+import (
+	"math/bits"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/core/share"
+)
+
+// leaseShift makes the leases of all CPUs together at most a 512th of a total's burst.
+func leaseShift() uint32 { return 9 + uint32(bits.Len(uint(ebpf.MustPossibleCPU()-1))) }
+
+// givePools gives the program its totals, and their state: the previous program's if that has the size.
+func (l *loading) givePools() (err error) {
+	pools, old := &l.compiled.Pools, &l.previous.index
+	if len(pools.All) == 0 {
+		return nil
+	}
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return err
+	}
+	give := func(name string, old ebpf.MapID, entries uint32) (ebpf.MapID, error) {
+		id, err := l.keepOrCreate(l.spec.Maps[name], old, entries, func(has uint32) bool { return has == entries })
+		if err == nil {
+			_, err = l.give(name, id)
+		}
+		return id, err
+	}
+	if l.index.PoolBuckets, err = give("weir_buckets", old.PoolBuckets, pools.IDs); err != nil {
+		return err
+	}
+	if l.index.Leases, err = give("weir_leases", old.Leases, pools.IDs*uint32(cpus)); err != nil {
+		return err
+	}
+	d, previous := l.Datapath, l.previous
+	l.activate = append(l.activate, func(nowNanos uint64) error { return d.inheritTotals(previous, nowNanos) })
+	return l.giveFrozen("weir_pools", bytesOf(pools.All))
+}
+
+func (d *Datapath) inheritTotals(previous *Datapath, nowNanos uint64) error {
+	totals, err := d.totals()
+	if err != nil {
+		return err
+	}
+	old, err := previous.totals()
+	if err == nil {
+		totals.Inherit(old, nowNanos)
+	}
+	return err
+}
+
+// totals returns a view of the state of the program's totals.
+func (d *Datapath) totals() (*share.State, error) {
+	buckets, err := d.memory(d.index.PoolBuckets)
+	if err != nil {
+		return nil, err
+	}
+	leases, err := d.memory(d.index.Leases)
+	return &share.State{Layout: &d.compiled.Layout, Buckets: valuesIn[share.Bucket](buckets), Leases: valuesIn[share.Lease](leases)}, err
+}
