@@ -332,6 +332,25 @@ struct decision {
 	bool banned;
 };
 
+#define DATAGRAM_SET_BITS 12
+#define DATAGRAM_WAYS	  4
+
+/* The note that a first fragment leaves for the later ones. See fragments.h. */
+struct datagram {
+	u64 key[5];
+	u64 until_ns;
+	struct rule_set rules, exceeded, by_total;
+	struct decision decision;
+	u32 data_bytes;
+	u16 src_port, dst_port;
+	u8 proto;
+};
+
+struct datagram_set {
+	u32 lock;
+	struct datagram ways[DATAGRAM_WAYS];
+};
+
 /* A test run takes its clock and the packet's true size from here, and leaves what it found. */
 struct probe {
 	u64 now_ns;
@@ -361,5 +380,5 @@ struct config {
 	struct rule rules[MAX_RULES];
 	/* The second finds the rules whose not holds, if has_negated says that any has one. */
 	struct classifier classifier, negated;
-	bool has_negated;
+	bool has_negated, fragments_together;
 };

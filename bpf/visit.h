@@ -7,6 +7,7 @@
 
 #include "actions.h"
 #include "counters.h"
+#include "fragments.h"
 #include "lanes.h"
 #include "penalty.h"
 #include "share/share.h"
@@ -90,6 +91,8 @@ INLINE enum answer answer_of(const struct turn *t, const struct meter *m, u64 *w
 	*wait_ns = 0;
 	if (is_penalized(m, t->work->now_ns))
 		return excess_answer(t->rule, p);
+	if (unlikely(follows(t->work)))
+		return answer_as_first(t, m->clean_at_ns);
 	if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
 		/* A full total is not the flow's fault. */
 		if (has_penalty(t->rule))
@@ -219,6 +222,7 @@ INLINE void settle(const struct turn *t)
 	}
 	if (marks_conforming(t->rule) && kind_of(t) == LIMITING && v->answer == ANSWER_CONFORM)
 		note_conforming(t);
+	note_for_later_fragments(t);
 	settle_totals(t);
 	note_answer(t);
 }

@@ -69,7 +69,9 @@ SEC(SECTION) int weir(context *ctx)
 	}
 	if (config.has_bans)
 		apply_bans(work);
+	join_datagram(ctx, work);
 	judge(ctx, work);
+	lead_datagram(work);
 	report(p, &work->decision);
 	return carry_out(ctx, work);
 }

@@ -37,6 +37,8 @@ struct quote {
 	/* How many totals there are, and how many of them have been paid. */
 	u8 depth, paid;
 	bool is_full;
+	/* The packet is a later fragment, and passes if its first did. */
+	bool may_overdraw;
 };
 
 /* One rule's dealings with the packet. It holds offsets, since a map cannot hold pointers. */
@@ -83,6 +85,12 @@ struct details {
 	u16 ttl, tcp_flags, icmp_type;
 };
 
+enum fragment_role {
+	ALONE,
+	LEADS,
+	FOLLOWS
+};
+
 struct work {
 	/* Go finds these at the start. */
 	struct totals totals;
@@ -98,6 +106,8 @@ struct work {
 	struct rule_set spared, unmet;
 	/* The rules that mark it for being within their limit. */
 	struct rule_set conforming;
+	struct datagram datagram;
+	u8 fragment_role;
 	/* The loader adds room for each lane's. */
 	struct visit visits[];
 };

@@ -61,8 +61,9 @@ type document struct {
 func (d *document) at(n *yaml.Node) place { return place{d.path, n.Line} }
 
 var (
-	monitorBinding  = boolean(func(p *Policy) *bool { return &p.Monitor })
-	unparsedBinding = either(func(p *Policy) *bool { return &p.DropUnparsed }, "pass", "drop")
+	monitorBinding   = boolean(func(p *Policy) *bool { return &p.Monitor })
+	unparsedBinding  = either(func(p *Policy) *bool { return &p.DropUnparsed }, "pass", "drop")
+	fragmentsBinding = either(func(p *Policy) *bool { return &p.FragmentsTogether }, "apart", "together")
 )
 
 const examplePolicy = "rules: [{name: clients, per: src, rate: 10mbit}]"
@@ -89,8 +90,10 @@ func (d *document) policy(text string) (*Policy, error) {
 			err = d.eachValue(e, false, func(text string) error { return blame(e.name, monitorBinding.add(p, text)) })
 		case "unparsed":
 			err = d.eachValue(e, false, func(text string) error { return blame(e.name, unparsedBinding.add(p, text)) })
+		case "fragments":
+			err = d.eachValue(e, false, func(text string) error { return blame(e.name, fragmentsBinding.add(p, text)) })
 		default:
-			_, err = findKey(e.name, func(*key) bool { return false }, "rules", "monitor", "unparsed")
+			_, err = findKey(e.name, func(*key) bool { return false }, "rules", "monitor", "unparsed", "fragments")
 			err = e.at.wrap(err)
 		}
 		if err != nil {

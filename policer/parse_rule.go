@@ -25,6 +25,8 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 			err = d.pools(r, from, e)
 		case keyOverrides, keyOverridesFile:
 			overrides = append(overrides, e)
+		case "fragments":
+			err = e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; a rule for fragments has match: {fragment: true}", e.name))
 		case "monitor", "unparsed":
 			err = e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; a rule that only watches has action: count", e.name))
 		default:

@@ -12,6 +12,8 @@ type Policy struct {
 	Monitor bool
 	// DropUnparsed drops packets whose headers are cut short or nested too deeply.
 	DropUnparsed bool
+	// FragmentsTogether gives the later fragments of a datagram the rules, flow and verdict of its first.
+	FragmentsTogether bool
 }
 
 // A Rule exempts, blocks or limits the packets that it matches.

@@ -28,6 +28,7 @@ const (
 const (
 	storedMonitor = 1 << iota
 	storedDropUnparsed
+	storedFragmentsTogether
 )
 
 // The flags of a stored override. All but the first two say which of its parts follow.
@@ -51,7 +52,7 @@ func (p *Policy) MarshalBinary() ([]byte, error) {
 	}
 	e := encoder(storedMagic)
 	e.number(storedVersion)
-	e.flags(p.Monitor, p.DropUnparsed)
+	e.flags(p.Monitor, p.DropUnparsed, p.FragmentsTogether)
 	e.count(len(p.Rules))
 	for i := range p.Rules {
 		e.rule(&p.Rules[i])

@@ -24,8 +24,8 @@ func (p *Policy) UnmarshalBinary(data []byte) error {
 	case d.version == 0:
 		d.fail(errors.New("it has no version"))
 	}
-	flags := d.number(storedMonitor | storedDropUnparsed)
-	read := Policy{Monitor: flags&storedMonitor != 0, DropUnparsed: flags&storedDropUnparsed != 0}
+	flags := d.number(storedMonitor | storedDropUnparsed | storedFragmentsTogether)
+	read := Policy{Monitor: flags&storedMonitor != 0, DropUnparsed: flags&storedDropUnparsed != 0, FragmentsTogether: flags&storedFragmentsTogether != 0}
 	read.Rules = decodeList(&d, maxRules, d.rule)
 	if len(d.rest) > 0 {
 		d.fail(errors.New("bytes follow its end"))

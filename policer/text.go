@@ -19,6 +19,9 @@ func (p *Policy) MarshalText() ([]byte, error) {
 	if p.DropUnparsed {
 		w.WriteString("unparsed: drop\n")
 	}
+	if p.FragmentsTogether {
+		w.WriteString("fragments: together\n")
+	}
 	if len(p.Rules) == 0 {
 		w.WriteString("rules: []\n")
 	} else {

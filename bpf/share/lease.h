@@ -80,7 +80,8 @@ GLOBAL int renew_lease(const struct quote *q, const struct pool *pool, struct le
 	u64 seen_ns = READ_ONCE(bucket->rest_at_ns), from_ns = max(seen_ns, now_ns);
 	struct span left = lease_left(lease, now_ns);
 
-	if (!has_room(limit, from_ns - now_ns, left, q->first_units))
+	if (!has_room(limit, from_ns - now_ns, left, q->first_units) &&
+	    !(config.fragments_together && q->may_overdraw))
 		return NO_ROOM;
 	struct span owed = span_subtract(limit, time_for(limit, q->units), left);
 	u64 ns = span_ceil(owed);

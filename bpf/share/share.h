@@ -139,6 +139,8 @@ INLINE void clear_quote(const struct turn *t)
 		return;
 	q->first_cost_ns = q->cost_ns = 0;
 	q->depth = q->paid = 0;
+	if (config.fragments_together)
+		q->may_overdraw = false;
 	q->is_full = t->v->by_total = false;
 }
 

@@ -27,6 +27,7 @@ func addCompletions(root *cobra.Command) {
 		"per":            words("flow", "all", "src", "dst", "proto", "sport", "dport", "vlan"),
 		"algorithm":      words("token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
 		"action":         words("drop", "dscp=", "ecn", "mark=", "delay", "count"),
+		"fragments":      words("apart", "together"),
 		"unparsed":       words("pass", "drop"),
 		"verdict":        words("pass", "mark", "delay", "drop"),
 		"start":          words("full", "empty"),

@@ -24,9 +24,9 @@ type policyFlags struct {
 	cmd     *cobra.Command
 	path    string
 	monitor bool
-	// dropUnparsed is nil unless --unparsed is given.
-	dropUnparsed *bool
-	rule         *ruleFlags
+	// These are nil unless --unparsed and --fragments are given.
+	dropUnparsed, fragmentsTogether *bool
+	rule                            *ruleFlags
 
 	stdin []byte // kept, as it can be read only once
 	read  []string
@@ -46,18 +46,22 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 	f := &policyFlags{cmd: cmd, note: notingParser(cmd).Note}
 	cmd.Flags().VarP((*pathFlag)(&f.path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
 	cmd.Flags().BoolVar(&f.monitor, "monitor", false, "judge and count, but pass every packet unchanged")
-	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: pass them to the rules (default), or drop", f.setUnparsed)
+	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: pass them to the rules (default), or drop", eitherWord(&f.dropUnparsed, "pass", "drop"))
+	cmd.Flags().Func("fragments", "`HOW` a datagram's fragments are judged: apart (default), or together with the first", eitherWord(&f.fragmentsTogether, "apart", "together"))
 	f.rule = addRuleFlags(cmd)
 	return f
 }
 
-func (f *policyFlags) setUnparsed(text string) error {
-	drop, known := map[string]bool{"pass": false, "drop": true}[strings.ToLower(text)]
-	if !known {
-		return errors.New("give pass or drop")
+// eitherWord returns the setter of a flag that is one of two words.
+func eitherWord(target **bool, no, yes string) func(string) error {
+	return func(text string) error {
+		value, known := map[string]bool{no: false, yes: true}[strings.ToLower(text)]
+		if !known {
+			return fmt.Errorf("give %s or %s", no, yes)
+		}
+		*target = &value
+		return nil
 	}
-	f.dropUnparsed = &drop
-	return nil
 }
 
 // A pathFlag refuses a second file, which would silently replace the first.
@@ -110,6 +114,9 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	}
 	if f.cmd.Flags().Changed("monitor") {
 		p.Monitor = f.monitor
+	}
+	if f.fragmentsTogether != nil {
+		p.FragmentsTogether = *f.fragmentsTogether
 	}
 	if f.dropUnparsed != nil {
 		p.DropUnparsed = *f.dropUnparsed

@@ -1,6 +1,7 @@
 # The policy that stored-v2.bin holds. Once that format is released, neither file changes.
 monitor: true
 unparsed: drop
+fragments: together
 rules:
   - name: office
     match: {src: [192.0.2.0/24, "2001:db8:1::/48"], dst: 198.51.100.1, fragment: false}

@@ -76,6 +76,9 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 		f.Overrides += (flows+uint64(cpus))*element + hashBucketBytes<<bits.Len64(flows-1) + flows*storedFlowBytes
 	}
 	f.Program += matchBytes(p.Rules)
+	if p.FragmentsTogether {
+		f.Program += DatagramSets * DatagramSetBytes
+	}
 	return f
 }
 

@@ -22,7 +22,7 @@ type Program struct {
 	Registry
 	Classifier *classify.Classifier
 	Overrides
-	DropUnparsed bool
+	DropUnparsed, FragmentsTogether bool
 }
 
 // A Layout says where a program keeps its flows. It is small.
@@ -85,7 +85,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 	next := &Program{
 		Layout:       Layout{Epoch: table.NextEpoch(p.Epoch), Seed: p.Seed, Tables: p.Tables, Monitor: policy.Monitor},
 		Classifier:   classify.New(policy.Rules),
-		DropUnparsed: policy.DropUnparsed,
+		DropUnparsed: policy.DropUnparsed, FragmentsTogether: policy.FragmentsTogether,
 	}
 	limits, err := newLimitIDs(&p.Registry, tables, clock.NowNanos)
 	if err != nil {

@@ -22,7 +22,10 @@ type Engine struct {
 	matched  [classify.MaxRules]int
 	counters table.Counters
 	totals   *share.State
-	bans     banList
+	// datagrams is made for the first fragment under a policy. first is set while a later one follows it.
+	datagrams []datagramSet
+	first     *datagram
+	bans      banList
 
 	started                  bool
 	nowNanos, changedAtNanos uint64
@@ -77,6 +80,7 @@ func (e *Engine) run(policy *policer.Policy) error {
 	totals := share.NewState(&next.Layout, e.totals)
 	totals.Inherit(e.totals, e.nowNanos)
 	e.totals = totals
+	e.datagrams = nil
 	e.counters = e.counters.For(e.program.Names, next.Names)
 	e.policy, e.program, e.flows, e.visits, e.changedAtNanos = policy, next, flows, visits, e.nowNanos
 	return nil

@@ -31,8 +31,10 @@ func (e *Engine) judgeParsed(info *packet.Info, frame []byte, arrival time.Time,
 		add(&e.counters.Banned, info)
 	} else if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
 		d.Verdict = policer.Drop
+	} else if info.Flags&packet.Fragment != 0 && e.program.FragmentsTogether {
+		e.judgeFragment(info, frame, d)
 	} else {
-		e.judge(info, frame, d)
+		e.judge(info, e.match(info, frame), d)
 	}
 	add(&e.counters.ByVerdict[d.Verdict], info)
 	if info.Flags&packet.NonIP != 0 {
@@ -65,8 +67,8 @@ func (e *Engine) match(p *packet.Info, frame []byte) []int {
 }
 
 // judge asks every rule before it charges any, so that a drop charges none.
-func (e *Engine) judge(p *packet.Info, frame []byte, d *policer.Decision) {
-	rules, dropped := e.match(p, frame), false
+func (e *Engine) judge(p *packet.Info, rules []int, d *policer.Decision) {
+	dropped := d.Verdict == policer.Drop
 	for _, index := range rules {
 		v := &e.visits[index]
 		e.look(v, p)

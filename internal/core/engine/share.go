@@ -32,5 +32,4 @@ func (e *Engine) charge(v *visit) {
 func (e *Engine) countInTotals(v *visit, counter int, p *packet.Info) {
 	e.totals.Count(&v.quote, counter, policer.Count{Packets: uint64(p.Segments), Bytes: uint64(p.Bytes)})
 	v.quote.Clear()
-	v.byTotal = false
 }

@@ -39,6 +39,7 @@ type visit struct {
 // look finds the packet's flow and limit under a rule, and the rule's answer. It charges nothing.
 func (e *Engine) look(v *visit, p *packet.Info) {
 	rule := v.Rule
+	v.byTotal = false
 	v.kind, v.limitID, v.entry, v.answer, v.endedAtNanos = rule.Kind, rule.LimitID, nil, conform, 0
 	if v.kind == compile.Limiting {
 		v.isNamed = false
@@ -70,6 +71,10 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 			return
 		}
 	}
+	if e.first != nil {
+		e.answerAsFirst(v, p)
+		return
+	}
 	var admitted bool
 	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); rule.Pools > 0 {
 		admitted = e.askTotals(v, admitted)
@@ -100,7 +105,7 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 		e.charge(v)
 	}
 	// A full total is not the flow's fault.
-	if v.kind == compile.Limiting && v.answer > wait && !v.byTotal && v.strike(e.nowNanos) {
+	if v.kind == compile.Limiting && v.answer > wait && !v.byTotal && e.first == nil && v.strike(e.nowNanos) {
 		counters.Penalties++
 	}
 	counter := table.Exceeded

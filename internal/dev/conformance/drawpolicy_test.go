@@ -29,7 +29,7 @@ func (d *draw) frame() frame {
 		f.arp = true
 	case 1:
 		f.src, f.dst, f.proto, f.icmpType, f.hopLimit = host6, host6, icmpv6, 135, 255
-	case 2:
+	case 2, 9, 10:
 		f.fragment = oneOf(d, firstFragment, laterFragment)
 	case 3:
 		f.captured = oneOf(d, 10, 22, 30, 42, 50)
@@ -48,7 +48,7 @@ func (d *draw) frame() frame {
 // policy draws rules on one time scale, so that they bind together.
 func (d *draw) policy(count int) *policer.Policy {
 	d.idle = oneOf(d, 10*ms, time.Second, time.Minute)
-	p := &policer.Policy{Monitor: d.chance(8), DropUnparsed: d.chance(4)}
+	p := &policer.Policy{Monitor: d.chance(8), DropUnparsed: d.chance(4), FragmentsTogether: d.chance(2)}
 	for i := range count {
 		p.Rules = append(p.Rules, d.anyRule(fmt.Sprint("r", i), count > 1))
 	}

@@ -48,6 +48,7 @@ type frame struct {
 	optionWords int
 	extensions  []uint8
 	fragment    fragmentPart
+	id          uint16
 
 	proto              uint8
 	sport, dport       uint16
@@ -108,6 +109,7 @@ func (f frame) build() (policer.Packet, oracle.Packet) {
 
 // addDetails takes the part of the packet that is captured, and neither padding nor a later segment.
 func (f frame) addDetails(p *oracle.Packet, ipBytes, headerBytes int, data []byte) {
+	p.FragmentID, p.FragmentBytes, p.LaterFragment = uint32(f.id), int(p.Size.Bytes)-ipBytes, f.fragment == laterFragment
 	if p.TTL = cmp.Or(f.hopLimit, 64); !p.Src.IsValid() || f.fragment == laterFragment {
 		return
 	}
@@ -150,7 +152,7 @@ func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) or
 	}
 	p.SYN = f.proto == tcp && f.tcpFlags&(flagSYN|flagACK) == flagSYN
 	p.NeighbourDiscovery = src.Is6() && f.proto == icmpv6 && f.hopLimit == 255 && 133 <= f.icmpType && f.icmpType <= 137
-	if f.mtu != 0 && size > f.mtu && p.HasPorts {
+	if f.mtu != 0 && size > f.mtu && p.HasPorts && f.fragment == 0 {
 		p.FirstBytes, p.Size = uint64(f.mtu), policer.Count{}
 		for left := size - headerBytes; left > 0; left -= f.mtu - headerBytes {
 			p.Size.Packets++

@@ -55,7 +55,7 @@ func (f frame) ipHeader(src, dst netip.Addr) []byte {
 		const dontFragment, moreFragments, noOperation = 0x4000, 0x2000, 1
 		h := slices.Concat(
 			[]byte{0x45 + byte(f.optionWords), f.tos},
-			words(length(f.size), 0x1234, []uint16{dontFragment, moreFragments, 185}[f.fragment]),
+			words(length(f.size), 0x1234+f.id, []uint16{dontFragment, moreFragments, 185}[f.fragment]),
 			[]byte{hopLimit, f.proto, 0, 0}, src.AsSlice(), dst.AsSlice(),
 			bytes.Repeat([]byte{noOperation}, 4*f.optionWords))
 		binary.BigEndian.PutUint16(h[10:], checksum(h))
@@ -67,7 +67,7 @@ func (f frame) ipHeader(src, dst netip.Addr) []byte {
 		[]byte{next[0], hopLimit}, src.AsSlice(), dst.AsSlice())
 	for i, kind := range f.extensions {
 		if kind == fragmentHeader {
-			h = slices.Concat(h, []byte{next[i+1], 0}, words([]uint16{0, 1, 185 << 3}[f.fragment], 0, 0x1234))
+			h = slices.Concat(h, []byte{next[i+1], 0}, words([]uint16{0, 1, 185 << 3}[f.fragment], 0, 0x1234+f.id))
 		} else {
 			h = slices.Concat(h, []byte{next[i+1], byte(i % 3)}, make([]byte, 6+8*(i%3)))
 		}

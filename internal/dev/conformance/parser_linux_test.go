@@ -24,6 +24,7 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 		r.Name = match
 		p.Rules = append(p.Rules, r)
 	}
+	p.FragmentsTogether = true
 	twin := inGo.start(t, p).engine
 	runners := []*datapath.Runner{newRunner(t, p, true), newRunner(t, p, false)}
 	return func(t testing.TB, p policer.Packet) {
@@ -31,6 +32,8 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 		packet.Parse(&want, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
 		p.Time = epoch
 		decision, err := twin.Judge(p)
+		must(t, err)
+		_, err = twin.Judge(p)
 		must(t, err)
 		for i, r := range runners {
 			got, err := r.Inspect(p)
@@ -44,6 +47,10 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 			// The kernel is given other links' packets behind an Ethernet header.
 			if p.Link != policer.LinkEthernet {
 				got.Info.IPOffset = want.IPOffset
+			}
+			// A later fragment shows what it has taken from a first.
+			if want.Flags&packet.Fragment != 0 && !want.Piece(p.Data).IsFirst {
+				got.Info.SrcPort, got.Info.DstPort, got.Info.Proto = want.SrcPort, want.DstPort, want.Proto
 			}
 			if err != nil || got.Info != want {
 				t.Fatalf("%s: %x, length %d, MTU %d, link %d: %v\n BPF: %+v\n  Go: %+v",

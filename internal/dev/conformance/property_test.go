@@ -111,7 +111,7 @@ func largestPolicy(t *testing.T) (*draw, *policer.Policy) {
 	const mostRules, ports = 256, 64
 	d := newDraw(0, mostRules)
 	p := d.policy(mostRules)
-	p.DropUnparsed, p.Monitor = true, false
+	p.DropUnparsed, p.FragmentsTogether, p.Monitor = true, true, false
 	for i := range p.Rules {
 		if m := &p.Rules[i].Match; m.ICMPType != nil || m.Not != nil && m.Not.SrcPort != nil {
 			m.ICMPType, m.Not = nil, nil // These could contradict the port below.
@@ -167,6 +167,8 @@ func (d *draw) traffic(s *subject, frames int) {
 	for range frames {
 		if d.chance(3) {
 			f = d.frame()
+		} else if f.fragment != 0 {
+			f.fragment = oneOf(d, firstFragment, laterFragment, laterFragment)
 		}
 		i := d.IntN(len(s.policy.Rules))
 		switch r := s.policy.Rules[i]; {

@@ -13,10 +13,11 @@ import (
 
 // A Model judges packets by a valid policy.
 type Model struct {
-	policy *policer.Policy
-	rules  []*rule
-	stats  policer.Stats
-	bans   []policer.Ban
+	policy    *policer.Policy
+	rules     []*rule
+	stats     policer.Stats
+	datagrams map[datagramName]*datagram
+	bans      []policer.Ban
 	// now is the latest packet's time, and zero before the first.
 	now, changed time.Time
 }
@@ -31,6 +32,7 @@ func New(p *policer.Policy) *Model {
 // Change replaces the policy, at the time of the latest packet.
 func (m *Model) Change(p *policer.Policy) {
 	old := m.rules
+	m.datagrams = map[datagramName]*datagram{}
 	m.policy, m.rules, m.changed = p, nil, m.now
 	for _, written := range p.Rules {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
@@ -94,6 +96,8 @@ func (m *Model) Judge(p Packet) policer.Decision {
 		add(&m.stats.Banned, p.Size)
 	case p.Unparsed && m.policy.DropUnparsed:
 		d.Verdict = policer.Drop
+	case p.Fragment && m.policy.FragmentsTogether:
+		d = m.judgeFragment(p)
 	case !p.NonIP:
 		d = m.askRules(p)
 	}
@@ -113,6 +117,9 @@ func (m *Model) Judge(p Packet) policer.Decision {
 func (m *Model) askRules(p Packet) (d policer.Decision) {
 	var charges []func()
 	var excessMarks []policer.Action
+	if p.follows != nil {
+		d = p.follows.decision
+	}
 	for _, r := range m.rules {
 		if !p.matches(r.Match) {
 			continue
@@ -122,6 +129,9 @@ func (m *Model) askRules(p Packet) (d policer.Decision) {
 			break
 		}
 		a := r.answer(p, m.now, m.changed)
+		if p.leads != nil {
+			p.leads.answers[r.Name] = a
+		}
 		if a.exceeded {
 			add(&r.stats.Exceeded, p.Size)
 		}

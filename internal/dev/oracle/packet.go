@@ -27,6 +27,13 @@ type Packet struct {
 	Proto, TOS              uint8
 	HasPorts, SYN, Fragment bool
 
+	// FragmentBytes is the size of a fragment's data.
+	FragmentID    uint32
+	FragmentBytes int
+	LaterFragment bool
+	// Under fragments: together, the model notes here the datagram that the packet leads or follows.
+	leads, follows *datagram
+
 	TTL uint8
 	// TCPFlags and ICMPType are nil in a packet that has none.
 	TCPFlags, ICMPType *uint8
@@ -37,6 +44,9 @@ type Packet struct {
 }
 
 func (p Packet) matches(m policer.Match) bool {
+	if p.follows != nil {
+		return p.follows.first.matches(m)
+	}
 	if p.NeighbourDiscovery && !slices.Contains(m.Proto, protoICMPv6) && len(m.ICMPType) == 0 {
 		return false
 	}

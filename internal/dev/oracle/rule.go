@@ -79,6 +79,9 @@ func (r *rule) answer(p Packet, now, changed time.Time) (a answer) {
 		r.flows[key], r.gate.known[key] = f, true
 	}
 	used := f.advance(l, instant(now))
+	if p.follows != nil {
+		return p.follows.answerFor(r, p, charge)
+	}
 	short := used.add(first).sub(l.allowance).atLeast(number{})
 
 	switch kind := r.Action.Kind; {

@@ -23,7 +23,7 @@ type config struct {
 	Egress, NoEthernet, WeaklyOrdered, Testing                             bool
 	Rules                                                                  [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                    classify.Index
-	HasNegated                                                             bool
+	HasNegated, FragmentsTogether                                          bool
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
@@ -33,6 +33,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
+		FragmentsTogether: p.FragmentsTogether,
 	}
 	if c.PoolIDs = p.Pools.IDs; c.PoolIDs > 0 {
 		c.LeaseShift = leaseShift()

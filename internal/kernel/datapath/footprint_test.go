@@ -66,6 +66,9 @@ func TestFootprintCoversWhatTheKernelTakes(t *testing.T) {
 		t.Errorf("the kernel takes %d bytes, and %d were reckoned", taken, reckoned)
 	}
 	spec, _ := tcSpec()
+	if bytes := spec.Maps["weir_datagrams"].ValueSize; bytes != compile.DatagramSetBytes {
+		t.Errorf("a set of datagrams takes %d bytes, and %d are reckoned", bytes, compile.DatagramSetBytes)
+	}
 	perCPU := spec.Maps["weir_work"].ValueSize + spec.Maps["weir_visits"].ValueSize*(compile.Lanes+256)
 	p.Rules = slices.Repeat([]policer.Rule{{Block: true}}, 256)
 	if reckoned := compile.NewFootprint(p, 128).Counters; reckoned < 2*128*uint64(perCPU) {

@@ -56,7 +56,7 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 			l.compiled, err = l.previous.compiled.Next(policy, l.clock(), l.previous.allFlows)
 			return err
 		},
-		l.readSpec, l.giveTables, l.giveCounters, l.givePools, l.giveLimits, l.giveClassifier, l.giveOverrides,
+		l.readSpec, l.giveTables, l.giveCounters, l.givePools, l.giveLimits, l.giveClassifier, l.giveDatagrams, l.giveOverrides,
 		l.giveBans, l.giveCapture,
 		l.loadProgram,
 		func() error { return l.store(policy) },

@@ -35,7 +35,8 @@ var verifiedRules = []string{
 func policyOf(t *testing.T, rules ...string) *policer.Policy {
 	t.Helper()
 	var text strings.Builder
-	text.WriteString("rules:\n")
+	// Policies with an even number of rules cover the other way to judge fragments.
+	fmt.Fprintf(&text, "fragments: %s\nrules:\n", []string{"together", "apart"}[len(rules)%2])
 	for i, rule := range rules {
 		fmt.Fprintf(&text, "- {name: r%d, %s}\n", i, rule)
 	}

@@ -58,6 +58,14 @@ func (l *loading) giveClassifier() error {
 		l.giveFrozen("weir_ranges", bytesOf(c.Ranges)))
 }
 
+// giveDatagrams makes an empty table for each program, since its notes name rules by their index.
+func (l *loading) giveDatagrams() (err error) {
+	if l.compiled.FragmentsTogether {
+		_, err = l.giveNew("weir_datagrams", compile.DatagramSets)
+	}
+	return err
+}
+
 func (l *loading) giveOverrides() error {
 	o := &l.compiled.Overrides
 	if len(o.Keys) == 0 {

@@ -23,6 +23,7 @@ const (
 	xdpMapWeirCapture   = "weir_capture"
 	xdpMapWeirChangedAt = "weir_changed_at"
 	xdpMapWeirClasses   = "weir_classes"
+	xdpMapWeirDatagrams = "weir_datagrams"
 	xdpMapWeirFlows     = "weir_flows"
 	xdpMapWeirLeases    = "weir_leases"
 	xdpMapWeirLimits    = "weir_limits"
@@ -100,6 +101,7 @@ type xdpMapSpecs struct {
 	WeirCapture   *ebpf.MapSpec `ebpf:"weir_capture"`
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
+	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
@@ -153,6 +155,7 @@ type xdpMaps struct {
 	WeirCapture   *ebpf.Map `ebpf:"weir_capture"`
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
+	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
@@ -180,6 +183,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirCapture,
 		m.WeirChangedAt,
 		m.WeirClasses,
+		m.WeirDatagrams,
 		m.WeirFlows,
 		m.WeirLeases,
 		m.WeirLimits,

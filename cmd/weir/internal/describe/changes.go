@@ -20,6 +20,9 @@ func Changes(before, after *policer.Policy) []string {
 	if before.Monitor != after.Monitor {
 		lines = append(lines, choose(after.Monitor, "monitor is now on: every packet passes", "monitor is now off: verdicts are enforced"))
 	}
+	if before.FragmentsTogether != after.FragmentsTogether {
+		lines = append(lines, "fragments are now judged "+choose(after.FragmentsTogether, "together", "apart"))
+	}
 	if before.DropUnparsed != after.DropUnparsed {
 		lines = append(lines, choose(after.DropUnparsed, "unparsed packets are now dropped", "unparsed packets are no longer dropped"))
 	}

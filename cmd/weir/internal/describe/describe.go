@@ -25,6 +25,9 @@ func Policy(p *policer.Policy) string {
 	if p.DropUnparsed {
 		text.WriteString("Packets with cut-short or too deeply nested headers are dropped.\n")
 	}
+	if p.FragmentsTogether {
+		text.WriteString("Later fragments get the rules, flow and verdict of their datagram's first.\n")
+	}
 	if p.Monitor {
 		text.WriteString("Monitor: packets are judged and counted, and then all pass unchanged.\n")
 	}

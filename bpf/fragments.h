@@ -1,0 +1,218 @@
+/*
+ * Under fragments: together, a datagram's first fragment leaves a note of how it was judged. Its
+ * later fragments take their ports, rules and answers from the note, and are charged as they come.
+ * internal/core/engine/fragments.go is the twin of this file.
+ */
+#pragma once
+
+#include "actions.h"
+#include "parse/details.h"
+#include "share/share.h"
+#include "table/lock.h"
+
+#define DATAGRAM_NS	   30000000000
+#define MAX_DATAGRAM_BYTES 65535
+/* Many datagrams under way at the slowest rates could else overdraw past 64 bits of time. */
+#define MAX_DEBT_NS (1ULL << 62)
+/* A fragment counts as at least this much data, so that empty ones cannot follow without end. */
+#define LEAST_FRAGMENT_BYTES 8
+
+ARRAY(BPF_MAP_TYPE_ARRAY, struct datagram_set, 1, 0) weir_datagrams SEC(".maps");
+
+/* Whether the packet is a later fragment whose first has answered for it. */
+INLINE bool follows(const struct work *work)
+{
+	return config.fragments_together && work->fragment_role == FOLLOWS;
+}
+
+INLINE enum answer answer_as_first(const struct turn *t, u64 clean_at_ns)
+{
+	if (clean_at_ns > t->work->now_ns + MAX_DEBT_NS)
+		return excess_answer(t->rule, &t->work->packet);
+	if (shares(t->rule)) {
+		t->v->quote.may_overdraw = true;
+		t->v->by_total = has_rule(&t->work->datagram.by_total, t->index);
+	}
+	if (!has_rule(&t->work->datagram.exceeded, t->index))
+		return ANSWER_CONFORM;
+	/* Had the first fragment not been let wait, the decision would be a drop already. */
+	return does(t->rule, ACTION_DELAY) ? ANSWER_WAIT : excess_answer(t->rule, &t->work->packet);
+}
+
+INLINE void note_for_later_fragments(const struct turn *t)
+{
+	if (!config.fragments_together || likely(t->work->fragment_role != LEADS) ||
+	    t->v->answer == ANSWER_CONFORM)
+		return;
+	add_rule(&t->work->datagram.exceeded, t->index);
+	if (shares(t->rule) && t->v->by_total)
+		add_rule(&t->work->datagram.by_total, t->index);
+}
+
+struct fragment {
+	u32 id, header_end;
+	bool is_first, is_last;
+};
+
+INLINE struct fragment read_ipv4_fragment(context *ctx, const struct packet *p)
+{
+	u64 word = word_before(ctx, p->ip_offset + 8);
+	u16 place = bpf_ntohs(word >> 48);
+
+	return (struct fragment){(u16)(word >> 32), p->ip_offset + (word & 15) * 4,
+				 !(place & 0x1fff), !(place & 0x2000)};
+}
+
+/* The parser has found a fragment header, so this walk ends at one. */
+INLINE struct fragment read_ipv6_fragment(context *ctx, const struct packet *p)
+{
+	u64 word = word_before(ctx, p->ip_offset + 8) >> 48;
+	u32 end = p->ip_offset + 40;
+
+	for (int i = 0; i < MAX_EXTENSIONS; i++) {
+		u8 kind = word;
+
+		word = word_before(ctx, end += 8);
+		if (kind == IPPROTO_FRAGMENT)
+			break;
+		end += (word >> 8 & 0xff) * 8;
+	}
+	u16 place = bpf_ntohs(word >> 16);
+
+	return (struct fragment){word >> 32, end, !(place >> 3), !(place & 1)};
+}
+
+/* Names the packet's datagram, and says whether the packet would lead or follow it. */
+GLOBAL int name_datagram(context *ctx, struct work *work)
+{
+	if (!work)
+		return ALONE;
+	const struct packet *p = &work->packet;
+	struct datagram *d = &work->datagram;
+	struct fragment f =
+		p->family == IPV4 ? read_ipv4_fragment(ctx, p) : read_ipv6_fragment(ctx, p);
+
+	d->key[0] = p->src[0];
+	d->key[1] = p->src[1];
+	d->key[2] = p->dst[0];
+	d->key[3] = p->dst[1];
+	/* IPv6 fragments of one datagram need not name the same protocol. */
+	d->key[4] = f.id | (u64)p->vlan << 32 | (u64)(p->family == IPV4 ? p->proto : 0x100) << 48;
+	d->data_bytes =
+		max(p->ip_offset + p->bytes, f.header_end + LEAST_FRAGMENT_BYTES) - f.header_end;
+	if (!f.is_first)
+		return FOLLOWS;
+	return f.is_last ? ALONE : LEADS;
+}
+
+/* Returns NULL if another CPU keeps the lock too long. The fragment is then judged by itself. */
+INLINE struct datagram_set *lock_datagrams(const struct datagram *d)
+{
+	u64 sum = 0;
+
+#pragma unroll
+	for (int i = 0; i < 5; i++)
+		sum += (u64)(u32)(d->key[i] + config.seed[i]) *
+		       (u32)((d->key[i] >> 32) + (config.seed[i] >> 32));
+	struct datagram_set *set =
+		element(&weir_datagrams,
+			(sum ^ sum >> 32) * 0x9e3779b97f4a7c15 >> (64 - DATAGRAM_SET_BITS));
+	/* A wait keeps its state in a visit, and no rule's is waiting now. */
+	struct visit *waiter = element(&weir_visits, 0);
+
+	return set && waiter && lock(waiter, &set->lock) ? set : NULL;
+}
+
+INLINE bool is_same_datagram(const struct datagram *a, const struct datagram *b)
+{
+	u64 difference = 0;
+
+#pragma unroll
+	for (int i = 0; i < 5; i++)
+		difference |= a->key[i] ^ b->key[i];
+	return !opaque(difference);
+}
+
+GLOBAL int follow_first(struct work *work)
+{
+	u64 now_ns = clock_ns();
+	struct datagram_set *set = work ? lock_datagrams(&work->datagram) : NULL;
+	enum fragment_role role = ALONE;
+
+	if (!set)
+		return ALONE;
+	for (int way = 0; way < DATAGRAM_WAYS; way++) {
+		struct datagram *first = &set->ways[way];
+		u32 data_bytes = first->data_bytes + work->datagram.data_bytes;
+
+		if (!is_same_datagram(first, &work->datagram))
+			continue;
+		if (now_ns < first->until_ns && data_bytes <= MAX_DATAGRAM_BYTES) {
+			first->data_bytes = data_bytes;
+			work->rules = first->rules;
+			work->datagram.exceeded = first->exceeded;
+			work->datagram.by_total = first->by_total;
+			work->decision = first->decision;
+			work->packet.src_port = first->src_port;
+			work->packet.dst_port = first->dst_port;
+			work->packet.proto = first->proto;
+			role = FOLLOWS;
+		}
+		break;
+	}
+	unlock(&set->lock);
+	return role;
+}
+
+/* The note replaces an earlier one of the same name, or else the oldest of its set. */
+GLOBAL int leave_note(struct work *work)
+{
+	if (!work)
+		return 0;
+	struct datagram *d = &work->datagram;
+
+	d->until_ns = clock_ns() + DATAGRAM_NS;
+	d->rules = work->rules;
+	d->decision = work->decision;
+	d->src_port = work->packet.src_port;
+	d->dst_port = work->packet.dst_port;
+	d->proto = work->packet.proto;
+
+	struct datagram_set *set = lock_datagrams(d);
+
+	if (!set)
+		return 0;
+	struct datagram *chosen = set->ways;
+
+	for (int way = 0; way < DATAGRAM_WAYS; way++) {
+		if (is_same_datagram(&set->ways[way], d)) {
+			chosen = &set->ways[way];
+			break;
+		}
+		if (set->ways[way].until_ns < chosen->until_ns)
+			chosen = &set->ways[way];
+	}
+	*chosen = *d;
+	unlock(&set->lock);
+	return 0;
+}
+
+/* A packet that is dropped before any rule is asked neither leads nor follows. */
+INLINE void join_datagram(context *ctx, struct work *work)
+{
+	if (!config.fragments_together)
+		return;
+	work->fragment_role = ALONE;
+	if (unlikely(work->packet.flags & FRAGMENT) && work->decision.verdict != VERDICT_DROP) {
+		work->datagram.exceeded = work->datagram.by_total = (struct rule_set){};
+		work->fragment_role = name_datagram(ctx, work);
+		if (work->fragment_role == FOLLOWS)
+			work->fragment_role = follow_first(work);
+	}
+}
+
+INLINE void lead_datagram(struct work *work)
+{
+	if (config.fragments_together && unlikely(work->fragment_role == LEADS))
+		leave_note(work);
+}

@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"math"
+	"time"
+
+	"github.com/weir/weir/internal/core/classify"
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/policer"
+)
+
+// datagramNanos is how long a note holds. Linux waits as long for an IPv4 datagram's fragments.
+const datagramNanos = uint64(30 * time.Second)
+
+// maxDebtNanos keeps many datagrams under way at the slowest rates from overdrawing past 64 bits of time.
+const maxDebtNanos = 1 << 62
+
+// A datagram is the note that a first fragment leaves for the later ones, which take their ports,
+// rules and answers from it. bpf/fragments.h is the twin of this file.
+type datagram struct {
+	key                      packet.Datagram
+	untilNanos               uint64
+	rules, exceeded, byTotal classify.RuleSet
+	decision                 policer.Decision
+	dataBytes                uint32
+	srcPort, dstPort         uint16
+	proto                    uint8
+}
+
+type datagramSet [compile.DatagramWays]datagram
+
+// judgeFragment judges a fragment under fragments: together.
+func (e *Engine) judgeFragment(p *packet.Info, frame []byte, d *policer.Decision) {
+	piece := p.Piece(frame)
+	note := e.noteFor(&piece.Datagram)
+	if !piece.IsFirst && note.key == piece.Datagram && e.nowNanos < note.untilNanos && note.dataBytes+piece.DataBytes <= math.MaxUint16 {
+		note.dataBytes += piece.DataBytes
+		e.follow(note, *p, d)
+		return
+	}
+	rules := e.match(p, frame)
+	if e.judge(p, rules, d); !piece.IsFirst || piece.IsLast {
+		return
+	}
+	*note = datagram{
+		key: piece.Datagram, untilNanos: e.nowNanos + datagramNanos, decision: *d,
+		dataBytes: piece.DataBytes, srcPort: p.SrcPort, dstPort: p.DstPort, proto: p.Proto,
+	}
+	for _, index := range rules {
+		if note.rules.Add(index); e.visits[index].answer != conform {
+			note.exceeded.Add(index)
+		}
+		if e.visits[index].byTotal {
+			note.byTotal.Add(index)
+		}
+	}
+}
+
+func (e *Engine) follow(first *datagram, p packet.Info, d *policer.Decision) {
+	rules := e.matched[:0]
+	for index := range e.visits {
+		if first.rules.Has(index) {
+			rules = append(rules, index)
+		}
+	}
+	p.SrcPort, p.DstPort, p.Proto = first.srcPort, first.dstPort, first.proto
+	size := d.Size
+	*d = first.decision
+	d.Size, e.first = size, first
+	e.judge(&p, rules, d)
+	e.first = nil
+}
+
+// noteFor returns the datagram's note or, if it has none, the oldest of its set.
+func (e *Engine) noteFor(key *packet.Datagram) *datagram {
+	if e.datagrams == nil {
+		e.datagrams = make([]datagramSet, compile.DatagramSets)
+	}
+	var sum uint64
+	for i, secret := range e.program.Seed {
+		sum += uint64(uint32(key[i]+secret)) * uint64(uint32(key[i]>>32+secret>>32))
+	}
+	set := &e.datagrams[(sum^sum>>32)*0x9e3779b97f4a7c15>>(64-compile.DatagramSetBits)]
+	oldest := &set[0]
+	for way := range set {
+		if set[way].key == *key {
+			return &set[way]
+		}
+		if set[way].untilNanos < oldest.untilNanos {
+			oldest = &set[way]
+		}
+	}
+	return oldest
+}
+
+// answerAsFirst gives a later fragment the answer that its first got from the rule.
+func (e *Engine) answerAsFirst(v *visit, p *packet.Info) {
+	if v.Rule.Pools > 0 {
+		e.totals.Quote(&v.quote, v.Rule, v.Limit, e.nowNanos, v.firstUnits)
+		v.byTotal = e.first.byTotal.Has(v.index) && !v.isPenalized(e.nowNanos)
+	}
+	switch {
+	case v.isPenalized(e.nowNanos), v.entry != nil && v.entry.CleanAtNanos > e.nowNanos+maxDebtNanos:
+		v.answer = excessAnswer(v.Rule, p.TOS)
+	case !e.first.exceeded.Has(v.index):
+	case v.Rule.Action == policer.ActionDelay:
+		// Had the first fragment not been let wait, the decision would be a drop already.
+		v.answer, v.waitNanos = wait, 0
+	default:
+		v.answer = excessAnswer(v.Rule, p.TOS)
+	}
+}
