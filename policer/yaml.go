@@ -3,11 +3,11 @@ package policer
 import (
 	"errors"
 	"io"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/text/yamlerror"
 )
 
 const (
@@ -63,7 +63,7 @@ func parseTree(text string, linesAbove int) (root *yaml.Node, err error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(err, text, linesAbove)
+			return nil, invalidError{yamlerror.Explain(err, text, linesAbove)}
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, invalidf("line %d starts a second YAML document: put all rules in one list", linesAbove+document.Line)
@@ -79,50 +79,6 @@ func moveDown(n *yaml.Node, lines int) {
 	for _, child := range n.Content {
 		moveDown(child, lines)
 	}
-}
-
-var (
-	// bareIPv6 finds the addresses whose colons YAML takes for its own.
-	bareIPv6 = regexp.MustCompile(`[\s\[,]::|::([\s\],}]|$)`)
-	// errorLine finds the line in the library's errors, which have no fields.
-	errorLine = regexp.MustCompile(`^yaml: line (\d+):`)
-)
-
-// syntaxError says in a policy's terms what the YAML library found wrong.
-func syntaxError(err error, text string, linesAbove int) error {
-	says := func(part string) bool { return strings.Contains(err.Error(), part) }
-	advice := "check the indentation, and that each key has a colon and a space after it"
-	switch {
-	case strings.HasPrefix(text, "```"), strings.Contains(text, "\n```"):
-		advice = "remove the ``` lines that came with it from a Markdown page"
-	case says("cannot start any token"), says("tab character"):
-		advice = "indent with spaces, not tabs, and put quotes around a value that starts with @, % or `"
-	case says("max depth"):
-		advice = "it is nested too deeply"
-	case says("unknown anchor"), says("alphabetic or numeric"):
-		advice = "a value that starts with * must repeat one that & named earlier, and is no wildcard; put quotes around text that starts with * or &"
-	case says("control characters"):
-		advice = "the text has control characters, as if copied from a terminal, so remove them"
-	case says("escape"), says("hexdecimal"):
-		advice = "between double quotes a backslash starts an escape, so use single quotes"
-	case says("end of stream"), says("document indicator"):
-		advice = "a quote is never closed"
-	case strings.Contains(text, "\u00a0"):
-		advice = "the text has no-break spaces, as if copied from a web page, so replace them with plain ones"
-	case says("could not find expected ':'"):
-		advice = "write each key like rate: 10mbit, with a space after the colon"
-	case says("expected ',' or"), says("node content"):
-		advice = "check that each [ and { is closed, and that commas part the items"
-	}
-	if (says("did not find") || says("not allowed in this")) && bareIPv6.MatchString(text) {
-		advice += `; put quotes around an IPv6 address that starts or ends with ::, like "::1"`
-	}
-	found := errorLine.FindStringSubmatch(err.Error())
-	if found == nil {
-		return invalidf("not valid YAML: %s", advice)
-	}
-	line, _ := strconv.Atoi(found[1])
-	return invalidf("not valid YAML at or below line %d: %s", linesAbove+line, advice)
 }
 
 // An aliasCheck refuses aliases that loop or multiply, without expanding them.

@@ -17,7 +17,7 @@ import (
 
 func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "check (-f POLICY | RULE FLAGS)",
+		Use:   "check (-f POLICY | RULE FLAGS | -c HOSTFILE)",
 		Short: "Explain a policy and its memory, without root",
 		Long: `Check reads a policy and the files that it names, and says what each rule does with its
 defaults filled in. It exits with status 2 if the policy is wrong, and touches no interface.`,
@@ -31,7 +31,13 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 		},
 	}
 	flags := addPolicyFlags(cmd)
+	hostFile := addHostFileFlag(cmd, "check this host `FILE` of weir run, and every policy that it names")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if path, err := hostFile(); err != nil {
+			return err
+		} else if path != "" {
+			return checkHostFile(cmd, path)
+		}
 		p, err := flags.load()
 		if err != nil {
 			return err

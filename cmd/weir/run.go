@@ -14,36 +14,51 @@ import (
 
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "run DEV... (-f POLICY | RULE FLAGS)",
-		Short: "Keep a policy on interfaces, as a service",
+		Use:   "run (DEV... (-f POLICY | RULE FLAGS) | -c HOSTFILE)",
+		Short: "Keep policies on interfaces, as a service",
 		Long: `Keep a policy on the interfaces that are named or match a glob, including those
 that appear later. What runs there already is adopted, with its flows and counters.
+With -c, a host file gives any number of policies their interfaces and directions.
 
-The policy is read again on SIGHUP, and when it or a file that it names changes.
+A policy is read again on SIGHUP, and when it or a file that it names changes.
 A reload replaces changes made with set, and logs which. A bad policy is logged,
-and the last good one stays.
+and the last good one stays. With --state it also outlasts a reboot, as do bans.
 
-SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policy running.`,
+SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies running.`,
 		Example: `  weir run eth0 -f /etc/weir/policy.yaml --metrics 127.0.0.1:9477
-  weir run 'veth*' 'tap*' --per src --rate 100mbit`,
+  weir run 'veth*' 'tap*' --together --per src --rate 100mbit
+  weir run -c /etc/weir/weir.yaml --state /var/lib/weir`,
 	}
 	config := service.Config{Version: version()}
 	policy := addPolicyFlags(cmd)
 	options := addHookFlags(cmd)
+	cmd.Flags().BoolVar(&config.Duty.Together, "together", false, "give the interfaces one set of limits, totals and bans")
+	hostFile := addHostFileFlag(cmd, "take interfaces and policies from this host `FILE`")
+	cmd.Flags().StringVar(&config.StateFolder, "state", "", "keep the last good policies and the bans in this `FOLDER`, for after a reboot")
 	cmd.Flags().BoolVar(&config.Keep, "keep", false, "leave the policy attached on exit")
 	cmd.Flags().StringVar(&config.MetricsAddress, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9477")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if len(args) == 0 {
-			return usageErrorf("name an interface or a glob, such as eth0 or 'veth*'")
+		switch config.HostFile, err = hostFile(); {
+		case err != nil:
+			return err
+		case config.HostFile != "" && len(args) > 0:
+			return usageErrorf("-c cannot be combined with interfaces: put %q in the host file", args[0])
+		case config.HostFile == "" && len(args) == 0:
+			return usageErrorf("name an interface or a glob, such as eth0 or 'veth*', or give a host file with -c")
+		case config.StateFolder == "" && cmd.Flags().Changed("state"):
+			return usageErrorf("--state is empty: name a folder, such as /var/lib/weir")
 		}
-		if config.Interfaces, err = service.ParsePatterns(args); err != nil {
+		if config.Duty.Interfaces, err = service.ParsePatterns(args); err != nil {
 			return usageErrorf("%v", err)
 		}
 		if _, _, err := net.SplitHostPort(config.MetricsAddress); err != nil && cmd.Flags().Changed("metrics") {
 			return usageErrorf("--metrics %q is not HOST:PORT: try 127.0.0.1:9477, or :9477 for every address", config.MetricsAddress)
 		}
-		config.Options = options()
+		config.Duty.Direction, config.Duty.Hook = options().Direction, options().Hook
+		if policy.path != "-" {
+			config.Duty.PolicyFile = policy.path
+		}
 		config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		policy.note = func(note string) { config.Log.Warn("reading the policy", "note", note) }
 		config.Load = reloader(policy)

@@ -23,6 +23,27 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} still runs an earlier policy. The log of weir run says why."
 
+      - alert: WeirFileRestored
+        expr: weir_file_restored == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file }} was bad at the start, so its last good form runs. The log of weir run says what to mend."
+
+      - alert: WeirStateUnsaved
+        expr: weir_state_unsaved > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its state, so a reboot would lose bans or policies. Is the disk full?"
+
+      - alert: WeirStateDamaged
+        # Damage is mostly found before the first scrape, so the counter is never seen to rise.
+        expr: weir_state_damaged_total > 0 unless weir_state_damaged_total == weir_state_damaged_total offset 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} set a damaged copy of its state aside. The log of weir run names it."
+
       - alert: WeirFilterAhead
         expr: weir_warning{kind="filter_ahead"} == 1
         for: 5m

@@ -16,6 +16,8 @@ var (
 		"1 if weir polices the interface, 0 if it should and does not.", "interface", "direction")
 	attachmentInfo = gauge("weir_attachment_info",
 		"The hook in use, and whether the policy only monitors.", "interface", "direction", "hook", "monitor")
+	togetherInfo = gauge("weir_together_info",
+		"The interface is together with others, and their counters have this label's value as their interface.", "interface", "direction", "together")
 	warning = gauge("weir_warning",
 		"1 while the interface may not be policed as the policy file says, by the reason.", "interface", "direction", "kind")
 
@@ -61,9 +63,15 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.set(reloads, float64(now.Reloads.Total))
 	all.set(reloadFailures, float64(now.Reloads.Failures))
 	all.set(lastReload, oneIf(!now.Reloads.LastFailed))
+	collectFiles(all, now.Files, now.State)
 	for i := range now.Interfaces {
 		dev := &now.Interfaces[i]
 		collectInterface(all.with(labelText(dev.Name), dev.Direction), dev)
+	}
+	for i := range now.Teams {
+		if team := &now.Teams[i]; team.Attached {
+			collectCounters(all.with(labelText(team.Name), team.Direction), team)
+		}
 	}
 }
 
@@ -73,6 +81,15 @@ func collectInterface(s series, dev *Interface) {
 		return
 	}
 	s.with(dev.Hook, strconv.FormatBool(dev.Monitor)).set(attachmentInfo, 1)
+	if dev.Together != "" {
+		s.with(labelText(dev.Together)).set(togetherInfo, 1)
+		return
+	}
+	collectCounters(s, dev)
+}
+
+// collectCounters serves what interfaces that are together have only once.
+func collectCounters(s series, dev *Interface) {
 	for _, kind := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(warningKinds, dev.Warnings)))) {
 		s.with(kind).set(warning, oneIf(slices.Contains(dev.Warnings, kind)))
 	}

@@ -23,7 +23,10 @@ func sample() Snapshot {
 	packets := func(n uint64) policer.Count { return policer.Count{Packets: n, Bytes: 100 * n} }
 	return Snapshot{
 		Reloads: Reloads{Total: 5, Failures: 2, LastFailed: true},
+		Files:   []File{{Path: "weir.yaml"}, {Path: "up.yaml", Failed: true, Restored: true}},
+		State:   &State{Unsaved: 3, Damaged: 4},
 		Interfaces: []Interface{
+			{Name: "vlan7", Direction: "ingress", Hook: "tc", Attached: true, Together: "vlan*"},
 			{
 				Name: "eth0", Direction: "ingress", Hook: "xdp", Attached: true,
 				Stats: policer.Stats{

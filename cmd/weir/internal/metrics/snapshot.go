@@ -6,7 +6,12 @@ import "github.com/weir/weir/policer"
 // A Snapshot is all that one scrape reports.
 type Snapshot struct {
 	Interfaces []Interface
-	Reloads    Reloads
+	// Teams has one item for each set of interfaces that are together, under the name that selects them.
+	Teams   []Interface
+	Reloads Reloads
+	Files   []File
+	// State is nil without a state folder.
+	State *State
 }
 
 // Reloads counts the attempts to take up a policy after the first.
@@ -20,8 +25,10 @@ type Reloads struct {
 type Interface struct {
 	Name, Direction, Hook string
 	Attached, Monitor     bool
-	Stats                 policer.Stats
-	Tables                []Table
+	// Together is the name of its team, which has its counters and warnings, or empty.
+	Together string
+	Stats    policer.Stats
+	Tables   []Table
 	// Warnings has the kind of each reason why it may not be policed as the policy says.
 	Warnings []string
 }

@@ -3,9 +3,7 @@ package service
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
@@ -20,50 +18,36 @@ const quietWait = 3 * time.Second
 // errOvertaken says that the interface or the wish changed during a try, which therefore has to be repeated.
 var errOvertaken = errors.New("overtaken by another change")
 
-// A queue lets one keeper at a time load a program, so that hundreds of them neither swamp the
-// CPUs nor all count on the same free memory.
-type queue chan struct{}
-
-// enter waits for a turn. The function that ends the turn may be called more than once.
-func (q queue) enter(ctx context.Context) (endTurn func(), err error) {
-	select {
-	case q <- struct{}{}:
-		return sync.OnceFunc(func() { <-q }), nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 // A takeover is what a keeper found on the interface, as its only writer, and then replaced.
 type takeover struct {
 	// event is attached, adopted or updated.
 	event    string
 	previous *policer.Policy
-	// unconfirmed is the ticket of a change that waited for weir confirm, or nil.
-	unconfirmed *rollback.Ticket
+	// unconfirmed has the tickets of changes that waited for weir confirm.
+	unconfirmed []*rollback.Ticket
 }
 
 // apply attaches, adopts or updates, whichever it takes. It stops waiting when a new wish replaces this one.
 func (k *keeper) apply(ctx context.Context, wanted *wish, policy *policer.Policy) error {
-	if err := k.reserve(); err != nil {
+	if err := k.ward.reserve(); err != nil {
 		return err
 	}
-	turns, change := k.updates, k.update
+	turns, change := k.loads.updates, k.update
 	if k.attachment == nil {
-		turns, change = k.attaches, k.attach
+		turns, change = k.loads.attaches, k.attach
 	}
-	endTurn, err := turns.enter(ctx)
+	endTurn, err := k.loads.enter(ctx, turns, wanted.kernelBytes)
 	if err != nil {
 		return err
 	}
 	defer endTurn()
-	if k.wanted.Load() != wanted {
+	if k.wanted() != wanted {
 		return errOvertaken
 	}
 	var found takeover
 	err = change(policy, &found, func(holder string, waited time.Duration) error {
 		endTurn() // The other interfaces need not wait for this one's lock.
-		if k.wanted.Load() != wanted {
+		if k.wanted() != wanted {
 			return errOvertaken
 		}
 		if waited > quietWait {
@@ -71,18 +55,18 @@ func (k *keeper) apply(ctx context.Context, wanted *wish, policy *policer.Policy
 		}
 		return ctx.Err()
 	})
-	if found.unconfirmed != nil {
-		defer found.unconfirmed.Close()
+	for _, ticket := range found.unconfirmed {
+		defer ticket.Close()
 	}
 	if err != nil {
 		return err
 	}
 	k.logTakeover(found, policy)
 	k.applied = policy
-	k.subject.Forget()
+	k.forgetRollbacks()
 	// The unconfirmed change is gone now, and its rollback would only bring back an older policy.
-	if found.unconfirmed != nil {
-		if !found.unconfirmed.CallOff() {
+	for _, ticket := range found.unconfirmed {
+		if !ticket.CallOff() {
 			return errOvertaken
 		}
 		k.log().Info("called off a rollback, because the unconfirmed change is replaced")
@@ -91,18 +75,14 @@ func (k *keeper) apply(ctx context.Context, wanted *wish, policy *policer.Policy
 }
 
 func (k *keeper) attach(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
-	name, options := k.interfaceName(), k.Options
-	options.OnWait = onWait
+	options := loader.Options{Direction: k.duty.Direction, Hook: k.duty.Hook, OnWait: onWait}
 	options.Approve = func(plan loader.Plan) error {
-		if !linkHasName(k.index, name) {
-			return errOvertaken
-		}
-		if *found = (takeover{"attached", plan.Previous, k.subject.Ticket()}); plan.Attached {
+		if *found = (takeover{"attached", plan.Previous, k.tickets()}); plan.Attached {
 			found.event = "adopted"
 		}
 		return nil
 	}
-	attachment, err := loader.Attach(name, policy, options)
+	attachment, err := k.ward.attach(policy, options)
 	if err == nil {
 		k.attachment, k.tables = attachment, new(tableUse)
 	}
@@ -113,18 +93,24 @@ func (k *keeper) attach(policy *policer.Policy, found *takeover, onWait func(str
 func (k *keeper) update(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
 	k.attachment.OnWait(onWait)
 	return k.attachment.Update(func(running *policer.Policy) error {
-		*found = takeover{"updated", new(*running), k.subject.Ticket()}
+		*found = takeover{"updated", new(*running), k.tickets()}
 		*running = *policy.Clone()
 		return nil
 	})
 }
 
-func (k *keeper) noteLockedOut(holder string) {
-	cause := fmt.Errorf("%s %v: it is locked by %s", k.interfaceName(), k.Options.Direction, holder)
-	if k.lockedOut == nil || k.lockedOut.Error() != cause.Error() {
-		k.log().Warn("waiting for the interface's lock", "holder", holder)
-		k.lockedOut = cause
-		k.publish()
+func (k *keeper) tickets() (open []*rollback.Ticket) {
+	for _, subject := range k.ward.subjects() {
+		if ticket := subject.Ticket(); ticket != nil {
+			open = append(open, ticket)
+		}
+	}
+	return open
+}
+
+func (k *keeper) forgetRollbacks() {
+	for _, subject := range k.ward.subjects() {
+		subject.Forget()
 	}
 }
 

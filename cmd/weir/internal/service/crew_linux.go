@@ -2,7 +2,6 @@ package service
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,179 +10,210 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/kernel/memory"
 	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
-// maxStopSilence is how long a stop goes on with no keeper leaving, before the rest count as stuck in
+// maxStopSilence is how long a stop goes on with no agent leaving, before the rest count as stuck in
 // the kernel. It is less than the 30 s after which Kubernetes kills, so that the log can name them.
 const maxStopSilence = 25 * time.Second
 
-// A wish asks every interface to take a policy. A new wish for the same policy makes them take it
-// again, since weir set may have changed what they run.
-type wish struct{ policy *policer.Policy }
+// A duty is a Duty in force.
+type duty struct {
+	Duty
+	feed *feed
+	// team is nil unless the interfaces are together.
+	team *team
+}
 
-// common is what all keepers share.
+// common is what all agents share.
 type common struct {
 	Config
-	wanted atomic.Pointer[wish]
-	// proven is the latest policy that an interface took.
-	proven atomic.Pointer[policer.Policy]
-	// An interface without a policy has its own queue, so that a long reload does not delay it.
-	attaches, updates queue
-	// reported tells the service's loop that some keeper has published a report.
+	duties atomic.Pointer[[]*duty]
+	loads  loadQueues
+	// archive is nil without a state folder.
+	archive *archive
+	// reported tells the service's loop that some agent has published a report.
 	reported chan struct{}
 }
 
-// A crew is a keeper for each selected interface. Only the service's loop uses it.
+// dutyOf returns the first duty that selects an interface in a direction, or nil.
+func (c *common) dutyOf(link net.Interface, direction loader.Direction) *duty {
+	for _, d := range *c.duties.Load() {
+		if d.Direction == direction && d.Interfaces.selects(link) {
+			return d
+		}
+	}
+	return nil
+}
+
+// heirOf returns the duty that takes over the flows of interfaces that were found together, or nil.
+func (c *common) heirOf(names []string, direction loader.Direction) *duty {
+	for _, name := range names {
+		if d := c.dutyOf(net.Interface{Name: name}, direction); d != nil && d.Together {
+			return d
+		}
+	}
+	return nil
+}
+
+// A postKey has an interface's index, which survives a rename.
+type postKey struct {
+	index     int
+	direction loader.Direction
+}
+
+// A crew is an agent for each selected interface and for each team. Only the service's loop uses it.
 type crew struct {
 	common
-	// keepers is by interface index, which survives a rename.
-	keepers map[int]*keeper
+	posts map[postKey]*post
+	teams []*team
 }
 
 func newCrew(config Config) *crew {
-	return &crew{
-		common:  common{Config: config, attaches: make(queue, 1), updates: make(queue, 1), reported: make(chan struct{}, 1)},
-		keepers: map[int]*keeper{},
-	}
+	c := &crew{posts: map[postKey]*post{}}
+	c.Config, c.reported = config, make(chan struct{}, 1)
+	c.loads = loadQueues{attaches: make(queue, 1), updates: make(queue, 1), freeBytes: memory.Free}
+	c.duties.Store(new([]*duty))
+	return c
 }
 
-func (c *crew) want(policy *policer.Policy) {
-	c.wanted.Store(&wish{policy})
-	for _, k := range c.keepers {
-		nudge(k.wakeUps)
-	}
-}
-
-// muster follows renames, sends away the keepers of interfaces that are gone or no longer selected,
-// and returns new keepers, not yet started, for the interfaces that lack one.
-func (c *crew) muster() (recruits []*keeper, err error) {
+// muster follows renames, sends away the agents of interfaces that are gone or no longer their
+// duty's, and returns new posts, not yet started, for the interfaces that lack one.
+func (c *crew) muster() (recruits []*post, err error) {
 	links, err := net.Interfaces()
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
 	listed := make(map[int]bool, len(links))
+	// A team is founded only once it has the interfaces that it takes over, whose flows it should keep.
+	incomplete := map[*duty]bool{}
 	for _, link := range links {
-		switch k := c.keepers[link.Index]; {
-		case listed[link.Index]:
-		case k == nil && c.Interfaces.selects(link):
-			recruits = append(recruits, newKeeper(&c.common, link.Index, link.Name))
-		case k != nil && !k.leaving && k.interfaceName() != link.Name:
-			k.log().Info("renamed", "to", link.Name)
-			if !c.Interfaces.selects(link) {
-				k.dismiss(errDetach)
-				break
-			}
-			k.name.Store(&link.Name)
-			nudge(k.wakeUps)
+		if listed[link.Index] {
+			continue
 		}
 		listed[link.Index] = true
-	}
-	for index, k := range c.keepers {
-		// A listing can miss an interface if others come or go meanwhile.
-		if !listed[index] && !k.leaving && linkIsGone(index) {
-			k.log().Info("interface gone")
-			k.dismiss(loader.ErrNoInterface)
+		for _, direction := range []loader.Direction{loader.Ingress, loader.Egress} {
+			d, p := c.dutyOf(link, direction), c.posts[postKey{link.Index, direction}]
+			switch {
+			case p != nil:
+				c.review(p, link.Name, d)
+				if d != nil && d != p.duty && d.team != nil && d.team.door.Load() == nil {
+					incomplete[d] = true
+				}
+			case d != nil:
+				recruits = append(recruits, &post{agent: newAgent(&c.common, d, link.Name), index: link.Index})
+			}
 		}
 	}
-	return recruits, nil
+	for _, p := range c.posts {
+		// A listing can miss an interface if others come or go meanwhile.
+		if !listed[p.index] && !p.leaving && p.isGone() {
+			p.log().Info("interface gone")
+			p.dismiss(loader.ErrNoInterface)
+		}
+	}
+	return slices.DeleteFunc(recruits, func(p *post) bool { return incomplete[p.duty] }), nil
 }
 
-func (c *crew) employ(k *keeper) {
-	var ctx context.Context
-	ctx, k.leave = context.WithCancelCause(context.Background())
-	c.keepers[k.index] = k
-	go k.run(ctx)
+// review takes the interface's name and duty as they are now.
+func (c *crew) review(p *post, name string, d *duty) {
+	if p.leaving {
+		return
+	}
+	if p.interfaceName() != name {
+		p.log().Info("renamed", "to", name)
+		p.name.Store(&name)
+		defer nudge(p.wakeUps)
+	}
+	switch {
+	case d == p.duty:
+	case d == nil:
+		p.dismiss(errDetach)
+	case d.feed.wanted.Load() == nil:
+		// The policy that it has is better than none.
+	case p.duty.Together && c.inForce(p.duty), d.Hook != loader.Auto && d.Hook != cmp.Or(p.duty.Hook, loader.TC):
+		// Its team goes on without it, or its program must go to another hook.
+		p.dismiss(errDetach)
+	default:
+		p.dismiss(nil) // The next agent adopts what runs, so no packet goes unpoliced.
+	}
 }
 
-func (k *keeper) dismiss(cause error) {
-	k.leaving = true
-	k.leave(cause)
+func (c *crew) inForce(d *duty) bool { return slices.Contains(*c.duties.Load(), d) }
+
+// employ enrols a team's interfaces all at once, so that it is founded on the one with most to keep.
+func (c *crew) employ(recruits []*post) {
+	members := map[*team][]*post{}
+	for _, p := range recruits {
+		if t := p.duty.team; t != nil && p.reserve() == nil {
+			members[t] = append(members[t], p)
+		}
+	}
+	for t, posts := range members {
+		t.enrol(posts...)
+	}
+	for _, p := range recruits {
+		c.posts[postKey{p.index, p.duty.Direction}] = p
+		p.start(p.serve)
+	}
 }
 
-// forgetEnded drops the keepers that have left, and returns why any could not detach.
+// agents returns all, also those that are leaving.
+func (c *crew) agents() (all []*agent) {
+	for _, p := range c.posts {
+		all = append(all, p.agent)
+	}
+	for _, t := range c.teams {
+		all = append(all, t.agent)
+	}
+	return all
+}
+
+// forgetEnded drops the agents that have left, and returns why any could not detach.
 func (c *crew) forgetEnded() (failures []error) {
-	maps.DeleteFunc(c.keepers, func(_ int, k *keeper) bool {
-		r := k.latest.Load()
+	ended := func(a *agent) bool {
+		r := a.latest.Load()
 		if r.failure != nil {
 			failures = append(failures, r.failure)
 		}
 		return r.ended
-	})
+	}
+	maps.DeleteFunc(c.posts, func(_ postKey, p *post) bool { return ended(p.agent) })
+	c.teams = slices.DeleteFunc(c.teams, func(t *team) bool { return ended(t.agent) })
+	for _, t := range c.teams {
+		if !t.leaving && !c.inForce(t.duty) && !t.hasMembers() {
+			t.dismiss(nil)
+		}
+	}
 	return failures
 }
 
-// active returns the keepers that are not leaving, by name.
-func (c *crew) active() []*keeper {
-	keepers := slices.DeleteFunc(slices.Collect(maps.Values(c.keepers)), func(k *keeper) bool { return k.leaving })
-	slices.SortFunc(keepers, func(a, b *keeper) int { return cmp.Compare(a.interfaceName(), b.interfaceName()) })
-	return keepers
+// active returns the agents that are not leaving, by name.
+func (c *crew) active() []*agent {
+	agents := slices.DeleteFunc(c.agents(), func(a *agent) bool { return a.leaving })
+	slices.SortFunc(agents, func(a, b *agent) int { return cmp.Compare(a.interfaceName(), b.interfaceName()) })
+	return agents
 }
 
-// A progress says how far the crew is with the wanted policy.
-type progress struct {
-	// settled says that every interface has taken it, has refused it or is locked by another writer.
-	settled bool
-	// refusal and lockedOut are the first of each kind, or nil.
-	refusal, lockedOut error
-}
-
-func (c *crew) progress() progress {
-	p := progress{settled: true}
-	for _, k := range c.active() {
-		switch r := k.latest.Load(); {
-		case r.lockedOut != nil:
-			p.lockedOut = cmp.Or(p.lockedOut, r.lockedOut)
-		case r.tried == c.wanted.Load():
-			p.refusal = cmp.Or(p.refusal, r.refusal)
-		default:
-			p.settled = false
-		}
-	}
-	return p
-}
-
-// logRefusals logs an interface's reason only once, however often it is given.
-func (c *crew) logRefusals() {
-	for _, k := range c.active() {
-		switch refusal := k.latest.Load().refusal; {
-		case refusal == nil:
-			k.loggedRefusal = ""
-		case refusal.Error() != k.loggedRefusal:
-			k.loggedRefusal = refusal.Error()
-			k.log().Error("policy refused", "error", refusal)
-		}
-	}
-}
-
-// absent returns the interfaces that were asked for by name and do not exist.
-func (c *crew) absent() []string {
-	names := slices.Compact(slices.Sorted(slices.Values(c.Interfaces.names)))
-	for _, k := range c.keepers {
-		names = slices.DeleteFunc(names, func(name string) bool { return !k.leaving && name == k.interfaceName() })
-	}
-	return names
-}
-
-// disband ends every keeper, and with detach the policing too.
+// disband ends every agent, and with detach the policing too.
 func (c *crew) disband(detach bool) error {
 	var cause error
 	if detach {
 		cause = errDetach
 	}
-	for _, k := range c.keepers {
-		k.dismiss(cause)
+	for _, a := range c.agents() {
+		a.dismiss(cause)
 	}
 	for failures := c.forgetEnded(); ; failures = append(failures, c.forgetEnded()...) {
-		if len(c.keepers) == 0 {
+		if len(c.posts)+len(c.teams) == 0 {
 			return errors.Join(failures...)
 		}
 		select {
 		case <-c.reported:
 		case <-time.After(maxStopSilence):
-			for _, k := range c.keepers {
-				failures = append(failures, fmt.Errorf("%s: gave up waiting for the kernel after %v, so it may stay attached", k.interfaceName(), maxStopSilence))
+			for _, a := range c.agents() {
+				failures = append(failures, fmt.Errorf("%s: gave up waiting for the kernel after %v, so it may stay attached", a.interfaceName(), maxStopSilence))
 			}
 			return errors.Join(failures...)
 		}

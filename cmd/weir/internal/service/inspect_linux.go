@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -10,36 +11,62 @@ import (
 )
 
 // inspect finds what other tools and commands have done to the attachment.
-func (k *keeper) inspect() {
+func (k *keeper) inspect(ctx context.Context) {
 	if k.attachment == nil {
 		return
 	}
 	warnings, err := k.attachment.Warnings()
+	if err == nil && k.team != nil {
+		err = k.team.callRoll(k.attachment)
+	}
 	switch {
 	case errors.Is(err, loader.ErrNotAttached):
 		k.log().Info("attachment gone")
 		_ = k.attachment.Close() // The handle has nothing left to release on the interface.
 		k.attachment, k.warnings, k.met, k.retryAt = nil, nil, nil, time.Time{}
+		if k.team != nil {
+			k.team.setDoor(nil)
+		}
 		k.publish()
 	case err != nil:
 		k.log().Warn("cannot follow the attachment", "error", err)
 	default:
 		k.setWarnings(append(warnings, k.rollbackWarnings()...))
+		k.restoreBans(ctx)
+	}
+}
+
+// restoreBans gives the attachment the bans in the state folder, unless it has had them.
+func (k *keeper) restoreBans(ctx context.Context) {
+	if k.archive == nil {
+		return
+	}
+	if key := k.ward.bansKey(); k.bans == nil || k.bans.key != key {
+		k.bans.close()
+		k.bans = &banCopy{archive: k.archive, key: key}
+		defer k.publish()
+	}
+	k.attachment.OnWait(func(string, time.Duration) error { return ctx.Err() })
+	if count := k.bans.restore(k.attachment); count > 0 {
+		k.log().Info("restored the bans", "bans", count)
 	}
 }
 
 // rollbackWarnings leaves out, and forgets, a rollback that went back to the file's policy.
-func (k *keeper) rollbackWarnings() []loader.Warning {
-	return slices.DeleteFunc(k.subject.Warnings(), func(w loader.Warning) bool {
+func (k *keeper) rollbackWarnings() (all []loader.Warning) {
+	for _, subject := range k.ward.subjects() {
+		all = append(all, subject.Warnings()...)
+	}
+	return slices.DeleteFunc(slices.Compact(all), func(w loader.Warning) bool {
 		if w.Kind != rollback.Undone || slices.Contains(k.warnings, w) {
 			return false
 		}
 		running, err := k.attachment.Policy()
-		if err != nil || len(changes(k.wanted.Load().policy, running)) > 0 {
+		if err != nil || len(changes(k.wanted().policy, running)) > 0 {
 			return false
 		}
 		k.log().Info("a change that was not confirmed was undone, and the file's policy runs again")
-		k.subject.Forget()
+		k.forgetRollbacks()
 		return true
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/loader"
 )
 
 // A linkWatch says when an interface may have come, gone or changed.
@@ -57,13 +59,23 @@ func (w *linkWatch) takeTouched() (indexes map[int]bool) {
 
 // linkHasName accepts only the interface's own name, since that is what patterns select by.
 func linkHasName(index int, name string) bool {
+	now, err := linkName(index)
+	return err == nil && now == name
+}
+
+func linkName(index int) (string, error) {
 	link, err := netlink.LinkByIndex(index)
-	return err == nil && link.Attrs().Name == name
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return "", loader.ErrNoInterface
+	} else if err != nil {
+		return "", fmt.Errorf("look the interface up: %w", err)
+	}
+	return link.Attrs().Name, nil
 }
 
 // linkIsGone explains a failure: the kernel has many errors for an interface that is
 // deleted halfway through a change.
 func linkIsGone(index int) bool {
-	_, err := netlink.LinkByIndex(index)
-	return errors.As(err, new(netlink.LinkNotFoundError))
+	_, err := linkName(index)
+	return errors.Is(err, loader.ErrNoInterface)
 }

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/cmd/weir/internal/metrics"
-	"github.com/weir/weir/loader"
 )
 
 // lookEvery finds what no event tells of, such as a TC program that was detached.
@@ -24,16 +22,19 @@ const lookEvery = 5 * time.Second
 
 type service struct {
 	*crew
-	links   *linkWatch
-	reloads metrics.Reloads
-	// openReloads counts the reloads whose policy was good, and whose outcome is not known yet.
-	openReloads uint64
-	// unreadable says that the files now hold no valid policy.
-	unreadable bool
-	published  atomic.Pointer[state]
+	links *linkWatch
+	host  hostState
+	// feeds are those of the duties in force, and deliveries has their readings.
+	feeds      []*feed
+	deliveries chan delivery
+	// started says that the first readings are done with. ready is closed once systemd is told so.
+	started   bool
+	ready     chan struct{}
+	reloads   metrics.Reloads
+	published atomic.Pointer[view]
 }
 
-// Run keeps the policy on the interfaces until ctx ends or a signal stops it. SIGHUP
+// Run keeps the policies on the interfaces until ctx ends or a signal stops it. SIGHUP
 // reloads, and SIGUSR2 stops it as if under Keep, for a restart that loses nothing.
 // If it fails to start, the interfaces are as they were.
 func Run(ctx context.Context, config Config) error {
@@ -45,8 +46,8 @@ func Run(ctx context.Context, config Config) error {
 	// A log reader that goes away, as in `weir run | tee` under Ctrl-C, must not cut the detaching short.
 	signal.Ignore(unix.SIGPIPE)
 
-	files := &source{load: config.Load, log: config.Log}
-	policy, err := files.policy(ctx)
+	s := &service{crew: newCrew(config), deliveries: make(chan delivery), ready: make(chan struct{})}
+	err := s.readFirst(ctx)
 	if ctx.Err() != nil {
 		config.Log.Info("stopping before the policy was read")
 		return nil
@@ -54,8 +55,6 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	s := &service{crew: newCrew(config)}
-	s.want(policy)
 	if err := checkPrivileges(); err != nil {
 		return err
 	}
@@ -81,12 +80,14 @@ func Run(ctx context.Context, config Config) error {
 		defer server.Close()
 		go s.serveMetrics(server, listener)
 	}
-	s.Log.Info("ready", "version", s.Version, "interfaces", len(s.keepers))
+	s.Log.Info("ready", "version", s.Version, "interfaces", len(s.posts))
 	s.notify(daemon.SdNotifyReady)
 
-	readings := make(chan reading)
-	go files.follow(ctx, hangups, func() { s.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec()) }, readings)
-	s.loop(ctx, readings)
+	close(s.ready)
+	if s.archive != nil {
+		defer s.archive.follow(s.HostFile, &s.published)()
+	}
+	s.loop(ctx, hangups)
 
 	s.notify(daemon.SdNotifyStopping)
 	stop() // It has delivered the signal to every channel when it returns.
@@ -95,55 +96,7 @@ func Run(ctx context.Context, config Config) error {
 	return s.disband(!keep)
 }
 
-// checkPrivileges fails now, and not when the first interface appears.
-func checkPrivileges() error {
-	attachments, err := loader.List()
-	for _, attachment := range attachments {
-		_ = attachment.Close() // Nothing was written through it.
-	}
-	return err
-}
-
-// start fails if another weir run has one of the interfaces, or if there are interfaces and none
-// takes the policy. One bad interface among many is no reason to leave the rest unpoliced.
-func (s *service) start(ctx context.Context) error {
-	recruits, err := s.muster()
-	if err != nil {
-		return err
-	}
-	for i, k := range recruits {
-		if err := k.reserve(); err != nil {
-			for _, k := range recruits[:i] {
-				_ = k.release(false) // Only detaching can fail.
-			}
-			return err
-		}
-	}
-	for _, k := range recruits {
-		s.employ(k)
-	}
-	for !s.progress().settled && ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-s.reported:
-		case <-s.links.changed:
-			s.look()
-		}
-	}
-	if p := s.progress(); p.refusal != nil && p.settled && p.lockedOut == nil && s.proven.Load() == nil {
-		return p.refusal
-	}
-	for _, name := range s.absent() {
-		s.Log.Warn("no such interface yet", "interface", name)
-	}
-	if len(s.keepers) == 0 {
-		s.Log.Warn("nothing is policed until a selected interface appears")
-	}
-	s.takeStock()
-	return nil
-}
-
-func (s *service) loop(ctx context.Context, readings <-chan reading) {
+func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
 	var heartbeat <-chan time.Time
@@ -160,42 +113,52 @@ func (s *service) loop(ctx context.Context, readings <-chan reading) {
 			s.look()
 		case <-look.C:
 			s.look()
-		case r := <-readings:
-			s.reload(r)
+		case <-hangups:
+			nudge(s.host.hangups)
+			for _, f := range s.feeds {
+				nudge(f.hangups)
+			}
+		case r := <-s.host.readings:
+			s.reloadHost(ctx, r)
+		case d := <-s.deliveries:
+			s.take(d)
 		case <-s.reported:
 		}
 		s.takeStock()
 	}
 }
 
-// look gives each selected interface a keeper, and wakes those whose interface has had an event.
+// look gives each selected interface an agent, and wakes those whose interface has had an event.
 func (s *service) look() {
-	for index := range s.links.takeTouched() {
-		if k := s.keepers[index]; k != nil {
-			nudge(k.wakeUps)
+	touched := s.links.takeTouched()
+	for _, p := range s.posts {
+		if touched[p.index] {
+			nudge(p.wakeUps)
 		}
 	}
 	recruits, err := s.muster()
 	if err != nil {
 		s.Log.Warn("will look again", "error", err)
 	}
-	for _, k := range recruits {
-		s.employ(k)
-	}
+	s.employ(recruits)
 }
 
-// takeStock tells the log, the scrapes and systemd what the keepers have reported.
+// takeStock tells the log, the scrapes and systemd what the agents have reported.
 func (s *service) takeStock() {
-	before := len(s.keepers)
+	before := len(s.posts)
 	for _, err := range s.forgetEnded() {
 		s.Log.Error("cannot detach", "error", err)
 	}
-	if len(s.keepers) < before {
-		s.look() // An interface may have come back while its keeper was leaving.
+	if len(s.posts) < before {
+		s.look() // An interface may have come back, or gone to another duty, while its agent was leaving.
 	}
 	s.logRefusals()
-	if p := s.progress(); p.settled {
-		s.concludeReloads(cmp.Or(p.refusal, p.lockedOut))
+	progress := s.progress()
+	for _, f := range s.feeds {
+		if p := progress[f]; !p.pending {
+			f.selectsNone = !p.selected
+			s.concludeReloads(f, p.failure())
+		}
 	}
 	s.publish()
 }
@@ -212,4 +175,8 @@ func (s *service) notify(state string) {
 	if _, err := daemon.SdNotify(false, state); err != nil {
 		s.Log.Warn("cannot notify systemd", "error", err)
 	}
+}
+
+func (s *service) notifyReloading() {
+	s.notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
 }

@@ -9,35 +9,71 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A state is the loop's own, copied for scrapes, which therefore never wait for it.
-type state struct {
-	// keepers is by interface name, with nil for one that was asked for and does not exist.
-	keepers map[string]*keeper
+// A view is the loop's state, copied for scrapes and for the archive, which therefore never wait for it.
+type view struct {
+	agents  []*agent
+	absent  []side
 	reloads metrics.Reloads
+	files   []metrics.File
+	// policies, by their keys, and hostFile are the last good ones.
+	policies map[string]*policer.Policy
+	hostFile *HostFile
 }
 
 func (s *service) publish() {
-	next := &state{keepers: map[string]*keeper{}, reloads: s.reloads}
-	for _, name := range s.absent() {
-		next.keepers[name] = nil
+	next := &view{agents: s.active(), absent: s.absent(), reloads: s.reloads, hostFile: s.host.good, policies: map[string]*policer.Policy{}}
+	if next.reloads.LastFailed = s.host.bad; s.HostFile != "" {
+		next.files = []metrics.File{{Path: s.HostFile, Failed: s.host.bad, Restored: s.host.restored}}
 	}
-	for _, k := range s.active() {
-		next.keepers[k.interfaceName()] = k
+	for _, f := range s.feeds {
+		next.reloads.LastFailed = next.reloads.LastFailed || f.lastFailed
+		next.files = append(next.files, metrics.File{Path: f.file, Failed: f.lastFailed, Restored: f.lastFailed && f.isRestored()})
+		if wanted := f.wanted.Load(); wanted != nil && f.selectsNone {
+			next.policies[f.key] = wanted.policy
+		} else if proven := f.proven.Load(); proven != nil {
+			next.policies[f.key] = proven
+		}
 	}
 	s.published.Store(next)
+	if s.archive != nil {
+		nudge(s.archive.news)
+	}
 }
 
 func (s *service) snapshot() metrics.Snapshot {
 	now := s.published.Load()
-	snapshot := metrics.Snapshot{Reloads: now.reloads}
-	for name, k := range now.keepers {
-		dev := metrics.Interface{Name: name, Direction: s.Options.Direction.String()}
-		if k != nil {
-			if err := k.latest.Load().read(&dev); err != nil && !vanished(err) {
-				s.Log.Warn("cannot read the counters", "interface", name, "error", err)
-			}
+	snapshot := metrics.Snapshot{Reloads: now.reloads, Files: now.files, State: s.archive.health()}
+	// A team whose duty is being replaced may for a moment have the name of the next one.
+	teams := map[side]metrics.Interface{}
+	read := func(a *agent) metrics.Interface {
+		dev := metrics.Interface{Name: a.interfaceName(), Direction: a.duty.Direction.String()}
+		if err := a.latest.Load().read(&dev); err != nil && !vanished(err) {
+			s.Log.Warn("cannot read the counters", "interface", dev.Name, "error", err)
 		}
-		snapshot.Interfaces = append(snapshot.Interfaces, dev)
+		return dev
+	}
+	for _, a := range now.agents {
+		t := a.duty.team
+		if t == nil {
+			snapshot.Interfaces = append(snapshot.Interfaces, read(a))
+			continue
+		}
+		if t.agent == a {
+			continue
+		}
+		key := side{t.interfaceName(), a.duty.Direction}
+		shared, known := teams[key]
+		if !known {
+			shared = read(t.agent)
+			teams[key], snapshot.Teams = shared, append(snapshot.Teams, shared)
+		}
+		snapshot.Interfaces = append(snapshot.Interfaces, metrics.Interface{
+			Name: a.interfaceName(), Direction: shared.Direction, Hook: shared.Hook, Monitor: shared.Monitor,
+			Attached: shared.Attached && t.has(a.latest.Load()), Together: shared.Name,
+		})
+	}
+	for _, missing := range now.absent {
+		snapshot.Interfaces = append(snapshot.Interfaces, metrics.Interface{Name: missing.name, Direction: missing.direction.String()})
 	}
 	return snapshot
 }

@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/weir/weir/policer"
 )
 
 const (
@@ -21,13 +18,13 @@ const (
 	slowRead, maxRead = 5 * time.Second, 2 * time.Minute
 )
 
-// A source reads the policy and notices when its files change.
+// A source reads a policy or a host file, and notices when its files change.
 //
 // It polls. stat follows symlinks, so a write, a rename, a swapped symlink anywhere in the
 // path and a folder that comes back all look alike, on network file systems too. inotify
 // would need a case for each.
-type source struct {
-	load  func() (*policer.Policy, []string, error)
+type source[T any] struct {
+	load  func() (T, []string, error)
 	log   *slog.Logger
 	files []string
 	// read is how the files stood at the last read, and polled at the last poll.
@@ -53,31 +50,31 @@ func versionsOf(files []string) versions {
 	return all
 }
 
-// policy reads again if the files changed under it, or were not the ones that it expected,
+// value reads again if the files changed under it, or were not the ones that it expected,
 // so that it does not pair an old policy with a new overrides file.
-func (s *source) policy(ctx context.Context) (policy *policer.Policy, err error) {
+func (s *source[T]) value(ctx context.Context) (value T, err error) {
 	for range readAttempts {
 		s.read = versionsOf(s.files)
-		policy, err = s.loadInTime(ctx)
+		value, err = s.loadInTime(ctx)
 		if ctx.Err() != nil || maps.Equal(s.read, versionsOf(s.files)) {
 			break
 		}
 	}
-	return policy, err
+	return value, err
 }
 
 // loadInTime leaves a load behind if it takes too long, or is slow and out of date already.
 // Nothing can interrupt the opening of a FIFO, or a read from a dead network file system.
-func (s *source) loadInTime(ctx context.Context) (*policer.Policy, error) {
+func (s *source[T]) loadInTime(ctx context.Context) (none T, _ error) {
 	type result struct {
-		policy *policer.Policy
-		files  []string
-		err    error
+		value T
+		files []string
+		err   error
 	}
 	done := make(chan result, 1)
 	go func() {
-		policy, files, err := s.load()
-		done <- result{policy, files, err}
+		value, files, err := s.load()
+		done <- result{value, files, err}
 	}()
 	const hint = "is one of its files a FIFO, or on a file system that does not answer?"
 	start, warned := time.Now(), false
@@ -85,13 +82,13 @@ func (s *source) loadInTime(ctx context.Context) (*policer.Policy, error) {
 		select {
 		case r := <-done:
 			s.files = r.files
-			return r.policy, r.err
+			return r.value, r.err
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return none, ctx.Err()
 		case <-time.After(slowRead):
 		}
 		if waited := time.Since(start); waited > maxRead || !maps.Equal(s.read, versionsOf(s.files)) {
-			return nil, fmt.Errorf("gave up reading the policy after %v: %s", waited.Round(time.Second), hint)
+			return none, fmt.Errorf("gave up reading the policy after %v: %s", waited.Round(time.Second), hint)
 		}
 		if !warned {
 			warned = true
@@ -100,21 +97,21 @@ func (s *source) loadInTime(ctx context.Context) (*policer.Policy, error) {
 	}
 }
 
-// A reading is the outcome of reading the policy again.
-type reading struct {
-	policy *policer.Policy
-	err    error
+// A reading is the outcome of reading a source again.
+type reading[T any] struct {
+	value T
+	err   error
 	// forced says that a signal asked for it, and not a change to a file.
 	forced bool
 }
 
-// follow reads the policy whenever a file changes or a signal comes, until ctx ends.
-// It calls begin before each reading.
-func (s *source) follow(ctx context.Context, signals <-chan os.Signal, begin func(), readings chan<- reading) {
+// follow reads the source whenever a file changes or a signal comes, until ctx ends.
+// It calls begin before each reading, and deliver after it.
+func (s *source[T]) follow(ctx context.Context, signals <-chan struct{}, begin func(), deliver func(reading[T])) {
 	poll := time.NewTicker(pollFilesEvery)
 	defer poll.Stop()
 	for {
-		var r reading
+		var r reading[T]
 		select {
 		case <-ctx.Done():
 			return
@@ -126,18 +123,15 @@ func (s *source) follow(ctx context.Context, signals <-chan os.Signal, begin fun
 			}
 		}
 		begin()
-		if r.policy, r.err = s.policy(ctx); ctx.Err() != nil {
+		if r.value, r.err = s.value(ctx); ctx.Err() != nil {
 			return
 		}
-		select {
-		case readings <- r:
-		case <-ctx.Done():
-		}
+		deliver(r)
 	}
 }
 
 // changed waits until two polls agree, to let a writer finish.
-func (s *source) changed() bool {
+func (s *source[T]) changed() bool {
 	now := versionsOf(s.files)
 	settled := maps.Equal(now, s.polled)
 	s.polled = now

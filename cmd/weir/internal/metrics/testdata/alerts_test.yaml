@@ -14,6 +14,13 @@ tests:
       - {series: 'weir_last_reload_successful{instance="broken"}', values: 1x10 0x19}
       - {series: 'weir_last_reload_successful{instance="mended"}', values: 0x20 1x9}
 
+      - {series: 'weir_file_restored{file="bad"}', values: 1x30}
+      - {series: 'weir_file_restored{file="mended"}', values: 1x20 0x9}
+      - {series: 'weir_state_unsaved{instance="full"}', values: 2x30}
+      - {series: 'weir_state_unsaved{instance="hiccup"}', values: 0x28 1 1}
+      - {series: 'weir_state_damaged_total{instance="damaged"}', values: 1x30}
+      - {series: 'weir_state_damaged_total{instance="whole"}', values: 0x30}
+
       - {series: 'weir_warning{interface="troubled",kind="filter_ahead"}', values: 1x30}
       - {series: 'weir_warning{interface="mended",kind="filter_ahead"}', values: 1x20 0x9}
       - {series: 'weir_warning{interface="troubled",kind="no_fq"}', values: 1x30}
@@ -46,6 +53,9 @@ tests:
           - {labels: '{alertname="WeirDown",instance="down"}', value: 1}
           - {labels: '{alertname="WeirNotAttached",interface="bare"}', value: 1}
           - {labels: '{alertname="WeirReloadFailed",instance="broken"}', value: 1}
+          - {labels: '{alertname="WeirFileRestored",file="bad"}', value: 1}
+          - {labels: '{alertname="WeirStateUnsaved",instance="full"}', value: 1}
+          - {labels: '{alertname="WeirStateDamaged",instance="damaged"}', value: 1}
           - {labels: '{alertname="WeirFilterAhead",interface="troubled",kind="filter_ahead"}', value: 1}
           - {labels: '{alertname="WeirNoFQ",interface="troubled",kind="no_fq"}', value: 1}
           - {labels: '{alertname="WeirRolledBack",interface="troubled",kind="rolled_back"}', value: 1}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/cmd/weir/internal/service"
+)
+
+// addHostFileFlag gives -c to a command. The file takes the place of the flags that it has so far.
+func addHostFileFlag(cmd *cobra.Command, help string) func() (path string, err error) {
+	var replaced []*pflag.Flag
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { replaced = append(replaced, flag) })
+	path := cmd.Flags().StringP("config", "c", "", help)
+	return func() (string, error) {
+		if !cmd.Flags().Changed("config") {
+			return "", nil
+		}
+		if i := slices.IndexFunc(replaced, func(flag *pflag.Flag) bool { return flag.Changed }); i >= 0 {
+			return "", usageErrorf("-c cannot be combined with --%s: say that in the host file, or in a policy that it names", replaced[i].Name)
+		}
+		if *path == "" || *path == "-" {
+			return "", usageErrorf("-c takes the name of a file, such as /etc/weir/weir.yaml")
+		}
+		return *path, nil
+	}
+}
+
+// checkHostFile goes on after a bad policy, as the service does, and reports them all.
+func checkHostFile(cmd *cobra.Command, path string) error {
+	file, err := service.ReadHostFile(path)
+	if err != nil {
+		return err
+	}
+	var checked []string
+	var failures []error
+	out := cmd.OutOrStdout()
+	for _, duty := range file.Duties {
+		how := "apart"
+		if duty.Together {
+			how = "together"
+		}
+		fmt.Fprintf(out, "%v %v, %s: %s\n", duty.Interfaces, duty.Direction, how, duty.PolicyFile)
+		if slices.Contains(checked, duty.PolicyFile) {
+			continue
+		}
+		checked = append(checked, duty.PolicyFile)
+		p, _, err := notingParser(cmd).Load(duty.PolicyFile)
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		fmt.Fprint(out, describe.Policy(p), memoryText(p))
+		printLines(out, "hint: ", describe.Hints(p, time.Now()))
+		fmt.Fprintln(out)
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,110 @@
+//go:build !guest
+
+package main_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const withState = "--state state "
+
+func TestRunRestoresPoliciesAndBansAfterAReboot(t *testing.T) {
+	h := newHost(t)
+	h.addLink("vm1")
+	h.saveHost("interfaces: eth0, policy: a.yaml", "interfaces: vm*, policy: b.yaml, together: true")
+	h.save("etc/plans.csv", "flow,rate,burst\n192.0.2.1,1/day,20\n")
+	h.save("etc/a.yaml", tenPackets("a")+"    overrides-file: plans.csv\n")
+	d := h.start(runHost + withState)
+	h.sh("weir ban eth0 192.0.2.2 192.0.2.3 --for 1h; weir ban vm1 2001:db8::/32 --dst; weir unban eth0 192.0.2.3")
+	bans := h.sh("weir bans eth0; weir bans vm1")
+	h.expectOutput("cat state/*.bans | grep -o -e '192.0.2.[23]' -e 2001:db8 | xargs", "192.0.2.2 2001:db8\n")
+
+	d.stop(os.Kill)
+	h.sh("weir detach eth0; echo 192.0.2.9,fast >>etc/plans.csv; echo 'attach: [' >etc/weir.yaml")
+	h.deleteLink("vm1")
+	d = h.start(runHost + withState)
+	h.addLink("vm2")
+	d.expectLog("restored the bans", 2)
+	if got := h.sh("weir bans eth0; weir bans vm2"); got != bans {
+		t.Errorf("the bans are\n%swant\n%s", got, bans)
+	}
+	h.expectDelivered("192.0.2.1", 20)
+	h.expectDelivered("192.0.2.2", 0)
+	d.expectLog("its last good form is restored", 2)
+	h.expectMetric(`weir_file_restored{file="etc/a.yaml"}`, 1)
+	h.expectMetric(`weir_file_restored{file="etc/weir.yaml"}`, 1)
+	h.expectMetric(`weir_file_restored{file="etc/b.yaml"}`, 0)
+	h.expectMetric("weir_last_reload_successful", 0)
+	h.save("etc/a.yaml", tenPackets("mended"))
+	h.expectMetric(`weir_file_restored{file="etc/a.yaml"}`, 0)
+
+	// A ban that is lifted while the service is down stays lifted, and one made just before a stop is kept.
+	d.stop(syscall.SIGUSR2)
+	h.sh("weir unban eth0 192.0.2.2")
+	d = h.start(runHost + withState)
+	h.sh("weir ban eth0 192.0.2.4; weir ban vm2 192.0.2.5")
+	bans = h.sh("weir bans eth0; weir bans vm2")
+	d.stop(syscall.SIGTERM)
+	h.start(runHost + withState)
+	if got := h.sh("weir bans eth0; weir bans vm2"); got != bans || strings.Contains(got, "192.0.2.2") {
+		t.Errorf("the bans are\n%swant\n%s", got, bans)
+	}
+}
+
+func TestRunRestoresAPolicyWhenTheInterfaceRefusesTheFiles(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("good"))
+	h.start(runPolicy + withState + "eth0").stop(syscall.SIGTERM)
+	h.save("policy.yaml", tenPackets("bad")+"    action: delay\n")
+	h.start(runPolicy + withState + "eth0")
+	h.expectPoliced("eth0:good")
+	h.expectMetric(`weir_file_restored{file="policy.yaml"}`, 1)
+}
+
+func TestRunSetsDamagedStateAside(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("good"))
+	d := h.start(runPolicy + withState + "eth0")
+	h.sh("weir ban eth0 192.0.2.2")
+	d.stop(syscall.SIGTERM)
+	h.sh("truncate -s -1 state/*")
+	d = h.start(runPolicy + withState + "eth0")
+	d.expectLog("it is set aside as", 2)
+	h.expectMetric("weir_state_damaged_total", 2)
+	h.expectOutput("ls state/*.policy state/*.policy.damaged state/*.bans.damaged | wc -l", "3")
+	h.expectDelivered("192.0.2.2", 10)
+	d.stop(syscall.SIGTERM)
+
+	if out, status := h.try("chmod 777 state; timeout 60 " + runPolicy + withState + "eth0"); status != 1 || !strings.Contains(out, "other users can write to state") {
+		t.Errorf("with a folder open to all: exit status %d\n%s", status, out)
+	}
+}
+
+func TestFullDiskLeavesTheLastGoodState(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("first"))
+	d := h.start("unshare --mount --propagation private sh -ec 'mkdir state; mount -t tmpfs -o size=64k,mode=700 small state; exec " +
+		runPolicy + withState + "eth0'")
+	disk := fmt.Sprintf("/proc/%d/cwd/state", d.cmd.Process.Pid)
+	h.sh("weir ban eth0 192.0.2.2")
+	h.expectOutput("ls "+disk+" | wc -l", "2")
+	saved := h.sh("cat " + disk + "/*")
+	h.try("cat /dev/zero >" + disk + "/.filler")
+
+	h.sh("weir ban eth0 192.0.2.3")
+	h.save("policy.yaml", tenPackets("second"))
+	h.expectPoliced("eth0:second")
+	h.expectMetric("weir_state_unsaved", 2)
+	d.expectLog("no space left on device", 2)
+	if now := h.sh("cat " + disk + "/*"); now != saved || strings.Contains(d.log(), "state/.") {
+		t.Errorf("the state is now %q, and was %q; or the log names a draft", now, saved)
+	}
+
+	h.sh("rm " + disk + "/.filler")
+	h.expectMetric("weir_state_unsaved", 0)
+	h.sh("grep -q second " + disk + "/*.policy; grep -q 192.0.2.3 " + disk + "/*.bans")
+}
