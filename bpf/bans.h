@@ -90,7 +90,7 @@ INLINE bool is_banned(const struct ban_filter *filter, const struct packet *p, e
 	for (u32 i = 0; i < most && i < READ_ONCE(filter->shape_count[family]); i++) {
 		u64 shape = READ_ONCE(filter->shapes[family][i]), bits = shape & BAN_LENGTH;
 		/* The destination follows the source. An index spares the verifier a branch. */
-		const u64 *address = (const u64 *)p + 2 * (opaque(shape / BAN_DST) & 1);
+		const u64 *address = (const u64 *)&p->src + 2 * (opaque(shape / BAN_DST) & 1);
 		u64 high_bits = family == IPV4 ? bits : min(bits, 64);
 		u64 high = leading_bits(address[0], high_bits);
 		u64 low = family == IPV4 ? 0 : leading_bits(address[1], bits - high_bits);

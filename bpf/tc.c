@@ -12,6 +12,8 @@ typedef struct __sk_buff context;
 /* The verifier refuses one instruction that reads either the context or a map. */
 #define frame_bytes(skb) opaque((skb)->len)
 
+#define interface_index(skb) ((skb)->ifindex)
+
 #define load_bytes bpf_skb_load_bytes
 /* The kernel may hold a checksum of the whole packet. */
 #define store_bytes(ctx, offset, from, bytes)                                                      \

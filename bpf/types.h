@@ -69,6 +69,8 @@ enum packet_flags {
 
 /* Addresses are 128-bit numbers, high word first. IPv4 fills the top 32 bits. */
 struct packet {
+	/* The name, padded with zeros. It is set only if a rule is per interface. */
+	u64 interface[2];
 	u64 src[2], dst[2];
 	u16 src_port, dst_port, vlan;
 	u8 proto, tos;
@@ -109,7 +111,8 @@ struct classifier {
 enum per {
 	PER_SRC = 1 << 0,
 	PER_DST = 1 << 1,
-	PER_ALL = 1 << 6
+	PER_ALL = 1 << 6,
+	PER_INTERFACE = 1 << 7
 };
 
 struct key_format {
@@ -353,7 +356,7 @@ struct datagram_set {
 
 /* A test run takes its clock and the packet's true size from here, and leaves what it found. */
 struct probe {
-	u64 now_ns;
+	u64 now_ns, interface[2];
 	u32 length, captured, mtu;
 	bool report;
 	struct packet packet;
@@ -376,7 +379,7 @@ struct config {
 	u8 algorithms, actions;
 	bool has_unlimited, has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
 	bool has_new_flows, has_penalties, conforms_tos, conforms_mark;
-	bool egress, no_ethernet, weakly_ordered, testing;
+	bool egress, no_ethernet, weakly_ordered, testing, has_interfaces;
 	struct rule rules[MAX_RULES];
 	/* The second finds the rules whose not holds, if has_negated says that any has one. */
 	struct classifier classifier, negated;

@@ -3,6 +3,7 @@
  * its SECTION, the return code FORWARD, whether it HAS_AGGREGATES, and:
  *
  *   frame_bytes               measure the whole frame
+ *   interface_index           say which interface it is on
  *   load_bytes, store_bytes   copy from and to it
  *   describe                  fill in what the context knows of its type and tag
  *   removed_tag               give the type and control word of a tag that the driver took off
@@ -15,6 +16,7 @@
 
 #include "bans.h"
 #include "capture.h"
+#include "interface.h"
 #include "judge.h"
 #include "parse/any.h"
 
@@ -70,6 +72,7 @@ SEC(SECTION) int weir(context *ctx)
 	if (config.has_bans)
 		apply_bans(work);
 	join_datagram(ctx, work);
+	name_interface(ctx, p);
 	judge(ctx, work);
 	lead_datagram(work);
 	report(p, &work->decision);

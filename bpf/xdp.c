@@ -6,6 +6,8 @@ typedef struct xdp_md context;
 #define FORWARD	       XDP_PASS
 #define HAS_AGGREGATES false
 
+#define interface_index(ctx) ((ctx)->ingress_ifindex)
+
 #define frame_bytes bpf_xdp_get_buff_len
 #define load_bytes  bpf_xdp_load_bytes
 #define store_bytes bpf_xdp_store_bytes

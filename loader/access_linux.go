@@ -73,7 +73,7 @@ func (a *Attachment) writeAs(id datapath.Team, f func(*device) error) (done bool
 		return false, err
 	}
 	if id.Roster == 0 {
-		if err := a.learnTeam(dev); err != nil && !errors.Is(err, ErrNotAttached) {
+		if err := a.recognize(dev); err != nil && !errors.Is(err, ErrNotAttached) {
 			return false, err
 		}
 	}
@@ -93,18 +93,20 @@ func (a *Attachment) writeAs(id datapath.Team, f func(*device) error) (done bool
 	return true, f(dev)
 }
 
-// learnTeam makes the handle stand for all that are together with the interface.
-func (a *Attachment) learnTeam(dev *device) error {
+// recognize makes the handle stand for all that are together with the interface, and tells the
+// program if the interface has been renamed.
+func (a *Attachment) recognize(dev *device) error {
 	now, err := find(dev, a.direction)
 	if err != nil {
 		return err
 	}
 	defer now.program.Close()
 	id, err := teamOf(now)
-	if err == nil {
-		a.setTeam(id)
+	if err != nil {
+		return err
 	}
-	return err
+	a.setTeam(id)
+	return noteName(dev, now, id)
 }
 
 // device returns the handle's interface or, once that has left its team, another of the team.

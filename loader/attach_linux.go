@@ -141,6 +141,15 @@ func load(plan *Plan, dev *device, d Direction, previous *datapath.Datapath) (*d
 		return nil, err
 	}
 	target := datapath.Target{XDP: plan.Hook == XDP, Egress: d == Egress, NoEthernet: !ethernet}
+	switch {
+	case dev.team != nil:
+		target.Roster = dev.team.roster
+	case needsOf(plan.Policy).names:
+		if target.Roster, err = rosterOfOne(dev); err != nil {
+			return nil, kernelError("load the policy", err)
+		}
+		defer target.Roster.Close()
+	}
 	path, err := datapath.Load(plan.Policy, target, previous)
 	if err != nil {
 		return nil, kernelError("load the policy", err)

@@ -15,7 +15,7 @@ import (
 )
 
 // needs holds what a policy asks of its hook.
-type needs struct{ mark, delay, vlan bool }
+type needs struct{ mark, delay, vlan, names bool }
 
 func needsOf(p *policer.Policy) needs {
 	some := func(has func(policer.Rule) bool) bool { return slices.ContainsFunc(p.Rules, has) }
@@ -27,6 +27,7 @@ func needsOf(p *policer.Policy) needs {
 		vlan: some(func(r policer.Rule) bool {
 			return len(r.Match.VLAN) > 0 || r.Get("not-vlan") != "" || r.Per&policer.PerVLAN != 0
 		}),
+		names: some(func(r policer.Rule) bool { return r.Per&policer.PerInterface != 0 }),
 	}
 }
 
@@ -72,6 +73,8 @@ func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC strin
 		return nil, errors.New("action delay works only on egress, where packets can wait in a qdisc: use --egress, or another action")
 	case h == XDP && n.mark:
 		return nil, fmt.Errorf("%s mark needs the TC hook, not XDP: %s", markingKey(p), wayToTC)
+	case h == XDP && n.names && dev.Type() == "bond":
+		return nil, fmt.Errorf("on a bond XDP sees the interfaces under it, so per interface needs the TC hook: %s", wayToTC)
 	case h == XDP && n.vlan && stripsVLAN(dev):
 		return nil, fmt.Errorf("the interface strips VLAN tags before XDP sees them: %s, or run: ethtool -K %s rxvlan off",
 			wayToTC, shell.Word(dev.name))

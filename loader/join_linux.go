@@ -175,7 +175,7 @@ func noticeOf(p *policer.Policy, fitMTU uint32) datapath.Notice {
 
 // surelyFits is checkFit without the policy. It may say no to an interface that does fit.
 func surelyFits(dev *device, hook Hook, notice datapath.Notice) bool {
-	if uint32(dev.Attrs().MTU) > notice.FitMTU || notice.ReadsVLAN && hook == XDP && stripsVLAN(dev) {
+	if uint32(dev.Attrs().MTU) > notice.FitMTU || hook == XDP && (dev.Type() == "bond" || notice.ReadsVLAN && stripsVLAN(dev)) {
 		return false
 	}
 	if !notice.Delays {

@@ -42,7 +42,7 @@ func List() ([]*Attachment, error) {
 			switch {
 			case err == nil:
 				all = append(all, a)
-				if a.knownTeam().Roster != 0 {
+				if a.Together() {
 					// After an error the team is only listed again, under its next interface.
 					names, _ := a.Interfaces()
 					for _, name := range names {
@@ -84,7 +84,7 @@ func handleOn(name string, index int, d Direction) (*Attachment, error) {
 
 // ifAttached returns the handle if a policy runs there, and otherwise closes it.
 func (a *Attachment) ifAttached() (*Attachment, error) {
-	if err := a.read(func(dev *device, _ *running) error { return a.learnTeam(dev) }); err != nil {
+	if err := a.read(func(dev *device, _ *running) error { return a.recognize(dev) }); err != nil {
 		_ = a.Close()
 		return nil, err
 	}

@@ -66,7 +66,7 @@ func bestFirst(devs []string, d Direction) []string {
 			continue
 		}
 		_ = a.Close()
-		if a.knownTeam().Roster != 0 {
+		if a.Together() {
 			best = i
 			break
 		}
@@ -130,6 +130,10 @@ func (a *Attachment) Join(dev string) error {
 	})
 }
 
+// Together reports whether the interface was together with others when the handle last looked. That
+// is still so once the others have left, since more may join.
+func (a *Attachment) Together() bool { return a.knownTeam().Roster != 0 }
+
 // Interfaces returns the names of all that run the policy, by index: one, unless they are together.
 func (a *Attachment) Interfaces() (names []string, err error) {
 	err = a.eachInterface(func(dev *device, _ occupant) error {
@@ -146,7 +150,7 @@ func (a *Attachment) eachInterface(visit func(*device, occupant) error) error {
 		if err != nil {
 			return err
 		}
-		if id.Roster == 0 {
+		if a.setTeam(id); id.Roster == 0 {
 			return visit(dev, now.occupant)
 		}
 		t, err := a.openTeam(id)
@@ -167,7 +171,7 @@ func (a *Attachment) eachInterface(visit func(*device, occupant) error) error {
 
 // withTeam runs f on the team of the interface, and founds one if it is alone.
 func (a *Attachment) withTeam(f func(*team) error) error {
-	if a.knownTeam().Roster == 0 {
+	if !a.Together() {
 		if err := a.write(a.found); err != nil {
 			return err
 		}

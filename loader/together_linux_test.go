@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -19,9 +20,14 @@ type wire struct {
 	socket *testnet.PacketSocket
 }
 
-func (r *rig) addWire(name string) wire {
+func (r *rig) addWire(name string) wire { return r.addWireAt(name, 0) }
+
+// addWireAt leaves the index to the kernel if it is zero.
+func (r *rig) addWireAt(name string, index int) wire {
 	r.Helper()
-	r.check(testnet.AddVeth(r.Host.Namespace, name, r.Peer.Namespace, name))
+	veth := netlink.NewVeth(netlink.NewLinkAttrs())
+	veth.Name, veth.Index, veth.PeerName, veth.PeerNamespace = name, index, name, netlink.NsFd(r.Peer.FD())
+	r.check(r.Host.Netlink.LinkAdd(veth))
 	w := wire{name: name}
 	for _, end := range []*testnet.End{&r.Peer, &r.Host} {
 		var err error
@@ -29,11 +35,25 @@ func (r *rig) addWire(name string) wire {
 		r.check(err)
 		r.check(errors.Join(end.Netlink.LinkSetAlias(w.link, r.alias), end.Netlink.LinkSetUp(w.link)))
 	}
+	r.awaitCarrier(name, name)
 	var err error
 	w.socket, err = r.from.NewPacketSocket(name, 0)
 	r.check(err)
 	r.Cleanup(w.socket.Close)
 	return w
+}
+
+// awaitCarrier waits until both ends of a wire can send.
+func (r *rig) awaitCarrier(atPeer, atHost string) {
+	r.Helper()
+	for end, name := range map[*testnet.End]string{&r.Peer: atPeer, &r.Host: atHost} {
+		for ; ; time.Sleep(time.Millisecond) {
+			link, err := end.Netlink.LinkByName(name)
+			if r.check(err); link.Attrs().OperState == netlink.OperUp {
+				break
+			}
+		}
+	}
 }
 
 // send sends UDP packets from 10.9.9.9. It ignores errors, which is how a drop on egress shows.

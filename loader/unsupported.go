@@ -29,6 +29,9 @@ func AttachTogether([]string, *policer.Policy, Options) (*Attachment, error) {
 // Join needs Linux.
 func (*Attachment) Join(string) error { return errNeedsLinux }
 
+// Together needs Linux.
+func (*Attachment) Together() bool { return false }
+
 // Interfaces needs Linux.
 func (*Attachment) Interfaces() ([]string, error) { return nil, errNeedsLinux }
 

@@ -11,9 +11,8 @@ import (
 func (a *Attachment) Warnings() ([]Warning, error) { return retry(a.readWarnings) }
 
 func (a *Attachment) readWarnings() (warnings []Warning, err error) {
-	var delays, together bool
+	var delays bool
 	err = a.read(func(_ *device, now *running) (err error) {
-		together = a.knownTeam().Roster != 0
 		delays, err = a.delays(now)
 		return err
 	})
@@ -21,7 +20,7 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 		err = a.eachInterface(func(dev *device, at occupant) error {
 			own, err := warningsAt(dev, at, delays)
 			for _, w := range own {
-				if together {
+				if a.Together() {
 					w.Text = "on " + dev.name + ", " + w.Text
 				}
 				warnings = append(warnings, w)

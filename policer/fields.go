@@ -6,7 +6,10 @@ import (
 )
 
 // fieldNames has the name of each bit of Fields, and then that of PerFlow.
-var fieldNames = []string{"src", "dst", "proto", "sport", "dport", "vlan", "all", "flow"}
+var fieldNames = []string{"src", "dst", "proto", "sport", "dport", "vlan", "all", "interface", "flow"}
+
+// flowFieldNames has the name of each of flowFields.
+var flowFieldNames = (^PerAll).names()
 
 // parseFields reads one or more names of fields.
 func parseFields(text string) (Fields, error) {
@@ -43,7 +46,7 @@ func (f Fields) names() []string {
 	return names
 }
 
-func (f Fields) isSingle() bool { return bits.OnesCount8(uint8(f)) == 1 && f < PerAll }
+func (f Fields) isSingle() bool { return bits.OnesCount8(uint8(f)) == 1 && f != PerAll }
 
 func (f Fields) hasAddress() bool { return f&(PerSrc|PerDst) != 0 }
 
@@ -51,8 +54,10 @@ func (f Fields) check() error {
 	switch {
 	case f == 0:
 		return invalidf("a rate needs per: src gives each sender its own allowance, flow each connection, and all shares one")
-	case f > PerAll:
+	case f&PerAll != 0 && f != PerAll:
 		return invalidf("per all stands alone: leave out either all or the other fields")
+	case ^f&(PerInterface|PerSrc|PerDst) == 0:
+		return invalidf("per interface goes with src or with dst, but not with both or with flow: leave one out")
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/netip"
 	"strconv"
+
+	"github.com/weir/weir/internal/packet"
 )
 
 // Fields is a set of the packet fields that name a flow.
@@ -19,6 +21,9 @@ const (
 	PerVLAN
 	// PerAll gives all packets one allowance. It stands alone.
 	PerAll
+	// PerInterface tells apart the interfaces that are together, or those of a capture, by name.
+	// It goes with any fields that leave out PerSrc or PerDst.
+	PerInterface
 	// PerFlow is the 5-tuple.
 	PerFlow = PerSrc | PerDst | PerProto | PerSrcPort | PerDstPort
 )
@@ -27,41 +32,56 @@ const (
 // where Group is set, those of that group. Flows are comparable.
 type Flow struct {
 	Src, Dst         netip.Prefix
-	Group            string
+	Group, Interface string
 	SrcPort, DstPort uint16
 	VLAN             uint16
 	Proto            uint8
 	Fields           Fields
 }
 
-// flowFields has the fields in the order of their bits, which is their order in a name.
-var flowFields = []struct {
+// A flowField is one part of a flow's name.
+type flowField struct {
+	bit    Fields
 	name   string
 	parse  func(*Flow, string) error
 	format func(Flow) string
-}{
+}
+
+// flowFields has the fields in the order of their bits, which is their order in a name.
+var flowFields = []flowField{
 	{
-		"src", func(f *Flow, text string) (err error) { f.Src, err = parsePrefix(text); return err },
+		PerSrc, "src", func(f *Flow, text string) (err error) { f.Src, err = parsePrefix(text); return err },
 		func(f Flow) string { return formatPrefix(f.Src) },
 	}, {
-		"dst", func(f *Flow, text string) (err error) { f.Dst, err = parsePrefix(text); return err },
+		PerDst, "dst", func(f *Flow, text string) (err error) { f.Dst, err = parsePrefix(text); return err },
 		func(f Flow) string { return formatPrefix(f.Dst) },
 	}, {
-		"proto", func(f *Flow, text string) (err error) { f.Proto, err = parseProto(text); return err },
+		PerProto, "proto", func(f *Flow, text string) (err error) { f.Proto, err = parseProto(text); return err },
 		func(f Flow) string { return formatProto(f.Proto) },
 	}, {
-		"sport", func(f *Flow, text string) (err error) { f.SrcPort, err = parsePort(text); return err },
+		PerSrcPort, "sport", func(f *Flow, text string) (err error) { f.SrcPort, err = parsePort(text); return err },
 		func(f Flow) string { return strconv.Itoa(int(f.SrcPort)) },
 	}, {
-		"dport", func(f *Flow, text string) (err error) { f.DstPort, err = parsePort(text); return err },
+		PerDstPort, "dport", func(f *Flow, text string) (err error) { f.DstPort, err = parsePort(text); return err },
 		func(f Flow) string { return strconv.Itoa(int(f.DstPort)) },
 	}, {
-		"vlan", func(f *Flow, text string) (err error) {
+		PerVLAN, "vlan", func(f *Flow, text string) (err error) {
 			f.VLAN, err = parseNumber[uint16](text, 0, maxVLAN)
 			return err
 		},
 		func(f Flow) string { return strconv.Itoa(int(f.VLAN)) },
+	}, {
+		PerInterface, "interface", func(f *Flow, text string) error { f.Interface = text; return checkInterface(text) },
+		func(f Flow) string { return f.Interface },
 	},
+}
+
+func checkInterface(name string) error {
+	if !packet.IsPlainName(name) {
+		return invalidf("%s is not the name of one interface: write it like veth7, in up to %d bytes and without globs",
+			quote(name), packet.MaxInterfaceBytes)
+	}
+	return nil
 }
 
 func parsePort(text string) (uint16, error) { return parseNumber[uint16](text, 0, math.MaxUint16) }
@@ -76,8 +96,8 @@ func (f Flow) String() string {
 		return "all"
 	}
 	name := make([]byte, 0, 160)
-	for i, field := range flowFields {
-		if f.Fields&(1<<i) != 0 {
+	for _, field := range flowFields {
+		if f.Fields&field.bit != 0 {
 			name = append(append(append(append(name, field.name...), '='), field.format(f)...), ',')
 		}
 	}

@@ -2,8 +2,8 @@ package policer
 
 import (
 	"fmt"
-	"math/bits"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -60,7 +60,7 @@ func parseFlow(name string, per Fields) (Flow, error) {
 		return Flow{Fields: PerAll}, nil
 	case !named && per.isSingle():
 		f.Fields = per
-		err := flowFields[bits.TrailingZeros8(uint8(per))].parse(&f, name)
+		err := flowFields[slices.IndexFunc(flowFields, func(field flowField) bool { return field.bit == per })].parse(&f, name)
 		return f, err
 	case !named:
 		return f, wrongFields(name, per)
@@ -82,14 +82,14 @@ func (f *Flow) addField(part string) error {
 	if !named {
 		return invalidf("%s does not name its field: write it like dport=53", quote(part))
 	}
-	i, err := parseChoice("field", strings.TrimSpace(word), fieldNames[:len(flowFields)])
+	i, err := parseChoice("field", strings.TrimSpace(word), flowFieldNames)
 	if err != nil {
 		return err
 	}
-	if f.Fields&(1<<i) != 0 {
-		return invalidf("%s is given twice: a name has one value for each field", fieldNames[i])
+	if f.Fields&flowFields[i].bit != 0 {
+		return invalidf("%s is given twice: a name has one value for each field", flowFieldNames[i])
 	}
-	f.Fields |= 1 << i
+	f.Fields |= flowFields[i].bit
 	return flowFields[i].parse(f, strings.TrimSpace(value))
 }
 
@@ -113,7 +113,7 @@ func exampleFlow(per Fields) Flow {
 	}
 	return Flow{
 		Src: netip.MustParsePrefix("192.0.2.7/32"), Dst: netip.MustParsePrefix("198.51.100.1/32"),
-		Proto: protocols.names["udp"], SrcPort: 40000, DstPort: 53, VLAN: 10, Fields: per,
+		Proto: protocols.names["udp"], SrcPort: 40000, DstPort: 53, VLAN: 10, Interface: "veth7", Fields: per,
 	}
 }
 

@@ -19,6 +19,8 @@ type Packet struct {
 	// packets of that many bytes, counted from the IP header on.
 	MTU  int
 	Link Link
+	// Interface is the name that [PerInterface] goes by, of up to 15 bytes. Empty stands for "0".
+	Interface string
 }
 
 func (p Packet) parse(info *packet.Info) {

@@ -106,7 +106,7 @@ func (d draw) rule(name string) Rule {
 		var o Override
 		for range 1 + d.IntN(3) {
 			is4 := d.IntN(2) == 0
-			f := Flow{d.prefix(is4), d.prefix(is4), "", uint16(d.Uint32()), uint16(d.Uint32()), uint16(d.IntN(4096)), uint8(d.Uint32()), r.Per}
+			f := Flow{d.prefix(is4), d.prefix(is4), "", fmt.Sprint("veth", d.IntN(1000)), uint16(d.Uint32()), uint16(d.Uint32()), uint16(d.IntN(4096)), uint8(d.Uint32()), r.Per}
 			f, _ = r.ParseFlow(f.String())
 			o.Flows = append(o.Flows, f)
 		}

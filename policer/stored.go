@@ -185,4 +185,7 @@ func (e *encoder) flow(f Flow) {
 			e.number(uint64(value))
 		}
 	}
+	if f.Fields&PerInterface != 0 {
+		e.text(f.Interface)
+	}
 }

@@ -175,8 +175,12 @@ func (d *decoder) flow(per Fields) Flow {
 		}
 		return uint16(d.number(most))
 	}
-	return Flow{
+	f := Flow{
 		Fields: per, Src: prefix(PerSrc), Dst: prefix(PerDst), Proto: uint8(number(PerProto, math.MaxUint8)),
 		SrcPort: number(PerSrcPort, math.MaxUint16), DstPort: number(PerDstPort, math.MaxUint16), VLAN: number(PerVLAN, maxVLAN),
 	}
+	if per&PerInterface != 0 {
+		f.Interface = d.text()
+	}
+	return f
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+
+	"github.com/weir/weir/internal/packet"
 )
 
 // overrideCheck remembers what a rule's earlier overrides said.
@@ -31,6 +33,7 @@ type shape struct {
 // pointers, so it is quick to hash.
 type target struct {
 	src, dst               [16]byte
+	device                 packet.Interface
 	srcPort, dstPort, vlan uint16
 	proto                  uint8
 	timed                  bool
@@ -40,7 +43,7 @@ type target struct {
 func targetOf(f *Flow, timed bool) target {
 	src, dst := f.Src.Addr(), f.Dst.Addr()
 	return target{
-		src.As16(), dst.As16(), f.SrcPort, f.DstPort, f.VLAN, f.Proto, timed,
+		src.As16(), dst.As16(), packet.InterfaceOf(f.Interface), f.SrcPort, f.DstPort, f.VLAN, f.Proto, timed,
 		shape{src.Is4() || dst.Is4(), uint8(f.Src.Bits()), uint8(f.Dst.Bits())},
 	}
 }
@@ -194,6 +197,11 @@ func (r *Rule) checkFlow(f Flow) error {
 	if f.Fields != r.Per || f.valued()&^f.Fields != 0 {
 		return fmt.Errorf("flow %w", wrongFields(f.String(), r.Per))
 	}
+	if f.Fields&PerInterface != 0 {
+		if err := checkInterface(f.Interface); err != nil {
+			return fmt.Errorf("a flow's interface %w", err)
+		}
+	}
 	if f.VLAN > maxVLAN {
 		return invalidf("flow %s is out of range: vlan runs from 0 to %d", f, maxVLAN)
 	}
@@ -215,9 +223,9 @@ func (r *Rule) checkFlow(f Flow) error {
 func (f Flow) valued() Fields {
 	var fields Fields
 	none := netip.Prefix{}
-	for i, set := range [...]bool{f.Src != none, f.Dst != none, f.Proto != 0, f.SrcPort != 0, f.DstPort != 0, f.VLAN != 0} {
+	for i, set := range [...]bool{f.Src != none, f.Dst != none, f.Proto != 0, f.SrcPort != 0, f.DstPort != 0, f.VLAN != 0, f.Interface != ""} {
 		if set {
-			fields |= 1 << i
+			fields |= flowFields[i].bit
 		}
 	}
 	return fields

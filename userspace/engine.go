@@ -19,7 +19,8 @@ func New(policy *policer.Policy) (*Engine, error) {
 }
 
 // Judge charges and counts the packet and says what becomes of it. It allocates nothing, and
-// neither changes nor keeps the packet's data. It fails only for a packet longer than 4 MiB.
+// neither changes nor keeps the packet's data. It fails only for a packet longer than 4 MiB,
+// or an interface's name longer than 15 bytes.
 func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
 	return e.core().Judge(p)
 }

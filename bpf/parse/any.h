@@ -269,7 +269,9 @@ GLOBAL int parse_any(context *ctx, struct packet *p)
 	if (!p)
 		return 0;
 	describe(ctx, &f);
-	*p = (struct packet){.vlan = f.tag & 0xfff, .segments = 1};
+	__builtin_memset(p->src, 0, sizeof(*p) - sizeof(p->interface));
+	p->vlan = f.tag & 0xfff;
+	p->segments = 1;
 	parse_headers(ctx, p, &f);
 	p->first_bytes = p->bytes = f.end - p->ip_offset;
 

@@ -24,7 +24,15 @@ INLINE void mask_address(u64 *to, const struct key_format *format, const struct 
 	}
 }
 
-/* The words past the second mean something only in a long key. */
+INLINE bool is_per_interface(const struct rule *rule)
+{
+	return config.has_interfaces && rule->key.fields & PER_INTERFACE;
+}
+
+/*
+ * The words past the second mean something only in a long key. An interface's name counts as the
+ * last address.
+ */
 INLINE void make_key(const struct rule *rule, struct visit *v, const struct packet *p)
 {
 	const struct key_format *format = &rule->key;
@@ -33,6 +41,14 @@ INLINE void make_key(const struct rule *rule, struct visit *v, const struct pack
 		v->key[0] = selectors_of(p) & format->selector_mask;
 		v->key[1] = 0;
 		v->key_kind = IPV4 + 1;
+		if (!is_per_interface(rule))
+			return;
+		if (has_long_key(rule)) {
+			v->key[4] = v->key[0];
+			v->key[2] = v->key[3] = 0;
+		}
+		v->key[0] = p->interface[0];
+		v->key[1] = p->interface[1];
 		return;
 	}
 	v->key_kind = p->family + 1;
@@ -45,6 +61,10 @@ INLINE void make_key(const struct rule *rule, struct visit *v, const struct pack
 	v->key[2] = v->key[3] = 0;
 	if (format->fields & PER_SRC && format->fields & PER_DST)
 		mask_address(v->key + 2, format, p, p->dst);
+	if (is_per_interface(rule)) {
+		v->key[2] = p->interface[0];
+		v->key[3] = p->interface[1];
+	}
 	v->key[4] = selectors_of(p) & format->selector_mask;
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/loader"
@@ -17,19 +18,26 @@ import (
 
 var errDryRun = errors.New("dry run")
 
+var errNamedRules = usageErrorf("flags alone would replace the named rules there: change one with `weir set`, give a whole policy with -f, or detach first")
+
 func newAttachCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "attach DEV (-f POLICY | RULE FLAGS)",
-		Short: "Police an interface, or replace its policy",
+		Use:   "attach DEV... (-f POLICY | RULE FLAGS)",
+		Short: "Police interfaces, or replace their policy",
 		Long: `Attach puts a policy on an interface and returns. Policing goes on with no process running.
 On an interface that has one it replaces the policy, earlier set changes included, in one step:
-rules keep their flows and counters, and if anything fails the old policy stays.`,
+rules keep their flows and counters, and if anything fails the old policy stays.
+
+Each DEV is a name or a glob. Several interfaces each get their own limits, unless they are attached
+with --together. One that is refused does not stop the others.`,
 		Example: `  sudo weir attach eth0 --per src --rate 10mbit
   sudo weir attach eth0 -f policy.yaml --dry-run
-  sudo weir attach eth0 -f policy.yaml --confirm 60s`,
-		Args: cobra.ExactArgs(1),
+  sudo weir attach eth0 -f policy.yaml --confirm 60s
+  sudo weir attach 'veth*' --together --per interface --rate 10mbit`,
+		Args: cobra.MinimumNArgs(1),
 	}
 	options := addHookFlags(cmd)
+	together := cmd.Flags().Bool("together", false, "give the interfaces one policy, one set of tables and one list of bans")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print what would change, and change nothing")
 	safety := addConfirmFlag(cmd)
 	flags := addPolicyFlags(cmd)
@@ -38,61 +46,191 @@ rules keep their flows and counters, and if anything fails the old policy stays.
 		if err != nil {
 			return err
 		}
-		dev, o, out := args[0], options(), cmd.OutOrStdout()
-		o.OnWait = announceWait(dev, o.Direction)
-		var plan loader.Plan
-		o.Approve = func(proposed loader.Plan) error {
-			switch plan = proposed; {
-			case !flags.fromFile() && hasNamedRules(plan.Previous):
-				return usageErrorf("flags alone would replace the named rules there: change one with `weir set`, give a whole policy with -f, or detach first")
-			case *dryRun:
-				return errDryRun
-			case safety.wait != 0 && plan.Attached && plan.Previous == nil:
-				return errors.New("--confirm could not go back, because a later release stored the running policy: leave it out")
-			}
-			return safety.arm(dev, o.Direction, plan.Previous)
+		if *together && safety.wait != 0 {
+			return usageErrorf("--confirm cannot undo the joining of interfaces: to change those that are together already, name one and leave out --together")
 		}
-		a, err := loader.Attach(dev, p, o)
-		safety.settle(err)
-		if errors.Is(err, errDryRun) {
-			printPlan(out, dev, o.Direction, plan, p, true)
-			return nil
-		}
+		devs, unmatched, err := expandInterfaces(args)
 		if err != nil {
 			return err
 		}
-		defer a.Close()
-		plan.Notes = a.Notes()
-		printPlan(out, dev, o.Direction, plan, p, false)
-		printPending(out, dev, o.Direction, safety.wait)
-		return nil
+		job := attachJob{policy: p, options: options(), fromFile: flags.fromFile(), dryRun: *dryRun, confirmWait: safety.wait}
+		var outcomes []attachOutcome
+		switch {
+		case devs == nil:
+		case *together:
+			outcomes = job.together(devs)
+		default:
+			outcomes = job.apart(devs)
+		}
+		var failures []error
+		for _, glob := range unmatched {
+			failures = append(failures, errUnmatched(glob))
+		}
+		return reportFailures(append(failures, job.print(cmd.OutOrStdout(), outcomes)...), len(devs))
 	}
 	return cmd
+}
+
+// An attachJob is what attach does to each interface.
+type attachJob struct {
+	policy           *policer.Policy
+	options          loader.Options
+	fromFile, dryRun bool
+	confirmWait      time.Duration
+}
+
+// An attachOutcome is one attachment that was made or changed, or would be, or else a failure.
+type attachOutcome struct {
+	devs     []string
+	together bool
+	plan     loader.Plan
+	err      error
+}
+
+// apart loads a few programs at a time, since that is most of the work.
+func (j attachJob) apart(devs []string) []attachOutcome {
+	const mostAtOnce = 4
+	distinct := devs
+	if len(devs) > 1 {
+		distinct = nil
+		eachAttachment(devs, j.options.Direction, func(dev string, a *loader.Attachment, err error) {
+			if distinct = append(distinct, dev); err == nil {
+				_ = a.Close()
+			}
+		})
+	}
+	outcomes := make([]attachOutcome, len(distinct))
+	var workers errgroup.Group
+	workers.SetLimit(mostAtOnce)
+	for i, dev := range distinct {
+		workers.Go(func() error {
+			outcomes[i] = j.run(dev, func(o loader.Options) (*loader.Attachment, error) { return loader.Attach(dev, j.policy, o) })
+			return nil
+		})
+	}
+	_ = workers.Wait()
+	return outcomes
+}
+
+func (j attachJob) together(devs []string) (outcomes []attachOutcome) {
+	if !j.fromFile {
+		// The loader asks for approval only for the first interface, and the others' rules are as dear.
+		eachAttachment(devs, j.options.Direction, func(dev string, a *loader.Attachment, err error) {
+			if err != nil {
+				return
+			}
+			defer a.Close()
+			if running, _ := a.Policy(); hasNamedRules(running) {
+				outcomes = append(outcomes, attachOutcome{err: fmt.Errorf("%s %v: %w", dev, j.options.Direction, errNamedRules)})
+			}
+		})
+		if outcomes != nil {
+			return outcomes
+		}
+	}
+	outcome := j.run(devs[0], func(o loader.Options) (*loader.Attachment, error) {
+		a, err := loader.AttachTogether(devs, j.policy, o)
+		refusals, some := err.(interface{ Unwrap() []error }) //nolint:errorlint // It is the list itself, not a wrapper.
+		if !some {
+			return a, err
+		}
+		for _, refusal := range refusals.Unwrap() {
+			outcomes = append(outcomes, attachOutcome{err: refusal})
+		}
+		return a, nil
+	})
+	if j.dryRun && outcome.err == nil && outcomes == nil {
+		outcome.devs, outcome.together = devs, true
+		outcome.plan.Notes = append(outcome.plan.Notes, "only one interface was checked: any with another link type or hook, or with an MTU that the policy does not fit, will be refused")
+	}
+	if outcome.devs != nil || outcome.err != nil {
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes
+}
+
+// run makes one attachment. attach may return neither that nor an error, if it has reported why itself.
+func (j attachJob) run(dev string, attach func(loader.Options) (*loader.Attachment, error)) (outcome attachOutcome) {
+	o, safety := j.options, safetyNet{wait: j.confirmWait}
+	o.OnWait = announceWait(dev, o.Direction)
+	o.Approve = func(plan loader.Plan) error {
+		switch outcome.plan = plan; {
+		case !j.fromFile && hasNamedRules(plan.Previous):
+			return errNamedRules
+		case j.dryRun:
+			return errDryRun
+		case safety.wait != 0 && plan.Attached && plan.Previous == nil:
+			return errors.New("--confirm could not go back, because a later release stored the running policy: leave it out")
+		}
+		return safety.arm(dev, o.Direction, plan.Previous)
+	}
+	a, err := attach(o)
+	safety.settle(err)
+	switch {
+	case errors.Is(err, errDryRun):
+		outcome.devs = []string{dev}
+	case a == nil:
+		outcome.err = err
+	default:
+		defer a.Close()
+		outcome.devs, outcome.together, outcome.plan.Notes = []string{dev}, a.Together(), a.Notes()
+		if names, err := a.Interfaces(); err == nil && outcome.together {
+			outcome.devs = names
+		}
+	}
+	return outcome
+}
+
+// print says what was done, or would be, and returns the failures. It describes the policy only once.
+func (j attachJob) print(w io.Writer, outcomes []attachOutcome) (failures []error) {
+	var done []attachOutcome
+	for _, o := range outcomes {
+		if o.err != nil {
+			failures = append(failures, o.err)
+		} else {
+			done = append(done, o)
+			j.printChange(w, o)
+		}
+	}
+	if done == nil {
+		return failures
+	}
+	fmt.Fprint(w, describe.Policy(done[0].plan.Policy))
+	for _, o := range done {
+		prefix := "note: "
+		if len(done) > 1 {
+			prefix += o.devs[0] + ": "
+		}
+		printLines(w, prefix, o.plan.Notes)
+	}
+	printLines(w, "hint: ", describe.Hints(j.policy, time.Now()))
+	for _, o := range done {
+		if !j.dryRun {
+			printPending(w, o.devs[0], j.options.Direction, j.confirmWait)
+		}
+	}
+	return failures
 }
 
 func hasNamedRules(p *policer.Policy) bool {
 	return p != nil && slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Name != flagRuleName })
 }
 
-// printPlan says what was done, or would be. written is the policy with its ended overrides.
-func printPlan(w io.Writer, dev string, d loader.Direction, plan loader.Plan, written *policer.Policy, dryRun bool) {
+func (j attachJob) printChange(w io.Writer, o attachOutcome) {
 	var changes []string
-	if plan.Previous != nil {
-		changes = describe.Changes(plan.Previous, plan.Policy)
+	if o.plan.Previous != nil {
+		changes = describe.Changes(o.plan.Previous, o.plan.Policy)
 	}
 	did, would := "attached", "would attach"
 	switch {
-	case plan.Previous != nil && len(changes) == 0:
+	case o.plan.Previous != nil && len(changes) == 0:
 		did, would = "no change to the policy", "no change to the policy"
-	case plan.Attached:
+	case o.plan.Attached:
 		did, would = "replaced the policy", "would replace the policy"
 	}
-	if dryRun {
+	if j.dryRun {
 		did = would
 	}
-	fmt.Fprintf(w, "%s %v: %s at %s\n", dev, d, did, strings.ToUpper(plan.Hook.String()))
+	fmt.Fprintf(w, "%s: %s at %s\n", attachmentName(o.devs, j.options.Direction, o.together), did, strings.ToUpper(o.plan.Hook.String()))
 	printLines(w, "  ", changes)
-	fmt.Fprint(w, describe.Policy(plan.Policy))
-	printLines(w, "note: ", plan.Notes)
-	printLines(w, "hint: ", describe.Hints(written, time.Now()))
 }

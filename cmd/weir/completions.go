@@ -24,7 +24,7 @@ func addCompletions(root *cobra.Command) {
 		"hook":           words("auto", "xdp", "tc"),
 		"engine":         words("userspace", "xdp", "tc"),
 		"only-direction": words("in", "out"),
-		"per":            words("flow", "all", "src", "dst", "proto", "sport", "dport", "vlan"),
+		"per":            words("flow", "all", "src", "dst", "proto", "sport", "dport", "vlan", "interface"),
 		"algorithm":      words("token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
 		"action":         words("drop", "dscp=", "ecn", "mark=", "delay", "count"),
 		"fragments":      words("apart", "together"),
@@ -83,7 +83,7 @@ func words(list ...string) lister {
 func nextArgument(cmd *cobra.Command, args []string) []string {
 	usage := strings.Fields(cmd.Use)[1:]
 	switch {
-	case len(args) == 0 || usage[0] == "DEV...":
+	case len(args) == 0 || strings.Trim(usage[0], "[()]") == "DEV...":
 		return interfaceNames(args)
 	case len(args) == 1 && len(usage) > 1 && strings.Trim(usage[1], "[]") == "RULE":
 		return ruleNames(cmd, args)

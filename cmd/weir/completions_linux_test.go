@@ -15,7 +15,7 @@ func TestCompletionsNameInterfacesAndRules(t *testing.T) {
 	h.sh("weir attach eth0 -f policy.yaml; weir attach eth0 --egress --per all --rate 1mbit")
 	for line, want := range map[string]string{
 		"attach e":                        "eth0 eth1",
-		"attach eth0 ''":                  "",
+		"attach eth0 ''":                  "lo eth1",
 		"top ''":                          "lo eth0 eth1",
 		"run eth0 e":                      "eth1",
 		"set eth0 ''":                     "clients",

@@ -20,6 +20,8 @@ import (
 // A statusEntry is one attachment, with its counters or the reason why they cannot be read.
 type statusEntry struct {
 	loader.Info
+	// Interfaces is set if they are together.
+	Interfaces []string `json:"interfaces,omitempty"`
 	*policer.Stats
 	Warnings []loader.Warning `json:"warnings,omitempty"`
 	Error    string           `json:"error,omitempty"`
@@ -27,67 +29,83 @@ type statusEntry struct {
 
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status [DEV]",
-		Short: "Print the counters of one interface, or of all",
+		Use:   "status [DEV...]",
+		Short: "Print the counters of some interfaces, or of all",
 		Long: `Status prints what each attachment has passed, marked, delayed and dropped, and what each of its
 rules has seen. It warns if another tool has come ahead of weir, or has removed the fq qdisc.
-It fails if DEV is given and has nothing attached.`,
+It fails if a DEV that is named has nothing attached, or if none that the globs select has.
+
+Interfaces that are together are one attachment. More than four attachments get a line each.`,
 		Example: `  sudo weir status
   sudo weir status eth0 --json`,
-		Args: cobra.MaximumNArgs(1),
 	}
 	directions := addDirectionFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON list, with an object for each attachment")
+	verbose := cmd.Flags().Bool("verbose", false, "print all of each attachment's counters, however many there are")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		attachments, err := attachmentsOf(args, directions())
+		attachments, missing := attachmentsOf(args, directions())
 		for _, a := range attachments {
 			defer a.Close()
 		}
-		if err != nil {
-			return err
+		if attachments == nil && missing != nil {
+			return missing
 		}
 		// One attachment that cannot be read must not hide the others.
 		entries, failure := readStatus(attachments, directions())
 		if *asJSON {
-			return cmp.Or(printJSON(cmd.OutOrStdout(), entries), failure)
+			return cmp.Or(printJSON(cmd.OutOrStdout(), entries), failure, missing)
 		}
 		var text strings.Builder
-		for i, entry := range entries {
-			if i > 0 {
-				text.WriteString("\n")
-			}
-			entry.print(&text)
-		}
-		if len(entries) == 0 && failure == nil {
+		switch {
+		case len(entries) == 0 && failure == nil:
 			text.WriteString("no interface has a policy attached\n")
+		case len(entries) > mostInFull && !*verbose:
+			printBriefly(&text, entries)
+		default:
+			for i, entry := range entries {
+				if i > 0 {
+					text.WriteString("\n")
+				}
+				entry.print(&text)
+			}
 		}
-		_, err = io.WriteString(cmd.OutOrStdout(), text.String())
-		return cmp.Or(err, failure)
+		_, err := io.WriteString(cmd.OutOrStdout(), text.String())
+		return cmp.Or(err, failure, missing)
 	}
 	return cmd
 }
 
-// attachmentsOf opens those of the one interface in args, or else all.
-func attachmentsOf(args []string, directions []loader.Direction) (all []*loader.Attachment, err error) {
+// attachmentsOf opens those of the interfaces in args, or else all. It returns what it could open,
+// also with an error.
+func attachmentsOf(args []string, directions []loader.Direction) (all []*loader.Attachment, failure error) {
 	if len(args) == 0 {
 		return loader.List()
 	}
+	devs, _, err := expandInterfaces(args)
+	if err != nil {
+		return nil, err
+	}
+	bare := map[string]int{}
 	for _, d := range directions {
-		a, err := loader.Open(args[0], d)
-		if err == nil {
-			all = append(all, a)
-		} else if !errors.Is(err, loader.ErrNotAttached) {
-			return all, err
-		}
+		eachAttachment(devs, d, func(dev string, a *loader.Attachment, err error) {
+			switch {
+			case err == nil:
+				all = append(all, a)
+			case errors.Is(err, loader.ErrNotAttached):
+				bare[dev]++
+			default:
+				failure = cmp.Or(failure, err)
+			}
+		})
 	}
-	if all == nil {
-		where := args[0]
-		if len(directions) == 1 {
-			where += " " + directions[0].String()
-		}
-		return nil, fmt.Errorf("%s: %w; `weir attach` puts one there", where, loader.ErrNotAttached)
+	where := nameSome(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return all != nil && bare[arg] < len(directions) }))
+	if failure != nil || where == "" {
+		return all, failure
 	}
-	return all, nil
+	if len(directions) == 1 {
+		where += " " + directions[0].String()
+	}
+	return all, fmt.Errorf("%s: %w; `weir attach` puts one there", where, loader.ErrNotAttached)
 }
 
 func readStatus(attachments []*loader.Attachment, directions []loader.Direction) (entries []statusEntry, failure error) {
@@ -111,6 +129,11 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
 	warnings, errWarnings := a.Warnings()
 	entry := statusEntry{Info: info, Warnings: append(warnings, rollback.Warnings(info.Interface, info.Direction)...)}
+	if a.Together() {
+		var err error
+		entry.Interfaces, err = a.Interfaces()
+		errWarnings = cmp.Or(errWarnings, err)
+	}
 	stats, err := a.Stats()
 	if err != nil {
 		entry.Error = err.Error()
@@ -121,8 +144,15 @@ func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
 	return entry, errWarnings
 }
 
+func (e statusEntry) name() string {
+	if e.Interfaces != nil {
+		return attachmentName(e.Interfaces, e.Direction, true)
+	}
+	return attachmentName([]string{e.Interface}, e.Direction, false)
+}
+
 func (e statusEntry) print(w io.Writer) {
-	fmt.Fprintf(w, "%s %v, at %s\n", e.Interface, e.Direction, strings.ToUpper(e.Hook.String()))
+	fmt.Fprintf(w, "%s, at %s\n", e.name(), strings.ToUpper(e.Hook.String()))
 	if e.Monitor {
 		fmt.Fprintln(w, "monitor: verdicts are only counted, and every packet passes")
 	}

@@ -30,6 +30,7 @@ var sections = []section{
 	{name: "new-flows", measure: measureNewFlows, needsRoot: true},
 	{name: "library", measure: measureLibrary},
 	{name: "scale", measure: measureScale, needsRoot: true},
+	{name: "interfaces", measure: measureInterfaces, needsRoot: true},
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
 }
 

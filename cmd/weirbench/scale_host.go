@@ -41,11 +41,7 @@ func (h *commandHost) attach(flags, wanted string) (commandCost, error) {
 
 // kernelBytes returns what the kernel accounts for all maps of the program at XDP.
 func (h *commandHost) kernelBytes() (total uint64, err error) {
-	link, err := h.Host.Netlink.LinkByName(testnet.Device)
-	if err != nil {
-		return 0, err
-	}
-	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
+	program, err := attachedAtXDP(h.Pair)
 	if err != nil {
 		return 0, err
 	}

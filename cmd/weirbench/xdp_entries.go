@@ -119,11 +119,7 @@ var releasedAtXDP = entry{released, func(r *race) (c contender, err error) {
 
 // wrapAttached wraps the very program that is attached to the host's interface.
 func (r *race) wrapAttached(pair *testnet.Pair) (func(int, bool) (float64, error), error) {
-	link, err := pair.Host.Netlink.LinkByName(testnet.Device)
-	if err != nil {
-		return nil, err
-	}
-	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
+	program, err := attachedAtXDP(pair)
 	if err != nil {
 		return nil, err
 	}

@@ -61,6 +61,7 @@ type Reader struct {
 	recordHeaderBytes int
 	only              captureInterface
 	interfaces        []captureInterface
+	namer             namer
 }
 
 var (
@@ -173,4 +174,5 @@ func (r *Reader) setPacket(from *captureInterface, direction Direction, data []b
 	if record.parse(); mayBeMirror(&record.Info) {
 		record.readMirror(r.options.Mirrored)
 	}
+	r.namer.label(record)
 }

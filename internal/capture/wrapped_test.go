@@ -186,7 +186,7 @@ func FuzzWrapped(f *testing.F) {
 		got := firstRecord(t, file, Options{Mirrored: true, MTU: 576})
 		var want packet.Info
 		packet.Parse(&want, packet.Frame{Data: got.Data, Length: got.Length, MTU: 576, Link: packet.Link(links[got.LinkType])})
-		if got.Info != want || len(got.Data) > got.Length || got.Length > packet.MaxLengthBytes {
+		if want.Interface = packet.InterfaceOf(got.Interface); got.Info != want || len(got.Data) > got.Length || got.Length > packet.MaxLengthBytes {
 			t.Fatalf("%d of %d bytes: got %+v, want %+v", len(got.Data), got.Length, got.Info, want)
 		}
 	})

@@ -46,7 +46,7 @@ func All() []Key {
 var settings = []Key{
 	{Name: "exempt", Help: "do not limit these packets"},
 	{Name: "block", Help: "drop all of these packets"},
-	{Name: "per", Value: "FIELD...", Help: "who gets an allowance: flow, all, or any of src,dst,proto,sport,dport,vlan"},
+	{Name: "per", Value: "FIELD...", Help: "who gets an allowance: flow, all, or any of src,dst,proto,sport,dport,vlan,interface"},
 	{Name: "prefix4", Value: "BITS", Help: "bits of an IPv4 address that name a flow (default 32)"},
 	{Name: "prefix6", Value: "BITS", Help: "bits of an IPv6 address that name a flow (default 128)"},
 	{Name: "rate", Value: "RATE", Help: "each flow's rate, such as 10mbit, 1GiB/h, 100pps or 10/min"},

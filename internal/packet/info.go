@@ -29,6 +29,8 @@ type Frame struct {
 
 // Info is what the parser found. It has the layout of struct packet in bpf/types.h.
 type Info struct {
+	// Interface is not in the frame, so the parser's caller fills it in.
+	Interface        Interface
 	Src, Dst         Address
 	SrcPort, DstPort uint16
 	VLAN             uint16

@@ -58,3 +58,4 @@ rules:
     match: {icmp-type: [echo-request, 13], not: {proto: icmpv6, length: 0-100, ttl: 255, icmp-type: 128}}
     block: true
   - {name: guarded, per: src, rate: 10/s, conform: mark=0x20/0xf0, penalty: 90s, penalty-after: 50, new-flows: 25000/s}
+  - {name: pods, per: [src, interface], rate: 10mbit, overrides: [{flow: "src=10.0.0.0/8,interface=veth7", rate: 22mbit}]}

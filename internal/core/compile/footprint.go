@@ -35,6 +35,8 @@ const (
 	// A total has its constants and its place in the records. Its state takes a cache line, and
 	// another for each CPU.
 	poolBytes, cacheLineBytes = 256, 64
+	// rosterBytes is the map of interfaces' names, which has a bucket for each that it can hold.
+	rosterBytes = hashBucketBytes << 14
 	// storedFlowBytes is a flow in the stored policy, and storedPrefixBytes an address of a match.
 	storedFlowBytes, storedPrefixBytes = 24, 24
 )
@@ -78,6 +80,9 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 	f.Program += matchBytes(p.Rules)
 	if p.FragmentsTogether {
 		f.Program += DatagramSets * DatagramSetBytes
+	}
+	if slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Per&policer.PerInterface != 0 }) {
+		f.Program += rosterBytes
 	}
 	return f
 }

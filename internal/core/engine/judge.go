@@ -13,8 +13,12 @@ func (e *Engine) Judge(p policer.Packet) (d policer.Decision, err error) {
 	if length := max(p.Length, len(p.Data)); length > packet.MaxLengthBytes {
 		return d, packet.CheckLength(length)
 	}
+	if len(p.Interface) > packet.MaxInterfaceBytes {
+		return d, packet.CheckInterface(p.Interface)
+	}
 	var info packet.Info
 	packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
+	info.Interface = packet.InterfaceOf(p.Interface)
 	e.judgeParsed(&info, p.Data, p.Time, &d)
 	return d, nil
 }

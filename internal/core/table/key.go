@@ -18,6 +18,7 @@ const (
 
 // A Key names a flow. Words holds the first address, the second and then the selectors;
 // without addresses, the selectors come first. Most rules thus need only two words.
+// An interface's name counts as the last address.
 type Key struct {
 	Words [5]uint64
 	Kind  Kind
@@ -47,6 +48,9 @@ func NewKeyFormat(fields policer.Fields, prefix4, prefix6 int) KeyFormat {
 		f.PrefixBits = [2]uint8{uint8(prefix4), uint8(prefix6)}
 		f.Long = fields != policer.PerSrc && fields != policer.PerDst
 	}
+	if fields&policer.PerInterface != 0 {
+		f.Long = fields != policer.PerInterface
+	}
 	var all packet.Info
 	if fields&policer.PerSrcPort != 0 {
 		all.SrcPort--
@@ -68,7 +72,9 @@ func NewKeyFormat(fields policer.Fields, prefix4, prefix6 int) KeyFormat {
 func (f *KeyFormat) Make(key *Key, p *packet.Info) {
 	selectors := p.Selectors() & f.SelectorMask
 	if f.Fields&addressFields == 0 {
-		*key = Key{Words: [5]uint64{selectors}, Kind: KindIPv4}
+		if *key = (Key{Words: [5]uint64{selectors}, Kind: KindIPv4}); f.hasInterface() {
+			key.Words[0], key.Words[1], key.Words[4] = p.Interface[0], p.Interface[1], selectors
+		}
 		return
 	}
 	first, second := f.order(&p.Src, &p.Dst)
@@ -76,7 +82,12 @@ func (f *KeyFormat) Make(key *Key, p *packet.Info) {
 	key.Words[0], key.Words[1] = first[0]&mask[0], first[1]&mask[1]
 	key.Words[2], key.Words[3] = second[0]&mask[0], second[1]&mask[1]
 	key.Words[4], key.Kind = selectors, Kind(p.Family)+1
+	if f.hasInterface() {
+		key.Words[2], key.Words[3] = p.Interface[0], p.Interface[1]
+	}
 }
+
+func (f *KeyFormat) hasInterface() bool { return f.Fields&policer.PerInterface != 0 }
 
 // noAddress is only read.
 var noAddress packet.Address
@@ -105,7 +116,7 @@ func (k Key) Under(mask *Mask) Key {
 
 // Cover returns the keys that a flow names: those that equal key under mask.
 func (f *KeyFormat) Cover(flow *policer.Flow) (key Key, mask Mask) {
-	p := packet.Info{SrcPort: flow.SrcPort, DstPort: flow.DstPort, VLAN: flow.VLAN, Proto: flow.Proto}
+	p := packet.Info{SrcPort: flow.SrcPort, DstPort: flow.DstPort, VLAN: flow.VLAN, Proto: flow.Proto, Interface: packet.InterfaceOf(flow.Interface)}
 	if f.Fields&policer.PerSrc != 0 {
 		p.Src, p.Family = packet.AddressOf(flow.Src.Addr())
 	}
@@ -113,18 +124,22 @@ func (f *KeyFormat) Cover(flow *policer.Flow) (key Key, mask Mask) {
 		p.Dst, p.Family = packet.AddressOf(flow.Dst.Addr())
 	}
 	f.Make(&key, &p)
+	const whole = ^uint64(0)
 	if f.Fields&addressFields == 0 {
-		return key, Mask{^uint64(0)}
+		return key, Mask{whole, whole}
 	}
 	first, second := f.order(new(packet.Mask(flow.Src.Bits())), new(packet.Mask(flow.Dst.Bits())))
 	mask = Mask{first[0], first[1], second[0], second[1]}
+	if f.hasInterface() {
+		mask[2], mask[3] = whole, whole
+	}
 	return key.Under(&mask), mask
 }
 
 // Flow returns the name of a key.
 func (f *KeyFormat) Flow(key *Key) policer.Flow {
 	selectors := key.Words[4]
-	if f.Fields&addressFields == 0 {
+	if f.Fields&addressFields == 0 && !f.hasInterface() {
 		selectors = key.Words[0]
 	}
 	flow := policer.Flow{
@@ -143,6 +158,9 @@ func (f *KeyFormat) Flow(key *Key) policer.Flow {
 	}
 	if f.Fields&policer.PerDst != 0 {
 		flow.Dst = next()
+	}
+	if f.hasInterface() {
+		flow.Interface = packet.Interface(words[:2]).String()
 	}
 	return flow
 }

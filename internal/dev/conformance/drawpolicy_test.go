@@ -23,6 +23,7 @@ func (d *draw) frame() frame {
 		tcpFlags: oneOf[uint8](d, flagSYN, flagACK, flagSYN|flagACK), size: oneOf(d, 28, 100, 500, 1000, 1500),
 		vlans:    oneOf(d, nil, nil, []uint16{1}, []uint16{2, 1}),
 		hopLimit: oneOf[uint8](d, 0, 1), payload: oneOf(d, "", "ab", "ac"),
+		device: oneOf(d, "", "0", "veth0123456789a", "veth0123456789b"),
 	}
 	switch d.IntN(20) {
 	case 0:
@@ -65,6 +66,9 @@ func (d *draw) anyRule(name string, mayNotLimit bool) policer.Rule {
 	r := d.rule(oneOf(d, forms...), inBytes)
 	r.Name, r.Match = name, d.match()
 	r.Per = oneOf(d, policer.PerSrc, policer.PerSrc, policer.PerAll, policer.PerFlow, policer.PerSrc|policer.PerDst, policer.Fields(1+d.IntN(63)))
+	if d.chance(5) {
+		r.Per = policer.PerInterface | oneOf(d, 0, 0, policer.PerSrc, policer.PerDst|policer.PerProto, policer.PerDstPort)
+	}
 	if r.Per&(policer.PerSrc|policer.PerDst) != 0 && d.chance(3) {
 		r.Prefix4, r.Prefix6 = 24, 64
 	}

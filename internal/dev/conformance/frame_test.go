@@ -34,7 +34,8 @@ const (
 
 // A frame describes a packet. The zero frame is 100 bytes of UDP over IPv4 over Ethernet.
 type frame struct {
-	at time.Duration
+	device string
+	at     time.Duration
 
 	link   policer.Link
 	vlans  []uint16
@@ -99,7 +100,7 @@ func (f frame) build() (policer.Packet, oracle.Packet) {
 	}
 	link := f.linkHeader(src.Is6())
 	packet := policer.Packet{
-		Time: epoch.Add(f.at), Link: f.link, MTU: f.mtu,
+		Time: epoch.Add(f.at), Link: f.link, MTU: f.mtu, Interface: f.device,
 		Data: append(link, data...), Length: len(link) + f.size + f.padding,
 	}
 	facts := f.facts(src, dst, ipBytes, headerBytes, len(data))
@@ -126,7 +127,7 @@ func (f frame) addDetails(p *oracle.Packet, ipBytes, headerBytes int, data []byt
 
 func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) oracle.Packet {
 	size := f.size + f.padding
-	p := oracle.Packet{Time: epoch.Add(f.at), FirstBytes: uint64(size), Size: policer.Count{Packets: 1, Bytes: uint64(size)}}
+	p := oracle.Packet{Time: epoch.Add(f.at), Interface: f.device, FirstBytes: uint64(size), Size: policer.Count{Packets: 1, Bytes: uint64(size)}}
 	if len(f.vlans) > 0 {
 		p.VLAN = f.vlans[0]
 	}

@@ -1,6 +1,7 @@
 package oracle
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -16,7 +17,8 @@ const (
 
 // A Packet is what a test knows of a frame that it built.
 type Packet struct {
-	Time time.Time
+	Time      time.Time
+	Interface string
 	// Src and Dst are not valid where the IP header cannot be read.
 	Src, Dst netip.Addr
 	// Size counts all segments of an aggregate, and FirstBytes is the size of the first.
@@ -138,6 +140,9 @@ func (p Packet) Flow(r policer.Rule) policer.Flow {
 	}
 	if r.Per&policer.PerVLAN != 0 {
 		f.VLAN = p.VLAN
+	}
+	if r.Per&policer.PerInterface != 0 {
+		f.Interface = cmp.Or(p.Interface, "0")
 	}
 	return f
 }

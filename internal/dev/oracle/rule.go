@@ -171,5 +171,5 @@ func (r *rule) override(key policer.Flow, now time.Time) (winner policer.Overrid
 func covers(f, key policer.Flow) bool {
 	contains := func(outer, inner netip.Prefix) bool { return !outer.IsValid() || outer.Contains(inner.Addr()) }
 	return contains(f.Src, key.Src) && contains(f.Dst, key.Dst) &&
-		f.Proto == key.Proto && f.SrcPort == key.SrcPort && f.DstPort == key.DstPort && f.VLAN == key.VLAN
+		f.Proto == key.Proto && f.SrcPort == key.SrcPort && f.DstPort == key.DstPort && f.VLAN == key.VLAN && f.Interface == key.Interface
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/internal/core/classify"
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
 )
 
 // config is the program's constants. It has the layout of struct config in bpf/types.h.
@@ -20,7 +21,7 @@ type config struct {
 	Algorithms, Actions                                                    uint8
 	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
 	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                   bool
-	Egress, NoEthernet, WeaklyOrdered, Testing                             bool
+	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces              bool
 	Rules                                                                  [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                    classify.Index
 	HasNegated, FragmentsTogether                                          bool
@@ -50,6 +51,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		c.HasGroups, c.HasLongKeys = c.HasGroups || rule.HasGroups, c.HasLongKeys || rule.Key.Long
 		c.HasNewFlows, c.HasPenalties = c.HasNewFlows || rule.Admission.IntervalNanos != 0, c.HasPenalties || rule.Penalty.Nanos != 0
 		c.ConformsTOS, c.ConformsMark = c.ConformsTOS || rule.Conform.TOSMask != 0, c.ConformsMark || rule.Conform.MarkMask != 0
+		c.HasInterfaces = c.HasInterfaces || rule.Key.Fields&policer.PerInterface != 0
 		c.MaxShapes = max(c.MaxShapes, rule.Shapes[0], rule.Shapes[1])
 		if !inLane.Has(i) {
 			c.Looped.Add(i)

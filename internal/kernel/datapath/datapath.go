@@ -27,6 +27,8 @@ type Target struct {
 	NoEthernet bool
 	// Fences gives the program the memory barriers that arm64 needs, also on a CPU that does not.
 	Fences bool
+	// Roster has the names for rules that are per interface. A test run needs none.
+	Roster *Roster
 }
 
 // A Datapath is a handle on one loaded program. It is not safe for concurrent use.

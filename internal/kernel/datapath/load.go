@@ -81,6 +81,9 @@ func (l *loading) readSpec() error {
 		return err
 	}
 	l.spec, l.given = spec, map[string]*ebpf.Map{}
+	if l.target.Roster != nil {
+		l.given[rosterMap] = l.target.Roster.m
+	}
 	return nil
 }
 

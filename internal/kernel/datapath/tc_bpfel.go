@@ -32,6 +32,7 @@ const (
 	tcMapWeirPools     = "weir_pools"
 	tcMapWeirProbe     = "weir_probe"
 	tcMapWeirRanges    = "weir_ranges"
+	tcMapWeirRoster    = "weir_roster"
 	tcMapWeirRuleNames = "weir_rule_names"
 	tcMapWeirSampler   = "weir_sampler"
 	tcMapWeirSamples   = "weir_samples"
@@ -110,6 +111,7 @@ type tcMapSpecs struct {
 	WeirPools     *ebpf.MapSpec `ebpf:"weir_pools"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
+	WeirRoster    *ebpf.MapSpec `ebpf:"weir_roster"`
 	WeirRuleNames *ebpf.MapSpec `ebpf:"weir_rule_names"`
 	WeirSampler   *ebpf.MapSpec `ebpf:"weir_sampler"`
 	WeirSamples   *ebpf.MapSpec `ebpf:"weir_samples"`
@@ -164,6 +166,7 @@ type tcMaps struct {
 	WeirPools     *ebpf.Map `ebpf:"weir_pools"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
+	WeirRoster    *ebpf.Map `ebpf:"weir_roster"`
 	WeirRuleNames *ebpf.Map `ebpf:"weir_rule_names"`
 	WeirSampler   *ebpf.Map `ebpf:"weir_sampler"`
 	WeirSamples   *ebpf.Map `ebpf:"weir_samples"`
@@ -192,6 +195,7 @@ func (m *tcMaps) Close() error {
 		m.WeirPools,
 		m.WeirProbe,
 		m.WeirRanges,
+		m.WeirRoster,
 		m.WeirRuleNames,
 		m.WeirSampler,
 		m.WeirSamples,

@@ -3,6 +3,7 @@
 package datapath
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ const (
 // probe has the layout of struct probe in bpf/types.h.
 type probe struct {
 	NowNanos              uint64
+	Interface             packet.Interface
 	Length, Captured, MTU uint32
 	Report                bool
 	Packet                packet.Info
@@ -80,7 +82,7 @@ func (r *Runner) Judge(p policer.Packet) (policer.Decision, error) {
 func (r *Runner) Inspect(p policer.Packet) (Inspection, error) { return r.inspect(p, true) }
 
 func (r *Runner) inspect(p policer.Packet, withEffects bool) (i Inspection, err error) {
-	if err := packet.CheckLength(max(p.Length, len(p.Data))); err != nil {
+	if err := cmp.Or(packet.CheckLength(max(p.Length, len(p.Data))), packet.CheckInterface(p.Interface)); err != nil {
 		return i, err
 	}
 	err = r.locked(func() error {
@@ -122,6 +124,7 @@ func (r *Runner) inspect(p policer.Packet, withEffects bool) (i Inspection, err 
 func (r *Runner) prepare(p policer.Packet) (linkBytes int, err error) {
 	length := max(p.Length, len(p.Data))
 	*r.probe = probe{NowNanos: r.nowNanos, Length: uint32(length), MTU: uint32(min(max(p.MTU, 0), length)), Report: true}
+	r.probe.Interface = packet.InterfaceOf(p.Interface)
 	r.in = append(r.in[:0], make([]byte, ethernetBytes)...)
 
 	etherType, linkBytes, ok := packet.Link(p.Link).Header(p.Data)
@@ -173,7 +176,7 @@ func (r *Runner) isDrop(code uint32) bool {
 func (r *Runner) Racer(at time.Time) (judge func(frame []byte) (dropped bool, err error), err error) {
 	err = r.locked(func() error {
 		err := r.advanceTo(at)
-		*r.probe = probe{NowNanos: r.nowNanos}
+		*r.probe = probe{NowNanos: r.nowNanos, Interface: packet.InterfaceOf("")}
 		err = errors.Join(err, r.race())
 		judge = func(frame []byte) (bool, error) {
 			code, err := r.racing.Load().Run(&ebpf.RunOptions{Data: frame})

@@ -32,6 +32,7 @@ const (
 	xdpMapWeirPools     = "weir_pools"
 	xdpMapWeirProbe     = "weir_probe"
 	xdpMapWeirRanges    = "weir_ranges"
+	xdpMapWeirRoster    = "weir_roster"
 	xdpMapWeirRuleNames = "weir_rule_names"
 	xdpMapWeirSampler   = "weir_sampler"
 	xdpMapWeirSamples   = "weir_samples"
@@ -110,6 +111,7 @@ type xdpMapSpecs struct {
 	WeirPools     *ebpf.MapSpec `ebpf:"weir_pools"`
 	WeirProbe     *ebpf.MapSpec `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.MapSpec `ebpf:"weir_ranges"`
+	WeirRoster    *ebpf.MapSpec `ebpf:"weir_roster"`
 	WeirRuleNames *ebpf.MapSpec `ebpf:"weir_rule_names"`
 	WeirSampler   *ebpf.MapSpec `ebpf:"weir_sampler"`
 	WeirSamples   *ebpf.MapSpec `ebpf:"weir_samples"`
@@ -164,6 +166,7 @@ type xdpMaps struct {
 	WeirPools     *ebpf.Map `ebpf:"weir_pools"`
 	WeirProbe     *ebpf.Map `ebpf:"weir_probe"`
 	WeirRanges    *ebpf.Map `ebpf:"weir_ranges"`
+	WeirRoster    *ebpf.Map `ebpf:"weir_roster"`
 	WeirRuleNames *ebpf.Map `ebpf:"weir_rule_names"`
 	WeirSampler   *ebpf.Map `ebpf:"weir_sampler"`
 	WeirSamples   *ebpf.Map `ebpf:"weir_samples"`
@@ -192,6 +195,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirPools,
 		m.WeirProbe,
 		m.WeirRanges,
+		m.WeirRoster,
 		m.WeirRuleNames,
 		m.WeirSampler,
 		m.WeirSamples,

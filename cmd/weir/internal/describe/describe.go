@@ -59,7 +59,7 @@ func Rule(r policer.Rule) string {
 
 var fieldWords = map[string]string{
 	"src": "source", "dst": "destination", "proto": "protocol",
-	"sport": "source port", "dport": "destination port", "vlan": "VLAN", "flow": "5-tuple",
+	"sport": "source port", "dport": "destination port", "vlan": "VLAN", "interface": "interface", "flow": "5-tuple",
 }
 
 // sharers says who gets an allowance.

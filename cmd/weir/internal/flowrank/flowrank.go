@@ -62,6 +62,7 @@ func compare(a, b *policer.FlowStats) int {
 		cmp.Compare(a.Flow.SrcPort, b.Flow.SrcPort),
 		cmp.Compare(a.Flow.DstPort, b.Flow.DstPort),
 		cmp.Compare(a.Flow.VLAN, b.Flow.VLAN),
+		cmp.Compare(a.Flow.Interface, b.Flow.Interface),
 		cmp.Compare(a.Flow.Group, b.Flow.Group),
 	)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -30,7 +32,37 @@ func SubjectAt(interfaceIndex int, d loader.Direction) (Subject, error) {
 	return Subject{key: key, direction: d}, err
 }
 
+// lookUp returns the interface's own subject or, if one that is together with it has a ticket or
+// an outcome, that one's: a change to one is a change to all.
 func lookUp(dev string, d loader.Direction) (index int, s Subject, err error) {
+	index, s, err = lookUpOwn(dev, d)
+	// Mostly there are no such files at all, and then nobody needs to be asked.
+	files, _ := filepath.Glob(folder.Path("*-*-" + d.String()))
+	hasFile := func(s Subject) bool {
+		return slices.ContainsFunc([]string{waitingFile, undoingFile, outcomeFile}, func(file string) bool {
+			return slices.Contains(files, folder.Path(s.name(file)))
+		})
+	}
+	if err != nil || files == nil || hasFile(s) {
+		return index, s, err
+	}
+	for _, name := range togetherWith(dev, d) {
+		if index, other, err := lookUpOwn(name, d); err == nil && hasFile(other) {
+			return index, other, nil
+		}
+	}
+	return index, s, nil
+}
+
+func togetherWith(dev string, d loader.Direction) (names []string) {
+	if a, err := loader.Open(dev, d); err == nil {
+		defer a.Close()
+		names, _ = a.Interfaces()
+	}
+	return names
+}
+
+func lookUpOwn(dev string, d loader.Direction) (index int, s Subject, err error) {
 	link, err := netlink.LinkByName(dev)
 	if err != nil {
 		return 0, s, fmt.Errorf("look up interface %q: %w", dev, err)

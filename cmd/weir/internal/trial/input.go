@@ -81,7 +81,7 @@ func (f *inputFacts) selectionNotes(t *Trial) (notes []string) {
 		notes = append(notes, "left out "+packets(f.unknownOrigin)+" whose interface or direction the capture does not record; "+
 			"tcpdump -i any -y LINUX_SLL2 records both, and --only-src and --only-dst work on any capture")
 	}
-	if mixed := f.origins.mixNote(); mixed != "" {
+	if mixed := f.origins.mixNote(t.Policy); mixed != "" {
 		notes = append(notes, mixed)
 	}
 	if mirrors > 0 && !t.Mirrored {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/policer"
 )
 
 // maxOrigins is more than a note can usefully list, and few enough to search for each packet.
@@ -44,7 +45,8 @@ func (t *originTally) add(origin *capture.Origin) {
 }
 
 // mixNote warns of several interfaces or directions. It is empty if there is at most one of each.
-func (t *originTally) mixNote() string {
+// A policy with a rule that is per interface is meant for several.
+func (t *originTally) mixNote(p *policer.Policy) string {
 	interfaces, directions := map[string]bool{}, map[capture.Direction]bool{}
 	for _, count := range t.counts {
 		if count.Interface.Known {
@@ -55,7 +57,7 @@ func (t *originTally) mixNote() string {
 		}
 	}
 	var mixed, flags []string
-	if len(interfaces) > 1 {
+	if len(interfaces) > 1 && !slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Per&policer.PerInterface != 0 }) {
 		mixed, flags = append(mixed, "interfaces"), append(flags, "--only-interface")
 	}
 	if len(directions) > 1 {
