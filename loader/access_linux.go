@@ -73,7 +73,11 @@ func (a *Attachment) writeAs(id datapath.Team, f func(*device) error) (done bool
 		return false, err
 	}
 	if id.Roster == 0 {
-		if err := a.recognize(dev); err != nil && !errors.Is(err, ErrNotAttached) {
+		switch stray, err := a.recognize(dev); {
+		case stray:
+			return false, errors.New("it came from another network namespace, and still shares the tables of the interfaces " +
+				"that it was together with there: detach it first")
+		case err != nil && !errors.Is(err, ErrNotAttached):
 			return false, err
 		}
 	}
@@ -94,19 +98,19 @@ func (a *Attachment) writeAs(id datapath.Team, f func(*device) error) (done bool
 }
 
 // recognize makes the handle stand for all that are together with the interface, and tells the
-// program if the interface has been renamed.
-func (a *Attachment) recognize(dev *device) error {
+// program if the interface has been renamed. A stray runs the program of a team in another namespace.
+func (a *Attachment) recognize(dev *device) (stray bool, err error) {
 	now, err := find(dev, a.direction)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer now.program.Close()
-	id, err := teamOf(now)
-	if err != nil {
-		return err
+	id, stray, err := anyTeamOf(now)
+	if err != nil || stray {
+		return stray, err
 	}
 	a.setTeam(id)
-	return noteName(dev, now, id)
+	return false, noteName(dev, now)
 }
 
 // device returns the handle's interface or, once that has left its team, another of the team.

@@ -21,7 +21,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// childVariable makes the test binary a process that makes one change: "attach|update HOOK DIRECTION".
+// childVariable makes the test binary a process that makes one change: "attach|together|update HOOK DIRECTION".
 const childVariable = "WEIR_TEST_CHANGE"
 
 // The tracer follows only the child's first thread, so the child must stay on it.
@@ -43,6 +43,8 @@ func runChild(job string) (status int) {
 	err := errors.Join(o.Hook.UnmarshalText([]byte(words[1])), o.Direction.UnmarshalText([]byte(words[2])))
 	if err == nil && words[0] == "attach" {
 		_, err = aliasedHost().attach(testnet.Device, policyOf(newRules...), o)
+	} else if err == nil && words[0] == "together" {
+		_, err = aliasedHost().attachTogether(teamOfThree, policyOf(newRules...), o)
 	} else if err == nil {
 		var a *Attachment
 		if a, err = Open(testnet.Device, o.Direction); err == nil {
@@ -150,7 +152,7 @@ func killAfterStep(n int, job string) (killed bool, err error) {
 		case n == 0:
 			return true, nil
 		default:
-			if step := stepAt(pid); step != "" && step != previous {
+			if step := stepAt(pid); step != "" && (step != previous || isSwap(step)) {
 				previous, n = step, n-1
 			}
 		}
@@ -158,6 +160,11 @@ func killAfterStep(n int, job string) (killed bool, err error) {
 			return false, err
 		}
 	}
+}
+
+// isSwap tells the steps that can give an interface a program. Each counts, since a team has many.
+func isSwap(step string) bool {
+	return step == fmt.Sprint("bpf ", unix.BPF_PROG_ATTACH) || strings.HasPrefix(step, "netlink")
 }
 
 // stepAt names the system call that the stopped process is entering, if it is a step.

@@ -21,8 +21,8 @@ func rosterOfOne(dev *device) (*datapath.Roster, error) {
 	return roster, nil
 }
 
-// noteName brings the interface's name up to date, if its program has a roster. id is its team.
-func noteName(dev *device, now *running, id datapath.Team) error {
+// noteName brings the interface's name up to date, if its program has a roster.
+func noteName(dev *device, now *running) error {
 	roster, err := datapath.RosterOf(now.program)
 	if err != nil {
 		return kernelError("read the interface's name in the program", err)
@@ -31,11 +31,5 @@ func noteName(dev *device, now *running, id datapath.Team) error {
 		return nil
 	}
 	defer roster.Close()
-	if id.Roster == 0 {
-		// An interface from another namespace has the roster of the team that it left there.
-		if left, _, err := datapath.TeamOf(now.program); left.Roster != 0 || err != nil {
-			return err
-		}
-	}
 	return roster.List(dev.index, dev.name)
 }

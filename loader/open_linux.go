@@ -84,7 +84,10 @@ func handleOn(name string, index int, d Direction) (*Attachment, error) {
 
 // ifAttached returns the handle if a policy runs there, and otherwise closes it.
 func (a *Attachment) ifAttached() (*Attachment, error) {
-	if err := a.read(func(dev *device, _ *running) error { return a.recognize(dev) }); err != nil {
+	if err := a.read(func(dev *device, _ *running) error {
+		_, err := a.recognize(dev)
+		return err
+	}); err != nil {
 		_ = a.Close()
 		return nil, err
 	}

@@ -42,17 +42,22 @@ func rosterKey(t datapath.Team) int64 { return policyKey(t) | 1 }
 // teamOf returns the team of a running program, or the zero Team. An interface that is moved to
 // another namespace keeps its program but leaves its team, whose indexes mean nothing there.
 func teamOf(now *running) (datapath.Team, error) {
-	id, _, err := datapath.TeamOf(now.program)
-	if err != nil {
-		return id, kernelError("read which interfaces are together", err)
+	id, foreign, err := anyTeamOf(now)
+	if foreign {
+		id = datapath.Team{}
+	}
+	return id, err
+}
+
+func anyTeamOf(now *running) (id datapath.Team, foreign bool, err error) {
+	if id, _, err = datapath.TeamOf(now.program); err != nil {
+		return id, false, kernelError("read which interfaces are together", err)
 	}
 	if id.Roster == 0 {
-		return id, nil
+		return id, false, nil
 	}
-	if here, err := rundir.Key(0); here != id.Namespace {
-		return datapath.Team{}, err
-	}
-	return id, nil
+	here, err := rundir.Key(0)
+	return id, err == nil && here != id.Namespace, err
 }
 
 var errTeamGone = errorOf(ErrNotAttached, "none of the interfaces that were together has the policy any more")

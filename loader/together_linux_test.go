@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -192,6 +193,95 @@ func TestThoseThatCannotJoinAreNamedAndTheOthersGoOn(t *testing.T) {
 		r.refused(a.Update(become("name: small, per: src, rate: 1mbit, burst: 1600B")), "on larger", "MTU 2000")
 		equal(r, "burst after a refused change", r.policy(a).Rules[0].Burst.Bytes, 3000)
 	})
+}
+
+func TestBansAndTotalsAreSharedByAllThatAreTogether(t *testing.T) {
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		one, two := r.addWire("one"), r.addWire("two")
+		a := r.together("name: pods, per: interface, rate: 1/day, burst: 50, max-flows: 64", "one", "two")
+		ban := policer.Ban{Prefix: netip.MustParsePrefix("10.9.9.9/32")}
+		r.check(r.open("two").Ban(ban))
+		three := r.addWire("three")
+		r.check(a.Join("three"))
+		equal(r, "banned, yet passed", r.passes(a, one, 3)+r.passes(a, two, 3)+r.passes(a, three, 3), 0)
+		r.check(r.open("three").Unban(ban))
+		equal(r, "passed once unbanned", r.passes(a, one, 3), 3)
+	})
+}
+
+func TestAnInterfaceThatMovesAwayCannotChangeThoseThatStay(t *testing.T) {
+	each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
+		r.addWire("stays")
+		moves := r.addWire("moves")
+		a := r.together(tenEach, "stays", "moves")
+		elsewhere, err := testnet.NewNamespace()
+		r.check(err)
+		defer elsewhere.Close()
+		r.check(r.Host.Netlink.LinkSetNsFd(moves.link, elsewhere.FD()))
+		var stray *Attachment
+		r.check(elsewhere.Do(func() (err error) {
+			stray, err = Open("moves", Ingress)
+			return err
+		}))
+		defer stray.Close()
+		r.refused(stray.Update(become(plenty)), "another network namespace", "detach")
+		r.check(stray.Detach())
+		r.hasInterfaces(a, "stays")
+	})
+}
+
+var teamOfThree = []string{testnet.Device, "two", "three"}
+
+func TestAKillAtAnyStepLeavesAllPolicedAndTheNextCommandMakesThemOne(t *testing.T) {
+	for job, places := range map[string][]place{"update": {atIngress, atClsactEgress}, "together": {atXDP}} {
+		t.Run(job, func(t *testing.T) {
+			each(t, places, testnet.Options{}, func(r *rig) {
+				r.addWire("two")
+				r.addWire("three")
+				halfway := 0
+				for step, killed := 1, true; killed; step++ {
+					r.goBackToThree(job == "update")
+					r.check(r.Host.Do(func() (err error) {
+						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction))
+						return err
+					}))
+					// This fails if one has no program.
+					if r.programsOn(teamOfThree...) == 2 {
+						halfway++
+					}
+					if job == "update" {
+						r.stats(r.open("three"))
+					} else {
+						_, err := r.tryTogether(policyOf(newRules...), teamOfThree...)
+						r.check(err)
+					}
+					equal(r, fmt.Sprint("programs after step ", step, " and the next command"), r.programsOn(teamOfThree...), 1)
+				}
+				if halfway == 0 {
+					r.Error("no kill came between two interfaces")
+				}
+			})
+		})
+	}
+}
+
+// goBackToThree gives the three the old policy, together or else apart.
+func (r *rig) goBackToThree(together bool) {
+	if together {
+		a, err := r.tryTogether(policyOf(oldRules...), teamOfThree...)
+		r.check(err)
+		r.check(a.Close())
+		return
+	}
+	if all := r.list(); len(all) > 0 {
+		for _, dev := range teamOfThree {
+			r.check(r.open(dev).Detach())
+		}
+	}
+	for _, dev := range teamOfThree {
+		_, err := r.tryAttach(dev, policyOf(oldRules...), r.options())
+		r.check(err)
+	}
 }
 
 func TestAnInterfaceJoinsWhileAChangeIsUnderWay(t *testing.T) {

@@ -61,6 +61,10 @@ func TestEnginesReplayWrappedPacketsAlike(t *testing.T) {
 	wantSameOnEveryEngine(t, "../../testdata/link-nflog.pcap", "../../testdata/router.pcap", "--only-interface", "2", "-f", "../../testdata/actions.yaml")
 }
 
+func TestEnginesTellACapturesInterfacesApartAlike(t *testing.T) {
+	wantSameOnEveryEngine(t, "../../testdata/router.pcap", "../../testdata/awkward.pcapng", "--per", "interface", "--rate", "40pps")
+}
+
 func TestAKernelEngineWithoutPrivilegesPointsToTheDefault(t *testing.T) {
 	args := []string{"weir", "replay", "../../testdata/demo.pcap", "--block", "--engine", "xdp"}
 	if os.Geteuid() == 0 {
