@@ -198,14 +198,16 @@ func TestThoseThatCannotJoinAreNamedAndTheOthersGoOn(t *testing.T) {
 func TestBansAndTotalsAreSharedByAllThatAreTogether(t *testing.T) {
 	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
 		one, two := r.addWire("one"), r.addWire("two")
-		a := r.together("name: pods, per: interface, rate: 1/day, burst: 50, max-flows: 64", "one", "two")
+		a := r.together("name: pods, per: interface, total: 1/day, total-burst: 40, max-flows: 64", "one", "two")
 		ban := policer.Ban{Prefix: netip.MustParsePrefix("10.9.9.9/32")}
 		r.check(r.open("two").Ban(ban))
 		three := r.addWire("three")
 		r.check(a.Join("three"))
 		equal(r, "banned, yet passed", r.passes(a, one, 3)+r.passes(a, two, 3)+r.passes(a, three, 3), 0)
 		r.check(r.open("three").Unban(ban))
-		equal(r, "passed once unbanned", r.passes(a, one, 3), 3)
+		if passed := r.passes(a, one, 50) + r.passes(a, two, 50) + r.passes(a, three, 50); passed == 0 || passed > 40 {
+			r.Errorf("%d passed once unbanned, under a total of 40", passed)
+		}
 	})
 }
 
