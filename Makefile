@@ -93,7 +93,7 @@ mutants:
 guest-test:
 	$(GO) build -o bin/inguest ./internal/dev/guest/inguest
 	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -tags guest \
-		-exec '$(CURDIR)/bin/inguest -program ip -program tc $(addprefix -file ,$(wildcard $(CURDIR)/testdata))' \
+		-exec '$(CURDIR)/bin/inguest -program ip -program tc $(addprefix -file ,$(wildcard $(CURDIR)/testdata $(CURDIR)/docs/attack.md))' \
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:

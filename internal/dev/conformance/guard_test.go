@@ -12,7 +12,7 @@ import (
 func (d *draw) withGuards(r policer.Rule) policer.Rule {
 	r.NewFlows, r.Penalty, r.PenaltyAfter = policer.Rate{}, 0, 0
 	if r.Per != policer.PerAll && d.chance(3) {
-		r.NewFlows, _ = policer.ParseRate(fmt.Sprintf("%d/%v", 1+d.IntN(3), d.idle*oneOf[time.Duration](d, 1, 10, 100)))
+		r.NewFlows, _ = policer.ParseRate(fmt.Sprintf("%d/%v", 1+d.IntN(3), oneOf(d, d.idle, 10*d.idle, 100*d.idle)))
 	}
 	if d.chance(3) {
 		r.Penalty, r.PenaltyAfter = d.duration(ms, 5*d.idle), d.IntN(5)
@@ -131,7 +131,7 @@ func TestPenaltyHoldsAndEndsOnTime(t *testing.T) {
 	const keys = "per: src, burst: 2, penalty: 1min, penalty-after: 3, "
 	onEveryEngine(t, rules(t, keys+"rate: 1/s"), func(t *testing.T, s *subject) {
 		left := func() time.Duration { return s.flows("a")["a src=10.0.0.1"].PenaltyLeft }
-		at := func(seconds time.Duration) frame { return stranger(1, seconds*time.Second) }
+		at := func(seconds int) frame { return stranger(1, time.Duration(seconds)*time.Second) }
 		s.want("pass pass drop drop", at(0))
 		// A rest forgets the two excess packets, and a single token does not.
 		s.want("pass pass drop drop", at(2))
@@ -155,7 +155,7 @@ func TestPenaltyOutlastsEviction(t *testing.T) {
 	for name, keys := range map[string]string{"alone": "", "with new-flows": ", new-flows: 1000000/s"} {
 		t.Run(name, func(t *testing.T) {
 			p := rules(t, "per: src, rate: 1/h, burst: 8, penalty: 1day, max-flows: 16"+keys)
-			onEveryEngine(t, p, func(t *testing.T, s *subject) {
+			onEveryEngine(t, p, func(_ *testing.T, s *subject) {
 				s.withoutOracle()
 				s.wantPasses(8, 9, frame{})
 				for n := range scaled(400, 200) {

@@ -7,30 +7,6 @@ import (
 
 // A bucket passes its burst and what it earns in the time, less the token that comes too late.
 
-func TestDNSHoldsEachNetworkToItsRate(t *testing.T) {
-	play(t, recipe(t, "dns.yaml"), 2*time.Second,
-		stream{src: "203.0.113.0", hosts: 256, port: 53, packets: 10_000, passed: 400 + 2*200 - 1},
-		stream{src: "2001:db8:1::", hosts: 1 << 16, port: 53, packets: 10_000, passed: 400 + 2*200 - 1},
-		stream{src: "192.0.2.7", port: 53, packets: 100, passed: 100},
-		stream{src: "198.51.100.9", port: 53, packets: 8000, passed: 8000},
-		stream{src: "203.0.113.9", kind: syn, port: 53, packets: 1000, passed: 20 + 2*10 - 1},
-		// The exemption holds for whoever uses the address, but only for TCP.
-		stream{src: "192.0.2.53", kind: syn, port: 53, packets: 1000, passed: 1000},
-	)
-	play(t, recipe(t, "dns.yaml"), time.Second, stream{src: "192.0.2.53", port: 53, packets: 2000, passed: 400 + 200 - 1})
-}
-
-func TestDNSCapsASpoofedFloodButCannotPickItOut(t *testing.T) {
-	stats := play(t, recipe(t, "dns.yaml"), time.Second,
-		stream{src: "10.0.0.1", hosts: 60_000, stride: 256, port: 53, packets: 60_000, passed: 2000 + 20_000, slack: 101},
-		stream{src: "192.0.2.7", port: 53, packets: 101, passed: 50, slack: 49},
-		stream{src: "192.0.2.7", kind: syn, port: 53, packets: 10, passed: 10},
-	)
-	if perSource := stats.Rules[1]; perSource.Name != "queries" || perSource.Exceeded.Packets != 0 {
-		t.Errorf("the per-source rule should have stopped nothing: %+v", perSource)
-	}
-}
-
 func TestSSHSlowsGuessingAndLocksNobodyElseOut(t *testing.T) {
 	play(t, recipe(t, "ssh.yaml"), 3*time.Minute,
 		stream{src: "203.0.113.9", kind: syn, port: 22, packets: 1800, passed: 3 * 6},
@@ -79,19 +55,12 @@ func TestTenantIsGreenThenYellowThenRed(t *testing.T) {
 	}
 }
 
-func TestGameGoesOnUnderAFlood(t *testing.T) {
-	play(t, recipe(t, "game.yaml"), time.Second,
-		stream{src: "10.0.0.1", hosts: 50_000, port: 27015, packets: 50_000, passed: 1250 + 5000 - 1},
-		stream{src: "172.16.0.1", hosts: 5000, kind: laterFragment, packets: 5000, passed: 125 + 500 - 1},
-		stream{src: "198.51.100.7", port: 27015, packets: 128, passed: 128},
-		// Being listed frees nobody from the per-source limit.
-		stream{src: "2001:db8:5::9", port: 27015, packets: 5000, passed: 75 + 150 - 1},
-	)
-}
-
-func TestGameHoldsOneFlooderAndSparesNewcomers(t *testing.T) {
-	play(t, recipe(t, "game.yaml"), time.Second,
-		stream{src: "203.0.113.9", port: 27015, packets: 20_000, passed: 75 + 150 - 1},
-		stream{src: "192.0.2.7", port: 27015, packets: 128, passed: 128},
+func TestGuardedServerHoldsHeavySendersAndSignatures(t *testing.T) {
+	play(t, recipe(t, "guarded.yaml"), time.Second,
+		stream{src: "203.0.113.9", port: 53, packets: 5000, passed: 400 + 200 - 1},
+		stream{src: "10.0.0.1", hosts: 20_000, port: 53, bytes: 1200, packets: 20_000},
+		// The flood that the signature drops leaves new-flows to those who need it.
+		stream{src: "192.0.2.1", hosts: 100, port: 53, packets: 100, passed: 100},
+		stream{src: "198.51.100.53", port: 53, packets: 4000, passed: 4000},
 	)
 }

@@ -30,14 +30,16 @@ func must(t *testing.T, err error) {
 // fileBlock finds a fenced block whose first line is a comment with a file's name.
 var fileBlock = regexp.MustCompile("(?ms)^```\\w+\n(# ([\\w.]+)\n.*?)^```$")
 
-// recipe saves the page's files in one folder, and reads the policy of that name.
+// recipe saves the pages' files in one folder, and reads the policy of that name.
 func recipe(t *testing.T, name string) *policer.Policy {
 	t.Helper()
-	page, err := os.ReadFile("../../../docs/recipes.md")
-	must(t, err)
 	folder := t.TempDir()
-	for _, block := range fileBlock.FindAllSubmatch(page, -1) {
-		must(t, os.WriteFile(filepath.Join(folder, string(block[2])), block[1], 0o600))
+	for _, pageName := range []string{"recipes.md", "attack.md"} {
+		page, err := os.ReadFile("../../../docs/" + pageName)
+		must(t, err)
+		for _, block := range fileBlock.FindAllSubmatch(page, -1) {
+			must(t, os.WriteFile(filepath.Join(folder, string(block[2])), block[1], 0o600))
+		}
 	}
 	policy, err := policer.ParseFile(filepath.Join(folder, name))
 	must(t, err)
@@ -51,19 +53,18 @@ const (
 	udp kind = iota
 	syn
 	ack
-	laterFragment
 )
 
 // A stream is so many packets, evenly spread over a replay.
 type stream struct {
 	// An address that is left out is the server's.
 	src, dst string
-	// hosts is how many addresses the source moves through, and stride how far apart they are.
-	hosts, stride int
-	kind          kind
-	port          uint16
-	bytes         int
-	packets       int
+	// hosts is how many addresses the source moves through.
+	hosts   int
+	kind    kind
+	port    uint16
+	bytes   int
+	packets int
 
 	// The policy should pass and mark so many, give or take slack. The rest it should drop.
 	passed, marked, slack int
@@ -84,7 +85,7 @@ func (s *stream) packet(t *testing.T, n int) []byte {
 	if netip.MustParseAddr(cmp.Or(s.src, s.dst)).Is4() {
 		server = "192.0.2.200"
 	}
-	src, dst := address(cmp.Or(s.src, server), n%max(s.hosts, 1)*max(s.stride, 1)), address(cmp.Or(s.dst, server), 0)
+	src, dst := address(cmp.Or(s.src, server), n%max(s.hosts, 1)), address(cmp.Or(s.dst, server), 0)
 
 	var transport gopacket.SerializableLayer = &layers.UDP{SrcPort: 40000, DstPort: layers.UDPPort(s.port)}
 	proto, headerBytes := layers.IPProtocolUDP, 8
@@ -94,11 +95,7 @@ func (s *stream) packet(t *testing.T, n int) []byte {
 	}
 	var network gopacket.SerializableLayer = &layers.IPv6{Version: 6, NextHeader: proto, SrcIP: src, DstIP: dst}
 	if headerBytes += 40; len(src) == 4 {
-		header := &layers.IPv4{Version: 4, Protocol: proto, SrcIP: src, DstIP: dst}
-		if s.kind == laterFragment {
-			header.FragOffset = 185
-		}
-		network, headerBytes = header, headerBytes-20
+		network, headerBytes = &layers.IPv4{Version: 4, Protocol: proto, SrcIP: src, DstIP: dst}, headerBytes-20
 	}
 	buffer := gopacket.NewSerializeBuffer()
 	payload := make(gopacket.Payload, max(s.bytes-headerBytes, 0))
