@@ -213,7 +213,9 @@ func (a *Attachment) found(dev *device) error {
 		return err
 	}
 	var fitMTU uint32
-	if _, err := checkFit(dev, a.direction, now.site.hook(), p, ""); err == nil {
+	if fitsAnywhere(now.site.hook(), p) {
+		fitMTU = largestMTU
+	} else if _, err := checkFit(dev, a.direction, now.site.hook(), p, ""); err == nil {
 		fitMTU = uint32(dev.Attrs().MTU)
 	}
 	if err = errors.Join(roster.List(dev.index, dev.name), roster.Post(noticeOf(p, fitMTU))); err == nil {

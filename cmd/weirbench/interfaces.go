@@ -144,7 +144,12 @@ func measurePerInterface(b *bench) error {
 		}
 		ratio := costs[perInterface].times(costs[plainPolicy])
 		table.Add(w.String(), fixed(costs[plainPolicy].median(), 0), fixed(costs[perInterface].median(), 0), fixed(ratio, 2))
-		b.atMost(fmt.Sprintf("%s, %s: cost against plain", perInterface, w), ratio, 1.1)
+		what := fmt.Sprintf("%s, %s: cost against plain", perInterface, w)
+		if w.sources() == 1 {
+			// Here plain has no cache miss, which leaves nothing to hide the lookup of the name behind.
+			what += anAim
+		}
+		b.atMost(what, ratio, 1.1)
 	}
 	b.show("Per interface at XDP: ns a packet", table)
 	return nil

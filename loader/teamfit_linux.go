@@ -1,0 +1,64 @@
+package loader
+
+import (
+	"fmt"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/policer"
+)
+
+func noticeOf(p *policer.Policy, fitMTU uint32) datapath.Notice {
+	n := needsOf(p)
+	return datapath.Notice{FitMTU: fitMTU, Delays: n.delay, ReadsVLAN: n.vlan}
+}
+
+// surelyFits is checkFit without the policy. It may say no to an interface that does fit.
+func surelyFits(dev *device, hook Hook, notice datapath.Notice) bool {
+	if uint32(dev.Attrs().MTU) > notice.FitMTU || hook == XDP && (dev.Type() == "bond" || notice.ReadsVLAN && stripsVLAN(dev)) {
+		return false
+	}
+	if !notice.Delays {
+		return true
+	}
+	qdiscs, err := qdiscsOf(dev)
+	return err == nil && allFQ(leafQdiscs(qdiscs))
+}
+
+// largestMTU is that of loopback, and more than an IP packet can use.
+const largestMTU = 1 << 16
+
+// fitsAnywhere is true of most policies, and spares their changes a look at each interface.
+func fitsAnywhere(hook Hook, p *policer.Policy) bool {
+	n := needsOf(p)
+	return !n.delay && (hook == TC || n == needs{}) && compile.CheckMTU(p, largestMTU) == nil
+}
+
+// checkFit refuses a policy that one of the team could not enforce. Since the change may yet fail,
+// it leaves a notice that admits only interfaces which fit both the running policy and this one.
+func (t *team) checkFit(hook Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {
+	if fitsAnywhere(hook, p) {
+		return nil, nil
+	}
+	err = t.withRoster(func(notice *datapath.Notice) error {
+		all, err := t.settle()
+		if err != nil {
+			return err
+		}
+		checked := noticeOf(p, 0)
+		for _, m := range all {
+			if !checked.Delays && surelyFits(m.dev, hook, checked) {
+				continue
+			}
+			own, err := checkFit(m.dev, t.handle.direction, hook, p, wayToTC)
+			if err != nil {
+				return fmt.Errorf("on %s: %w", m.dev.name, err)
+			}
+			warnings, checked.FitMTU = append(warnings, own...), max(checked.FitMTU, uint32(m.dev.Attrs().MTU))
+		}
+		notice.FitMTU = min(notice.FitMTU, checked.FitMTU)
+		notice.Delays, notice.ReadsVLAN = notice.Delays || checked.Delays, notice.ReadsVLAN || checked.ReadsVLAN
+		return nil
+	})
+	return warnings, err
+}
