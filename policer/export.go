@@ -3,6 +3,8 @@ package policer
 import (
 	"cmp"
 	"fmt"
+	"math/big"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -218,11 +220,20 @@ func (x *export) readHeader(s *sheet) error {
 
 // withUnit completes a cell of a rate column that holds only a number.
 func (x *export) withUnit(k *key, cell string) string {
-	if x.unit != "" && (k.Name == keyRate || k.Name == keyGuarantee) && strings.TrimLeft(cell, "0123456789.,") == "" {
+	switch {
+	case x.unit == "" || k.Name != keyRate && k.Name != keyGuarantee:
+		return cell
+	case strings.TrimLeft(cell, "0123456789.,") == "":
 		return cell + " " + x.unit
+	case withExponent.MatchString(cell):
+		number, _ := new(big.Rat).SetString(cell)
+		return decimal(number) + " " + x.unit
 	}
 	return cell
 }
+
+// withExponent finds a number as spreadsheets write large ones, such as 1E+08.
+var withExponent = regexp.MustCompile(`^\d{1,9}(\.\d{1,20})?[eE][+-]?\d\d?$`)
 
 func (x *export) checkRowCount(path string, rows int) error {
 	if rows < x.minRows {

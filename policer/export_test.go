@@ -27,6 +27,7 @@ func TestExportIsReadAsItIs(t *testing.T) {
 		strings.ReplaceAll(cleanExport, ",", ";"):                            "",
 		strings.Replace(cleanExport, "Download Mbps", " DOWNLOAD  mbps ", 1): "",
 		strings.Replace(cleanExport, "2.5", "2500kbit", 1):                   "",
+		strings.Replace(cleanExport, "2.5", "0.25E+01", 1):                   "",
 		strings.Replace(cleanExport, "Name", "Rate", 1):                      "",
 		"# nightly\n" + cleanExport + "\n# end\n":                            "",
 		"Devices by Account,,\n" + cleanExport:                               "text above the header",

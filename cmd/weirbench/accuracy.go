@@ -41,7 +41,7 @@ func measureAccuracy(b *bench) error {
 	if b.quick {
 		return nil
 	}
-	return b.repeatInGuest()
+	return b.repeatInGuest("accuracy", tcPolice.name, accuracyPrograms...)
 }
 
 // compareDeliveries prints what each kind of traffic gets through each limiter at each rate.
@@ -112,10 +112,10 @@ func deliveryCells(row []*delivery, format string, figure func(*delivery) float6
 	return cells
 }
 
-// repeatInGuest is for tc police, which Debian's kernel has and many others lack.
-func (b *bench) repeatInGuest() error {
+// repeatInGuest runs a section again for a peer that Debian's kernel has and many others lack.
+func (b *bench) repeatInGuest(section, peer string, programs ...string) error {
 	if _, err := exec.LookPath("qemu-system-x86_64"); errors.Is(err, exec.ErrNotFound) {
-		b.say("tc police was not measured: it needs Debian's qemu-system-x86 and busybox-static.")
+		b.say("%s was not measured: it needs Debian's qemu-system-x86 and busybox-static.", peer)
 		return nil
 	}
 	b.say("On Linux 6.1, emulated:")
@@ -124,7 +124,7 @@ func (b *bench) repeatInGuest() error {
 		return err
 	}
 	status, err := guest.Run(context.Background(), guest.Command{
-		Path: self, Args: []string{"accuracy"}, Env: []string{inGuestVariable + "=1"}, Programs: accuracyPrograms, Output: b.out,
+		Path: self, Args: []string{section}, Env: []string{inGuestVariable + "=1"}, Programs: programs, Output: b.out,
 	})
 	if err == nil && status != 0 {
 		err = fmt.Errorf("the guest's run ended with status %d", status)

@@ -43,18 +43,23 @@ var (
 
 func weirLimiter(direction loader.Direction) limiter {
 	return limiter{"weir " + direction.String(), direction, func(pair *testnet.Pair, rateMbit int) error {
-		policy, err := policer.Parse(fmt.Appendf(nil, "rules: [{name: sources, per: src, rate: %dmbit}]", rateMbit))
+		return attachAtTC(pair, fmt.Sprintf("{name: sources, per: src, rate: %dmbit}", rateMbit), direction)
+	}}
+}
+
+// attachAtTC leaves the rules, which are the items of a YAML list, running on the host's end.
+func attachAtTC(pair *testnet.Pair, rules string, direction loader.Direction) error {
+	policy, err := policer.Parse([]byte(policyText(rules)))
+	if err != nil {
+		return err
+	}
+	return pair.Host.Do(func() error {
+		attachment, err := loader.Attach(testnet.Device, policy, loader.Options{Hook: loader.TC, Direction: direction})
 		if err != nil {
 			return err
 		}
-		return pair.Host.Do(func() error {
-			attachment, err := loader.Attach(testnet.Device, policy, loader.Options{Hook: loader.TC, Direction: direction})
-			if err != nil {
-				return err
-			}
-			return attachment.Close()
-		})
-	}}
+		return attachment.Close()
+	})
 }
 
 func bytesPerSecond(rateMbit int) float64 { return float64(rateMbit) * 1e6 / 8 }

@@ -108,13 +108,13 @@ func drain(conn net.Conn) {
 func connect(from, to *testnet.End, congestionControl string) (sender *net.TCPConn, receiver net.Conn, err error) {
 	var listener net.Listener
 	if err := to.Do(func() (err error) {
-		listener, err = net.Listen("tcp", netip.AddrPortFrom(to.Addr4, discardPort).String())
+		listener, err = net.Listen("tcp", netip.AddrPortFrom(to.Addr4, 0).String())
 		return err
 	}); err != nil {
 		return nil, nil, err
 	}
 	defer listener.Close()
-	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: from.Addr4.AsSlice()}, Control: func(_, _ string, raw syscall.RawConn) error {
 		return control(raw, func(fd int) error {
 			return os.NewSyscallError("choose "+congestionControl, unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, congestionControl))
 		})

@@ -32,6 +32,7 @@ var sections = []section{
 	{name: "scale", measure: measureScale, needsRoot: true},
 	{name: "interfaces", measure: measureInterfaces, needsRoot: true},
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
+	{name: "sharing", measure: measureSharing, needsRoot: true, programs: []string{"tc"}},
 }
 
 func main() {

@@ -137,18 +137,20 @@ func (s *State) Stats(nowNanos uint64) (all []policer.PoolStats) {
 			all = append(all, policer.PoolStats{
 				Rule: name.Rule, Name: name.Name,
 				Matched: table.Sum(counts[table.Conformed], counts[table.Exceeded]), Exceeded: counts[table.Exceeded],
-				SharePerSecond: s.sharePerSecond(rule, number, nowNanos),
+				InBytes: rule.InBytes, TotalPerSecond: perSecond(&s.pool(rule, number).Limit), SharePerSecond: s.sharePerSecond(rule, number, nowNanos),
 			})
 		}
 	}
 	return all
 }
 
+const second = 1e9
+
+func perSecond(l *compile.Limit) float64 { return float64(l.Units) * second / float64(l.Nanos) }
+
 // sharePerSecond is what the prices leave a flow of weight 1, and at most what any total above it
 // holds. By rate it is that of a flow at the rule's own rate, and at most that.
 func (s *State) sharePerSecond(rule *compile.Rule, number uint32, nowNanos uint64) float64 {
-	const second = 1e9
-	perSecond := func(l *compile.Limit) float64 { return float64(l.Units) * second / float64(l.Nanos) }
 	share := perSecond(&s.pool(rule, number).Limit)
 	if rule.SharesByRate {
 		share = min(share, perSecond(&rule.Limit))

@@ -33,6 +33,8 @@ func (r *rule) newTotals(old []*total, now time.Time) {
 				t.level = full.mul(t.limit.refill().ceil()).ceil().mul(t.limit.perNano)
 			}
 		}
+		units, nanos := pool.Total.Ratio()
+		t.stats.InBytes, t.stats.TotalPerSecond = pool.Total.InBytes(), float64(units)*1e9/float64(nanos)
 		r.totals = append(r.totals, t)
 	}
 	for i, pool := range pools {

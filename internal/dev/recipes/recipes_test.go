@@ -22,9 +22,10 @@ func TestSSHSlowsGuessingAndLocksNobodyElseOut(t *testing.T) {
 
 func TestSubscribersGetTheirPlans(t *testing.T) {
 	// At 1,250 bytes, 1 Mbit/s is 100 packets a second. The default burst adds a quarter.
-	play(t, recipe(t, "subscribers.yaml"), time.Second,
+	play(t, recipe(t, "download.yaml"), time.Second,
 		stream{dst: "100.64.0.10", bytes: 1250, packets: 10_000, passed: 5000 + 1250 - 1},
-		stream{dst: "2001:db8:0:b07::1", bytes: 1250, packets: 30_000, passed: 20_000 + 5000 - 1},
+		stream{dst: "2001:db8:0:b07::1", bytes: 1250, packets: 5000, passed: 5000},
+		stream{dst: "100.64.0.13", bytes: 1250, packets: 15_000, passed: 10_000 + 2500 - 1},
 		stream{dst: "100.64.0.12", bytes: 1250, packets: 10},
 		stream{dst: "2001:db8:0:c00::1", bytes: 1250, packets: 10},
 		stream{dst: "100.64.0.99", bytes: 1250, packets: 1000, passed: 200 + 65_536/1250},
@@ -32,9 +33,26 @@ func TestSubscribersGetTheirPlans(t *testing.T) {
 	)
 }
 
+func TestSubscribersUploadByTheSameExport(t *testing.T) {
+	play(t, recipe(t, "upload.yaml"), time.Second,
+		stream{src: "2001:db8:0:a01::1", bytes: 1250, packets: 5000, passed: 1000 + 250 - 1},
+		stream{src: "100.64.0.13", bytes: 1250, packets: 5000, passed: 2000 + 500 - 1},
+		stream{src: "100.64.0.12", bytes: 1250, packets: 10},
+	)
+}
+
+func TestSubscribersShareAFullTowerByTheirPlans(t *testing.T) {
+	// The tower's 32 Mbit/s go one to three. The slack is for the bursts at the start.
+	play(t, recipe(t, "upload.yaml"), 10*time.Second,
+		stream{src: "100.64.0.10", bytes: 1250, packets: 50_000, passed: 8000, slack: 500},
+		stream{src: "100.64.0.14", bytes: 1250, packets: 30_000, passed: 24_000, slack: 1000},
+		stream{src: "100.64.0.13", bytes: 1250, packets: 20_000, passed: 20_000},
+	)
+}
+
 func TestSubscribersIPv4AndIPv6CountTogether(t *testing.T) {
 	// Either would fit the plan alone. Which of the two loses is not promised.
-	stats := play(t, recipe(t, "subscribers.yaml"), time.Second,
+	stats := play(t, recipe(t, "download.yaml"), time.Second,
 		stream{dst: "100.64.0.10", bytes: 1250, packets: 5000, passed: 2500, slack: 2500},
 		stream{dst: "2001:db8:0:a01::1", bytes: 1250, packets: 5000, passed: 2500, slack: 2500},
 	)
