@@ -1,7 +1,8 @@
 /*
  * Bans lie in a hash map, where a lookup takes several cache misses. So a packet first asks a Bloom
- * filter, with one word for each shape of ban in use. No branch waits for those words, so they are
- * fetched together with the flow's entry.
+ * filter, with one word for each shape of ban in use. An IPv4 packet does even that only if a ban
+ * touches its /24, which one bit tells. The branches are predictable, so these words are fetched
+ * together with the flow's entry.
  *
  * These structures outlast upgrades. internal/kernel/datapath/ban_form.go has their twins and their
  * version.
@@ -42,7 +43,10 @@ struct ban_filter {
 	u16 shape_count[2], shapes[2][MAX_BAN_SHAPES];
 	/* Only Go uses this. */
 	u32 changes;
+	bool has_ipv4_dst;
 	u64 words[1 << FILTER_WORD_BITS];
+	/* One bit for each /24 of IPv4. */
+	u64 networks[(1 << 24) / 64];
 };
 
 struct {
@@ -59,13 +63,13 @@ INLINE u64 stir(u64 value)
 	return (value ^ value >> 32) * 0x9e3779b97f4a7c15;
 }
 
-INLINE bool may_be_banned(const struct ban_filter *filter, u64 high, u64 low, u64 shape)
+/* A ban sets four bits of one word. The first two turn nearly every other packet away. */
+INLINE bool may_be_banned(const struct ban_filter *filter, u64 hash)
 {
-	u64 hash = stir(stir(stir(high ^ filter->seed) ^ low) + shape);
 	u64 word = filter->words[hash >> (64 - FILTER_WORD_BITS)];
 
-	return word >> (hash >> 41 & 63) & word >> (hash >> 35 & 63) & word >> (hash >> 29 & 63) &
-	       word >> (hash >> 23 & 63) & 1;
+	return unlikely(word >> (hash >> 41 & 63) & word >> (hash >> 35 & 63) & 1) &&
+	       word >> (hash >> 29 & 63) & word >> (hash >> 23 & 63) & 1;
 }
 
 GLOBAL int ban_holds(u64 high, u64 low, u64 shape)
@@ -76,34 +80,55 @@ GLOBAL int ban_holds(u64 high, u64 low, u64 shape)
 	return end && (end->until_ns == ~0ULL || clock_ns() < end->until_ns);
 }
 
+/* The destination follows the source. An index spares the verifier a branch. */
+INLINE const u64 *address_for(const struct packet *p, u64 shape)
+{
+	return (const u64 *)((const u8 *)&p->src +
+			     (opaque(shape / (BAN_DST / sizeof(p->src))) & sizeof(p->src)));
+}
+
+INLINE bool bans_ipv4(const struct ban_filter *filter, const struct packet *p, u64 shape)
+{
+	u64 high = *address_for(p, shape) & ~(~0ULL >> (shape & 63));
+
+	return may_be_banned(filter, stir((high + shape) ^ filter->seed)) &&
+	       ban_holds(high, 0, shape);
+}
+
 /* Takes up to 64 bits, in two shifts since one by 64 is undefined. */
 INLINE u64 leading_bits(u64 word, u64 bits)
 {
 	return word & ~(~0ULL >> bits / 2 >> (bits - bits / 2));
 }
 
+INLINE bool bans_ipv6(const struct ban_filter *filter, const struct packet *p, u64 shape)
+{
+	const u64 *address = address_for(p, shape);
+	u64 bits = shape & BAN_LENGTH, high_bits = min(bits, 64);
+	u64 high = leading_bits(address[0], high_bits);
+	u64 low = leading_bits(address[1], bits - high_bits);
+
+	return may_be_banned(filter, stir(stir(stir(high ^ filter->seed) ^ low) + shape)) &&
+	       ban_holds(high, low, shape);
+}
+
 INLINE bool is_banned(const struct ban_filter *filter, const struct packet *p, enum family family)
 {
-	u32 most = family == IPV4 ? 2 * 33 : MAX_BAN_SHAPES;
+	u64 count = min(READ_ONCE(filter->shape_count[family]),
+			family == IPV4 ? 2 * 33 : MAX_BAN_SHAPES);
 
 #pragma nounroll
-	for (u32 i = 0; i < most && i < READ_ONCE(filter->shape_count[family]); i++) {
-		u64 shape = READ_ONCE(filter->shapes[family][i]), bits = shape & BAN_LENGTH;
-		/* The destination follows the source. An index spares the verifier a branch. */
-		const u64 *address = (const u64 *)&p->src + 2 * (opaque(shape / BAN_DST) & 1);
-		u64 high_bits = family == IPV4 ? bits : min(bits, 64);
-		u64 high = leading_bits(address[0], high_bits);
-		u64 low = family == IPV4 ? 0 : leading_bits(address[1], bits - high_bits);
+	for (u64 i = 0; i < count; i++) {
+		u64 shape = READ_ONCE(filter->shapes[family][i]);
 
-		if (unlikely(may_be_banned(filter, high, low, shape)) &&
-		    ban_holds(high, low, shape))
+		if (family == IPV4 ? bans_ipv4(filter, p, shape) : bans_ipv6(filter, p, shape))
 			return true;
 	}
 	return false;
 }
 
 /* A banned packet is dropped, and no rule sees it. */
-GLOBAL int apply_bans(struct work *work)
+GLOBAL int search_bans(struct work *work)
 {
 	const struct ban_filter *filter = element(&weir_ban_filter, 0);
 
@@ -117,4 +142,19 @@ GLOBAL int apply_bans(struct work *work)
 		work->decision.banned = true;
 	}
 	return 0;
+}
+
+INLINE bool is_near_ban(const struct ban_filter *filter, u64 address)
+{
+	return filter->networks[address >> 46] >> (address >> 40 & 63) & 1;
+}
+
+INLINE void apply_bans(struct work *work)
+{
+	const struct ban_filter *filter = element(&weir_ban_filter, 0);
+	const struct packet *p = &work->packet;
+
+	if (unlikely(!filter || p->family != IPV4 || is_near_ban(filter, p->src[0])) ||
+	    (unlikely(filter->has_ipv4_dst) && is_near_ban(filter, p->dst[0])))
+		search_bans(work);
 }

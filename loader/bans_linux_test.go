@@ -1,3 +1,7 @@
+//go:build !guest
+
+// These tests load many programs, which takes an emulated machine too long.
+
 package loader
 
 import (
@@ -57,5 +61,25 @@ func TestBansOutlastPolicies(t *testing.T) {
 
 		r.check(a.Detach())
 		equal(r, "bans after detach", r.bans(r.attach(tenEach)), "[]")
+	})
+}
+
+func TestBansAndCaptureServeAllThatAreTogether(t *testing.T) {
+	each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
+		wires := []wire{r.addWire("one"), r.addWire("two")}
+		a, err := r.tryTogether(policyOf(tenEach), "one", "two")
+		r.check(err)
+		r.check(a.Ban(banOf("10.9.9.9/32", time.Time{})))
+		_, stats, err := r.capture(a, CaptureOptions{Verdicts: []policer.Verdict{policer.Drop}}, func() {
+			for _, w := range wires {
+				w.send(3)
+			}
+			for deadline := time.Now().Add(time.Minute); r.stats(a).Banned.Packets < 6 && time.Now().Before(deadline); {
+				time.Sleep(10 * time.Millisecond)
+			}
+		})
+		r.check(err)
+		equal(r, "banned", r.stats(a).Banned.Packets, 6)
+		equal(r, "captured", stats.Captured, 6)
 	})
 }

@@ -16,7 +16,8 @@ func TestTheManualQuotesRealCode(t *testing.T) {
 		}
 		return strings.ReplaceAll(string(text), "\t", "")
 	}
-	code := read("example_test.go") + read("limiter_example_test.go") + read("replay/replay_test.go") + read("../loader/example_test.go")
+	code := read("example_test.go") + read("limiter_example_test.go") + read("replay/replay_test.go") + read("../loader/example_test.go") +
+		read("../loader/example_bans_test.go")
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../docs/library.md"), -1)
 	if len(blocks) == 0 {
 		t.Fatal("docs/library.md has no Go code")

@@ -178,7 +178,7 @@ func noteWiderBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) er
 		}
 		for _, b := range covering {
 			if b.Prefix.Bits() <= gone.Prefix.Bits() {
-				fmt.Fprintf(w, "note: another ban still covers %v: %v\n", policer.Ban{Prefix: gone.Prefix}, b)
+				fmt.Fprintf(w, "note: another ban still covers %v: %v\n", gone, b)
 			}
 		}
 	}

@@ -28,6 +28,7 @@ var sections = []section{
 	{name: "variants", measure: measureVariants, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},
 	{name: "new-flows", measure: measureNewFlows, needsRoot: true},
+	{name: "bans", measure: measureBans, needsRoot: true, programs: []string{"nft", "ipset"}},
 	{name: "library", measure: measureLibrary},
 	{name: "scale", measure: measureScale, needsRoot: true},
 	{name: "interfaces", measure: measureInterfaces, needsRoot: true},

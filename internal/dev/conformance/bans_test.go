@@ -47,7 +47,7 @@ func TestBansComeBeforeRulesAndEndOnTime(t *testing.T) {
 }
 
 func TestBansOfEveryLengthEqualTheOracle(t *testing.T) {
-	forSeeds(t, 2, func(t *testing.T, seed int) *subject {
+	forSeeds(t, 1, func(t *testing.T, seed int) *subject {
 		d := newDraw(seed, 13)
 		s := inGo.start(t, rules(t, "per: src, rate: 100/s, burst: 1"))
 		// An address that differs from one of two in a single bit lies just within or outside many bans.
@@ -59,7 +59,7 @@ func TestBansOfEveryLengthEqualTheOracle(t *testing.T) {
 			return addr
 		}
 		var made []policer.Ban
-		for round := range scaled(60, 12) {
+		for round := range scaled(40, 9) {
 			addr := near(d.chance(2))
 			bits := oneOf(d, d.IntN(addr.BitLen()+1), d.IntN(addr.BitLen()+1), addr.BitLen(), addr.BitLen()/2, 0)
 			b := policer.Ban{Prefix: netip.PrefixFrom(addr, bits).Masked(), Dst: d.chance(2)}

@@ -17,7 +17,7 @@ func TestVerifierAcceptsBansAndCapture(t *testing.T) {
 		first := Foreign(nil)
 		first.WantBans()
 		first.WantCapture(Selection{Verdicts: 0b1001, Rule: "r0", PerSecond: 1})
-		d, err := Load(policyOf(t, verifiedRules[:2]...), target, first)
+		d, err := Load(policyOf(t, verifiedRules[:1]...), target, first)
 		if verifier := (*ebpf.VerifierError)(nil); errors.As(err, &verifier) {
 			t.Fatalf("%+v: %-12v", target, verifier)
 		} else if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
 
@@ -57,14 +58,20 @@ type banFilter struct {
 	ShapeCount  [2]uint16
 	Shapes      [2][maxBanShapes]uint16
 	// Changes counts up before and after each change, so that a copy of the list can tell that it is old.
-	Changes uint32
-	Words   [1 << filterWordBits]uint64
+	Changes    uint32
+	HasIPv4Dst bool
+	Words      [1 << filterWordBits]uint64
+	// Networks has a bit for each /24 of IPv4 that a ban touches.
+	Networks [1 << 24 / 64]uint64
 }
 
-// locate is the twin of may_be_banned.
+// locate returns the bits that the program looks at for a ban.
 func (f *banFilter) locate(key compile.BanKey) (word int, bits uint64) {
 	stir := func(value uint64) uint64 { return (value ^ value>>32) * 0x9e3779b97f4a7c15 }
-	hash := stir(stir(stir(key.Address[0]^f.Seed)^key.Address[1]) + uint64(key.Shape))
+	hash := stir((key.Address[0] + uint64(key.Shape)) ^ f.Seed)
+	if key.Shape.Family() == packet.IPv6 {
+		hash = stir(stir(stir(key.Address[0]^f.Seed)^key.Address[1]) + uint64(key.Shape))
+	}
 	return int(hash >> (64 - filterWordBits)), 1<<(hash>>41&63) | 1<<(hash>>35&63) | 1<<(hash>>29&63) | 1<<(hash>>23&63)
 }
 
@@ -77,10 +84,23 @@ func (f *banFilter) add(key compile.BanKey, end banEnd) {
 	word, bits := f.locate(key)
 	f.Words[word] |= bits
 	f.FirstEndNanos = min(f.FirstEndNanos, end.Nanos)
+	if key.Shape.Family() == packet.IPv4 {
+		f.addNetworks(key)
+	}
 	if family := key.Shape.Family(); !slices.Contains(f.shapes(int(family)), uint16(key.Shape)) {
 		free := slices.Index(f.Shapes[family][:], 0)
 		f.Shapes[family][free], f.ShapeCount[family] = uint16(key.Shape), max(f.ShapeCount[family], uint16(free+1))
 	}
+}
+
+func (f *banFilter) addNetworks(key compile.BanKey) {
+	ban := key.Ban()
+	first, count := key.Address[0]>>40, uint64(1)<<max(24-ban.Prefix.Bits(), 0)
+	// A prefix covers whole words, or lies within one.
+	for network := first; network < first+count; network += 64 {
+		f.Networks[network/64] |= (1<<min(count, 64) - 1) << (network % 64)
+	}
+	f.HasIPv4Dst = f.HasIPv4Dst || ban.Dst
 }
 
 // shapes returns those of a family, with zeros where one has gone.
@@ -89,11 +109,8 @@ func (f *banFilter) shapes(family int) []uint16 { return f.Shapes[family][:f.Sha
 // narrowTo takes out what a filter of the remaining bans lacks. Packets may be reading meanwhile,
 // so no bit and no shape of those bans is ever absent.
 func (f *banFilter) narrowTo(exact *banFilter) {
-	for i, word := range &exact.Words {
-		if f.Words[i] != word {
-			f.Words[i] = word
-		}
-	}
+	narrowWords(f.Words[:], exact.Words[:])
+	narrowWords(f.Networks[:], exact.Networks[:])
 	for family := range f.Shapes {
 		var count uint16
 		for i, shape := range &f.Shapes[family] {
@@ -105,5 +122,14 @@ func (f *banFilter) narrowTo(exact *banFilter) {
 		}
 		f.ShapeCount[family] = count
 	}
-	f.FirstEndNanos = exact.FirstEndNanos
+	f.FirstEndNanos, f.HasIPv4Dst = exact.FirstEndNanos, exact.HasIPv4Dst
+}
+
+// narrowWords writes only what differs, so that the CPUs' caches keep the rest.
+func narrowWords(words, exact []uint64) {
+	for i, word := range exact {
+		if words[i] != word {
+			words[i] = word
+		}
+	}
 }
