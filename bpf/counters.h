@@ -2,6 +2,7 @@
  * Totals and rule counters are per CPU. A flow's are in its entry, where a flood on several CPUs
  * would fight for the cache line. So each CPU tallies the few busiest flows that it cannot lock,
  * and adds a tally to its entry only now and then. Readers add what is pending.
+ * The accounts of overrides are counted in atomically instead, since bills are made from them.
  */
 #pragma once
 
@@ -31,6 +32,30 @@ INLINE void add_to_entry(struct entry *entry, u32 counter, u32 packets, u32 byte
 		entry->bytes[counter] += 1ULL << CARRY_SHIFT;
 }
 
+INLINE void add_atomically(struct entry *entry, u32 counter, u32 packets, u64 bytes)
+{
+	if (unlikely(__sync_fetch_and_add(&entry->packets[counter], packets) + packets < packets))
+		bytes += 1ULL << CARRY_SHIFT;
+	__sync_fetch_and_add(&entry->bytes[counter], bytes);
+}
+
+/* An account has no key, and counts there the part of its excess that was due to a total. */
+INLINE void count_in_account(const struct turn *t, struct entry *account, u32 counter)
+{
+	const struct packet *p = &t->work->packet;
+
+	add_atomically(account, counter, segments_of(p), p->bytes);
+	if (t->rule->pools && counter == EXCEEDED && t->v->kind == LIMITING && t->v->by_total) {
+		__sync_fetch_and_add(&account->key[0], segments_of(p));
+		__sync_fetch_and_add(&account->key[1], p->bytes);
+	}
+}
+
+INLINE bool counts_exactly(const struct turn *t)
+{
+	return t->rule->has_overrides && t->v->in_account;
+}
+
 /* A tally's owner is an entry's offset in its table, with two flags in the low bits. */
 enum {
 	OWNER_COUNTER = 1 << 0,
@@ -40,9 +65,7 @@ enum {
 /* If the owner's entry is no longer busy, it has been reset or evicted, and the tally is void. */
 INLINE void flush(const struct turn *t, struct tally *tally)
 {
-	bool in_account =
-		!t->rule->sets || (t->rule->has_groups && tally->owner & OWNER_IN_ACCOUNT);
-	struct page *page = page_at(t, in_account, tally->owner / PAGE_BYTES);
+	struct page *page = page_at(t, !t->rule->sets, tally->owner / PAGE_BYTES);
 	u32 counter = opaque(tally->owner) & OWNER_COUNTER;
 
 	if (page && entry_in(page, tally->owner)->packets[counter] >= BUSY_PACKETS)
@@ -55,7 +78,10 @@ INLINE void count_locked(const struct turn *t, struct entry *entry, u32 counter)
 	const struct packet *p = &t->work->packet;
 
 	add(&t->v->counters.counts[counter], p);
-	add_to_entry(entry, counter, segments_of(p), p->bytes);
+	if (counts_exactly(t))
+		count_in_account(t, entry, counter);
+	else
+		add_to_entry(entry, counter, segments_of(p), p->bytes);
 	/* This keeps the compiler from joining the two counters' code, with a variable offset. */
 	asm volatile("" ::"i"(counter));
 }
@@ -73,6 +99,11 @@ INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 	if (!page || unlikely(v->entry == NO_ENTRY))
 		return;
 	struct entry *entry = entry_in(page, v->entry);
+
+	if (counts_exactly(t)) {
+		count_in_account(t, entry, counter);
+		return;
+	}
 	u32 packets = entry->packets[counter];
 
 	if (likely(packets < BUSY_PACKETS) || is_replay()) {
@@ -81,8 +112,8 @@ INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 	}
 	struct tally *tally =
 		&v->counters.tallies[opaque(v->entry >> t->rule->entry_shift) % TALLIES];
-	u64 owner = ((u64)v->page * PAGE_BYTES + v->entry) |
-		    is_in_account(t->rule, v) * OWNER_IN_ACCOUNT | counter;
+	u64 owner = ((u64)v->page * PAGE_BYTES + v->entry) | !t->rule->sets * OWNER_IN_ACCOUNT |
+		    counter;
 
 	if (tally->owner == owner) {
 		tally->packets += segments_of(p);

@@ -57,6 +57,7 @@ INLINE void judge(context *ctx, struct work *work)
 		measure(ctx, work);
 		return;
 	}
+	read_commit(work);
 	IN_LOOP(aim_and_touch, work)
 	IN_LANES(touch, work, pages)
 	if (likely(!config.has_unlimited || overlap(&work->rules, &config.limiting)))

@@ -59,7 +59,7 @@ INLINE struct page *page_at(const struct turn *t, bool in_account, u32 page)
 /* Under per: all, a rule has no flows and one account. */
 INLINE bool is_in_account(const struct rule *rule, const struct visit *v)
 {
-	return !rule->sets || (config.has_groups && rule->has_groups && v->in_account);
+	return !rule->sets || (has_overrides(rule) && v->in_account);
 }
 
 /* The page that the visit started at: that of the flow's set or, under per: all, of the account. */
@@ -74,7 +74,7 @@ INLINE struct page *first_page(const struct turn *t)
 /* The page of the entry that the packet is charged to. */
 INLINE struct page *charged_page(const struct turn *t)
 {
-	if (t->rule->has_groups && is_in_account(t->rule, t->v))
+	if (t->rule->has_overrides && is_in_account(t->rule, t->v))
 		return page_at(t, true, t->v->page);
 	return first_page(t);
 }

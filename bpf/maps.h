@@ -26,13 +26,19 @@ MAPPED_ARRAY(struct range) weir_ranges SEC(".maps");
 MAPPED_ARRAY(struct pattern) weir_patterns SEC(".maps");
 MAPPED_ARRAY(struct shape) weir_shapes SEC(".maps");
 
+/*
+ * Keys are only ever added, and lead to an element of weir_terms. The kernel reuses a replaced
+ * element of a hash map at once, while another CPU may still be reading it.
+ */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__type(key, struct override_key);
-	__type(value, struct override);
+	__type(value, u32);
 	__uint(max_entries, 1);
 	__uint(map_flags, BPF_F_RDONLY_PROG);
 } weir_overrides SEC(".maps");
+MAPPED_ARRAY(struct override) weir_terms SEC(".maps");
+MAPPED_ARRAY(struct journal) weir_journal SEC(".maps");
 
 /* Shared with the programs before and after, since entries refer to limits by id. */
 MAPPED_ARRAY(struct limit) weir_limits SEC(".maps");
@@ -69,6 +75,11 @@ INLINE bool has_new_flows(const struct rule *rule)
 INLINE bool has_penalty(const struct rule *rule)
 {
 	return config.has_penalties && rule->penalty.ns;
+}
+
+INLINE bool has_overrides(const struct rule *rule)
+{
+	return config.has_overrides && rule->has_overrides;
 }
 
 INLINE bool does(const struct rule *rule, enum action action)

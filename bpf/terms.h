@@ -1,101 +1,151 @@
 /*
- * Finding a flow's terms: its limit or its group's account, or that it is exempt or blocked.
- * Searching the overrides takes a hash lookup for each shape of prefix, so the flow's entry
- * remembers the result until the policy changes or the override ends.
+ * Finding a flow's terms: its limit and its account, or that it is exempt or blocked. Searching the
+ * overrides takes a hash lookup for each shape of prefix, so the flow's entry remembers the result
+ * until the policy changes or the override ends.
  */
 #pragma once
 
+#include "counters.h"
 #include "lanes.h"
 #include "table/take.h"
 
-#define MAX_SHAPES 256
+/* A rule may name 256 shapes, and always has that of a single flow. */
+#define MAX_SHAPES 257
+#define FOREVER	   (~0ULL >> 1)
 
-/* Sets the visit's kind and limit. A group's number and the end of its override go to *member. */
-GLOBAL int search_overrides(struct visit *v, u64 now_ns, u64 *member)
+INLINE void read_commit(struct work *work)
 {
-	if (!v || !member)
+	const struct journal *journal = config.has_overrides ? element(&weir_journal, 0) : NULL;
+
+	if (!journal)
+		return;
+	work->commit = READ_ONCE(journal->commit);
+	fence();
+}
+
+/* Returns the terms, as of the visit's revision, of the override of this shape around the flow. */
+INLINE const struct terms *terms_under(const struct visit *v, u32 shape_index)
+{
+	struct override_key key = {.shape = shape_index};
+	const struct shape *shape = element(&weir_shapes, shape_index);
+
+	if (!shape)
+		return NULL;
+	key.words[0] = v->key[0] & shape->mask[0];
+	key.words[1] = v->key[1] & shape->mask[1];
+	if (has_long_key(rule_at(v->rule))) {
+		key.words[2] = v->key[2] & shape->mask[2];
+		key.words[3] = v->key[3] & shape->mask[3];
+		key.words[4] = v->key[4];
+	}
+	u32 *index = bpf_map_lookup_elem(&weir_overrides, &key);
+	const struct override *override = index ? bpf_map_lookup_elem(&weir_terms, index) : NULL;
+
+	if (!override)
+		return NULL;
+	u32 latest = READ_ONCE(override->latest);
+
+	fence();
+	/* The difference is negative, and its top bit set, if the change is yet to be committed. */
+	return &override->sides[opaque(latest ^ ((u64)v->revision - latest / 2) >> 63) & 1];
+}
+
+/* Gives the visit the terms of one shape's override, if that holds, and says whether it does. */
+GLOBAL int try_shape(struct visit *v, u32 shape_index, u64 now_ns, u64 *until_ns)
+{
+	if (!v || !until_ns)
+		return false;
+	const struct terms *terms = terms_under(v, shape_index);
+
+	if (!terms)
+		return false;
+	const struct treatment *treatment = &terms->temporary;
+	u64 end_ns = terms->until_ns;
+
+	if (terms->account) {
+		v->account = terms->account;
+		v->is_own_account = true;
+	}
+	if (now_ns >= end_ns) {
+		v->ended_at_ns = max(v->ended_at_ns, end_ns);
+		treatment = &terms->lasting;
+		end_ns = FOREVER;
+	}
+	if (treatment->kind == ABSENT)
+		return false;
+	if (config.has_new_flows)
+		v->is_named = true;
+	v->kind = treatment->kind;
+	v->limit_id = treatment->limit_id;
+	*until_ns = end_ns;
+	/* A member that is blocked or exempt for a time is still counted with its group. */
+	u32 group = treatment->group ?: treatment->kind != LIMITING ? terms->lasting.group : 0;
+
+	if (group) {
+		v->account = group;
+		v->is_own_account = false;
+	}
+	return true;
+}
+
+/* Sets the visit's kind, limit and account, by the longest prefix that has an override. */
+GLOBAL int search_overrides(struct visit *v, u64 now_ns, u64 *until_ns)
+{
+	if (!v || !until_ns)
 		return 0;
 	const struct rule *rule = rule_at(v->rule);
 	u64 family = opaque(v->key_kind - 1) & 1;
 
-	for (u32 i = 0; i < config.max_shapes && i < MAX_SHAPES && i < rule->shapes[family]; i++) {
-		struct override_key key = {.shape = rule->first_shape[family] + i};
-		const struct shape *shape = element(&weir_shapes, key.shape);
-
-		if (!shape)
+	v->account = 0;
+	for (u32 i = 0; i < config.max_shapes && i < MAX_SHAPES && i < rule->shapes[family]; i++)
+		if (try_shape(v, rule->first_shape[family] + i, now_ns, until_ns))
 			break;
-		key.words[0] = v->key[0] & shape->mask[0];
-		key.words[1] = v->key[1] & shape->mask[1];
-		if (has_long_key(rule)) {
-			key.words[2] = v->key[2] & shape->mask[2];
-			key.words[3] = v->key[3] & shape->mask[3];
-			key.words[4] = v->key[4];
-		}
-		const struct override *override = bpf_map_lookup_elem(&weir_overrides, &key);
-
-		if (!override)
-			continue;
-		const struct treatment *treatment = &override->temporary;
-		u64 until_ns = override->until_ns;
-
-		if (now_ns >= until_ns) {
-			v->ended_at_ns = max(v->ended_at_ns, until_ns);
-			treatment = &override->lasting;
-			until_ns = ~0ULL >> 1;
-		}
-		if (treatment->kind == ABSENT)
-			continue;
-		if (config.has_new_flows)
-			v->is_named = true;
-		v->kind = treatment->kind;
-		v->limit_id = treatment->limit_id;
-		if (treatment->group)
-			*member = pack_member(treatment->group, until_ns);
-		break;
-	}
 	return 0;
 }
 
-/* Returns the page of a group's account, and its offset there. */
-INLINE struct page *account_page(const struct turn *t, u64 member, u32 *page, u32 *entry)
+INLINE u64 account_offset(const struct rule *rule, u32 account)
 {
-	u64 offset = (u64)(group_in(member) - 1) << t->rule->entry_shift;
+	return (u64)(account - 1) << rule->entry_shift;
+}
 
-	*page = offset / PAGE_BYTES;
-	*entry = offset % PAGE_BYTES;
-	return page_at(t, true, *page);
+INLINE void go_to_account(struct visit *v, u64 offset, u32 head)
+{
+	v->in_account = true;
+	v->page = offset / PAGE_BYTES;
+	v->entry = offset % PAGE_BYTES;
+	v->head = head;
 }
 
 /* Follows a member's entry to its account, if this policy has been there. */
 INLINE struct page *recall_account(const struct turn *t, u64 member)
 {
 	struct visit *v = t->v;
-	u32 number, offset;
-	struct page *page = account_page(t, member, &number, &offset);
+	u64 offset = account_offset(t->rule, account_in(member));
+	struct page *page = page_at(t, true, offset / PAGE_BYTES);
 
-	if (unlikely(!page || (t->rule->has_timed && t->work->now_ns >= until_in(member))))
+	if (unlikely(!page || t->work->now_ns >= until_in(member)))
 		return NULL;
 	struct entry *account = entry_in(page, offset);
 	u32 head = read_head(account);
 
 	v->limit_id = limit_id_of(account);
 	fence();
-	if (unlikely((head & LABEL) != config.epoch ||
-		     (READ_ONCE(account->head) & LABEL) != config.epoch))
+	if (unlikely(kind_in(member) != LIMITING))
+		v->kind = kind_in(member);
+	else if (unlikely((head & LABEL) != v->epoch ||
+			  (READ_ONCE(account->head) & LABEL) != v->epoch ||
+			  !is_in_force(v->limit_id, t->work->now_ns)))
 		return NULL;
-	v->in_account = true;
-	v->page = number;
-	v->entry = offset;
-	v->head = head;
+	go_to_account(v, offset, head);
 	return page;
 }
 
-/* Returns the page to charge if the flow's entry knows its terms, and otherwise NULL. */
+/* Returns the page of the flow's record if its entry knows its terms, and otherwise NULL. */
 INLINE struct page *recall_terms(const struct turn *t, struct page *page)
 {
 	struct visit *v = t->v;
 
-	if (unlikely(v->entry == NO_ENTRY || (v->head & EPOCH) != config.epoch))
+	if (unlikely(v->entry == NO_ENTRY || (v->head & EPOCH) != v->epoch))
 		return NULL;
 	const struct entry *entry = entry_in(page, v->entry);
 	u64 packed = READ_ONCE(entry->packed);
@@ -104,50 +154,89 @@ INLINE struct page *recall_terms(const struct turn *t, struct page *page)
 	fence();
 	if (unlikely((READ_ONCE(entry->head) & ~LOCKED) != v->head))
 		return NULL;
-	if (t->rule->has_groups && likely(v->head & MEMBER))
+	if (likely(v->head & MEMBER))
 		return recall_account(t, packed);
 	v->limit_id = packed & LIMIT_ID_MASK;
-	return !t->rule->has_timed || is_in_force(v->limit_id, t->work->now_ns) ? page : NULL;
+	return is_in_force(v->limit_id, t->work->now_ns) ? page : NULL;
 }
 
-/* Returns the page to charge, or NULL for a flow that is exempt or blocked. */
+/* Gives a flow's own account what its entry holds from before an override named the flow. */
+GLOBAL int move_to_account(struct visit *v, struct page *page, struct page *accounts, u64 now_ns)
+{
+	if (!v || !page || !accounts)
+		return 0;
+	const struct rule *rule = rule_at(v->rule);
+	u32 offset = account_offset(rule, v->account);
+	struct entry *entry = entry_in(page, v->entry), *account = entry_in(accounts, offset);
+
+	if (!(entry->bytes[CONFORMED] | entry->bytes[EXCEEDED]) || lock_entry(v, page) != GOT_LOCK)
+		return 0;
+	if (lock(v, &account->head)) {
+		if (!(entry->head & MEMBER) && account->clean_at_ns <= now_ns) {
+			set_label(account, 0);
+			account->clean_at_ns = entry->clean_at_ns;
+			account->packed = entry->packed;
+			if (rule->entry_shift > 6)
+				tail_in(accounts, offset)->window = tail_in(page, v->entry)->window;
+			if (has_penalty(rule))
+				tail_in(accounts, offset)->strikes =
+					tail_in(page, v->entry)->strikes;
+			if (uses(rule, SLOTTED_WINDOW))
+				*ring_in(accounts, offset) = *ring_in(page, v->entry);
+		}
+		unlock(&account->head);
+		for (int counter = CONFORMED; counter <= EXCEEDED; counter++) {
+			add_atomically(account, counter, entry->packets[counter],
+				       entry->bytes[counter]);
+			entry->bytes[counter] = entry->packets[counter] = 0;
+		}
+		entry->clean_at_ns = 0;
+	}
+	unlock(&entry->head);
+	return 0;
+}
+
 INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 {
 	struct visit *v = t->v;
-	u64 member = 0;
+	u64 until_ns = FOREVER;
 
 	v->limit_id = t->rule->limit_id;
 	if (has_new_flows(t->rule))
 		v->is_named = false;
-	search_overrides(v, t->work->now_ns, &member);
+	v->revision = t->work->commit >> 32;
+	search_overrides(v, t->work->now_ns, &until_ns);
+	if (v->account) {
+		u64 offset = account_offset(t->rule, v->account);
+		struct page *accounts = page_at(t, true, offset / PAGE_BYTES);
+
+		if (v->is_own_account && v->entry != NO_ENTRY)
+			move_to_account(v, page, accounts, t->work->now_ns);
+		remember_member(v, page, t->work->now_ns,
+				pack_member(v->account, v->kind, until_ns));
+		page = accounts;
+		go_to_account(v, offset, page ? read_head(entry_in(page, offset)) : 0);
+		if (!page || limit_id_of(entry_in(page, offset)) == v->limit_id)
+			return page;
+	}
 	/* Without an epoch in the head, look has the entry retuned. */
 	v->head &= ~EPOCH;
-	if (v->kind != LIMITING)
-		return NULL;
-	if (!t->rule->has_groups || !member)
-		return page;
-	u32 number, offset;
-
-	remember_member(v, page, t->work->now_ns, member);
-	page = account_page(t, member, &number, &offset);
-	v->in_account = true;
-	v->page = number;
-	v->entry = offset;
-	if (page)
-		v->head = read_head(entry_in(page, offset));
 	return page;
 }
 
+/* Returns the page to charge, or NULL for a flow that is exempt or blocked. */
 INLINE struct page *find_terms(const struct turn *t, struct page *page)
 {
 	struct visit *v = t->v;
 
 	if (!t->rule->has_overrides)
 		return page;
+	v->epoch = t->work->commit;
 	v->kind = LIMITING;
 	v->in_account = false;
 	v->ended_at_ns = 0;
 	struct page *recalled = recall_terms(t, page);
 
-	return likely(recalled) ? recalled : choose_terms(t, page);
+	page = likely(recalled) ? recalled : choose_terms(t, page);
+	return likely(v->kind == LIMITING) ? page : NULL;
 }

@@ -198,7 +198,7 @@ struct rule {
 	u32 first_pool, pools;
 	bool shares_by_rate, has_guarantees;
 	u8 kind, algorithm, action, dscp, slots, entry_shift;
-	bool in_bytes, start_empty, has_overrides, has_groups, has_timed;
+	bool in_bytes, start_empty, has_overrides;
 };
 
 struct treatment {
@@ -211,9 +211,26 @@ struct override_key {
 	u64 shape;
 };
 
-struct override {
+struct terms {
 	u64 until_ns;
 	struct treatment temporary, lasting;
+	/* The number of a single flow's own account, or zero. */
+	u32 account;
+};
+
+/*
+ * A change in place writes the side that is not in use. Then it sets latest, which holds that side
+ * in its low bit and above it the revision from which the side holds.
+ */
+struct override {
+	u32 latest;
+	struct terms sides[2];
+};
+
+/* The start of the journal. Storing commit, the revision over the epoch, makes a change in place.
+ */
+struct journal {
+	u64 version, commit;
 };
 
 struct shape {
@@ -249,7 +266,7 @@ enum counter {
 /* The parts of an entry's head, from its low bits up. All but the version are its label. */
 enum head {
 	KEY_KIND = 3,
-	/* The entry holds no record, only the way to the account of its flow's group. */
+	/* The entry holds no record, only the way to the account of its flow. */
 	MEMBER = 1 << 2,
 	/* Which policy chose the entry's limit or account. Zero is none. */
 	EPOCH = (1 << 22) - (1 << 3),
@@ -377,7 +394,7 @@ struct config {
 	u8 lanes[MAX_LANES];
 	/* One bit for each algorithm and action that some rule has. */
 	u8 algorithms, actions;
-	bool has_unlimited, has_exempt, has_groups, has_long_keys, monitor, drop_unparsed;
+	bool has_unlimited, has_exempt, has_overrides, has_long_keys, monitor, drop_unparsed;
 	bool has_new_flows, has_penalties, conforms_tos, conforms_mark;
 	bool egress, no_ethernet, weakly_ordered, testing, has_interfaces;
 	struct rule rules[MAX_RULES];

@@ -124,7 +124,7 @@ INLINE void look(const struct turn *t)
 	}
 	if (unlikely(v->entry == NO_ENTRY)) {
 		prefetch_victim(t->rule, v, page, t->work->now_ns);
-	} else if (unlikely((v->head & (EPOCH | MEMBER)) != config.epoch) &&
+	} else if (unlikely((v->head & (EPOCH | MEMBER)) != epoch_of(t->rule, v)) &&
 		   !retune(v, page, t->work->now_ns)) {
 		give_up(t);
 		return;

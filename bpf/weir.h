@@ -97,6 +97,8 @@ struct twins {
 	struct range range;
 	struct pattern pattern;
 	struct shape shape;
+	struct override override;
+	struct journal journal;
 	struct capture capture;
 	struct sample sample;
 	struct ban_filter ban_filter[0];

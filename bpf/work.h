@@ -50,9 +50,14 @@ struct visit {
 	/* The entry's head as it was before anything else was read from the entry, but unlocked. */
 	u32 head;
 	u32 limit_id;
+	/* These are the journal's, and mean something only under a rule with overrides. */
+	u32 epoch, revision;
+	/* The number of the flow's own account or its group's, which the overrides gave. */
+	u32 account;
+	bool is_own_account;
 	u8 rule, key_kind, home, tag;
 	u8 kind, answer;
-	/* The page and the entry are those of a group, or of per: all. */
+	/* The page and the entry are those of an account. */
 	bool in_account;
 	bool locked;
 	/* An excess answer is due to a total, and not to the flow's own rate. */
@@ -97,6 +102,8 @@ struct work {
 	struct packet packet;
 	struct decision decision;
 	u64 now_ns;
+	/* The journal's commit, read once so that all rules see the same. */
+	u64 commit;
 	bool is_usual;
 	/* The rules that see the packet, those that mark it, and those that a loop has yet to take.
 	 */
@@ -111,6 +118,12 @@ struct work {
 	/* The loader adds room for each lane's. */
 	struct visit visits[];
 };
+
+/* Only overrides change in place, so other rules keep the epoch that they were loaded with. */
+INLINE u32 epoch_of(const struct rule *rule, const struct visit *v)
+{
+	return has_overrides(rule) ? v->epoch : config.epoch;
+}
 
 ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct work, 1, 0) weir_work SEC(".maps");
 /* By the rule's index, for the rules that have no lane. */

@@ -94,6 +94,17 @@ const bridgeNote = "on a bridge, weir sees only what this host itself receives, 
 // prepare makes every check that needs no change to the kernel, and then asks for approval.
 // kept is the policy whose tables are at hand.
 func prepare(plan *Plan, dev *device, o Options, kept *policer.Policy) error {
+	if err := checkInterface(plan, dev, o); err != nil {
+		return err
+	}
+	if err := checkMemory(plan.Policy, kept); err != nil || o.Approve == nil {
+		return err
+	}
+	return o.Approve(*plan)
+}
+
+// checkInterface refuses a plan that the interface could not carry out, and adds its warnings.
+func checkInterface(plan *Plan, dev *device, o Options) error {
 	if err := checkLink(dev, plan.Hook); err != nil {
 		return err
 	}
@@ -102,14 +113,8 @@ func prepare(plan *Plan, dev *device, o Options, kept *policer.Policy) error {
 		wayToTC = "detach first and attach with --hook tc"
 	}
 	warnings, err := checkFit(dev, o.Direction, plan.Hook, plan.Policy, wayToTC)
-	if err != nil {
-		return err
-	}
 	plan.Notes = append(plan.Notes, warnings...)
-	if err := checkMemory(plan.Policy, kept); err != nil || o.Approve == nil {
-		return err
-	}
-	return o.Approve(*plan)
+	return err
 }
 
 // install loads a program and attaches it where there was none.

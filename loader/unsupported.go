@@ -56,6 +56,11 @@ func (*Attachment) Warnings() ([]Warning, error) { return nil, errNeedsLinux }
 // OnWait needs Linux.
 func (*Attachment) OnWait(func(holder string, waited time.Duration) error) {}
 
+// UpdateOverrides needs Linux.
+func (*Attachment) UpdateOverrides(map[string][]string, func(*policer.Policy) error) error {
+	return errNeedsLinux
+}
+
 // Detach needs Linux.
 func (*Attachment) Detach() error { return errNeedsLinux }
 

@@ -1,17 +1,21 @@
 package policer
 
-import "time"
+import (
+	"time"
+
+	"github.com/weir/weir/internal/keys"
+)
 
 // What a policy may hold. The engines' integer arithmetic relies on the bounds of rates,
 // times and allowances.
 const (
 	maxRules     = 256
 	maxPrefixes  = 1_000_000 // in all matches together
-	maxOverrides = 1_000_000 // flows, in all overrides together
-	maxValues    = 65_536    // in a list of anything but addresses
-	maxPatterns  = 256       // of payload, in all matches together
-	maxShapes    = 256       // pairs of prefix lengths among one rule's overrides
-	maxPools     = 10_000    // in one rule
+	maxOverrides = keys.MaxOverrides
+	maxValues    = 65_536 // in a list of anything but addresses
+	maxPatterns  = 256    // of payload, in all matches together
+	maxShapes    = 256    // pairs of prefix lengths among one rule's overrides
+	maxPools     = 10_000 // in one rule
 	maxPoolDepth = 4
 	maxWeight    = 100
 	maxNameBytes = 128

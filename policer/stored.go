@@ -133,7 +133,7 @@ func (e *encoder) rule(r *Rule) {
 	}
 	e.count(len(r.Overrides))
 	for i := range r.Overrides {
-		e.override(&r.Overrides[i], rateIndex, poolIndex)
+		e.override(&r.Overrides[i], func(rate Rate) { e.count(rateIndex[rate]) }, func(pool string) { e.count(poolIndex[pool]) })
 	}
 }
 
@@ -143,11 +143,11 @@ func (e *encoder) burst(b Burst) {
 	e.number(uint64(b.Time))
 }
 
-func (e *encoder) override(o *Override, rateIndex map[Rate]int, poolIndex map[string]int) {
+func (e *encoder) override(o *Override, rate func(Rate), pool func(string)) {
 	flags := e.flags(o.Exempt, o.Block, o.Rate != Rate{}, o.Burst != Burst{}, o.Group != "", !o.Until.IsZero(),
 		o.Pool != "", o.Weight != 0, o.Guarantee != Rate{})
 	if flags&storedRate != 0 {
-		e.count(rateIndex[o.Rate])
+		rate(o.Rate)
 	}
 	if flags&storedBurst != 0 {
 		e.burst(o.Burst)
@@ -159,13 +159,13 @@ func (e *encoder) override(o *Override, rateIndex map[Rate]int, poolIndex map[st
 		e.number(uint64(o.Until.UnixNano()))
 	}
 	if flags&storedPool != 0 {
-		e.count(poolIndex[o.Pool])
+		pool(o.Pool)
 	}
 	if flags&storedWeight != 0 {
 		e.count(o.Weight)
 	}
 	if flags&storedGuarantee != 0 {
-		e.count(rateIndex[o.Guarantee])
+		rate(o.Guarantee)
 	}
 	e.count(len(o.Flows))
 	for _, f := range o.Flows {

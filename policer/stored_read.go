@@ -105,17 +105,14 @@ func (d *decoder) rule() Rule {
 			d.fail(k.rule.add(&r, d.text()))
 		}
 	}
-	rates := decodeList(d, 2*maxOverrides+maxPools, func() Rate {
-		rate, err := parseRate(d.text())
-		d.fail(err)
-		return rate
-	})
+	rates := decodeList(d, 2*maxOverrides+maxPools, d.rate)
 	if d.version > 1 {
 		r.Pools = decodeList(d, maxPools, func() Pool {
 			return Pool{Name: d.text(), Total: decodeIndex(d, rates), TotalBurst: d.burst(), Pool: d.text()}
 		})
 	}
-	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(&r, rates) })
+	rate, pool := func() Rate { return decodeIndex(d, rates) }, func() string { return decodeIndex(d, r.Pools).Name }
+	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(r.Per, rate, pool) })
 	r.unmap(new(origin))
 	return r
 }
@@ -133,11 +130,17 @@ func (d *decoder) burst() Burst {
 	return Burst{d.number(maxAllowance), d.number(maxAllowance), time.Duration(d.number(math.MaxInt64))}
 }
 
-func (d *decoder) override(r *Rule, rates []Rate) Override {
+func (d *decoder) rate() Rate {
+	rate, err := parseRate(d.text())
+	d.fail(err)
+	return rate
+}
+
+func (d *decoder) override(per Fields, rate func() Rate, pool func() string) Override {
 	flags := d.number(storedGuarantee<<1 - 1)
 	o := Override{Exempt: flags&storedExempt != 0, Block: flags&storedBlock != 0}
 	if flags&storedRate != 0 {
-		o.Rate = decodeIndex(d, rates)
+		o.Rate = rate()
 	}
 	if flags&storedBurst != 0 {
 		o.Burst = d.burst()
@@ -149,15 +152,15 @@ func (d *decoder) override(r *Rule, rates []Rate) Override {
 		o.Until = time.Unix(0, int64(d.number(math.MaxInt64))).UTC()
 	}
 	if flags&storedPool != 0 {
-		o.Pool = decodeIndex(d, r.Pools).Name
+		o.Pool = pool()
 	}
 	if flags&storedWeight != 0 {
 		o.Weight = int(d.number(maxWeight))
 	}
 	if flags&storedGuarantee != 0 {
-		o.Guarantee = decodeIndex(d, rates)
+		o.Guarantee = rate()
 	}
-	o.Flows = decodeList(d, maxOverrides, func() Flow { return d.flow(r.Per) })
+	o.Flows = decodeList(d, maxOverrides, func() Flow { return d.flow(per) })
 	return o
 }
 

@@ -61,21 +61,29 @@ INLINE struct meter meter_for(const struct rule *rule, const struct limit *limit
 	return m;
 }
 
-/* In place of a limit and a remainder, a member's entry holds its group and, rounded down, when it
- * leaves. */
-#define UNTIL_SHIFT 23
+/*
+ * In place of a limit and a remainder, a member's entry holds the number of its account, its kind
+ * and, rounded down, when those end.
+ */
+#define UNTIL_SHIFT 25
+#define KIND_BITS   2
 
-INLINE u64 pack_member(u32 group, u64 until_ns)
+INLINE u64 pack_member(u32 account, enum kind kind, u64 until_ns)
 {
-	return until_ns >> UNTIL_SHIFT << LIMIT_ID_BITS | group;
+	return (until_ns >> UNTIL_SHIFT << KIND_BITS | kind) << LIMIT_ID_BITS | account;
 }
 
-INLINE u32 group_in(u64 member)
+INLINE u32 account_in(u64 member)
 {
 	return member & LIMIT_ID_MASK;
 }
 
+INLINE enum kind kind_in(u64 member)
+{
+	return member >> LIMIT_ID_BITS & ((1 << KIND_BITS) - 1);
+}
+
 INLINE u64 until_in(u64 member)
 {
-	return member >> LIMIT_ID_BITS << UNTIL_SHIFT;
+	return member >> (LIMIT_ID_BITS + KIND_BITS) << UNTIL_SHIFT;
 }

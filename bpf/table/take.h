@@ -14,7 +14,7 @@ INLINE bool lock_unchanged(const struct rule *rule, const struct visit *v, struc
 	u32 *head = &entry_in(page, v->entry)->head, expected = v->head;
 
 	if (is_in_account(rule, v))
-		expected = (READ_ONCE(*head) & ~(LABEL | LOCKED)) | config.epoch;
+		expected = (READ_ONCE(*head) & ~(LABEL | LOCKED)) | epoch_of(rule, v);
 	else if (unlikely(v->entry == NO_ENTRY))
 		return false;
 	return likely(lock_if_equal(head, expected));
@@ -61,7 +61,7 @@ INLINE u32 limit_id_for(const struct visit *v)
 {
 	const struct rule *rule = rule_at(v->rule);
 
-	return config.max_shapes && rule->has_overrides ? v->limit_id : rule->limit_id;
+	return has_overrides(rule) ? v->limit_id : rule->limit_id;
 }
 
 /*
@@ -75,7 +75,7 @@ GLOBAL int agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 	struct entry *entry = entry_in(page, v->entry);
 	u32 key_kind = entry->head & KEY_KIND;
 
-	if ((entry->head & (EPOCH | MEMBER)) == config.epoch &&
+	if ((entry->head & (EPOCH | MEMBER)) == epoch_of(rule_at(v->rule), v) &&
 	    is_in_force(limit_id_of(entry), now_ns)) {
 		v->limit_id = limit_id_of(entry);
 		return true;
@@ -92,7 +92,7 @@ GLOBAL int agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 	}
 	set_label(entry, key_kind);
 	entry->packed = (entry->packed & ~(u64)LIMIT_ID_MASK) | v->limit_id;
-	set_label(entry, config.epoch | key_kind);
+	set_label(entry, epoch_of(rule_at(v->rule), v) | key_kind);
 	return true;
 }
 
@@ -129,7 +129,7 @@ INLINE void fill(struct visit *v, struct page *page, u32 way, u64 busy_until_ns)
 	if (has_long_key(rule_at(v->rule)))
 		__builtin_memcpy(tail_in(page, v->entry)->key, &v->key[2], 3 * sizeof(u64));
 	entry->packed = v->limit_id = limit_id_for(v);
-	set_label(entry, config.epoch | v->key_kind);
+	set_label(entry, epoch_of(rule_at(v->rule), v) | v->key_kind);
 	set->tags[opaque(way) & WAYS] = v->tag;
 	set->busy_until_ns = min(set->busy_until_ns, busy_until_ns);
 }
@@ -142,7 +142,7 @@ INLINE bool insert(struct visit *v, struct page *page, u64 now_ns, u64 busy_unti
 	u32 way = free_way(v, set_in(page, v->set)) ?: victim(v, page, now_ns);
 	struct entry *entry = way_in(v, page, way);
 
-	if (config.has_groups && busy_until_ns == FOR_A_MEMBER && is_on_record(v, entry, now_ns))
+	if (config.has_overrides && busy_until_ns == FOR_A_MEMBER && is_on_record(v, entry, now_ns))
 		return false;
 	if (!lock(v, &entry->head))
 		return false;
@@ -185,8 +185,8 @@ INLINE bool take_entry(struct visit *v, struct page *page, u64 now_ns, u64 busy_
 		return false;
 	struct entry *entry = entry_in(page, v->entry);
 
-	if (likely((entry->head & (EPOCH | MEMBER)) == config.epoch && !entry->clean_at_ns &&
-		   limit_id_of(entry) == v->limit_id))
+	if (likely((entry->head & (EPOCH | MEMBER)) == epoch_of(rule_at(v->rule), v) &&
+		   !entry->clean_at_ns && limit_id_of(entry) == v->limit_id))
 		return true;
 	if (agree_on_limit(v, page, now_ns))
 		return true;
@@ -194,7 +194,7 @@ INLINE bool take_entry(struct visit *v, struct page *page, u64 now_ns, u64 busy_
 	return false;
 }
 
-/* Points the flow's entry at its group's account, unless that would cost a record. */
+/* Points the flow's entry at its account, unless that would cost a record. */
 INLINE void remember_member(struct visit *v, struct page *page, u64 now_ns, u64 member)
 {
 	if (v->entry == NO_ENTRY ? now_ns < set_in(page, v->set)->busy_until_ns &&
@@ -210,7 +210,7 @@ INLINE void remember_member(struct visit *v, struct page *page, u64 now_ns, u64 
 		entry->packed = member;
 		/* It has no record, but should not look idle at once. */
 		entry->clean_at_ns = now_ns;
-		set_label(entry, config.epoch | MEMBER | v->key_kind);
+		set_label(entry, epoch_of(rule_at(v->rule), v) | MEMBER | v->key_kind);
 	}
 	unlock(&entry->head);
 }

@@ -74,3 +74,6 @@ var settings = []Key{
 	{Name: "guarantee", Value: "RATE", Help: "what the flow gets however full its totals are", OverrideOnly: true},
 	{Name: "until", Value: "DATE", Help: "end the override at this time, such as 2030-01-31T18:00:00Z", OverrideOnly: true},
 }
+
+// MaxOverrides is how many flows all overrides of a policy may name together.
+const MaxOverrides = 1_000_000

@@ -31,7 +31,7 @@ const (
 	// A program is kept as instructions and as machine code, with its constants and its records.
 	programBytes, laneBytes = 256 << 10, 24 << 10
 	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
-	workBytes, visitBytes = 512, 448
+	workBytes, visitBytes = 512, 512
 	// A total has its constants and its place in the records. Its state takes a cache line, and
 	// another for each CPU.
 	poolBytes, cacheLineBytes = 256, 64
@@ -39,6 +39,10 @@ const (
 	rosterBytes = hashBucketBytes << 14
 	// storedFlowBytes is a flow in the stored policy, and storedPrefixBytes an address of a match.
 	storedFlowBytes, storedPrefixBytes = 24, 24
+	// The ledger has a record for each override, and indexes each flow. Spare room is in the journal too.
+	recordBytes, indexedFlowBytes, spareRecordBytes = 32, 32, 200
+	// ownerBytes is the name of a single flow's account.
+	ownerBytes = 18
 )
 
 // NewFootprint reckons the memory for a valid policy on a machine with so many possible CPUs.
@@ -57,25 +61,30 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 			weight     int
 			guarantee  policer.Rate
 		}
-		groups, limits := map[string]bool{}, map[terms]bool{}
+		rule := bareRule(p.Rules[i])
+		rule.HasOverrides = len(p.Rules[i].Overrides) > 0
+		groups, limits, singles := map[string]bool{}, map[terms]bool{}, 0
 		for j := range p.Rules[i].Overrides {
 			o := &p.Rules[i].Overrides[j]
 			flows, limits[terms{o.Rate, o.Burst, o.Until.UnixNano(), o.Pool, o.Weight, o.Guarantee}] = flows+uint64(len(o.Flows)), true
-			if o.Group != "" && !groups[o.Group] {
+			if f.Overrides += recordBytes + uint64(len(o.Group)); o.Group == "" {
+				singles += len(o.Flows)
+			} else if !groups[o.Group] {
 				// The name is in the stored policy, and beside its account's number.
 				groups[o.Group], f.Overrides = true, f.Overrides+2*uint64(len(o.Group)+1)
 			}
 		}
 		// The map of limits has room for as many again.
-		f.Overrides += uint64(len(limits)) * 2 * uint64(unsafe.Sizeof(Limit{}))
-		rule := bareRule(p.Rules[i])
 		f.Program += uint64(rule.Pools) * poolBytes
 		f.Counters += uint64(roomForPools(rule.Pools)) * uint64(1+cpus) * cacheLineBytes
-		f.Tables[i] = uint64(rule.FlowPages()+rule.AccountPages(len(groups))) * table.PageBytes
+		f.Overrides += uint64(len(limits))*2*uint64(unsafe.Sizeof(Limit{})) + uint64(singles)*ownerBytes
+		f.Tables[i] = uint64(rule.FlowPages()+rule.AccountPages(len(groups)+singles)) * table.PageBytes
 	}
 	if flows > 0 {
-		element := uint64(hashElementBytes + unsafe.Sizeof(OverrideKey{}) + unsafe.Sizeof(Override{}))
-		f.Overrides += (flows+uint64(cpus))*element + hashBucketBytes<<bits.Len64(flows-1) + flows*storedFlowBytes
+		spare := uint64(Spare(int(flows)))
+		element := uint64(hashElementBytes + unsafe.Sizeof(OverrideKey{}) + 8)
+		f.Overrides += (flows+spare+uint64(cpus))*element + hashBucketBytes<<bits.Len64(flows+spare-1) +
+			(flows+spare)*uint64(8+2*unsafe.Sizeof(Terms{})) + flows*(storedFlowBytes+indexedFlowBytes) + spare*spareRecordBytes
 	}
 	f.Program += matchBytes(p.Rules)
 	if p.FragmentsTogether {

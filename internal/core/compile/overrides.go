@@ -14,10 +14,12 @@ import (
 // uses, longest first. A flow's entry remembers the result.
 type Overrides struct {
 	Shapes []table.Mask
-	// Index locates the Entry of each of Keys.
-	Index   map[OverrideKey]uint32
-	Keys    []OverrideKey
-	Entries []Override
+	// Index locates the Terms of each of Keys.
+	Index map[OverrideKey]uint32
+	Keys  []OverrideKey
+	Terms []Terms
+	// GroupOf holds, by rule and override, the number of the group's account.
+	GroupOf [][]uint32
 }
 
 // An OverrideKey has the layout of struct override_key in bpf/types.h.
@@ -27,62 +29,117 @@ type OverrideKey struct {
 	Shape uint64
 }
 
-// An Override has the layout of struct override in bpf/types.h.
-type Override struct {
+// Terms are what the overrides of one flow or prefix say. They have the layout of struct terms in
+// bpf/types.h.
+type Terms struct {
 	// UntilNanos is when Temporary ends and Lasting holds again.
 	UntilNanos         uint64
 	Temporary, Lasting Treatment
+	// Account is the number of a single flow's own account, or zero. It outlasts the override that
+	// asked for it, since the flow's record lies there.
+	Account uint32
 }
 
 // A Treatment is what an override does.
 type Treatment struct {
 	LimitID uint32
-	// Group is one more than the index of an account, and zero for no group.
+	// Group is the number of a group's account, or zero.
 	Group uint32
 	Kind  Kind
 	_     [3]byte
 }
 
-// addOverrides compiles a rule's overrides and returns the names of its accounts.
-func (o *Overrides) addOverrides(rule *Rule, source *policer.Rule, groups *groupAccounts, limits *limitIDs, clock Clock) []string {
-	shapes, ruleLimits := o.addShapes(rule, source), NewRuleLimits(source)
-	if o.Index == nil && rule.HasOverrides {
-		o.Index = make(map[OverrideKey]uint32, len(source.Overrides))
-	}
-	o.Keys, o.Entries = slices.Grow(o.Keys, len(source.Overrides)), slices.Grow(o.Entries, len(source.Overrides))
-	for i := range source.Overrides {
-		override := &source.Overrides[i]
-		treatment := Treatment{Kind: kindOf(override.Exempt, override.Block)}
-		if treatment.Kind == Limiting {
-			limit := ruleLimits.Of(override)
-			// A group's limit outlasts any one member.
-			if !override.Until.IsZero() && override.Group == "" {
-				limit.UntilNanos = clock.Nanos(override.Until)
-			}
-			treatment.LimitID, treatment.Group = limits.id(limit), groups.number(override.Group)
-		}
-		rule.HasGroups, rule.HasTimed = rule.HasGroups || treatment.Group != 0, rule.HasTimed || !override.Until.IsZero()
-		for j := range override.Flows {
-			key, mask := rule.Key.Cover(&override.Flows[j])
-			entry := o.entry(OverrideKey{Words: key.Words, Shape: shapes[key.Kind-1][mask]})
-			if override.Until.IsZero() {
-				entry.Lasting = treatment
-			} else {
-				entry.Temporary, entry.UntilNanos = treatment, clock.Nanos(override.Until)
-			}
-		}
-	}
-	// Accounts at the end that neither this program nor the last one uses are given back.
-	end := len(groups.names)
-	for end > 0 && groups.names[end-1] == "" && groups.old[end-1] == "" {
-		end--
-	}
-	return groups.names[:end]
+// Spare returns for how many more overrides a program that has so many keeps room.
+func Spare(overrides int) int { return 4096 + overrides/8 }
+
+// A Numbering gives out the numbers by which terms refer to limits and accounts.
+type Numbering struct {
+	Limit func(Limit) uint32
+	// Account returns one more than the account's index.
+	Account func(table.Owner) uint32
 }
 
-// addShapes appends a rule's shapes, and returns their indexes for each family.
+// An OverrideCompiler turns the overrides of one rule into terms.
+type OverrideCompiler struct {
+	Format *table.KeyFormat
+	Limits RuleLimits
+	Clock  Clock
+	Numbering
+}
+
+// Add writes an override, which has its defaults, into the terms that termsOf gives for each flow.
+// It returns the number of its group's account, or zero.
+func (c *OverrideCompiler) Add(o *policer.Override, termsOf func(table.Key, table.Mask) *Terms) uint32 {
+	treatment := Treatment{Kind: kindOf(o.Exempt, o.Block)}
+	if o.Group != "" {
+		treatment.Group = c.Account(table.Owner(o.Group))
+	}
+	if treatment.Kind == Limiting {
+		limit := c.Limits.Of(o)
+		// A group's limit outlasts any one member.
+		if !o.Until.IsZero() && o.Group == "" {
+			limit.UntilNanos = c.Clock.Nanos(o.Until)
+		}
+		treatment.LimitID = c.Limit(limit)
+	}
+	for i := range o.Flows {
+		key, mask := c.Format.Cover(&o.Flows[i])
+		terms := termsOf(key, mask)
+		if o.Until.IsZero() {
+			terms.Lasting = treatment
+		} else {
+			terms.Temporary, terms.UntilNanos = treatment, c.Clock.Nanos(o.Until)
+		}
+		if o.Group == "" && terms.Account == 0 && mask == c.Format.SingleMask(key.Kind) {
+			terms.Account = c.Account(c.Format.Owner(&key))
+		}
+	}
+	return treatment.Group
+}
+
+// RemoveOverride is the inverse of Add, but that flows keep their own accounts.
+func RemoveOverride(format *table.KeyFormat, o *policer.Override, termsOf func(table.Key, table.Mask) *Terms) {
+	for i := range o.Flows {
+		if terms := termsOf(format.Cover(&o.Flows[i])); o.Until.IsZero() {
+			terms.Lasting = Treatment{}
+		} else {
+			terms.Temporary, terms.UntilNanos = Treatment{}, 0
+		}
+	}
+}
+
+// addOverrides compiles a rule's overrides and returns the owners of its accounts.
+func (o *Overrides) addOverrides(index int, rule *Rule, source *policer.Rule, accounts *accountNumbers, limits *limitIDs, clock Clock) ([]table.Owner, error) {
+	if !rule.HasOverrides && len(accounts.old) == 0 {
+		return nil, nil
+	}
+	if o.Index == nil {
+		o.Index = make(map[OverrideKey]uint32, len(source.Overrides))
+	}
+	o.Keys, o.Terms = slices.Grow(o.Keys, len(source.Overrides)), slices.Grow(o.Terms, len(source.Overrides))
+	shapes := o.addShapes(rule, source)
+	termsOf := func(key table.Key, mask table.Mask) *Terms {
+		return o.terms(OverrideKey{Words: key.Words, Shape: shapes[key.Kind-1][mask]})
+	}
+	compiler := OverrideCompiler{&rule.Key, NewRuleLimits(source), clock, Numbering{limits.id, accounts.number}}
+	for i := range source.Overrides {
+		o.GroupOf[index] = append(o.GroupOf[index], compiler.Add(&source.Overrides[i], termsOf))
+	}
+	former, err := accounts.former(clock.NowNanos)
+	for _, owner := range former {
+		key, _ := owner.Key()
+		termsOf(key, rule.Key.SingleMask(key.Kind)).Account, rule.HasOverrides = accounts.number(owner), true
+	}
+	if !rule.HasOverrides {
+		return nil, err
+	}
+	return accounts.finish(), err
+}
+
+// addShapes appends a rule's shapes, and returns their indexes for each family. That of a single
+// flow is always among them, so that naming one needs no new program.
 func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mask]uint64 {
-	indexes := [2]map[table.Mask]uint64{{}, {}}
+	indexes := [2]map[table.Mask]uint64{{rule.Key.SingleMask(table.KindIPv4): 0}, {rule.Key.SingleMask(table.KindIPv6): 0}}
 	for i := range source.Overrides {
 		for j := range source.Overrides[i].Flows {
 			key, mask := rule.Key.Cover(&source.Overrides[i].Flows[j])
@@ -99,13 +156,13 @@ func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mas
 	return indexes
 }
 
-func (o *Overrides) entry(key OverrideKey) *Override {
+func (o *Overrides) terms(key OverrideKey) *Terms {
 	index, known := o.Index[key]
 	if !known {
 		index = uint32(len(o.Keys))
-		o.Index[key], o.Keys, o.Entries = index, append(o.Keys, key), append(o.Entries, Override{})
+		o.Index[key], o.Keys, o.Terms = index, append(o.Keys, key), append(o.Terms, Terms{})
 	}
-	return &o.Entries[index]
+	return &o.Terms[index]
 }
 
 // Nanos converts a time to the engine's clock, which runs from 0 to 2^63 ns.
@@ -119,40 +176,4 @@ func (c Clock) Nanos(t time.Time) uint64 {
 		return math.MaxInt64
 	}
 	return uint64(max(seconds*second+int64(t.Nanosecond())-c.UnixOffsetNanos, 0))
-}
-
-// groupAccounts keeps each group in its account from one policy to the next.
-type groupAccounts struct {
-	names, old []string
-	accounts   map[string]int
-	// free holds accounts that the old program does not use, so they can be cleared while it runs.
-	free []int
-}
-
-func newGroupAccounts(old []string) *groupAccounts {
-	g := &groupAccounts{old: old, names: make([]string, len(old)), accounts: make(map[string]int, len(old))}
-	for account, name := range old {
-		if name == "" {
-			g.free = append(g.free, account)
-		} else {
-			g.accounts[name] = account
-		}
-	}
-	return g
-}
-
-func (g *groupAccounts) number(name string) uint32 {
-	if name == "" {
-		return 0
-	}
-	account, known := g.accounts[name]
-	switch {
-	case known:
-	case len(g.free) > 0:
-		account, g.free = g.free[0], g.free[1:]
-	default:
-		account, g.names = len(g.names), append(g.names, "")
-	}
-	g.accounts[name], g.names[account] = account, name
-	return uint32(account) + 1
 }

@@ -45,8 +45,8 @@ type Registry struct {
 	Limits []Limit
 	// InUse says which of them the program gives to flows.
 	InUse []bool
-	// Groups names each rule's accounts. An empty name is a free account.
-	Groups [][]string
+	// Owners names each rule's accounts.
+	Owners [][]table.Owner
 }
 
 // A Seed keys the hash of flows.
@@ -87,6 +87,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 		Classifier:   classify.New(policy.Rules),
 		DropUnparsed: policy.DropUnparsed, FragmentsTogether: policy.FragmentsTogether,
 	}
+	next.GroupOf = make([][]uint32, len(policy.Rules))
 	limits, err := newLimitIDs(&p.Registry, tables, clock.NowNanos)
 	if err != nil {
 		return nil, err
@@ -100,19 +101,28 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 		if rule.BornNanos = clock.NowNanos; old >= 0 {
 			rule.BornNanos = p.Rules[old].BornNanos
 		}
-		var groups []string
+		var owners []table.Owner
 		if rule.Kind == Limiting {
 			rule.LimitID = limits.id(rule.Limit)
 			next.Pools.add(&rule, &source)
 			if old >= 0 && rule.canKeepFlows(&p.Rules[old]) {
-				rule.Table, groups = p.Rules[old].Table, p.Groups[old]
+				rule.Table, owners = p.Rules[old].Table, p.Owners[old]
 			} else {
 				next.Tables++
 				rule.Table = next.Tables
 			}
-			groups = next.addOverrides(&rule, &source, newGroupAccounts(groups), limits, clock)
+			accounts := newAccountNumbers(owners, func() (table.Table, error) {
+				all, err := tables()
+				if err != nil {
+					return table.Table{}, err
+				}
+				return all[old].Accounts, nil
+			})
+			if owners, err = next.addOverrides(index, &rule, &source, accounts, limits, clock); err != nil {
+				return nil, err
+			}
 		}
-		next.Rules, next.Groups = append(next.Rules, rule), append(next.Groups, groups)
+		next.Rules, next.Owners = append(next.Rules, rule), append(next.Owners, owners)
 	}
 	next.Pools.giveIDs(&p.Pools)
 	return next, limits.finish(&next.Registry)
@@ -141,7 +151,7 @@ func (l *Layout) Select(name string) ([]int, error) {
 func (p *Program) Flows(rule int, keyed, accounts []byte) *table.Flows {
 	r := &p.Rules[rule]
 	return &table.Flows{
-		Rule: p.Names[rule], Format: r.Key, Groups: p.Groups[rule], HasPenalty: r.Penalty.Nanos != 0,
+		Rule: p.Names[rule], Format: r.Key, Owners: p.Owners[rule], HasPenalty: r.Penalty.Nanos != 0,
 		Keyed:    table.Table{Memory: keyed, EntryShift: r.EntryShift},
 		Accounts: table.Table{Memory: accounts, EntryShift: r.EntryShift},
 	}

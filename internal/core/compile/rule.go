@@ -63,8 +63,7 @@ type Rule struct {
 	EntryShift                  uint8
 	InBytes                     bool
 	StartEmpty                  bool
-	// HasGroups and HasTimed say whether an override has a group, or an end.
-	HasOverrides, HasGroups, HasTimed bool
+	HasOverrides                bool
 }
 
 // NewRule compiles what a rule, with its defaults filled in, says by itself.
@@ -141,16 +140,18 @@ func (r *Rule) canKeepFlows(old *Rule) bool {
 // FlowPages returns the size of the table of flows that can be evicted.
 func (r *Rule) FlowPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.EntryShift) }
 
-// AccountPages returns the size of the table of accounts, which cannot be evicted. It doubles,
-// so that adding a group seldom moves the others.
-func (r *Rule) AccountPages(groups int) uint32 {
-	if r.Key.Fields == policer.PerAll {
-		return 1
-	}
-	if groups == 0 {
+// AccountPages returns the size of the table of accounts, which cannot be evicted. It has room for
+// changes in place, and grows in steps, so that it seldom has to move.
+func (r *Rule) AccountPages(accounts int) uint32 {
+	if !r.HasOverrides {
+		if r.Key.Fields == policer.PerAll {
+			return 1
+		}
 		return 0
 	}
-	return 1 << bits.Len32(table.Pages(uint64(groups), r.EntryShift)-1)
+	pages := table.Pages(uint64(accounts+Spare(accounts)), r.EntryShift)
+	step := uint32(1) << max(bits.Len32(pages)-3, 0)
+	return (pages + step - 1) / step * step
 }
 
 // KeepsFlows reports whether a valid rule takes over the flows of a rule of the running policy.

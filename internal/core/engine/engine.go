@@ -73,7 +73,7 @@ func (e *Engine) run(policy *policer.Policy) error {
 		}
 		flows[i] = next.Flows(i,
 			keepOrMake(old.Keyed.Memory, rule.FlowPages()),
-			keepOrMake(old.Accounts.Memory, rule.AccountPages(len(next.Groups[i]))))
+			keepOrMake(old.Accounts.Memory, rule.AccountPages(len(next.Owners[i]))))
 		flows[i].InheritAccounts(old)
 		visits[i].Rule, visits[i].index, visits[i].flows = rule, i, flows[i]
 	}

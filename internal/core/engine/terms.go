@@ -7,41 +7,49 @@ import (
 	"github.com/weir/weir/internal/core/table"
 )
 
-// findTerms sets the visit's kind and limit, and moves it to its group's account if it has one.
+// findTerms sets the visit's kind and limit, and moves it to its account if it has one.
 // Searching the overrides is slow, so the flow's entry remembers the result until the policy
 // changes or the override ends. bpf/terms.h is the twin of this file.
 func (e *Engine) findTerms(v *visit) {
 	if !v.Rule.HasOverrides || e.recallTerms(v) {
 		return
 	}
-	group, untilNanos := e.searchOverrides(v)
-	if group != 0 {
-		e.rememberMember(v, group, untilNanos)
-		v.entry, v.inAccount = v.flows.Accounts.Entry(int(group-1)), true
+	member, isOwn := e.searchOverrides(v)
+	if member.Account == 0 {
+		return
 	}
+	account := v.flows.Accounts.Entry(int(member.Account - 1))
+	if isOwn && v.entry != nil {
+		v.entry.MoveTo(account, v.Rule.EntryShift, e.nowNanos)
+	}
+	e.rememberMember(v, member)
+	v.entry, v.inAccount = account, true
 }
 
 func (e *Engine) recallTerms(v *visit) bool {
-	switch {
-	case v.entry == nil:
-	case v.entry.Terms() == e.program.Epoch:
-		if id := v.entry.LimitID(); e.nowNanos < e.program.Limits[id].UntilNanos {
-			v.limitID = id
-			return true
-		}
-	case v.entry.Terms() == e.program.Epoch|table.Member:
-		if group, untilNanos := v.entry.Membership(); e.nowNanos < untilNanos {
-			v.entry, v.inAccount = v.flows.Accounts.Entry(int(group-1)), true
-			v.limitID = v.entry.LimitID()
-			return true
-		}
+	if v.entry == nil || v.entry.Terms()&^table.Member != e.program.Epoch {
+		return false
 	}
-	return false
+	entry, kind := v.entry, compile.Limiting
+	if entry.Terms()&table.Member != 0 {
+		member := entry.Membership()
+		if e.nowNanos >= member.UntilNanos {
+			return false
+		}
+		entry, kind = v.flows.Accounts.Entry(int(member.Account-1)), compile.Kind(member.Kind)
+	}
+	if kind == compile.Limiting && e.nowNanos >= e.program.Limits[entry.LimitID()].UntilNanos {
+		return false
+	}
+	v.inAccount = v.inAccount || entry != v.entry
+	v.entry, v.kind, v.limitID = entry, kind, entry.LimitID()
+	return true
 }
 
-// searchOverrides tries the rule's shapes, longest first. It returns the number of the flow's
-// group, or zero, and when the flow leaves it.
-func (e *Engine) searchOverrides(v *visit) (group uint32, untilNanos uint64) {
+// searchOverrides tries the rule's shapes, longest first. It returns the flow's account, if it has
+// one, and whether that is its own and not a group's.
+func (e *Engine) searchOverrides(v *visit) (member table.Membership, isOwn bool) {
+	member = table.Membership{Kind: uint8(compile.Limiting), UntilNanos: math.MaxInt64}
 	family := v.key.Kind - 1
 	for i := range v.Rule.Shapes[family] {
 		shape := v.Rule.FirstShape[family] + i
@@ -50,22 +58,35 @@ func (e *Engine) searchOverrides(v *visit) (group uint32, untilNanos uint64) {
 		if !found {
 			continue
 		}
-		override := &e.program.Entries[index]
-		treatment, untilNanos := &override.Temporary, override.UntilNanos
+		terms := &e.program.Terms[index]
+		if terms.Account != 0 {
+			member.Account, isOwn = terms.Account, true
+		}
+		treatment, untilNanos := &terms.Temporary, terms.UntilNanos
 		if e.nowNanos >= untilNanos {
 			v.endedAtNanos = max(v.endedAtNanos, untilNanos)
-			treatment, untilNanos = &override.Lasting, math.MaxInt64
+			treatment, untilNanos = &terms.Lasting, math.MaxInt64
 		}
-		if treatment.Kind != compile.Absent {
-			v.kind, v.limitID, v.isNamed = treatment.Kind, treatment.LimitID, true
-			return treatment.Group, untilNanos
+		if treatment.Kind == compile.Absent {
+			continue
 		}
+		v.kind, v.limitID, v.isNamed = treatment.Kind, treatment.LimitID, true
+		member.Kind, member.UntilNanos = uint8(v.kind), untilNanos
+		// A member that is blocked or exempt for a time is still counted with its group.
+		group := treatment.Group
+		if group == 0 && v.kind != compile.Limiting {
+			group = terms.Lasting.Group
+		}
+		if group != 0 {
+			member.Account, isOwn = group, false
+		}
+		break
 	}
-	return 0, 0
+	return member, isOwn
 }
 
-// rememberMember points the flow's entry at its group's account, unless that would cost a record.
-func (e *Engine) rememberMember(v *visit, group uint32, untilNanos uint64) {
+// rememberMember points the flow's entry at its account, unless that would cost a record.
+func (e *Engine) rememberMember(v *visit, member table.Membership) {
 	if v.entry == nil {
 		if v.freeWay() == 0 && e.nowNanos < v.header().BusyUntilNanos {
 			return
@@ -78,7 +99,7 @@ func (e *Engine) rememberMember(v *visit, group uint32, untilNanos uint64) {
 	}
 	if v.entry.CleanAtNanos <= e.nowNanos {
 		v.entry.SetTerms(e.program.Epoch | table.Member)
-		v.entry.PackMember(group, untilNanos)
+		v.entry.PackMember(member)
 		// It has no record, but should not look idle at once.
 		v.entry.CleanAtNanos = e.nowNanos
 	}

@@ -18,7 +18,7 @@ type visit struct {
 	place place
 	// entry is nil while the flow has none.
 	entry *table.Entry
-	// inAccount says that the entry is a group's or that of per: all.
+	// inAccount says that the entry is an account.
 	inAccount bool
 	// isNamed says that a search found an override for the flow.
 	isNamed bool
@@ -115,6 +115,9 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 	add(&counters.Counts[counter], p)
 	if v.entry != nil {
 		v.entry.Add(counter, p.Segments, p.Bytes)
+		if counter == table.Exceeded && v.inAccount && v.Rule.HasOverrides && v.kind == compile.Limiting && v.byTotal {
+			v.entry.AddByTotal(p.Segments, p.Bytes)
+		}
 	}
 	if v.Rule.Pools > 0 {
 		e.countInTotals(v, counter, p)

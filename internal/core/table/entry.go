@@ -35,7 +35,7 @@ type Entry struct {
 // The parts of an entry's Head, as enum head in bpf/types.h has them.
 const (
 	kindBits = 3
-	// Member marks an entry that holds no record, only the way to the account of its flow's group.
+	// Member marks an entry that holds no record, only the way to the account of its flow.
 	Member    = 1 << 2
 	epochUnit = 1 << 3
 	epochBits = locked - epochUnit
@@ -85,15 +85,26 @@ func (r *Record) Pack(remainder uint64, limitID uint32) {
 	r.Packed = remainder<<LimitIDBits | uint64(limitID)
 }
 
-// untilShift rounds the end of a membership down to what fits in place of a Remainder.
-const untilShift = 23
+// A Membership is what a Member entry holds in place of a limit and a remainder.
+type Membership struct {
+	// Account is one more than the index of the flow's account.
+	Account uint32
+	// Kind is a compile.Kind.
+	Kind uint8
+	// UntilNanos is when the two end. An entry rounds it down.
+	UntilNanos uint64
+}
 
-// PackMember makes the record of a Member entry, with the group's number and when the flow leaves it.
-func (r *Record) PackMember(group uint32, untilNanos uint64) { r.Pack(untilNanos>>untilShift, group) }
+const untilShift, memberKindBits = 25, 2
 
-// Membership is the inverse of PackMember. The time is rounded down.
-func (r *Record) Membership() (group uint32, untilNanos uint64) {
-	return r.LimitID(), r.Remainder() << untilShift
+// PackMember makes the record of a Member entry.
+func (r *Record) PackMember(m Membership) {
+	r.Pack(m.UntilNanos>>untilShift<<memberKindBits|uint64(m.Kind), m.Account)
+}
+
+// Membership is the inverse of PackMember.
+func (r *Record) Membership() Membership {
+	return Membership{r.LimitID(), uint8(r.Remainder() & (1<<memberKindBits - 1)), r.Remainder() >> memberKindBits << untilShift}
 }
 
 // A Tail follows the Entry in wide entries.

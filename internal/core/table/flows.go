@@ -13,10 +13,11 @@ type Flows struct {
 	Format KeyFormat
 	// Keyed holds the flows that can be evicted. It is empty under per: all.
 	Keyed Table
-	// Accounts holds the allowances that cannot: the one of per: all, or one for each group.
+	// Accounts holds the allowances that cannot: the one of per: all, or one for each group and
+	// for each single flow that an override names.
 	Accounts Table
-	// Groups names the entries of Accounts. An empty name is a free entry.
-	Groups []string
+	// Owners names the entries of Accounts.
+	Owners []Owner
 	// Pending holds what CPUs have counted for an entry and not yet added to it.
 	Pending map[*Entry][2]policer.Count
 	// HasPenalty says that entries have Strikes. What is left of a penalty is reckoned from NowNanos.
@@ -33,8 +34,12 @@ func (f *Flows) entries() iter.Seq2[*Entry, *policer.Flow] {
 			yield(f.Accounts.Entry(0), &flow)
 			return
 		}
-		for index, group := range f.Groups {
-			if flow.Group = group; group != "" && !yield(f.Accounts.Entry(index), &flow) {
+		for index, owner := range f.Owners {
+			flow = policer.Flow{Group: string(owner)}
+			if key, single := owner.Key(); single {
+				flow = f.Format.Flow(&key)
+			}
+			if owner != "" && !yield(f.Accounts.Entry(index), &flow) {
 				return
 			}
 		}
@@ -112,13 +117,13 @@ func (f *Flows) LimitsOnRecord(nowNanos uint64, mark func(limitID uint32)) {
 }
 
 // InheritAccounts carries the shared allowances over from the same rule in the old policy.
-// The two have the same memory unless more groups needed more of it.
+// The two have the same memory unless more accounts needed more of it.
 func (f *Flows) InheritAccounts(old *Flows) {
 	if len(f.Accounts.Memory) != len(old.Accounts.Memory) {
 		f.Accounts.CopyFrom(old.Accounts)
 	}
-	for index, group := range f.Groups {
-		if group != "" && (index >= len(old.Groups) || old.Groups[index] != group) {
+	for index, owner := range f.Owners {
+		if owner != "" && (index >= len(old.Owners) || old.Owners[index] != owner) {
 			f.Accounts.Clear(index)
 		}
 	}

@@ -106,6 +106,23 @@ func (f *KeyFormat) order(src, dst *packet.Address) (first, second *packet.Addre
 // A Mask selects the bits of a key's addresses that a flow with prefixes names.
 type Mask [4]uint64
 
+// SingleMask returns the mask of a flow that names one key of this kind.
+func (f *KeyFormat) SingleMask(kind Kind) Mask {
+	return f.maskOf(&f.AddressMask[kind-1], &f.AddressMask[kind-1])
+}
+
+func (f *KeyFormat) maskOf(src, dst *packet.Address) Mask {
+	const whole = ^uint64(0)
+	if f.Fields&addressFields == 0 {
+		return Mask{whole, whole}
+	}
+	first, second := f.order(src, dst)
+	if f.hasInterface() {
+		return Mask{first[0], first[1], whole, whole}
+	}
+	return Mask{first[0], first[1], second[0], second[1]}
+}
+
 // Under returns the key with only the bits of the mask.
 func (k Key) Under(mask *Mask) Key {
 	for i, bits := range mask {
@@ -124,15 +141,7 @@ func (f *KeyFormat) Cover(flow *policer.Flow) (key Key, mask Mask) {
 		p.Dst, p.Family = packet.AddressOf(flow.Dst.Addr())
 	}
 	f.Make(&key, &p)
-	const whole = ^uint64(0)
-	if f.Fields&addressFields == 0 {
-		return key, Mask{whole, whole}
-	}
-	first, second := f.order(new(packet.Mask(flow.Src.Bits())), new(packet.Mask(flow.Dst.Bits())))
-	mask = Mask{first[0], first[1], second[0], second[1]}
-	if f.hasInterface() {
-		mask[2], mask[3] = whole, whole
-	}
+	mask = f.maskOf(new(packet.Mask(max(flow.Src.Bits(), 0))), new(packet.Mask(max(flow.Dst.Bits(), 0))))
 	return key.Under(&mask), mask
 }
 

@@ -53,14 +53,14 @@ type resetting struct {
 
 func (f *Flows) canHold(flow *policer.Flow) bool {
 	if flow.Group != "" {
-		return slices.Contains(f.Groups, flow.Group)
+		return slices.Contains(f.Owners, Owner(flow.Group))
 	}
 	return flow.Fields != 0 && flow.Fields == f.Format.Fields
 }
 
 func (r *resetting) resetAll() {
 	for index := range r.Accounts.Len() {
-		r.forget(r.Accounts.Entry(index))
+		r.forgetAccount(index)
 	}
 	for index := range r.keys() {
 		r.forgetKeyed(index)
@@ -76,9 +76,9 @@ func (r *resetting) reset(flows []policer.Flow) {
 		switch {
 		case !r.canHold(&flow):
 		case flow.Group != "":
-			r.forget(r.Accounts.Entry(slices.Index(r.Groups, flow.Group)))
+			r.forgetAccount(slices.Index(r.Owners, Owner(flow.Group)))
 		case flow.Fields == policer.PerAll:
-			r.forget(r.Accounts.Entry(0))
+			r.forgetAccount(0)
 		default:
 			key, mask := r.Format.Cover(&flow)
 			if covers[mask] == nil {
@@ -88,12 +88,23 @@ func (r *resetting) reset(flows []policer.Flow) {
 		}
 	}
 	for mask, wanted := range covers {
+		for index, owner := range r.Owners {
+			if key, single := owner.Key(); single && wanted[key.Under(&mask)] {
+				r.forgetAccount(index)
+			}
+		}
 		for index, key := range r.keys() {
 			if wanted[key.Under(&mask)] {
 				r.forgetKeyed(index)
 			}
 		}
 	}
+}
+
+func (r *resetting) forgetAccount(index int) {
+	account := r.Accounts.Entry(index)
+	r.forget(account)
+	account.Key = [2]uint64{} // It holds ByTotal.
 }
 
 func (r *resetting) forgetKeyed(index int) {

@@ -19,7 +19,7 @@ type config struct {
 	PoolIDs, LeaseShift                                                    uint32
 	Lanes                                                                  [compile.Lanes]uint8
 	Algorithms, Actions                                                    uint8
-	HasUnlimited, HasExempt, HasGroups, HasLongKeys, Monitor, DropUnparsed bool
+	HasUnlimited, HasExempt, HasOverrides, HasLongKeys, Monitor, DropUnparsed bool
 	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                   bool
 	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces              bool
 	Rules                                                                  [classify.MaxRules]compile.Rule
@@ -48,7 +48,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		c.Rules[i] = rule
 		c.HasUnlimited = c.HasUnlimited || rule.Kind != compile.Limiting
 		c.HasExempt = c.HasExempt || rule.Kind == compile.Exempting
-		c.HasGroups, c.HasLongKeys = c.HasGroups || rule.HasGroups, c.HasLongKeys || rule.Key.Long
+		c.HasOverrides, c.HasLongKeys = c.HasOverrides || rule.HasOverrides, c.HasLongKeys || rule.Key.Long
 		c.HasNewFlows, c.HasPenalties = c.HasNewFlows || rule.Admission.IntervalNanos != 0, c.HasPenalties || rule.Penalty.Nanos != 0
 		c.ConformsTOS, c.ConformsMark = c.ConformsTOS || rule.Conform.TOSMask != 0, c.ConformsMark || rule.Conform.MarkMask != 0
 		c.HasInterfaces = c.HasInterfaces || rule.Key.Fields&policer.PerInterface != 0

@@ -37,7 +37,9 @@ type Datapath struct {
 	// compiled has its Layout, and its Registry once that is needed.
 	compiled    *compile.Program
 	hasRegistry bool
-	index       index
+	// revision is that of the last change in place that the Registry knows of.
+	revision uint32
+	index    index
 	// maps holds the open maps by id.
 	maps map[ebpf.MapID]*array
 	// activate holds what must happen at the last moment before the program takes over.

@@ -4,7 +4,6 @@ package datapath
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/cilium/ebpf"
 
@@ -16,7 +15,7 @@ const spareLimits = 1024
 
 func (l *loading) giveLimits() (err error) {
 	old, needed := &l.previous.index, uint32(len(l.compiled.Limits))
-	suits := func(entries uint32) bool { return entries >= needed && entries <= 8*(needed+spareLimits) }
+	suits := func(entries uint32) bool { return entries >= needed+spareLimits/2 && entries <= 8*(needed+spareLimits) }
 	if l.index.Limits, err = l.keepOrCreate(l.spec.Maps["weir_limits"], old.Limits, 2*needed+spareLimits, suits); err != nil {
 		return err
 	}
@@ -66,17 +65,25 @@ func (l *loading) giveDatagrams() (err error) {
 	return err
 }
 
-func (l *loading) giveOverrides() error {
-	o := &l.compiled.Overrides
+func (l *loading) giveOverrides() (err error) {
+	o, x := &l.compiled.Overrides, &l.index.InPlace
 	if len(o.Keys) == 0 {
 		return nil
 	}
-	m, err := l.giveNew("weir_overrides", len(o.Keys))
+	room := uint32(len(o.Keys) + compile.Spare(len(o.Keys)))
+	if x.Overrides, err = l.create(l.spec.Maps["weir_overrides"], room); err != nil {
+		return err
+	}
+	if x.Terms, err = l.create(l.spec.Maps["weir_terms"], room); err != nil {
+		return err
+	}
+	l.given["weir_overrides"], l.given["weir_terms"], x.Shapes = l.maps[x.Overrides].Map, l.maps[x.Terms].Map, o.Shapes
+	memory, err := l.memory(x.Terms)
 	if err != nil {
 		return err
 	}
-	if _, err := m.BatchUpdate(o.Keys, o.Entries, nil); err != nil {
-		return fmt.Errorf("store the overrides: %w", err)
+	for i, overrides := 0, valuesIn[override](memory); i < len(o.Terms); i++ {
+		overrides[i].Sides[0] = o.Terms[i]
 	}
-	return errors.Join(m.Freeze(), l.giveFrozen("weir_shapes", bytesOf(o.Shapes)))
+	return errors.Join(l.addKeys(o.Keys, 0), l.giveFrozen("weir_shapes", bytesOf(o.Shapes)))
 }

@@ -118,8 +118,33 @@ func (r *Runner) Update(change func(*policer.Policy) error) error {
 		if err := change(policy); err != nil {
 			return err
 		}
+		if err := r.changeInPlace(policy); !errors.Is(err, ErrNotInPlace) {
+			return err
+		}
 		return r.run(policy.Clone(), r.running)
 	})
+}
+
+func (r *Runner) changeInPlace(policy *policer.Policy) error {
+	if err := policy.Validate(); err != nil {
+		return err
+	}
+	view, err := Read(r.running.program)
+	if err != nil {
+		return err
+	}
+	change, err := r.running.Plan(view, policy)
+	if err != nil {
+		return err
+	}
+	if change.IsEmpty() {
+		// The Go engine starts a new epoch even then, and the two must evict alike.
+		return ErrNotInPlace
+	}
+	if err = change.Commit(); err == nil {
+		r.policy = policy.Clone()
+	}
+	return err
 }
 
 // Stats returns the counters.

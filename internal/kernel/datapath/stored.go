@@ -16,11 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
-// Three records are bound to each program, each in a frozen array map that is found by its name.
+// Four records are bound to each program, each in a frozen array map that is found by its name.
 // A record is a 16-byte header, a tag and a length as little-endian 64-bit words, and then its data.
 // The name and the form of the policy's record are promised to every later release.
 const (
@@ -31,6 +32,8 @@ const (
 	// registryRecord holds a compile.Registry in gob, but for its limits, which have their own map.
 	// It is apart from the index because it can be large.
 	registryRecord = "weir_registry"
+	// rulesRecord holds the policy without its overrides and matches, which is quick to read.
+	rulesRecord = "weir_rules"
 
 	headerBytes = 16
 	chunkBytes  = 4096
@@ -63,12 +66,20 @@ type index struct {
 	// The counters are the sum of these three. Earlier follows the program's own rules.
 	Own, Previous generation
 	Earlier       table.Counters
+	InPlace       inPlaceIndex
+}
+
+// An inPlaceIndex leads to what a change in place works on. It is zero for a program without overrides.
+type inPlaceIndex struct {
+	Overrides, Terms, Journal, Ledger ebpf.MapID
+	Sizes                             ledger.Sizes
+	Shapes                            []table.Mask
 }
 
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane.
 func (x *index) mapIDs() []ebpf.MapID {
 	ids := []ebpf.MapID{x.Limits, x.ChangedAt, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
-	ids = append(ids, x.PoolBuckets, x.Leases)
+	ids = append(ids, x.PoolBuckets, x.Leases, x.InPlace.Ledger)
 	for _, rule := range x.Own.Lanes {
 		ids = append(ids, x.Tables[rule][:]...)
 	}
@@ -92,25 +103,14 @@ func (d *Datapath) Delays() bool {
 	return !d.compiled.Monitor && slices.ContainsFunc(d.compiled.Rules, func(r compile.Rule) bool { return r.Action == policer.ActionDelay })
 }
 
-// Runs reports whether the program was loaded with just this policy. An override that has ended
-// is a difference: the program goes by the monotonic clock, and may be enforcing it still.
-func (d *Datapath) Runs(policy *policer.Policy) (same bool) {
-	// After an error the answer is no, and loading the policy then reports the cause.
-	_ = readRecord(d.program, policyRecord, func(_ uint64, stored []byte) error {
-		wanted, err := policy.MarshalBinary()
-		same = err == nil && bytes.Equal(stored, wanted)
-		return err
-	})
-	return same
-}
-
 func (d *Datapath) store(policy *policer.Policy) error {
 	d.index.Build = build()
 	var index, registry bytes.Buffer
 	stored, err := policy.MarshalBinary()
-	if err = errors.Join(err,
+	rules, errRules := withoutOverrides(policy, false)
+	if err = errors.Join(err, errRules,
 		gob.NewEncoder(&index).Encode(indexWithLayout{d.index, d.compiled.Layout}),
-		gob.NewEncoder(&registry).Encode(compile.Registry{InUse: d.compiled.InUse, Groups: d.compiled.Groups})); err != nil {
+		gob.NewEncoder(&registry).Encode(compile.Registry{InUse: d.compiled.InUse, Owners: d.compiled.Owners})); err != nil {
 		return err
 	}
 	var monitor uint64
@@ -119,13 +119,14 @@ func (d *Datapath) store(policy *policer.Policy) error {
 	}
 	return errors.Join(
 		d.bind(policyRecord, monitor, stored),
+		d.bind(rulesRecord, 0, rules),
 		d.bind(indexRecord, layout, index.Bytes()),
 		d.bind(registryRecord, 0, registry.Bytes()))
 }
 
 func (d *Datapath) bind(name string, tag uint64, data []byte) error {
 	spec := &ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: chunkBytes, Flags: unix.BPF_F_MMAPABLE}
-	id, err := d.create(spec, uint32((headerBytes+len(data)+chunkBytes-1)/chunkBytes))
+	id, err := d.create(spec, chunksFor(headerBytes+len(data)))
 	if err != nil {
 		return err
 	}
@@ -178,16 +179,6 @@ func findMap(program *ebpf.Program, name string) (*array, error) {
 	return nil, fmt.Errorf("%w: %w %s", ErrLayout, errNoMap, name)
 }
 
-// StoredPolicy returns the policy that a program of any release runs.
-func StoredPolicy(program *ebpf.Program) (*policer.Policy, error) {
-	policy := new(policer.Policy)
-	err := readRecord(program, policyRecord, func(_ uint64, data []byte) error { return policy.UnmarshalBinary(data) })
-	if err != nil {
-		return nil, err
-	}
-	return policy, nil
-}
-
 // StoredMonitor reports whether a program's policy only monitors, without reading all of it.
 func StoredMonitor(program *ebpf.Program) (monitor bool, err error) {
 	err = readRecord(program, policyRecord, func(tag uint64, _ []byte) error {
@@ -217,11 +208,15 @@ func Open(program *ebpf.Program) (*Datapath, error) {
 	return d, nil
 }
 
+// readRegistry brings the registry and the epoch up to the last change in place.
 func (d *Datapath) readRegistry() error {
-	if d.hasRegistry {
-		return nil
+	j, books, err := d.books()
+	revision, epoch := j.committed()
+	if err != nil || d.hasRegistry && d.revision == revision {
+		return err
 	}
-	err := readRecord(d.program, registryRecord, func(_ uint64, data []byte) error {
+	d.compiled.Registry, d.hasRegistry = compile.Registry{}, false
+	err = readRecord(d.program, registryRecord, func(_ uint64, data []byte) error {
 		return gob.NewDecoder(bytes.NewReader(data)).Decode(&d.compiled.Registry)
 	})
 	if err != nil {
@@ -230,6 +225,10 @@ func (d *Datapath) readRegistry() error {
 	limits, err := d.memory(d.index.Limits)
 	if err != nil {
 		return err
+	}
+	if j != nil {
+		books.AmendRegistry(&d.compiled.Registry, revision)
+		d.revision, d.compiled.Epoch = revision, epoch
 	}
 	d.compiled.Limits, d.hasRegistry = valuesIn[compile.Limit](limits)[:len(d.compiled.InUse)], true
 	return nil

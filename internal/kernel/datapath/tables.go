@@ -84,7 +84,7 @@ func (l *loading) oldTables(rule int) (old tableIDs, predecessor int) {
 func (l *loading) keepOrCreateTables(index int, spec *ebpf.MapSpec) (err error) {
 	rule, ids := &l.compiled.Rules[index], &l.index.Tables[index]
 	old, predecessor := l.oldTables(index)
-	for kind, pages := range [...]uint32{keyed: rule.FlowPages(), accounts: rule.AccountPages(len(l.compiled.Groups[index]))} {
+	for kind, pages := range [...]uint32{keyed: rule.FlowPages(), accounts: rule.AccountPages(len(l.compiled.Owners[index]))} {
 		if pages == 0 {
 			continue
 		}

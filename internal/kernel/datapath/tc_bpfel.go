@@ -25,6 +25,7 @@ const (
 	tcMapWeirClasses   = "weir_classes"
 	tcMapWeirDatagrams = "weir_datagrams"
 	tcMapWeirFlows     = "weir_flows"
+	tcMapWeirJournal   = "weir_journal"
 	tcMapWeirLeases    = "weir_leases"
 	tcMapWeirLimits    = "weir_limits"
 	tcMapWeirOverrides = "weir_overrides"
@@ -39,6 +40,7 @@ const (
 	tcMapWeirSets      = "weir_sets"
 	tcMapWeirShapes    = "weir_shapes"
 	tcMapWeirTables    = "weir_tables"
+	tcMapWeirTerms     = "weir_terms"
 	tcMapWeirVisits    = "weir_visits"
 	tcMapWeirWork      = "weir_work"
 	tcProgWeir         = "weir"
@@ -104,6 +106,7 @@ type tcMapSpecs struct {
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
+	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
@@ -118,6 +121,7 @@ type tcMapSpecs struct {
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
+	WeirTerms     *ebpf.MapSpec `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.MapSpec `ebpf:"weir_visits"`
 	WeirWork      *ebpf.MapSpec `ebpf:"weir_work"`
 }
@@ -159,6 +163,7 @@ type tcMaps struct {
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
+	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
@@ -173,6 +178,7 @@ type tcMaps struct {
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
+	WeirTerms     *ebpf.Map `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.Map `ebpf:"weir_visits"`
 	WeirWork      *ebpf.Map `ebpf:"weir_work"`
 }
@@ -188,6 +194,7 @@ func (m *tcMaps) Close() error {
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirFlows,
+		m.WeirJournal,
 		m.WeirLeases,
 		m.WeirLimits,
 		m.WeirOverrides,
@@ -202,6 +209,7 @@ func (m *tcMaps) Close() error {
 		m.WeirSets,
 		m.WeirShapes,
 		m.WeirTables,
+		m.WeirTerms,
 		m.WeirVisits,
 		m.WeirWork,
 	)

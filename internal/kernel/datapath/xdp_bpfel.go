@@ -25,6 +25,7 @@ const (
 	xdpMapWeirClasses   = "weir_classes"
 	xdpMapWeirDatagrams = "weir_datagrams"
 	xdpMapWeirFlows     = "weir_flows"
+	xdpMapWeirJournal   = "weir_journal"
 	xdpMapWeirLeases    = "weir_leases"
 	xdpMapWeirLimits    = "weir_limits"
 	xdpMapWeirOverrides = "weir_overrides"
@@ -39,6 +40,7 @@ const (
 	xdpMapWeirSets      = "weir_sets"
 	xdpMapWeirShapes    = "weir_shapes"
 	xdpMapWeirTables    = "weir_tables"
+	xdpMapWeirTerms     = "weir_terms"
 	xdpMapWeirVisits    = "weir_visits"
 	xdpMapWeirWork      = "weir_work"
 	xdpProgWeir         = "weir"
@@ -104,6 +106,7 @@ type xdpMapSpecs struct {
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
+	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
@@ -118,6 +121,7 @@ type xdpMapSpecs struct {
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
+	WeirTerms     *ebpf.MapSpec `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.MapSpec `ebpf:"weir_visits"`
 	WeirWork      *ebpf.MapSpec `ebpf:"weir_work"`
 }
@@ -159,6 +163,7 @@ type xdpMaps struct {
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
+	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
@@ -173,6 +178,7 @@ type xdpMaps struct {
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
+	WeirTerms     *ebpf.Map `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.Map `ebpf:"weir_visits"`
 	WeirWork      *ebpf.Map `ebpf:"weir_work"`
 }
@@ -188,6 +194,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirFlows,
+		m.WeirJournal,
 		m.WeirLeases,
 		m.WeirLimits,
 		m.WeirOverrides,
@@ -202,6 +209,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirSets,
 		m.WeirShapes,
 		m.WeirTables,
+		m.WeirTerms,
 		m.WeirVisits,
 		m.WeirWork,
 	)

@@ -130,7 +130,9 @@ func (f *folding) load(ins *asm.Instruction, s *state) value {
 
 func (f *folding) store(ins *asm.Instruction, s *state) {
 	if ins.OpCode.Mode() == asm.AtomicMode {
-		s.registers[asm.R0], s.registers[ins.Src] = value{}, value{}
+		if s.registers[ins.Src] = (value{}); ins.OpCode.AtomicOp() == asm.CmpXchg {
+			s.registers[asm.R0] = value{}
+		}
 	} else {
 		s.addressFrame(&ins.Dst, &ins.Offset)
 	}

@@ -1,0 +1,197 @@
+// Package ledger keeps the books for changes in place: the journal of edits to a stored policy's
+// overrides, and an index that finds the few overrides which a change touches.
+package ledger
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/weir/weir/policer"
+)
+
+// JournalVersion is that of the journal's form, which every later release must read. The journal
+// is a run of edits. A number is an unsigned varint, and a list is a length and its items.
+//
+//	edit      rule list(id) list(addition)
+//	addition  place list(byte)
+//
+// The rule is a position, the ids are those of overrides to remove, and the bytes are an
+// Override.AppendBinary. Ids count the stored policy's overrides through all of its rules from zero,
+// and then the additions.
+const JournalVersion = 1
+
+// A Record is an override with its id.
+type Record struct {
+	ID uint32
+	policer.Override
+}
+
+// A Place says where in its rule's list an override is added.
+type Place uint32
+
+const (
+	atEnd Place = iota
+	atStart
+	afterLastAddition
+	// Later places lie just after the override whose id is so much smaller, or where that was.
+	afterID
+)
+
+// An Addition is an override and its place.
+type Addition struct {
+	Place Place
+	policer.Override
+}
+
+// An Edit is a change to the overrides of one rule.
+type Edit struct {
+	Rule    int
+	Removed []Record
+	Added   []Addition
+}
+
+// AppendEdits extends a journal.
+func AppendEdits(journal []byte, edits []Edit) ([]byte, error) {
+	number := func(n int) { journal = binary.AppendUvarint(journal, uint64(n)) }
+	var text []byte
+	for _, edit := range edits {
+		number(edit.Rule)
+		number(len(edit.Removed))
+		for i := range edit.Removed {
+			number(int(edit.Removed[i].ID))
+		}
+		number(len(edit.Added))
+		for i := range edit.Added {
+			var err error
+			if text, err = edit.Added[i].AppendBinary(text[:0]); err != nil {
+				return nil, err
+			}
+			number(int(edit.Added[i].Place))
+			number(len(text))
+			journal = append(journal, text...)
+		}
+	}
+	return journal, nil
+}
+
+// Replay applies a journal to the policy that it began with, and returns the id of each override.
+// It does not validate the result.
+func Replay(p *policer.Policy, journal []byte) (ids [][]uint32, err error) {
+	r := replay{rest: journal, removed: map[uint32]bool{}, after: map[uint32][]uint32{}, rules: make([]replayedRule, len(p.Rules))}
+	for i := range p.Rules {
+		r.rules[i].firstID = r.storedCount
+		r.storedCount += uint32(len(p.Rules[i].Overrides))
+	}
+	for len(r.rest) > 0 {
+		r.readEdit()
+	}
+	if r.err != nil {
+		return nil, fmt.Errorf("the journal of changes is damaged: %w", r.err)
+	}
+	for i := range p.Rules {
+		ids = append(ids, r.rewrite(&p.Rules[i], &r.rules[i]))
+	}
+	return ids, nil
+}
+
+type replay struct {
+	rest        []byte
+	err         error
+	rules       []replayedRule
+	storedCount uint32
+	added       []policer.Override
+	removed     map[uint32]bool
+	// after holds the additions that lie just after an override, the farthest first.
+	after map[uint32][]uint32
+}
+
+type replayedRule struct {
+	firstID        uint32
+	edited         bool
+	atStart, atEnd []uint32
+}
+
+// number reads a number below a bound. After an error it reads zeros.
+func (r *replay) number(bound int) int {
+	n, size := binary.Uvarint(r.rest)
+	if size <= 0 || n >= uint64(bound) {
+		r.rest, r.err = nil, errors.New("it is cut short, or a number is out of range")
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return int(n)
+}
+
+func (r *replay) nextID() int { return int(r.storedCount) + len(r.added) }
+
+func (r *replay) readEdit() {
+	index := r.number(len(r.rules))
+	if r.err != nil {
+		return
+	}
+	rule := &r.rules[index]
+	rule.edited = true
+	for range r.number(len(r.rest)) {
+		r.removed[uint32(r.number(r.nextID()))] = true
+	}
+	for range r.number(len(r.rest)) {
+		id, place := uint32(r.nextID()), Place(r.number(r.nextID()+int(afterID)))
+		length := r.number(len(r.rest))
+		if r.err != nil {
+			return
+		}
+		var o policer.Override
+		if r.err = o.UnmarshalBinary(r.rest[:min(length, len(r.rest))]); r.err != nil {
+			r.rest = nil
+			return
+		}
+		r.rest, r.added = r.rest[min(length, len(r.rest)):], append(r.added, o)
+		switch place {
+		case atEnd:
+			rule.atEnd = append(rule.atEnd, id)
+		case atStart:
+			rule.atStart = append(rule.atStart, id)
+		case afterLastAddition:
+			r.after[id-1] = append(r.after[id-1], id)
+		default:
+			r.after[uint32(place-afterID)] = append(r.after[uint32(place-afterID)], id)
+		}
+	}
+}
+
+func (r *replay) rewrite(rule *policer.Rule, edits *replayedRule) []uint32 {
+	stored := rule.Overrides
+	ids := make([]uint32, 0, len(stored))
+	var list func(id uint32)
+	list = func(id uint32) {
+		if !r.removed[id] {
+			ids = append(ids, id)
+		}
+		for _, next := range slices.Backward(r.after[id]) {
+			list(next)
+		}
+	}
+	for _, id := range slices.Backward(edits.atStart) {
+		list(id)
+	}
+	for i := range stored {
+		list(edits.firstID + uint32(i))
+	}
+	for _, id := range edits.atEnd {
+		list(id)
+	}
+	if !edits.edited {
+		return ids
+	}
+	rule.Overrides = slices.Grow([]policer.Override(nil), len(ids))
+	for _, id := range ids {
+		if id < r.storedCount {
+			rule.Overrides = append(rule.Overrides, stored[id-edits.firstID])
+		} else {
+			rule.Overrides = append(rule.Overrides, r.added[id-r.storedCount])
+		}
+	}
+	return ids
+}

@@ -1,0 +1,227 @@
+package ledger
+
+import (
+	"hash/crc32"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/policer"
+)
+
+// A Ledger lies in memory that outlives the process. It holds each override by itself, an index
+// from flows and groups to those, and the numbers that changes in place have given out.
+//
+// One writer at a time uses it. Only AmendRegistry may run beside that writer, or after one that
+// was killed: a revision tells it what has been committed.
+type Ledger struct {
+	*Counts
+	// Accounts counts each rule's accounts, and Promised holds its Promises.
+	Accounts []uint32
+	Promised []Promises
+	// LimitInUse marks the limits that changes have given to flows.
+	LimitInUse []bool
+
+	records   []record
+	links     []link
+	buckets   []uint32
+	transfers []transfer
+	text      []byte
+}
+
+// Counts says how much of a program's room is taken.
+type Counts struct {
+	// Begun is the revision of the last change that began to write.
+	Begun uint32
+	// Keys counts those of the overrides' hash map, and Flows those that overrides name now.
+	Keys, Limits, Flows                  uint32
+	records, links, transfers, textBytes uint32
+}
+
+// A span is a part of the ledger's text.
+type span struct{ offset, length uint32 }
+
+// A record holds an override. Its position is its id.
+type record struct {
+	span
+	// group is the number of its group's account.
+	group   uint32
+	rule    uint16
+	removed bool
+}
+
+// A link leads from the hash of a flow or group to a record. next is one more than a link's position.
+type link struct{ hash, id, next uint32 }
+
+// A transfer gives an account to the owner whose name it spans, or frees it.
+type transfer struct {
+	span
+	revision, rule, account uint32
+}
+
+// Sizes are the lengths of a ledger's parts.
+type Sizes struct {
+	Records, Links, Transfers, TextBytes, Limits int
+	// Totals has the length of each rule's Promises.
+	Totals []int
+}
+
+// Bytes returns how much memory the ledger takes.
+func (s *Sizes) Bytes() int {
+	var c carver
+	c.ledger(s)
+	return c.used
+}
+
+// Open returns the ledger that lies in the memory, which is all zeros in an empty one.
+func Open(memory []byte, sizes *Sizes) *Ledger { return (&carver{memory: memory}).ledger(sizes) }
+
+// A carver cuts memory into lists. Without memory it only measures them.
+type carver struct {
+	memory []byte
+	used   int
+}
+
+func carve[T any](c *carver, length int) (list []T) {
+	var item T
+	bytes := length * int(unsafe.Sizeof(item))
+	if c.memory != nil {
+		list = unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(c.memory[c.used:c.used+bytes]))), length)
+	}
+	c.used += (bytes + 7) &^ 7
+	return list
+}
+
+func (c *carver) ledger(s *Sizes) *Ledger {
+	l := &Ledger{
+		Counts: unsafe.SliceData(carve[Counts](c, 1)), Accounts: carve[uint32](c, len(s.Totals)), LimitInUse: carve[bool](c, s.Limits),
+		records: carve[record](c, s.Records), links: carve[link](c, s.Links), buckets: carve[uint32](c, s.Links),
+		transfers: carve[transfer](c, s.Transfers), text: carve[byte](c, s.TextBytes),
+	}
+	for _, totals := range s.Totals {
+		l.Promised = append(l.Promised, carve[float64](c, totals))
+	}
+	return l
+}
+
+// A Batch is overrides in the form in which a ledger takes them.
+type Batch struct {
+	text    []byte
+	records []record
+	// links count their ids from the batch's first record.
+	links     []link
+	transfers []transfer
+	flows     int
+}
+
+// Add appends an override, whose flows are unmapped, with the number of its group's account.
+func (b *Batch) Add(rule int, format *table.KeyFormat, o *policer.Override, group uint32) (err error) {
+	id, start := uint32(len(b.records)), len(b.text)
+	if b.text, err = o.AppendBinary(b.text); err != nil {
+		return err
+	}
+	b.records = append(b.records, record{span: b.spanFrom(start), group: group, rule: uint16(rule)})
+	for i := range o.Flows {
+		b.links = append(b.links, link{hash: hashFlow(rule, format, &o.Flows[i]), id: id})
+	}
+	if b.flows += len(o.Flows); o.Group != "" {
+		b.links = append(b.links, link{hash: hashGroup(rule, o.Group), id: id})
+	}
+	return nil
+}
+
+// Transfer gives an account to an owner, or frees it.
+func (b *Batch) Transfer(rule int, account uint32, owner table.Owner) {
+	start := len(b.text)
+	b.text = append(b.text, owner...)
+	b.transfers = append(b.transfers, transfer{span: b.spanFrom(start), rule: uint32(rule), account: account})
+}
+
+func (b *Batch) spanFrom(start int) span { return span{uint32(start), uint32(len(b.text) - start)} }
+
+// SpareBytes is the room that one more override gets, in the ledger's text and in the journal.
+const SpareBytes = 64
+
+// Sizes returns those of a ledger that starts with the batch.
+func (b *Batch) Sizes(p *policer.Policy, limits int) Sizes {
+	spare := compile.Spare(b.flows)
+	s := Sizes{Records: len(b.records) + spare, Links: len(b.links) + 2*spare, Transfers: spare, TextBytes: len(b.text) + spare*SpareBytes, Limits: limits}
+	for i := range p.Rules {
+		s.Totals = append(s.Totals, 2+len(p.Rules[i].Pools))
+	}
+	return s
+}
+
+// Fits reports whether the ledger has room for the batch.
+func (l *Ledger) Fits(b *Batch) bool {
+	c := l.Counts
+	return int(c.records)+len(b.records) <= len(l.records) && int(c.links)+len(b.links) <= len(l.links) &&
+		int(c.transfers)+len(b.transfers) <= len(l.transfers) && int(c.textBytes)+len(b.text) <= len(l.text)
+}
+
+// Write adds a batch that fits, as part of the change that has Begun.
+func (l *Ledger) Write(b *Batch) {
+	c := l.Counts
+	copy(l.text[c.textBytes:], b.text)
+	for _, k := range b.links {
+		bucket := l.bucket(k.hash)
+		l.links[c.links] = link{k.hash, c.records + k.id, *bucket}
+		c.links++
+		*bucket = c.links
+	}
+	for _, r := range b.records {
+		r.offset += c.textBytes
+		l.records[c.records] = r
+		c.records++
+	}
+	for _, t := range b.transfers {
+		t.offset, t.revision = t.offset+c.textBytes, c.Begun
+		l.transfers[c.transfers] = t
+		atomic.AddUint32(&c.transfers, 1)
+	}
+	c.textBytes, c.Flows = c.textBytes+uint32(len(b.text)), c.Flows+uint32(b.flows)
+}
+
+// Remove takes an override out.
+func (l *Ledger) Remove(r *Record) {
+	l.records[r.ID].removed = true
+	l.Flows -= uint32(len(r.Flows))
+}
+
+// AmendRegistry brings a program's registry up to a revision, but for the values of its limits.
+func (l *Ledger) AmendRegistry(r *compile.Registry, revision uint32) {
+	for _, t := range l.transfers[:atomic.LoadUint32(&l.Counts.transfers)] {
+		if t.revision > revision {
+			break
+		}
+		if missing := int(t.account) - len(r.Owners[t.rule]); missing > 0 {
+			r.Owners[t.rule] = append(r.Owners[t.rule], make([]table.Owner, missing)...)
+		}
+		r.Owners[t.rule][t.account-1] = table.Owner(l.text[t.offset:][:t.length])
+	}
+	r.InUse = append(r.InUse, make([]bool, int(l.Limits)-len(r.InUse))...)
+	for id := range r.InUse {
+		r.InUse[id] = r.InUse[id] || l.LimitInUse[id]
+	}
+}
+
+func (l *Ledger) bucket(hash uint32) *uint32 {
+	return &l.buckets[uint64(hash)*uint64(len(l.buckets))>>32]
+}
+
+func hashFlow(rule int, format *table.KeyFormat, flow *policer.Flow) uint32 {
+	key, mask := format.Cover(flow)
+	hash := uint64(rule)
+	for _, words := range [][]uint64{key.Words[:], mask[:]} {
+		for _, word := range words {
+			hash = (hash ^ word) * 0x9e3779b97f4a7c15
+			hash ^= hash >> 32
+		}
+	}
+	return uint32(hash)
+}
+
+func hashGroup(rule int, group string) uint32 {
+	return crc32.Update(uint32(rule), crc32.IEEETable, []byte(group))
+}

@@ -1,0 +1,80 @@
+package ledger
+
+import (
+	"math"
+	"net/netip"
+
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/policer"
+)
+
+// Promises are the sums of the guarantees under a rule's own total and then under each of its
+// pools, in units a nanosecond. They count a timed guarantee on top of the one that it hides, so they
+// can prove that guarantees fit, but not that they do not. A last number counts the guarantees.
+type Promises []float64
+
+// Any reports whether some override has a guarantee.
+func (p Promises) Any() bool { return p[len(p)-1] > 0 }
+
+// Add counts the guarantees of the rule's overrides so many times.
+func (p Promises) Add(r *policer.Rule, format *table.KeyFormat, times float64) {
+	var pools map[string]int
+	groups := map[string]bool{}
+	for i := range r.Overrides {
+		o := &r.Overrides[i]
+		if o.Guarantee == (policer.Rate{}) || groups[o.Group] {
+			continue
+		}
+		p[len(p)-1] += times
+		if pools == nil {
+			pools = make(map[string]int, len(r.Pools))
+			for i := range r.Pools {
+				pools[r.Pools[i].Name] = i
+			}
+		}
+		amount := times * perNanosecond(o.Guarantee)
+		if o.Group != "" {
+			groups[o.Group] = true
+		} else {
+			amount *= flowsUnder(o.Flows, format)
+		}
+		p[0] += amount
+		for name := o.Pool; name != ""; name = r.Pools[pools[name]].Pool {
+			p[1+pools[name]] += amount
+		}
+	}
+}
+
+// Fit reports whether each sum is within its total, or no larger than it was before.
+func (p Promises) Fit(r *policer.Rule, before Promises) bool {
+	for i, sum := range p[:len(p)-1] {
+		total := r.Total
+		if i > 0 {
+			total = r.Pools[i-1].Total
+		}
+		if total != (policer.Rate{}) && sum > before[i] && sum > perNanosecond(total) {
+			return false
+		}
+	}
+	return true
+}
+
+func perNanosecond(rate policer.Rate) float64 {
+	units, nanos := rate.Ratio()
+	return float64(units) / float64(nanos)
+}
+
+func flowsUnder(flows []policer.Flow, format *table.KeyFormat) (count float64) {
+	for i := range flows {
+		freeBits := 0
+		for _, prefix := range [...]netip.Prefix{flows[i].Src, flows[i].Dst} {
+			if prefix.Addr().Is4() {
+				freeBits += int(format.PrefixBits[0]) - prefix.Bits()
+			} else if prefix.IsValid() {
+				freeBits += int(format.PrefixBits[1]) - prefix.Bits()
+			}
+		}
+		count += math.Ldexp(1, freeBits)
+	}
+	return count
+}

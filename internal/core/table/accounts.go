@@ -1,0 +1,68 @@
+package table
+
+import (
+	"encoding/binary"
+
+	"github.com/weir/weir/policer"
+)
+
+// An Owner names an account: it is a group's name or, for a single flow, its key in binary. That
+// starts with the key's Kind, as no name can. A free account has the empty Owner.
+type Owner string
+
+// Owner returns the name of a single flow's own account.
+func (f *KeyFormat) Owner(key *Key) Owner {
+	words := key.Words[:2]
+	if f.Long {
+		words = key.Words[:]
+	}
+	name := append(make([]byte, 0, 1+8*len(key.Words)), byte(key.Kind))
+	for _, word := range words {
+		name = binary.LittleEndian.AppendUint64(name, word)
+	}
+	return Owner(name)
+}
+
+// Key returns the key of a single flow. It is false for a group or a free account.
+func (o Owner) Key() (key Key, ok bool) {
+	if o == "" || Kind(o[0]) > KindIPv6 {
+		return key, false
+	}
+	key.Kind = Kind(o[0])
+	for i := range len(o) / 8 {
+		key.Words[i] = binary.LittleEndian.Uint64([]byte(o[1+8*i:][:8]))
+	}
+	return key, true
+}
+
+// ByTotal returns the part of an account's excess that was due to a total. An account has no key,
+// and counts this in its place.
+func (s *Entry) ByTotal() policer.Count { return policer.Count{Packets: s.Key[0], Bytes: s.Key[1]} }
+
+// AddByTotal adds to ByTotal.
+func (s *Entry) AddByTotal(packets, bytes uint32) {
+	s.Key[0] += uint64(packets)
+	s.Key[1] += uint64(bytes)
+}
+
+// MoveTo gives a flow's own account what its entry holds from before an override named the flow.
+func (s *Entry) MoveTo(account *Entry, entryShift uint8, nowNanos uint64) {
+	if s.Bytes == [2]uint64{} {
+		return
+	}
+	if s.Head&Member == 0 && account.CleanAtNanos <= nowNanos {
+		account.SetTerms(0)
+		account.Record = s.Record
+		if entryShift >= WideEntry {
+			account.Tail().Window, account.Tail().Strikes = s.Tail().Window, s.Tail().Strikes
+		}
+		if entryShift == RingEntry {
+			*account.Ring() = *s.Ring()
+		}
+	}
+	for counter := range s.Bytes {
+		account.Add(counter, s.Packets[counter], 0)
+		account.Bytes[counter] += s.Bytes[counter]
+	}
+	s.CleanAtNanos, s.Bytes, s.Packets = 0, [2]uint64{}, [2]uint32{}
+}

@@ -1,0 +1,362 @@
+//go:build linux
+
+package datapath
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/policer"
+)
+
+// An override has the layout of struct override in bpf/types.h, which explains Latest.
+type override struct {
+	Latest uint32
+	Sides  [2]compile.Terms
+}
+
+// ErrNotInPlace says that a change needs a new program or, if it was made to a part of the policy,
+// a look at the whole.
+var ErrNotInPlace = errors.New("the change cannot be made in place")
+
+// A Change is one to the running program's overrides, worked out and not yet written.
+type Change struct {
+	d       *Datapath
+	journal journal
+	books   *ledger.Ledger
+	shapes  []table.Mask
+	// overrides and limits are the program's own.
+	overrides []override
+	limits    []compile.Limit
+
+	edits    []ledger.Edit
+	encoded  []byte
+	batch    ledger.Batch
+	promised map[int]ledger.Promises
+	// accounts counts each rule's accounts as they will be.
+	accounts  []uint32
+	newKeys   []compile.OverrideKey
+	newLimits []compile.Limit
+	limitIDs  map[compile.Limit]uint32
+	usedIDs   []uint32
+	terms     map[compile.OverrideKey]*stagedTerms
+	// err is the first failure in a function that cannot return one.
+	err error
+}
+
+// stagedTerms are to be written to the override with this index.
+type stagedTerms struct {
+	compile.Terms
+	index uint32
+}
+
+// Plan works out how to get from a view to next, which is valid, without a new program. It changes
+// nothing. Of a part's rules, only the overrides may differ.
+func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
+	if !d.SameBuild() {
+		return nil, ErrNotInPlace
+	}
+	if !view.IsPart {
+		before, errBefore := withoutOverrides(view.Policy, true)
+		after, err := withoutOverrides(next, true)
+		if err != nil || errBefore != nil || !bytes.Equal(before, after) {
+			return nil, ErrNotInPlace
+		}
+	}
+	next = unmapped(next)
+	c := &Change{d: d, edits: view.editsTo(next), promised: map[int]ledger.Promises{}, terms: map[compile.OverrideKey]*stagedTerms{}}
+	if c.IsEmpty() {
+		return c, nil
+	}
+	if err := c.open(); err != nil {
+		return nil, err
+	}
+	flows := int(c.books.Flows)
+	for i := range c.edits {
+		edit := &c.edits[i]
+		if !d.compiled.Rules[edit.Rule].HasOverrides || len(edit.Added) > d.index.InPlace.Sizes.Transfers {
+			return nil, ErrNotInPlace
+		}
+		if err := cmp.Or(c.stagePromises(edit.Rule, view, next), c.stage(edit, view, next.Rules[edit.Rule])); err != nil {
+			return nil, err
+		}
+		for i := range edit.Added {
+			flows += len(edit.Added[i].Flows)
+		}
+		for i := range edit.Removed {
+			flows -= len(edit.Removed[i].Flows)
+		}
+	}
+	var err error
+	if c.encoded, err = ledger.AppendEdits(nil, c.edits); err != nil {
+		return nil, err
+	}
+	if flows > keys.MaxOverrides || !c.fits() {
+		return nil, ErrNotInPlace
+	}
+	return c, nil
+}
+
+// IsEmpty reports whether the program runs the new policy already.
+func (c *Change) IsEmpty() bool { return len(c.edits) == 0 }
+
+// recentLimits is how many limits, at each end of their list, are searched for one that is wanted again.
+const recentLimits = 2048
+
+func (c *Change) open() (err error) {
+	if c.journal, c.books, err = c.d.books(); err != nil {
+		return err
+	}
+	// What a killed writer left uncommitted would come true with the next revision.
+	if revision, _ := c.journal.committed(); c.journal == nil || c.books.Begun != revision {
+		return ErrNotInPlace
+	}
+	overrides, errOverrides := c.d.memory(c.d.index.InPlace.Terms)
+	limits, errLimits := c.d.memory(c.d.index.Limits)
+	c.overrides, c.limits, c.shapes = valuesIn[override](overrides), valuesIn[compile.Limit](limits), c.d.index.InPlace.Shapes
+	c.accounts, c.limitIDs = slices.Clone(c.books.Accounts), map[compile.Limit]uint32{}
+	if err := errors.Join(errOverrides, errLimits); err != nil {
+		return err
+	}
+	for id := range c.books.Limits {
+		if id < recentLimits || c.books.Limits-id <= recentLimits {
+			c.limitIDs[c.limits[id]] = id
+		}
+	}
+	return nil
+}
+
+func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error {
+	format, before := &c.d.compiled.Rules[rule].Key, c.books.Promised[rule]
+	after := make(ledger.Promises, len(before))
+	after.Add(&next.Rules[rule], format, 1)
+	if c.promised[rule] = after; view.IsPart {
+		after.Add(&view.Policy.Rules[rule], format, -1)
+		for i := range after {
+			after[i] += before[i]
+		}
+	}
+	// Whether a rule has guarantees is a part of the code.
+	if after.Any() != before.Any() || view.IsPart && !after.Fit(&next.Rules[rule], before) {
+		return ErrNotInPlace
+	}
+	return nil
+}
+
+// stage works out the terms, numbers and records that follow from one rule's edit.
+func (c *Change) stage(edit *ledger.Edit, view *View, source policer.Rule) error {
+	rule := &c.d.compiled.Rules[edit.Rule]
+	finder := c.books.Finder(edit.Rule, &rule.Key)
+	termsOf := func(key table.Key, mask table.Mask) *compile.Terms { return c.termsOf(rule, key, mask) }
+	for i := range edit.Removed {
+		compile.RemoveOverride(&rule.Key, &edit.Removed[i].Override, termsOf)
+	}
+
+	source.Overrides = make([]policer.Override, len(edit.Added))
+	for i := range edit.Added {
+		source.Overrides[i] = edit.Added[i].Override
+	}
+	if view.IsPart && !isWithin(source.Overrides, view.ids[edit.Rule], finder) {
+		return ErrNotInPlace
+	}
+	source = source.WithDefaults()
+	numbers := map[table.Owner]uint32{}
+	account := func(owner table.Owner) uint32 {
+		if numbers[owner] == 0 {
+			numbers[owner] = c.accountOf(edit.Rule, owner, finder)
+		}
+		return numbers[owner]
+	}
+	compiler := compile.OverrideCompiler{
+		Format: &rule.Key, Limits: compile.NewRuleLimits(&source), Clock: c.d.clock(),
+		Numbering: compile.Numbering{Limit: c.limitID, Account: account},
+	}
+	for i := range source.Overrides {
+		group := compiler.Add(&source.Overrides[i], termsOf)
+		c.err = cmp.Or(c.err, c.batch.Add(edit.Rule, &rule.Key, &edit.Added[i].Override, group))
+	}
+	c.freeEmptyGroups(edit, numbers, finder)
+	return cmp.Or(c.err, finder.Err())
+}
+
+// isWithin reports whether the overrides that could contradict these were validated with them.
+// The ids of those that were are in order.
+func isWithin(overrides []policer.Override, ids []uint32, finder *ledger.Finder) bool {
+	asked := map[policer.Flow]bool{}
+	for i := range overrides {
+		for _, name := range ledger.Names(&overrides[i]) {
+			if asked[name] {
+				continue
+			}
+			asked[name] = true
+			for _, r := range finder.Naming(name) {
+				if _, found := slices.BinarySearch(ids, r.ID); !found {
+					return false
+				}
+			}
+		}
+	}
+	return true
+}
+
+func (c *Change) freeEmptyGroups(edit *ledger.Edit, joined map[table.Owner]uint32, finder *ledger.Finder) {
+	leaving := map[string]int{}
+	for i := range edit.Removed {
+		if group := edit.Removed[i].Group; group != "" && joined[table.Owner(group)] == 0 {
+			leaving[group]++
+		}
+	}
+	for group, count := range leaving {
+		if members := finder.Naming(policer.Flow{Group: group}); len(members) == count {
+			c.batch.Transfer(edit.Rule, finder.GroupAccount(members[0]), "")
+		}
+	}
+}
+
+// accountOf gives a new account to all but a group that has members already.
+func (c *Change) accountOf(rule int, owner table.Owner, finder *ledger.Finder) uint32 {
+	if _, single := owner.Key(); !single {
+		if members := finder.Naming(policer.Flow{Group: string(owner)}); len(members) > 0 {
+			return finder.GroupAccount(members[0])
+		}
+	}
+	c.accounts[rule]++
+	c.batch.Transfer(rule, c.accounts[rule], owner)
+	return c.accounts[rule]
+}
+
+func (c *Change) limitID(limit compile.Limit) uint32 {
+	id, known := c.limitIDs[limit]
+	if !known {
+		id = c.books.Limits + uint32(len(c.newLimits))
+		c.limitIDs[limit], c.newLimits = id, append(c.newLimits, limit)
+	}
+	c.usedIDs = append(c.usedIDs, id)
+	return id
+}
+
+// termsOf returns a copy of the terms of a flow or prefix, which Commit will write back.
+func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *compile.Terms {
+	first := rule.FirstShape[key.Kind-1]
+	shape := slices.Index(c.shapes[first:][:rule.Shapes[key.Kind-1]], mask)
+	if shape < 0 {
+		// The number of shapes is a part of the code.
+		c.err = cmp.Or(c.err, ErrNotInPlace)
+		return new(compile.Terms)
+	}
+	k := compile.OverrideKey{Words: key.Words, Shape: uint64(first) + uint64(shape)}
+	if staged := c.terms[k]; staged != nil {
+		return &staged.Terms
+	}
+	staged := new(stagedTerms)
+	hash, err := c.d.open(c.d.index.InPlace.Overrides)
+	if err == nil {
+		err = hash.Lookup(&k, &staged.index)
+	}
+	switch {
+	case errors.Is(err, ebpf.ErrKeyNotExist):
+		staged.index, c.newKeys = c.books.Keys+uint32(len(c.newKeys)), append(c.newKeys, k)
+	case err != nil:
+		c.err = cmp.Or(c.err, fmt.Errorf("read an override: %w", err))
+	default:
+		o := &c.overrides[staged.index]
+		staged.Terms = o.Sides[o.Latest&1]
+	}
+	c.terms[k] = staged
+	return &staged.Terms
+}
+
+func (c *Change) fits() bool {
+	for _, edit := range c.edits {
+		accounts, err := c.accountsOf(edit.Rule)
+		if err != nil || int(c.accounts[edit.Rule]) > accounts.Len() {
+			return false
+		}
+	}
+	return c.books.Fits(&c.batch) && int(c.books.Begun)+len(c.encoded) <= len(c.journal.edits()) &&
+		int(c.books.Keys)+len(c.newKeys) <= len(c.overrides) &&
+		int(c.books.Limits)+len(c.newLimits) <= min(len(c.limits), 1<<table.LimitIDBits)
+}
+
+func (c *Change) accountsOf(rule int) (table.Table, error) {
+	memory, err := c.d.memory(c.d.index.Tables[rule][accounts])
+	return table.Table{Memory: memory, EntryShift: c.d.compiled.Rules[rule].EntryShift}, err
+}
+
+// Commit makes the change. Neither packets nor readers see any of it before its last step.
+func (c *Change) Commit() error {
+	if c.IsEmpty() {
+		return nil
+	}
+	revision, epoch := c.journal.committed()
+	if err := c.write(revision); err != nil {
+		return err
+	}
+	c.journal.commit(c.books.Begun, table.NextEpoch(epoch))
+	return nil
+}
+
+func (c *Change) write(revision uint32) error {
+	books := c.books
+	atomic.StoreUint32(&books.Begun, revision+uint32(len(c.encoded)))
+	copy(c.journal.edits()[revision:], c.encoded)
+	books.Write(&c.batch)
+	for _, edit := range c.edits {
+		for i := range edit.Removed {
+			books.Remove(&edit.Removed[i])
+		}
+		copy(books.Promised[edit.Rule], c.promised[edit.Rule])
+		accounts, err := c.accountsOf(edit.Rule)
+		if err != nil {
+			return err
+		}
+		for ; books.Accounts[edit.Rule] < c.accounts[edit.Rule]; books.Accounts[edit.Rule]++ {
+			accounts.Clear(int(books.Accounts[edit.Rule]))
+		}
+	}
+	books.Limits += uint32(copy(c.limits[books.Limits:], c.newLimits))
+	for _, id := range c.usedIDs {
+		books.LimitInUse[id] = true
+	}
+	for _, staged := range c.terms {
+		o := &c.overrides[staged.index]
+		side := o.Latest&1 ^ 1
+		o.Sides[side] = staged.Terms
+		atomic.StoreUint32(&o.Latest, books.Begun<<1|side)
+	}
+	if err := c.d.addKeys(c.newKeys, books.Keys); err != nil {
+		return err
+	}
+	books.Keys += uint32(len(c.newKeys))
+	changedAt, err := c.d.open(c.d.index.ChangedAt)
+	if err != nil {
+		return err
+	}
+	return changedAt.Put(uint32(0), c.d.clock().NowNanos)
+}
+
+// addKeys makes keys lead to the overrides from this index on.
+func (d *Datapath) addKeys(keys []compile.OverrideKey, first uint32) error {
+	hash, err := d.open(d.index.InPlace.Overrides)
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+	indexes := make([]uint32, len(keys))
+	for i := range indexes {
+		indexes[i] = first + uint32(i)
+	}
+	if _, err := hash.BatchUpdate(keys, indexes, nil); err != nil {
+		return fmt.Errorf("store the overrides: %w", err)
+	}
+	return nil
+}

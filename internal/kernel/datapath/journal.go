@@ -1,0 +1,242 @@
+//go:build linux
+
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/policer"
+)
+
+// journalMap holds the edits that were made in place to the stored policy. A program has one if it
+// has overrides. Its name and form are promised to every later release: a journalHeader, and then
+// what package ledger describes.
+const journalMap = "weir_journal"
+
+// A journalHeader has the layout of struct journal in bpf/types.h.
+type journalHeader struct {
+	Version uint64
+	// Commit holds the revision over the epoch. The revision is the length of the committed edits.
+	Commit uint64
+}
+
+// A journal is the memory of that map.
+type journal []byte
+
+func (j journal) header() *journalHeader { return &valuesIn[journalHeader](j)[0] }
+
+// committed returns zeros without a journal.
+func (j journal) committed() (revision, epoch uint32) {
+	if j == nil {
+		return 0, 0
+	}
+	commit := atomic.LoadUint64(&j.header().Commit)
+	return uint32(commit >> 32), uint32(commit)
+}
+
+// commit is the one step that changes both the verdicts and the stored policy.
+func (j journal) commit(revision, epoch uint32) {
+	atomic.StoreUint64(&j.header().Commit, uint64(revision)<<32|uint64(epoch))
+}
+
+func (j journal) edits() []byte { return j[headerBytes:] }
+
+// giveJournal makes the maps that changes in place write to.
+func (l *loading) giveJournal(policy *policer.Policy) (err error) {
+	if !slices.ContainsFunc(l.compiled.Rules, func(r compile.Rule) bool { return r.HasOverrides }) {
+		return nil
+	}
+	// A ledger finds flows by their unmapped names.
+	policy, batch := unmapped(policy), new(ledger.Batch)
+	for rule := range policy.Rules {
+		for i := range policy.Rules[rule].Overrides {
+			if err := batch.Add(rule, &l.compiled.Rules[rule].Key, &policy.Rules[rule].Overrides[i], l.compiled.GroupOf[rule][i]); err != nil {
+				return err
+			}
+		}
+	}
+	x := &l.index.InPlace
+	x.Sizes = batch.Sizes(policy, int(l.maps[l.index.Limits].MaxEntries()))
+	spec := l.spec.Maps[journalMap].Copy()
+	spec.ValueSize = chunkBytes
+	if x.Journal, err = l.create(spec, chunksFor(x.Sizes.Transfers*ledger.SpareBytes)); err != nil {
+		return err
+	}
+	spec.Name, l.given[journalMap] = "weir_ledger", l.maps[x.Journal].Map
+	if x.Ledger, err = l.create(spec, chunksFor(x.Sizes.Bytes())); err != nil {
+		return err
+	}
+	j, books, err := l.books()
+	if err != nil {
+		return err
+	}
+	j.header().Version = ledger.JournalVersion
+	j.commit(0, l.compiled.Epoch)
+	books.Write(batch)
+	books.Keys, books.Limits = uint32(len(l.compiled.Keys)), uint32(len(l.compiled.Limits))
+	for rule := range policy.Rules {
+		books.Accounts[rule] = uint32(len(l.compiled.Owners[rule]))
+		books.Promised[rule].Add(&policy.Rules[rule], &l.compiled.Rules[rule].Key, 1)
+	}
+	return nil
+}
+
+func chunksFor(bytes int) uint32 { return uint32((bytes + chunkBytes - 1) / chunkBytes) }
+
+// books returns the journal and the ledger, or nothing for a program without overrides.
+func (d *Datapath) books() (journal, *ledger.Ledger, error) {
+	x := &d.index.InPlace
+	j, errJournal := d.memory(x.Journal)
+	memory, err := d.memory(x.Ledger)
+	if err = errors.Join(errJournal, err); err != nil || j == nil {
+		return nil, nil, err
+	}
+	return j, ledger.Open(memory, &x.Sizes), nil
+}
+
+// unmapped returns the policy with its overrides' IPv4-mapped addresses as IPv4, and shares the rest.
+func unmapped(p *policer.Policy) *policer.Policy {
+	plain := *p
+	plain.Rules = slices.Clone(p.Rules)
+	isMapped := func(f policer.Flow) bool { return f.Src.Addr().Is4In6() || f.Dst.Addr().Is4In6() }
+	for i, r := range p.Rules {
+		if slices.ContainsFunc(r.Overrides, func(o policer.Override) bool { return slices.ContainsFunc(o.Flows, isMapped) }) {
+			plain.Rules[i].Overrides = slices.Clone(r.Overrides)
+			for j, o := range r.WithDefaults().Overrides {
+				plain.Rules[i].Overrides[j].Flows = o.Flows
+			}
+		}
+	}
+	return &plain
+}
+
+// A View is the running policy, or a part of it, as a writer has read it.
+type View struct {
+	Policy *policer.Policy
+	// IsPart says that the rules have only some of their overrides, and no match.
+	IsPart bool
+	ids    [][]uint32
+}
+
+// Read returns the policy that a program of any release runs.
+func Read(program *ebpf.Program) (*View, error) { return readWith(program, nil) }
+
+// StoredPolicy is Read for those who change nothing.
+func StoredPolicy(program *ebpf.Program) (*policer.Policy, error) {
+	view, err := Read(program)
+	if err != nil {
+		return nil, err
+	}
+	return view.Policy, nil
+}
+
+// readWith returns the policy as it would be after more edits.
+func readWith(program *ebpf.Program, more []ledger.Edit) (*View, error) {
+	view := &View{Policy: new(policer.Policy)}
+	err := readRecord(program, policyRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) })
+	if err != nil {
+		return nil, err
+	}
+	edits, err := readEdits(program)
+	if err == nil {
+		edits, err = ledger.AppendEdits(edits, more)
+	}
+	if err == nil {
+		view.ids, err = ledger.Replay(view.Policy, edits)
+	}
+	return view, err
+}
+
+func readEdits(program *ebpf.Program) ([]byte, error) {
+	found, err := findMaps(program, journalMap)
+	if err != nil || found == nil {
+		return nil, err
+	}
+	defer func() { _ = closeMaps(found...) }()
+	memory, err := found[0].bytes(unix.PROT_READ)
+	if err != nil {
+		return nil, err
+	}
+	j := journal(memory)
+	if version := j.header().Version; version > ledger.JournalVersion {
+		return nil, fmt.Errorf("a newer weir has changed the policy, in format %d of the journal: upgrade weir", version)
+	}
+	revision, _ := j.committed()
+	return slices.Clone(j.edits()[:min(int(revision), len(j.edits()))]), nil
+}
+
+// ReadPart returns the rules with the overrides that concern some flows or groups, which are named
+// by rule. It returns the whole policy where the ledger cannot help.
+func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
+	j, books, err := d.books()
+	if err != nil {
+		return nil, err
+	}
+	if revision, _ := j.committed(); j == nil || books.Begun != revision {
+		return Read(d.program)
+	}
+	view := &View{Policy: new(policer.Policy), IsPart: true, ids: make([][]uint32, len(d.compiled.Rules))}
+	if err := readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) }); err != nil {
+		return nil, err
+	}
+	for i := range view.Policy.Rules {
+		rule := &view.Policy.Rules[i]
+		var flows []policer.Flow
+		for _, name := range names[rule.Name] {
+			// A bad name is for the caller to report.
+			if flow, err := rule.ParseFlow(name); err == nil {
+				flows = append(flows, flow)
+			}
+		}
+		finder := books.Finder(i, &d.compiled.Rules[i].Key)
+		for _, r := range finder.Around(flows) {
+			rule.Overrides, view.ids[i] = append(rule.Overrides, r.Override), append(view.ids[i], r.ID)
+		}
+		if err := finder.Err(); err != nil {
+			return nil, err
+		}
+	}
+	return view, nil
+}
+
+// Whole returns the whole policy that results if a part is changed to next.
+func (d *Datapath) Whole(part *View, next *policer.Policy) (*policer.Policy, error) {
+	view, err := readWith(d.program, part.editsTo(unmapped(next)))
+	if err != nil {
+		return nil, err
+	}
+	return view.Policy, nil
+}
+
+func (v *View) editsTo(next *policer.Policy) (edits []ledger.Edit) {
+	diff := ledger.Diff
+	if v.IsPart {
+		diff = ledger.DiffPart
+	}
+	for i := range v.Policy.Rules {
+		if edit := diff(i, v.Policy.Rules[i].Overrides, v.ids[i], next.Rules[i].Overrides); len(edit.Added)+len(edit.Removed) > 0 {
+			edits = append(edits, edit)
+		}
+	}
+	return edits
+}
+
+// withoutOverrides returns the stored form of all else.
+func withoutOverrides(p *policer.Policy, keepMatches bool) ([]byte, error) {
+	bare := *p
+	bare.Rules = slices.Clone(p.Rules)
+	for i := range bare.Rules {
+		if bare.Rules[i].Overrides = nil; !keepMatches {
+			bare.Rules[i].Match = policer.Match{}
+		}
+	}
+	return bare.MarshalBinary()
+}

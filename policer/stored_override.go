@@ -1,0 +1,38 @@
+package policer
+
+import (
+	"errors"
+	"math"
+)
+
+// One override by itself, in the terms of stored.go. It is a part of version 2.
+//
+//	override  version fields flags [rate] [burst] [text(group)] [Unix nanoseconds] [text(pool)] [weight] [rate] list(flow)
+
+// AppendBinary appends an override of a valid rule, in the form in which an attachment records a
+// change to it. Every later release can read that.
+func (o *Override) AppendBinary(data []byte) ([]byte, error) {
+	if len(o.Flows) == 0 {
+		return nil, invalidf("an override names no flow")
+	}
+	e := encoder(data)
+	e.number(storedVersion)
+	e.number(uint64(o.Flows[0].Fields))
+	e.override(o, func(rate Rate) { e.text(rate.String()) }, e.text)
+	return e, nil
+}
+
+// UnmarshalBinary reads what [Override.AppendBinary] wrote. After an error, o is as it was.
+func (o *Override) UnmarshalBinary(data []byte) error {
+	d := decoder{rest: data}
+	d.version = d.number(storedVersion)
+	read := d.override(Fields(d.number(math.MaxUint8)), d.rate, d.text)
+	if len(d.rest) > 0 {
+		d.fail(errors.New("bytes follow its end"))
+	}
+	if d.err != nil {
+		return errors.New("the stored override is damaged: " + d.err.Error())
+	}
+	*o = read
+	return nil
+}
