@@ -35,7 +35,7 @@ func TestGuardsEqualTheOracleThroughChanges(t *testing.T) {
 		s := inGo.start(t, p)
 		d.traffic(s, scaled(300, 50))
 		p = p.Clone()
-		p.Rules[0] = d.withNewLimits(*r, r.Rate.InBytes())
+		p.Rules[0] = d.withNewLimits(*r, withoutTotals(*r).Rate.InBytes())
 		s.change(p)
 		d.traffic(s, scaled(300, 50))
 		return s
