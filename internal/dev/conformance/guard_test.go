@@ -151,6 +151,23 @@ func TestPenaltyHoldsAndEndsOnTime(t *testing.T) {
 	})
 }
 
+// A flow that an override names moves to an account of its own, and back when the override goes.
+func TestPenaltyAndRecordOutlastAnOverride(t *testing.T) {
+	const keys = "per: src, rate: 1/s, burst: 1, penalty: 1min, new-flows: 1/day"
+	onEveryEngine(t, rules(t, keys), func(_ *testing.T, s *subject) {
+		s.want("pass drop", stranger(1, 0))
+		s.strangersPass(2, 10, 0)
+		s.change(rules(t, keys+", overrides: [{flow: [10.0.0.1, 10.0.0.2], rate: 100/s}]"))
+		s.want("drop", stranger(1, 10*time.Second))
+		s.want("pass drop", stranger(2, 10*time.Second))
+		s.change(rules(t, keys))
+		s.want("drop", stranger(1, time.Minute-1))
+		s.want("pass", stranger(1, time.Minute))
+		s.want("drop", stranger(2, 70*time.Second-1))
+		s.want("pass", stranger(2, 70*time.Second))
+	})
+}
+
 func TestPenaltyOutlastsEviction(t *testing.T) {
 	for name, keys := range map[string]string{"alone": "", "with new-flows": ", new-flows: 1000000/s"} {
 		t.Run(name, func(t *testing.T) {
