@@ -29,30 +29,44 @@ const (
 )
 
 func soakPolicy(round int) string {
-	return fmt.Sprintf("rules:\n  - {name: clients, per: src, rate: %dpps, max-flows: 1024}\n"+
+	return fmt.Sprintf("rules:\n  - {name: clients, per: src, rate: %dpps, total: 700pps, max-flows: 1024}\n"+
 		"  - {name: uplink%d, per: all, rate: 1gbit}\n", 500+round%500, round%3)
 }
 
-// TestSoak keeps weir run under traffic, reloads, interface churn and scrapes.
+// soakHostFile has eth0 together with interfaces that come and go. Every other time it is reloaded, it
+// moves those that are apart to an item of another name.
+func soakHostFile(round int) string {
+	return "attach:\n  - {interfaces: [eth0, 'vm[0-3]'], policy: policy.yaml, together: true}\n" +
+		"  - {interfaces: ['vm*'], direction: egress, policy: pods.yaml, together: true}\n" +
+		fmt.Sprintf("  - {interfaces: ['vm*', 'unused%d*'], policy: policy.yaml}\n", round/20%2)
+}
+
+// TestSoak keeps weir run under traffic, reloads, bans, interface churn and scrapes.
 func TestSoak(t *testing.T) {
 	h := newHost(t)
 	h.save("policy.yaml", soakPolicy(0))
+	h.save("pods.yaml", "rules: [{name: pods, per: interface, rate: 100mbit, total: 1gbit, max-flows: 1024}]")
+	h.save("weir.yaml", soakHostFile(0))
 	for i := range churnLinks {
 		h.addLink(fmt.Sprint("vm", i))
 	}
-	d := h.start(runPolicy + "eth0 'vm*'")
+	const run = "weir run -c weir.yaml --state state --metrics " + metricsAddress
+	d := h.start(run)
+	// This one's interface is re-created again and again.
+	h.sh("weir ban vm7 198.51.100.7")
+	h.expectOutput("cat state/*.bans", "198.51.100.7")
 	stopTraffic := startSoakTraffic(h)
 
 	var scrapes []map[string]float64
 	round, reloads := 0, 0.0
 	for end := time.Now().Add(*soakTime); time.Now().Before(end); {
 		round++
-		if disturb(d, round) {
-			reloads++
-		}
+		reloads += disturb(d, round)
 		// These scrapes race with the work. Only the one after it counts toward the footprint.
 		h.eventually("the service to come to rest", func() bool {
-			return h.scrape()["weir_reloads_total"] == reloads && strings.Count(d.log(), "msg=attached") == 1+churnLinks+round
+			now := h.scrape()
+			return now["weir_reloads_total"] == reloads && sumOf("weir_attached{", now) == 1+2*churnLinks &&
+				strings.Count(d.log(), `msg="interface gone"`) == 2*round
 		})
 		h.scrape()
 		time.Sleep(soakRest)
@@ -61,14 +75,15 @@ func TestSoak(t *testing.T) {
 	sent, received := stopTraffic()
 
 	last := h.scrape()
-	const eth0 = `{direction="ingress",interface="eth0",`
+	const eth0 = `{direction="ingress",interface="eth0,vm[0-3]",`
+	banned := last["weir_banned_packets_total"+strings.TrimSuffix(eth0, ",")+"}"]
 	passed, dropped := last["weir_packets_total"+eth0+`verdict="pass"}`], last["weir_packets_total"+eth0+`verdict="drop"}`]
 	conformed := last["weir_rule_packets_total"+eth0+`outcome="conformed",rule="clients"}`]
 	exceeded := last["weir_rule_packets_total"+eth0+`outcome="exceeded",rule="clients"}`]
 	t.Logf("%d rounds, each with scrapes and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
 		round, last["weir_reloads_total"], last["weir_reload_failures_total"])
-	t.Logf("packets: %d sent, %.0f passed, %.0f dropped, %d received", sent, passed, dropped, received)
-	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed || exceeded != dropped || dropped == 0 {
+	t.Logf("packets: %d sent, %.0f passed, %.0f dropped, %.0f of them banned, %d received", sent, passed, dropped, banned, received)
+	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed || exceeded+banned != dropped || exceeded == 0 || banned == 0 {
 		t.Errorf("the counters do not add up; the rule has %.0f conformed and %.0f exceeded", conformed, exceeded)
 	}
 	for i := 1; i < len(scrapes); i++ {
@@ -101,14 +116,21 @@ func TestSoak(t *testing.T) {
 		}
 	}
 
-	h.eventually("every interface to be policed", func() bool { return len(h.status()) == 1+churnLinks })
+	h.expectOutput("weir bans vm7", "198.51.100.7")
+	const lasting = "weir bans eth0 | grep -v until; weir bans vm7"
+	bans := h.sh(lasting)
 	d.stop(os.Interrupt)
 	h.expectPoliced()
+	h.save("policy.yaml", "rules: [")
+	h.start(run)
+	if got := h.sh(lasting); got != bans {
+		t.Errorf("after a stop and a start with a bad policy the bans are\n%swant\n%s", got, bans)
+	}
 }
 
 // disturb changes the policy and, while that takes hold, re-creates an interface.
-func disturb(d *daemon, round int) (reloads bool) {
-	reloads = true
+func disturb(d *daemon, round int) (reloads float64) {
+	reloads = 1
 	switch round % 10 {
 	case 0, 4:
 		d.save("policy.yaml", soakPolicy(round))
@@ -116,11 +138,18 @@ func disturb(d *daemon, round int) (reloads bool) {
 		d.save("policy.yaml", "rules: [")
 	case 6:
 		d.sh("weir set eth0 clients --flow 192.0.2.2 --block")
-		reloads = false
+		reloads = 0
 	case 8:
 		d.must(d.cmd.Process.Signal(syscall.SIGHUP))
+		reloads = 3 // Each file counts.
+	case 5:
+		d.save("weir.yaml", soakHostFile(round))
+	case 1:
+		d.sh(fmt.Sprintf("weir ban eth0 192.0.2.1 --for 1s; weir ban eth0 203.0.113.%d", round%256))
+		reloads = 0
 	default:
-		reloads = false
+		d.sh(fmt.Sprintf("weir unban eth0 203.0.113.%d", round%128))
+		reloads = 0
 	}
 	name := fmt.Sprint("vm", round%churnLinks)
 	d.deleteLink(name)
@@ -174,6 +203,15 @@ func startSoakTraffic(h *host) (stop func() (sent, received int)) {
 		receiver.Close()
 		return counts[0] + counts[1] + counts[2], received
 	}
+}
+
+func sumOf(prefix string, scrape map[string]float64) (sum float64) {
+	for series, value := range scrape {
+		if strings.HasPrefix(series, prefix) {
+			sum += value
+		}
+	}
+	return sum
 }
 
 func medianOf(series string, scrapes []map[string]float64) float64 {

@@ -32,6 +32,7 @@ var sections = []section{
 	{name: "library", measure: measureLibrary},
 	{name: "scale", measure: measureScale, needsRoot: true},
 	{name: "interfaces", measure: measureInterfaces, needsRoot: true},
+	{name: "service", measure: measureService, needsRoot: true},
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
 	{name: "sharing", measure: measureSharing, needsRoot: true, programs: []string{"tc"}},
 }

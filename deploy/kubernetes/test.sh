@@ -97,16 +97,22 @@ kubectl label namespace no-quota pod-security.kubernetes.io/enforce=privileged
 kubectl get daemonset weir -o yaml | sed 's/namespace: weir/namespace: no-quota/' | kubectl create -f -
 eventually refused_for_quota
 
-# Do the kubelet's part by hand: the pod's arguments and policy, on a veth named eth0.
-kubectl get configmap weir -o 'jsonpath={.data.policy\.yaml}' >policy.yaml
-"$weir" check -f policy.yaml
+# Do the kubelet's part by hand: the pod's arguments and files, on two pods' veths.
+for file in weir from-pods to-pods; do
+	kubectl get configmap weir -o "jsonpath={.data.$file\\.yaml}" >$file.yaml
+done
+"$weir" check -c weir.yaml
 if [ "$WEIR_ISOLATED_UID" != 0 ]; then
 	echo "not root, so the pod's command was not run"
 	exit
 fi
 mapfile -t args < <(kubectl get pods -o 'jsonpath={range .items[0].spec.containers[0].args[*]}{@}{"\n"}{end}' |
-	sed 's|/etc/weir/||; s|$(NODE_IP)|127.0.0.1|')
-ip link add eth0 type veth peer name peer0
+	sed 's|/etc/weir/||; s|/var/lib/weir|state|; s|$(NODE_IP)|127.0.0.1|')
+ip link add cali1 type veth peer name pod1
 "$weir" "${args[@]}" >weir.log 2>&1 &
 eventually grep msg=ready weir.log
-"$weir" status eth0
+ip link add veth2 type veth peer name pod2
+for direction in ingress egress; do
+	eventually grep "msg=joined .*interface=veth2 .*direction=$direction" weir.log
+	"$weir" status cali1 --$direction --json | grep '"veth2"'
+done

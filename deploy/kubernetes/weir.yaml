@@ -1,4 +1,4 @@
-# Runs weir on every Linux node. Set the image, the interfaces and the policy first.
+# Runs weir on every Linux node. Set the image, the interfaces and the policies first.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -26,17 +26,21 @@ metadata:
   name: weir
   namespace: weir
 data:
-  policy.yaml: |
+  weir.yaml: |
+    # The globs are the node's ends of the pods' veths, as Calico, Cilium, the AWS plugin and
+    # bridge plugins name them. What a pod sends is ingress there. TC leaves XDP to the plugin.
+    attach:
+      - {interfaces: &pods ["cali*", "lxc*", "eni*", "veth*"], policy: from-pods.yaml, hook: tc, together: true}
+      - {interfaces: *pods, direction: egress, policy: to-pods.yaml, together: true}
+  from-pods.yaml: |
     # Only counts. Remove this line once the metrics show what you expect.
     monitor: true
     rules:
-      - name: cluster
-        match: {src: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, "fc00::/7"]}
-        exempt: true
-      - name: clients
-        per: src
-        prefix6: 64
-        rate: 100mbit
+      - {name: pods, per: interface, rate: 1gbit, max-flows: 1024}
+  to-pods.yaml: |
+    monitor: true
+    rules:
+      - {name: pods, per: interface, rate: 1gbit, max-flows: 1024}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -66,10 +70,8 @@ spec:
           image: registry.example/weir:latest
           args:
             - run
-            - eth0
-            - --file=/etc/weir/policy.yaml
-            # Leaves XDP to the cluster's network plugin, which may want it later.
-            - --hook=tc
+            - --config=/etc/weir/weir.yaml
+            - --state=/var/lib/weir
             # Policing goes on while a pod is replaced, and the next one adopts it.
             - --keep
             - --metrics=[$(NODE_IP)]:9477
@@ -83,7 +85,7 @@ spec:
             httpGet: {path: /metrics, port: metrics}
             timeoutSeconds: 10
           resources:
-            # Flow tables are charged to the pod: add what `weir check` prints, for each interface.
+            # Flow tables are charged to the pod: add what `weir check` prints for each policy.
             requests: {cpu: 10m, memory: 64Mi}
           securityContext:
             runAsUser: 0
@@ -96,9 +98,13 @@ spec:
             # The whole ConfigMap, since a subPath mount is never updated.
             - {name: policy, mountPath: /etc/weir, readOnly: true}
             - {name: lock, mountPath: /run/weir}
+            - {name: state, mountPath: /var/lib/weir}
       volumes:
         - name: policy
           configMap: {name: weir}
         # Shared with weir commands on the node, so that two writers never cross.
         - name: lock
           hostPath: {path: /run/weir, type: DirectoryOrCreate}
+        # The last good policies and the bans outlast the pod, and a reboot of the node.
+        - name: state
+          hostPath: {path: /var/lib/weir, type: DirectoryOrCreate}

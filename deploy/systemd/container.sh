@@ -23,7 +23,7 @@ make_root() {
 # Nothing that this machine starts at boot may start in the container, but for the journal.
 clear_boot() {
 	rm -rf /etc/systemd/system/* /{etc,lib,usr/local/lib}/systemd/system-generators \
-		/{lib,usr/local/lib}/systemd/system/*.{wants,requires} /etc/weir
+		/{lib,usr/local/lib}/systemd/system/*.{wants,requires} /etc/weir /var/lib/weir
 	mkdir /etc/systemd/system/sysinit.target.wants
 	ln -s /lib/systemd/system/systemd-journald.service /etc/systemd/system/sysinit.target.wants
 	ln -s /dev/null /etc/systemd/system/systemd-journald-audit.socket

@@ -50,6 +50,12 @@ send_and_count() {
 }
 has_dropped() { status | grep "\"dropped\":{\"packets\":$1,"; }
 
+# expect_metric takes the port, and a pattern for a whole line.
+expect_metric() {
+	inside bash -c "exec 3<>/dev/tcp/127.0.0.1/$1; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3" |
+		grep -x "$2" >/dev/null || fail "the metrics lack $2"
+}
+
 # expect_replaced runs a command that must give the service a new process.
 expect_replaced() {
 	local before
@@ -73,8 +79,7 @@ expect inactive systemctl is-active weir
 echo "== start"
 inside systemctl start weir
 send_and_count 40
-inside bash -c 'exec 3<>/dev/tcp/127.0.0.1/9477; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3' |
-	grep '^weir_rule_flows{.*} 1$' >/dev/null || fail "the metrics do not show the flow"
+expect_metric 9477 'weir_rule_flows{.*} 1'
 
 echo "== restart keeps the flow and the counters, and so does a crash"
 expect_replaced inside systemctl restart weir
@@ -125,6 +130,37 @@ add_link
 eventually "the policy on the new interface" has_rule first
 send_and_count 40
 
+echo "== with weir.yaml, a restart serves the whole host, and keeps the flow"
+cat >"$root/etc/weir/weir.yaml" <<END
+attach:
+  - {interfaces: [eth*], policy: policy.yaml, together: true}
+  - {interfaces: [eth*], direction: egress, policy: policy.yaml}
+END
+echo 'WEIR_HOST_ARGS="--metrics 127.0.0.1:9478"' >>"$root/etc/weir/run.env"
+expect_replaced inside systemctl restart weir
+send_and_count 90
+expect_metric 9478 'weir_attached{direction="egress",interface="eth0"} 1'
+inside systemctl reload weir
+
+echo "== a reboot brings back the bans, and the last good form of a wrong policy"
+inside weir ban eth0 203.0.113.9 >/dev/null
+eventually "the ban to be saved" grep -r 203.0.113.9 "$root/var/lib/weir"
+echo 'rules: [{rate: fast}]' >"$root/etc/weir/policy.yaml"
+! inside systemctl reload weir 2>/dev/null || fail "a wrong policy reloaded"
+halt
+boot
+expect active systemctl is-active weir
+add_link
+has_ban() { inside weir bans eth0 | grep 203.0.113.9; }
+eventually "the ban" has_ban
+send_and_count 40
+expect_metric 9478 'weir_file_restored{file="/etc/weir/policy.yaml"} 1'
+
+echo "== weir.yaml needs no run.env"
+mv "$root"/etc/weir/run.env{,.off}
+expect_replaced inside systemctl restart weir
+mv "$root"/etc/weir/run.env{.off,}
+
 echo "== removing stops and disables, and purging leaves only the operator's files"
 package --remove weir
 expect inactive systemctl is-active weir
@@ -133,5 +169,6 @@ expect disabled systemctl is-enabled weir
 expect_detached
 package --purge weir
 expect '' find /etc/systemd /var/lib/systemd -name 'weir*'
-expect $'policy.yaml\nrun.env' ls /etc/weir
+expect '' find /var/lib -maxdepth 1 -name weir
+expect $'policy.yaml\nrun.env\nweir.yaml' ls /etc/weir
 echo "== the unit works under systemd"

@@ -1,0 +1,36 @@
+//go:build !guest
+
+package main_test
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestContainerHostRecipe(t *testing.T) {
+	h := newHost(t)
+	page, err := os.ReadFile("../../docs/recipes.md")
+	h.must(err)
+	for _, block := range regexp.MustCompile(`(?s)# ([\w-]*containers\.yaml)\n(.*?)`+"```").FindAllStringSubmatch(string(page), -1) {
+		// With rates by the day, what passes is the burst, on any machine.
+		h.save(block[1], strings.NewReplacer("rate: 20mbit", "rate: 20/day, burst: 20", "rate: 100mbit", "rate: 100/day\n    burst: 30",
+			"total: 900mbit", "total: 900pps").Replace(block[2]))
+	}
+	h.addLink("veth1")
+	d := h.start("weir run -c containers.yaml --metrics " + metricsAddress)
+	rename := func(from, to string) {
+		h.sh("ip link set " + from + " down; ip link set " + from + " name " + to + "; ip link set " + to + " up")
+	}
+	rename("eth0", "veth0")
+	d.expectLog("interface=veth0 together", 2)
+	h.expectTeams("veth0+veth1:out", "veth0+veth1:in")
+	h.expectDelivered("192.0.2.1", 30)
+	h.expectDelivered("192.0.2.2", 0) // Another address earns a container nothing.
+
+	rename("veth0", "veth-backup")
+	h.expectMetric(`weir_attached{direction="ingress",interface="veth-backup"}`, 1)
+	h.expectTeams("veth-backup+veth1:out", "veth-backup+veth1:in")
+	h.expectDelivered("192.0.2.1", 20)
+}
