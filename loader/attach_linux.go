@@ -81,11 +81,17 @@ func (a *Attachment) attachFirst(dev *device, p *policer.Policy, o Options) erro
 	if dev.Type() == "bridge" {
 		plan.Notes = append(plan.Notes, bridgeNote)
 	}
-	if err := prepare(&plan, dev, o, nil); err != nil {
+	var kept *policer.Policy
+	tables := o.Resume.leftTables(o.Direction)
+	if tables != nil {
+		defer tables.Close()
+		kept, _ = datapath.StoredPolicy(tables.Program()) // Without it, the tables' memory counts twice.
+	}
+	if err := prepare(&plan, dev, o, kept); err != nil {
 		return err
 	}
 	a.setNotes(plan.Notes)
-	return install(&plan, dev, o.Direction, a.host.newSite(dev, o.Direction, plan.Hook))
+	return install(&plan, dev, o.Direction, a.host.newSite(dev, o.Direction, plan.Hook), tables)
 }
 
 const bridgeNote = "on a bridge, weir sees only what this host itself receives, sends or routes there, " +
@@ -117,9 +123,9 @@ func checkInterface(plan *Plan, dev *device, o Options) error {
 	return err
 }
 
-// install loads a program and attaches it where there was none.
-func install(plan *Plan, dev *device, d Direction, at site) error {
-	path, err := load(plan, dev, d, nil)
+// install loads a program and attaches it where there was none. tables may be nil.
+func install(plan *Plan, dev *device, d Direction, at site, tables *datapath.Datapath) error {
+	path, err := load(plan, dev, d, tables)
 	if err != nil {
 		return err
 	}

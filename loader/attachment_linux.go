@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netns"
 
 	"github.com/weir/weir/internal/kernel/datapath"
@@ -31,6 +32,8 @@ type Attachment struct {
 	notes []string
 	// team is zero unless the interface has been seen together with others.
 	team datapath.Team
+	// retained is the program that Retain last saw, or nil.
+	retained *ebpf.Program
 	// onWait is called while a change waits for another writer.
 	onWait func(holder string, waited time.Duration) error
 }
@@ -135,6 +138,7 @@ func (a *Attachment) onOwnProgram(f func(*running) error) error {
 // Close releases the handle, and ends its waits for another writer. The policy goes on running.
 func (a *Attachment) Close() error {
 	a.cache.close()
+	defer a.setRetained(nil)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.namespace.IsOpen() {

@@ -81,7 +81,9 @@ func (t *team) admit(index int, p *policer.Policy) error {
 				if _, err := checkFit(dev, d, hook, p, "attach them all with --hook tc"); err != nil {
 					return err
 				}
-				*notice = noticeOf(p, max(notice.FitMTU, uint32(dev.Attrs().MTU)))
+				checked := noticeOf(p, max(notice.FitMTU, uint32(dev.Attrs().MTU)))
+				checked.Generation = notice.Generation
+				*notice = checked
 			} else if !surelyFits(dev, hook, *notice) {
 				return errUnchecked
 			}

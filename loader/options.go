@@ -62,6 +62,9 @@ type Options struct {
 	// handle, waits for another writer. holder gives that writer's process id and command. An error
 	// ends the wait, so returning a context's Err makes it cancellable. See also [ErrBusy].
 	OnWait func(holder string, waited time.Duration) error
+	// Resume, if set, is a handle whose interfaces have all gone. An interface without a policy then
+	// starts with what [Attachment.Retain] kept of them, if that can be used.
+	Resume *Attachment
 }
 
 // A Plan is what Attach is about to do. Its policies are for reading only.

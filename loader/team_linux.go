@@ -252,6 +252,7 @@ func (s teamSite) replace(old, next *ebpf.Program) error {
 		if err := s.team.Adopt(next, all[0].generation+1); err != nil {
 			return err
 		}
+		notice.Generation = max(notice.Generation, all[0].generation+1)
 		spreading := *notice
 		spreading.Spreading = true
 		if err := s.team.roster.Post(spreading); err != nil {

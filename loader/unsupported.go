@@ -78,3 +78,6 @@ func (operations) Stats() (policer.Stats, error)                     { return po
 func (operations) Flows(string, func(policer.FlowStats) error) error { return errNeedsLinux }
 func (operations) Reset(string, ...policer.Flow) error               { return errNeedsLinux }
 func (operations) Close() error                                      { return nil }
+
+// Retain needs Linux.
+func (*Attachment) Retain() error { return errNeedsLinux }

@@ -9,6 +9,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
@@ -75,6 +78,46 @@ func TestRunKeepsInterfacesTogether(t *testing.T) {
 	h.expectDelivered("192.0.2.1", 0)
 	d.stop(syscall.SIGTERM)
 	h.expectTeams()
+}
+
+func TestRunKeepsATeamsCountersAndBansWhileItHasNoInterface(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("first"))
+	d := h.start(runPolicy + "--together 'eth*'")
+	h.expectDelivered("192.0.2.1", 10)
+	h.sh("weir ban eth0 192.0.2.2")
+	h.must(d.cmd.Process.Signal(syscall.SIGHUP)) // The service looks at once, and not in 5 s.
+	d.expectLog("msg=reloaded", 1)
+	h.deleteLink("eth0")
+	d.expectLog("interface gone", 1)
+	h.addLink("eth1")
+	h.expectMetric(`weir_attached{direction="ingress",interface="eth1"}`, 1)
+	h.expectMetric(`weir_packets_total{direction="ingress",interface="eth*",verdict="drop"}`, 40)
+	h.expectOutput("weir bans eth1", "192.0.2.2")
+}
+
+func TestRunFinishesAChangeThatReachedOnlySome(t *testing.T) {
+	h := newHost(t)
+	h.addLink("eth1")
+	h.save("policy.yaml", tenPackets("first"))
+	h.start(runPolicy + "--together --hook xdp 'eth*'")
+	// This asks the kernel, because a weir command would finish the change itself.
+	programOn := func(name string) ebpf.ProgramID {
+		link, err := h.Host.Netlink.LinkByName(name)
+		h.must(err)
+		return ebpf.ProgramID(link.Attrs().Xdp.ProgId)
+	}
+	before := programOn("eth0")
+	old, err := ebpf.NewProgramFromID(before)
+	h.must(err)
+	defer old.Close()
+	h.sh("weir set eth1 first --burst 20")
+	h.must(h.Host.Do(func() error { return netlink.LinkSetXdpFd(h.Host.Link, old.FD()) }))
+	h.eventually("one program on both", func() bool { return programOn("eth0") == programOn("eth1") })
+	if programOn("eth0") == before {
+		t.Error("both went back to the program before the change")
+	}
+	h.expectDelivered("192.0.2.1", 20)
 }
 
 func TestRunNamesAnInterfaceThatCannotJoin(t *testing.T) {

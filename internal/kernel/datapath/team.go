@@ -83,7 +83,9 @@ type Notice struct {
 	Delays, ReadsVLAN bool
 	// Spreading says that a new program may have reached only some of the interfaces.
 	Spreading bool
-	_         [9]byte
+	_         [1]byte
+	// Generation is that of the latest program to replace another, or zero.
+	Generation uint64
 }
 
 // NewRoster makes an empty roster.

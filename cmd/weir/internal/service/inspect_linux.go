@@ -22,17 +22,22 @@ func (k *keeper) inspect(ctx context.Context) {
 	switch {
 	case errors.Is(err, loader.ErrNotAttached):
 		k.log().Info("attachment gone")
-		_ = k.attachment.Close() // The handle has nothing left to release on the interface.
-		k.attachment, k.warnings, k.met, k.retryAt = nil, nil, nil, time.Time{}
 		if k.team != nil {
 			k.team.setDoor(nil)
+			k.team.setFormer(k.attachment)
+		} else {
+			_ = k.attachment.Close() // The handle has nothing left to release on the interface.
 		}
+		k.attachment, k.warnings, k.met, k.retryAt = nil, nil, nil, time.Time{}
 		k.publish()
 	case err != nil:
 		k.log().Warn("cannot follow the attachment", "error", err)
 	default:
 		k.setWarnings(append(warnings, k.rollbackWarnings()...))
 		k.restoreBans(ctx)
+		if k.team != nil {
+			_ = k.attachment.Retain() // At worst, interfaces that come after the last has gone start afresh.
+		}
 	}
 }
 

@@ -29,7 +29,7 @@ func (p *Patterns) add(arg string) error {
 	// path.Match negates with ^ only, and the shell's ! is what people type.
 	glob := strings.ReplaceAll(arg, "[!", "[^")
 	_, malformed := path.Match(glob, "")
-	isGlob := strings.ContainsAny(arg, "*?[")
+	isGlob := IsGlob(arg)
 	switch {
 	case arg == "" || strings.ContainsAny(arg, "/, \t\n") || !isGlob && len(arg) > maxNameBytes:
 		return fmt.Errorf("%q is no interface name: give each name or glob as its own argument, such as eth0 'veth*'", arg)

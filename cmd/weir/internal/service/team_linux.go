@@ -30,6 +30,8 @@ type team struct {
 	// founding is held while the policy first goes on, so that it reaches no interface that has left.
 	founding sync.Mutex
 	founded  atomic.Bool
+	// former is the keeper's handle from before all interfaces went, which has their flows, or nil.
+	former *loader.Attachment
 
 	mu sync.Mutex
 	// members are the interfaces that are reserved for the team, whether or not they have joined.
@@ -42,6 +44,7 @@ func newTeam(c *common, d *duty) *team {
 
 func (t *team) serve(ctx context.Context) error {
 	defer t.setDoor(nil)
+	defer t.setFormer(nil)
 	return (&keeper{agent: t.agent, ward: t, team: t}).run(ctx)
 }
 
@@ -80,6 +83,13 @@ func (t *team) setDoor(door *loader.Attachment) {
 	}
 }
 
+func (t *team) setFormer(handle *loader.Attachment) {
+	if t.former != nil {
+		_ = t.former.Close() // The handle has nothing to release on the interfaces.
+	}
+	t.former = handle
+}
+
 func (t *team) attach(policy *policer.Policy, o loader.Options) (*loader.Attachment, error) {
 	t.founding.Lock()
 	defer t.founding.Unlock()
@@ -100,6 +110,7 @@ func (t *team) attach(policy *policer.Policy, o loader.Options) (*loader.Attachm
 			names = append(names, name)
 		}
 	}
+	o.Resume = t.former
 	attachment, err := loader.AttachTogether(names, policy, o)
 	if attachment == nil {
 		if first, ok := errors.AsType[*loader.JoinError](err); ok {
@@ -108,6 +119,7 @@ func (t *team) attach(policy *policer.Policy, o loader.Options) (*loader.Attachm
 		return nil, err
 	}
 	t.founded.Store(true)
+	t.setFormer(nil)
 	if err := t.openDoor(attachment); err != nil {
 		_ = attachment.Close()
 		return nil, err
