@@ -26,6 +26,7 @@ var sections = []section{
 	{name: "policies", measure: measurePolicies, needsRoot: true, programs: []string{"git", "tar"}},
 	{name: "policies-tc", measure: measurePoliciesAtTC, needsRoot: true, programs: []string{"nft"}},
 	{name: "variants", measure: measureVariants, needsRoot: true},
+	{name: "matches", measure: measureMatches, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},
 	{name: "new-flows", measure: measureNewFlows, needsRoot: true},
 	{name: "bans", measure: measureBans, needsRoot: true, programs: []string{"nft", "ipset"}},

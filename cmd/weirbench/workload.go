@@ -54,7 +54,7 @@ type workload struct {
 	sourceMask uint32
 	// tableFlows is how many flows each contender makes room for.
 	tableFlows int
-	ipv6       bool
+	ipv6, tcp  bool
 	// skewed draws sources at XDP by Zipf's law with exponent 1, and not evenly.
 	skewed bool
 }
@@ -93,7 +93,7 @@ func (w workload) bucketRule(per string) string {
 // payloadBytes makes an IPv4 frame of 60 bytes.
 const payloadBytes = 18
 
-// frame returns a UDP packet from the first source, and where that address's last 32 bits are.
+// frame returns a UDP packet, or a TCP packet over IPv4, from the first source, and where that address's last 32 bits are.
 func (w workload) frame(to net.HardwareAddr) (frame []byte, sourceOffset int, err error) {
 	ethernet := &layers.Ethernet{SrcMAC: net.HardwareAddr{2, 0, 0, 0, 0, 2}, DstMAC: to, EthernetType: layers.EthernetTypeIPv4}
 	var ip gopacket.SerializableLayer = &layers.IPv4{
@@ -106,8 +106,12 @@ func (w workload) frame(to net.HardwareAddr) (frame []byte, sourceOffset int, er
 			Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolUDP, SrcIP: net.ParseIP("2001:db8::"), DstIP: net.ParseIP("fd00::1"),
 		}
 	}
+	var transport gopacket.SerializableLayer = &layers.UDP{SrcPort: 40000, DstPort: 9}
+	if ip4, ok := ip.(*layers.IPv4); ok && w.tcp {
+		ip4.Protocol, transport = layers.IPProtocolTCP, &layers.TCP{SrcPort: 40000, DstPort: 9, ACK: true}
+	}
 	buffer := gopacket.NewSerializeBuffer()
 	err = gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true},
-		ethernet, ip, &layers.UDP{SrcPort: 40000, DstPort: 9}, gopacket.Payload(make([]byte, payloadBytes)))
+		ethernet, ip, transport, gopacket.Payload(make([]byte, payloadBytes)))
 	return buffer.Bytes(), sourceOffset, err
 }
