@@ -38,7 +38,8 @@ func addCompletions(root *cobra.Command) {
 		}
 	}
 	for _, cmd := range root.Commands() {
-		if strings.Contains(cmd.Use, "DEV") {
+		// Where a capture may stand for the interface, the shell offers files.
+		if strings.Contains(cmd.Use, "DEV") && !strings.Contains(cmd.Use, "CAPTURE") {
 			cmd.ValidArgsFunction = completeWith(nextArgument)
 		}
 		for name, list := range byFlag {

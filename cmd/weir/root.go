@@ -30,7 +30,7 @@ It can also replay a capture through a policy, with the same verdicts and withou
 		newSetCommand(), newUnsetCommand(), newResetCommand(), newConfirmCommand(), newRollbackCommand(),
 		newStatusCommand(), newFlowsCommand(), newShowCommand(), newTopCommand(),
 		newBanCommand(), newUnbanCommand(), newBansCommand(), newCaptureCommand(),
-		newCheckCommand(), newReplayCommand(),
+		newCheckCommand(), newInspectCommand(), newReplayCommand(),
 		newVersionCommand(), newManCommand(),
 	)
 	addCompletions(root)

@@ -1,0 +1,69 @@
+// Package inspect says what traffic is made of: its largest clusters, each with a match that
+// selects it. It searches a sample of fixed size, so memory does not grow with the traffic, and
+// then counts each match with the engines' own classifier.
+package inspect
+
+import (
+	"math/rand/v2"
+
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/policer"
+)
+
+// samplePackets is enough to know a share of 1% to within about a tenth of itself.
+const samplePackets = 1 << 15
+
+// A Visit takes one parsed packet. It does not keep the frame.
+type Visit func(info *packet.Info, frame []byte)
+
+// A Source is traffic to inspect.
+type Source struct {
+	// Read visits every packet.
+	Read func(Visit) error
+	// Repeats says that a second Read gives the same packets, which makes the counts exact.
+	Repeats bool
+}
+
+// A sample holds an even choice among the IP packets of a source.
+type sample struct {
+	packets []sampled
+	// total counts all packets, and offered the IP packets that the choice was among.
+	total   policer.Count
+	offered uint64
+}
+
+type sampled struct {
+	info    packet.Info
+	details packet.Details
+	// frame ends with the last byte that a match can reach.
+	frame []byte
+}
+
+// take uses reservoir sampling, with a fixed seed so that a capture always gives the same result.
+func take(source Source) (*sample, error) {
+	s, random := new(sample), rand.New(rand.NewPCG(1, 1))
+	return s, source.Read(func(info *packet.Info, frame []byte) {
+		if add(&s.total, info); info.Flags&packet.HasIP == 0 {
+			return
+		}
+		if s.offered++; len(s.packets) < samplePackets {
+			s.packets = append(s.packets, sampled{})
+			s.packets[len(s.packets)-1].set(info, frame)
+		} else if place := random.Uint64N(s.offered); place < samplePackets {
+			s.packets[place].set(info, frame)
+		}
+	})
+}
+
+func (p *sampled) set(info *packet.Info, frame []byte) {
+	// Only a long chain of IPv6 extension headers needs more.
+	const headerBytes = 256
+	p.info, p.frame = *info, append(p.frame[:0], frame[:min(len(frame), int(info.IPOffset)+headerBytes+keys.MaxPayloadBytes)]...)
+	p.details = info.Details(p.frame)
+}
+
+func add(count *policer.Count, p *packet.Info) {
+	count.Packets += uint64(p.Segments)
+	count.Bytes += uint64(p.Bytes)
+}
