@@ -17,6 +17,7 @@ const (
 // A condition is one key of a match with its values, or one byte of a payload.
 type condition struct {
 	*field
+	column *column
 	values []int
 	// isRange makes two values the ends of a range.
 	isRange, negated bool
@@ -59,7 +60,7 @@ func (c *column) shares(which int, among bitset) []float64 {
 func (c *column) conditions(among [2]bitset) (found []*condition) {
 	now, before := c.shares(traffic, among[traffic]), c.shares(baseline, among[baseline])
 	propose := func(x condition) {
-		x.field = c.field
+		x.field, x.column = c.field, c
 		found = append(found, c.evaluate(&x))
 	}
 	for _, value := range commonest(now, func(v int) bool { return now[v] >= leastShare }) {

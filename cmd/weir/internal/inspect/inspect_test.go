@@ -99,7 +99,7 @@ func TestReflectionThatIsOnlyPartlyFragmented(t *testing.T) {
 	s := newSite(3)
 	attack, rest := draw(8000, func() []wire { return s.reflected(s.between(600, 4000)) }), honest(2, 3000)
 	r := run(t, sourceOf(attack, rest), new(sourceOf(honest(1, 5000))))
-	left := slices.DeleteFunc(attack, func(frame []byte) bool { return frame[6]|frame[7] != 0 })
+	left := slices.DeleteFunc(slices.Clone(attack), func(frame []byte) bool { return frame[6]|frame[7] != 0 })
 	if len(r.Clusters) != 2 || r.Clusters[0].Packets != uint64(len(attack)-len(left)) || blocked(t, r.Clusters[1].Match.String(), left).Packets != uint64(len(left)) {
 		t.Error("the clusters are not the fragments and then the whole answers")
 	}

@@ -1,6 +1,9 @@
 package inspect
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 const (
 	maxClusters = 5
@@ -24,18 +27,20 @@ type search struct {
 type score func(chosen []*condition, now, before float64) float64
 
 // growth is how much more of the traffic than of the baseline the conditions hit.
-func growth(chosen []*condition, now, before float64) float64 {
+func (s *search) growth(chosen []*condition, now, before float64) float64 {
 	for _, x := range chosen {
 		if now -= leastGain; len(x.values) > 1 {
 			now -= leastGain
 		}
 	}
-	return now - before
+	// Honest packets that the traffic has more of by chance must not pass for growth.
+	const deviations = 3
+	return now - before - deviations*math.Sqrt(before/s.sizes[traffic]+before/s.sizes[baseline])
 }
 
 // sparing is growth for one who is about to drop what the conditions hit.
-func sparing(chosen []*condition, now, before float64) float64 {
-	return growth(chosen, now, before) - excessCost*max(0, before-tolerated)
+func (s *search) sparing(chosen []*condition, now, before float64) float64 {
+	return s.growth(chosen, now, before) - excessCost*max(0, before-tolerated)
 }
 
 // likeness needs no baseline: it prefers many packets that have much in common.
@@ -88,7 +93,7 @@ func findClusters(samples [2]*sample, spare bool) (clusters [][]*condition) {
 
 func (s *search) best(spare bool) (best []*condition) {
 	// Sparing the baseline from the first step on would settle for a small part of a flood.
-	steps, bestScore := []score{growth, sparing}, leastShare
+	steps, bestScore := []score{s.growth, s.sparing}, leastShare
 	if !spare {
 		steps, bestScore = []score{likeness}, 0
 	}
@@ -103,7 +108,7 @@ func (s *search) best(spare bool) (best []*condition) {
 		}
 	}
 	if spare && best != nil {
-		best = s.narrow(best, bestScore)
+		best = s.narrow(s.refine(best))
 	}
 	return best
 }
@@ -156,12 +161,23 @@ func (s *search) extend(chosen []*condition, by score) (best []*condition, bestR
 	return best, bestRating
 }
 
+// refine draws each range and list anew, among only the packets that the other conditions leave.
+func (s *search) refine(chosen []*condition) []*condition {
+	redrawn := *s
+	redrawn.conditions = slices.Clone(s.conditions)
+	for i, x := range chosen {
+		others := slices.Delete(slices.Clone(chosen), i, i+1)
+		redrawn.conditions = append(redrawn.conditions, x.column.conditions(s.hits(others))...)
+	}
+	return redrawn.climb(chosen, s.sparing)
+}
+
 // narrow adds the destination, protocol, port and the rest of a pattern where they cost next to nothing. The
 // baseline is only a moment of honest traffic, and such a match spares more of what it did not show.
-func (s *search) narrow(chosen []*condition, rating float64) []*condition {
+func (s *search) narrow(chosen []*condition) []*condition {
 	hasPattern := slices.ContainsFunc(chosen, func(x *condition) bool { return x.key == keyPayload })
-	free := func(_ []*condition, now, before float64) float64 { return sparing(nil, now, before) }
-	least := max(rating, s.rate(chosen, free)-leastGain)
+	free := func(_ []*condition, now, before float64) float64 { return s.sparing(nil, now, before) }
+	least := s.rate(chosen, free) - leastGain
 	// Backwards, the longest prefix comes first.
 	for _, x := range slices.Backward(s.conditions) {
 		wanted := x.key == "dst" || x.key == "proto" || x.key == "dport" || x.key == keyPayload && hasPattern
