@@ -30,6 +30,8 @@ var sections = []section{
 	{name: "floods", measure: measureFloods, needsRoot: true},
 	{name: "new-flows", measure: measureNewFlows, needsRoot: true},
 	{name: "bans", measure: measureBans, needsRoot: true, programs: []string{"nft", "ipset"}},
+	{name: "totals", measure: measureTotals, needsRoot: true},
+	{name: "fairness", measure: measureFairness},
 	{name: "library", measure: measureLibrary},
 	{name: "scale", measure: measureScale, needsRoot: true},
 	{name: "interfaces", measure: measureInterfaces, needsRoot: true},

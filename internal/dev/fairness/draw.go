@@ -4,9 +4,11 @@ package fairness
 
 import (
 	"fmt"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"net/netip"
+	"time"
 
 	"github.com/weir/weir/policer"
 )
@@ -85,16 +87,13 @@ func Draw(seed uint64, flows int, share policer.Share) *Tree {
 }
 
 // upFrom yields a pool and those that it lies in.
-func (t *Tree) upFrom(pool int) func(yield func(int) bool) {
+func (t *Tree) upFrom(pool int) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for yield(pool) && pool != 0 {
 			pool = t.pools[pool].above
 		}
 	}
 }
-
-// Pools returns how many pools lie under the total.
-func (t *Tree) Pools() int { return len(t.pools) - 1 }
 
 func address(flow int) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, byte(flow >> 16), byte(flow >> 8), byte(flow)})
@@ -109,6 +108,8 @@ func (t *Tree) policy() (_ *policer.Policy, err error) {
 	}
 	names := make([]string, len(t.pools))
 	r := policer.Rule{Name: "shared", Per: policer.PerSrc, Total: rate(t.pools[0].total)}
+	// This is the default from 2 Mbit/s up. The flows here are slower only so that they need fewer packets.
+	r.Burst.Time = 250 * time.Millisecond
 	if t.byRate {
 		r.Share, r.Rate = policer.ShareByRate, rate(5*usualShare)
 	}

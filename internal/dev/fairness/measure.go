@@ -19,24 +19,39 @@ type Figures struct {
 	Used float64
 	// LightLoss is what the other flows lost, together.
 	LightLoss float64
-	// AfterStop and AfterStart are the worst errors of the flows that go on, from a second after
-	// half of all flows stopped, and after they started again.
+	// AfterStop and AfterStart are the worst errors of the flows that go on, from 1 to 2.5 s after
+	// half of all flows stopped, and after they started again. The others are from 3 to 5 s after all began.
 	AfterStop, AfterStart float64
 }
 
-// The bounds that the figures are to keep.
-var Targets = Figures{MedianError: 2, WorstError: 5, Used: 99, LightLoss: 0.1, AfterStop: 10, AfterStart: 10}
+// Targets returns the bounds that the figures are to keep.
+func Targets() Figures {
+	return Figures{MedianError: 2, WorstError: 5, Used: 99, LightLoss: 0.1, AfterStop: 10, AfterStart: 10}
+}
 
-// Measure replays the tree's flows through the Go engine.
+// Worse returns the worse of each figure.
+func Worse(a, b Figures) Figures {
+	return Figures{
+		MedianError: max(a.MedianError, b.MedianError), WorstError: max(a.WorstError, b.WorstError),
+		Used: min(a.Used, b.Used), LightLoss: max(a.LightLoss, b.LightLoss),
+		AfterStop: max(a.AfterStop, b.AfterStop), AfterStart: max(a.AfterStart, b.AfterStart),
+	}
+}
+
+func all(int) bool { return true }
+
+func half(flow int) bool { return flow%2 == 0 }
+
+// Measure replays the tree's flows through the Go engine. A flow that offers a little over its share
+// takes long to spend its burst of 250 ms, so over a shorter watch it would be further ahead.
 func (t *Tree) Measure() (f Figures, err error) {
 	r, err := t.newReplay()
 	if err != nil {
 		return f, err
 	}
-	all, half := func(int) bool { return true }, func(flow int) bool { return flow%2 == 0 }
-	steady := r.phase(all, 2*time.Second, time.Second)
-	stopped := r.phase(half, time.Second, time.Second/2)
-	started := r.phase(all, time.Second, time.Second/2)
+	steady := r.phase(all, 3*time.Second, 2*time.Second)
+	stopped := r.phase(half, time.Second, 3*time.Second/2)
+	started := r.phase(all, time.Second, 3*time.Second/2)
 
 	var errors []float64
 	var got, fair, lightOffered, lightGot float64

@@ -11,9 +11,9 @@ type vessel struct{ weight, least, most *big.Rat }
 
 func whole(n int64) *big.Rat { return big.NewRat(n, 1) }
 
-// fairRates returns what each flow gets under weighted max-min fairness, if only some of them send.
-func (t *Tree) fairRates(sends func(flow int) bool) []float64 {
-	vessels, below := make([]vessel, len(t.flows)), make([][]*vessel, len(t.pools))
+// vessels returns one for each flow, and those below each pool, if only some of the flows send.
+func (t *Tree) vessels(sends func(flow int) bool) (vessels []vessel, below [][]*vessel) {
+	vessels, below = make([]vessel, len(t.flows)), make([][]*vessel, len(t.pools))
 	for i, f := range t.flows {
 		weight, most := f.weight, f.offered
 		if t.byRate {
@@ -29,6 +29,12 @@ func (t *Tree) fairRates(sends func(flow int) bool) []float64 {
 			below[pool] = append(below[pool], &vessels[i])
 		}
 	}
+	return vessels, below
+}
+
+// fairRates returns what each flow gets under weighted max-min fairness.
+func (t *Tree) fairRates(sends func(flow int) bool) []float64 {
+	vessels, below := t.vessels(sends)
 	// What a flow gets in a pool is the most that it can want of the totals above.
 	for i, pool := range slices.Backward(t.pools) {
 		fill(below[i], whole(pool.total))
@@ -38,6 +44,38 @@ func (t *Tree) fairRates(sends func(flow int) bool) []float64 {
 		rates[i], _ = v.most.Float64()
 	}
 	return rates
+}
+
+// AvoidCloseCalls changes every total that is offered more than it holds, but less than a quarter
+// more, by all of the flows or by half. Such a total takes seconds to use up its burst, and until
+// then rightly lets its busy flows send more than their share.
+func (t *Tree) AvoidCloseCalls() {
+	_, ofAll := t.vessels(all)
+	_, ofHalf := t.vessels(half)
+	for i := range slices.Backward(t.pools) {
+		total := &t.pools[i].total
+		most, least := sums(ofAll[i])
+		mostOfHalf, _ := sums(ofHalf[i])
+		for _, offered := range []int64{most, mostOfHalf} {
+			if *total < offered {
+				*total = min(*total, offered*4/5)
+			}
+		}
+		if *total < 2*least {
+			*total = max(2*least, most)
+		}
+		fill(ofAll[i], whole(*total))
+		fill(ofHalf[i], whole(*total))
+	}
+}
+
+// sums rounds up.
+func sums(vessels []*vessel) (most, least int64) {
+	for _, v := range vessels {
+		upper, _ := v.most.Float64()
+		most, least = most+int64(upper)+1, least+v.least.Num().Int64()
+	}
+	return most, least
 }
 
 // fill raises the level until the vessels hold the total, and lowers the most of each to what it then holds.
