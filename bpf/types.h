@@ -328,7 +328,7 @@ struct lease {
 	struct span left;
 	/* How much of the time before until_ns was this CPU's, in one piece. */
 	u64 whole_ns;
-	struct count counts[2];
+	struct count matched, exceeded;
 };
 
 #define TALLIES 4

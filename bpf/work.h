@@ -29,13 +29,12 @@ struct quote {
 	 * rate. */
 	u64 first_cost_ns, cost_ns;
 	u32 first_units, units;
-	u32 first_lease;
 	/* From the innermost total out, indexes into weir_pools and weir_leases. */
 	struct level {
 		u32 pool, lease;
 	} levels[MAX_LEVELS];
-	/* How many totals there are, and how many of them have been paid. */
-	u8 depth, paid;
+	/* How many totals there are, and a bit for each that has not been paid. */
+	u8 depth, unpaid;
 	bool is_full;
 	/* The packet is a later fragment, and passes if its first did. */
 	bool may_overdraw;

@@ -47,6 +47,17 @@ INLINE struct span span_subtract(const struct limit *limit, struct span a, struc
 	return (struct span){a.ns - b.ns, a.remainder - b.remainder};
 }
 
+/* Pays from the lease, if that covers the cost. */
+INLINE bool spend(struct lease *lease, const struct limit *limit, struct span cost, u64 now_ns)
+{
+	struct span left = lease_left(lease, now_ns);
+
+	if (span_less(left, cost))
+		return false;
+	lease->left = span_subtract(limit, left, cost);
+	return true;
+}
+
 /* Whether so many units end within the burst, if they start with what is left before ahead_ns. */
 INLINE bool has_room(const struct limit *limit, u64 ahead_ns, struct span left, u64 units)
 {
@@ -60,6 +71,19 @@ INLINE bool has_room(const struct limit *limit, u64 ahead_ns, struct span left, 
 INLINE u64 nearly_full_ns(const struct pool *pool)
 {
 	return pool->limit.depth.ns - pool->limit.depth.ns / 8;
+}
+
+/*
+ * How much to lease beyond a backlog. A total that is nearly at rest loses nothing by long leases,
+ * and needs them, as the clock uses up more of a lease there than packets do.
+ */
+INLINE u64 extra_ns(const struct pool *pool, u64 backlog_ns)
+{
+	u64 depth_ns = pool->limit.depth.ns;
+
+	if (backlog_ns >= nearly_full_ns(pool) || is_replay())
+		return 0;
+	return (depth_ns >> config.lease_shift) * (backlog_ns < depth_ns / 16 ? 8 : 1);
 }
 
 enum renewal {
@@ -86,8 +110,7 @@ GLOBAL int renew_lease(const struct quote *q, const struct pool *pool, struct le
 	struct span owed = span_subtract(limit, time_for(limit, q->units), left);
 	u64 ns = span_ceil(owed);
 
-	if (from_ns - now_ns + ns < nearly_full_ns(pool) && !is_replay())
-		ns += limit->depth.ns >> config.lease_shift;
+	ns += extra_ns(pool, from_ns - now_ns + ns);
 	if (__sync_val_compare_and_swap(&bucket->rest_at_ns, seen_ns, from_ns + ns) != seen_ns)
 		return LOST_RACE;
 	lease->whole_ns = ns + (lease->until_ns == from_ns ? span_ceil(left) : 0);
@@ -111,7 +134,7 @@ GLOBAL int keep_renewing(struct visit *v, const struct pool *pool, struct lease 
 }
 
 /*
- * Gives a dropped packet's time back to the lease that paid for it. What came from an earlier lease
+ * Gives a packet's time back to the lease that paid for it. What came from an earlier lease
  * is lost, since the time between the two is another CPU's.
  */
 INLINE void refund(struct lease *lease, const struct limit *limit, u64 units)

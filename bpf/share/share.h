@@ -1,7 +1,7 @@
 /*
- * A rule's steps at the totals above a flow: get a quote while looking, pay while holding, and
- * count while settling. internal/core/share has the method, and its quote.go is the twin of this
- * file.
+ * A rule's steps at the totals above a flow: get a quote while looking, pay the rest while holding,
+ * and refund while settling if the packet is not to be charged. internal/core/share has the method,
+ * and its quote.go is the twin of this file.
  */
 #pragma once
 
@@ -15,26 +15,13 @@ INLINE bool shares(const struct rule *rule)
 	return config.pool_ids && rule->pools;
 }
 
-/* Adds one total to the quote, and returns the number of the total that it lies in. */
-INLINE u32 quote_level(struct quote *q, struct level *level, const struct rule *rule,
-		       const struct limit *flow, u64 now_ns)
+/* Notes whether a total that is not far from full has room for the packet, and what it asks. */
+INLINE void weigh(struct quote *q, const struct rule *rule, const struct limit *flow,
+		  const struct pool *pool, const struct lease *lease, u64 ahead_ns, u64 now_ns)
 {
-	const struct pool *pool = element(&weir_pools, level->pool);
-
-	if (unlikely(!pool))
-		return 0;
-	const struct pool_bucket *bucket = element(&weir_buckets, pool->id);
-	const struct lease *lease = element(&weir_leases, level->lease = q->first_lease + pool->id);
-
-	if (unlikely(!bucket || !lease))
-		return 0;
-	u64 ahead_ns = max(READ_ONCE(bucket->rest_at_ns), now_ns) - now_ns;
-
-	q->depth++;
-	if (likely(ahead_ns + q->first_units * (pool->limit.unit.ns + 1) <= free_backlog_ns(pool)))
-		return pool->limit.pool;
 	struct span left = lease_left(lease, now_ns);
 	u64 backlog_ns = ahead_ns - min(left.ns, ahead_ns);
+	u64 base = rule->shares_by_rate ? flow->price : pool->limit.price;
 
 	if (!span_less(left, time_for(&pool->limit, q->first_units)))
 		ahead_ns = lease->until_ns - now_ns;
@@ -42,15 +29,14 @@ INLINE u32 quote_level(struct quote *q, struct level *level, const struct rule *
 	    (rule->has_guarantees && !flow->guaranteed_price && backlog_ns > nearly_full_ns(pool)))
 		q->is_full = true;
 	if (backlog_ns > free_backlog_ns(pool))
-		q->price =
-			max(q->price,
-			    price_at(pool, rule->shares_by_rate ? flow->price : pool->limit.price,
-				     backlog_ns));
-	return pool->limit.pool;
+		q->price = max(q->price, price_at(pool, base, backlog_ns));
 }
 
-/* Asks the totals above the visit's flow about the packet. It writes nothing that CPUs share. */
-GLOBAL int quote_totals(struct visit *v, u64 now_ns)
+/*
+ * Asks the totals above the visit's flow about the packet, and counts it in them. Most packets
+ * pass, so it also pays those that this CPU's leases cover. It writes nothing that CPUs share.
+ */
+GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 {
 	const struct limit *flow = v ? element(&weir_limits, limit_id_for(v)) : NULL;
 
@@ -58,14 +44,33 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns)
 		return 0;
 	const struct rule *rule = rule_at(v->rule);
 	struct quote *q = &v->quote;
-	u32 number = flow->pool;
+	u32 number = flow->pool, row = first_lease();
 
-	q->first_lease = first_lease();
 	q->price = 0;
 	/* During a swap, an old program may meet the number of a total that it does not have. */
-	for (u32 i = 0; i < MAX_LEVELS && number - 1 < rule->pools && i == q->depth; i++) {
-		q->levels[i].pool = rule->first_pool + number - 1;
-		number = quote_level(q, &q->levels[i], rule, flow, now_ns);
+	for (u32 i = 0; i < MAX_LEVELS && number - 1 < rule->pools; i++) {
+		struct level *level = &q->levels[i];
+		const struct pool *pool =
+			element(&weir_pools, level->pool = rule->first_pool + number - 1);
+
+		if (unlikely(!pool))
+			break;
+		const struct pool_bucket *bucket = element(&weir_buckets, pool->id);
+		struct lease *lease = element(&weir_leases, level->lease = row + pool->id);
+
+		if (unlikely(!bucket || !lease))
+			break;
+		u64 ahead_ns = max(READ_ONCE(bucket->rest_at_ns), now_ns) - now_ns;
+		struct span cost = time_for(&pool->limit, q->units);
+
+		if (unlikely(ahead_ns + cost.ns >= free_backlog_ns(pool)))
+			weigh(q, rule, flow, pool, lease, ahead_ns, now_ns);
+		if (unlikely(!spend(lease, &pool->limit, cost, now_ns)))
+			q->unpaid |= 1 << i;
+		lease->matched.packets += packets;
+		lease->matched.bytes += bytes;
+		q->depth = i + 1;
+		number = pool->limit.pool;
 	}
 	if (q->price) {
 		q->price = price_for(flow, q->price);
@@ -76,55 +81,37 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns)
 	return 0;
 }
 
-/* Pays each total from this CPU's lease. It fails only if other CPUs have got there first. */
+/* Pays the totals that need a new lease. It fails only if other CPUs have got there first. */
 GLOBAL int pay_totals(struct visit *v, u64 now_ns)
 {
-	if (!v)
-		return false;
-	struct quote *q = &v->quote;
+	for (u32 i = 0; v && i < MAX_LEVELS && v->quote.unpaid; i++) {
+		if (!(v->quote.unpaid >> i & 1))
+			continue;
+		const struct pool *pool = element(&weir_pools, v->quote.levels[i].pool);
+		struct lease *lease = element(&weir_leases, v->quote.levels[i].lease);
 
-	for (u32 i = 0; i < MAX_LEVELS && i < q->depth; i++) {
-		const struct pool *pool = element(&weir_pools, q->levels[i].pool);
-		struct lease *lease = element(&weir_leases, q->levels[i].lease);
-
-		if (unlikely(!pool || !lease))
+		if (unlikely(!pool || !lease || !keep_renewing(v, pool, lease, now_ns)))
 			return false;
-		struct span left = lease_left(lease, now_ns),
-			    cost = time_for(&pool->limit, q->units);
-
-		if (likely(!span_less(left, cost))) {
-			lease->left = span_subtract(&pool->limit, left, cost);
-		} else if (!keep_renewing(v, pool, lease, now_ns)) {
-			return false;
-		}
-		q->paid++;
+		v->quote.unpaid &= ~(1 << i);
 	}
 	return true;
 }
 
-/* Takes back what was paid for a packet that another CPU's packet has turned into excess. */
-GLOBAL int refund_totals(struct visit *v)
+/* Takes back what was paid for a packet that is excess or dropped, and counts it if it is excess.
+ */
+GLOBAL int refund_totals(const struct visit *v, u64 packets, u64 bytes)
 {
-	for (u32 i = 0; v && i < MAX_LEVELS && i < v->quote.paid; i++) {
+	for (u32 i = 0; v && i < MAX_LEVELS && i < v->quote.depth; i++) {
 		const struct pool *pool = element(&weir_pools, v->quote.levels[i].pool);
 		struct lease *lease = element(&weir_leases, v->quote.levels[i].lease);
 
-		if (pool && lease)
+		if (unlikely(!pool || !lease))
+			break;
+		if (!(v->quote.unpaid >> i & 1))
 			refund(lease, &pool->limit, v->quote.units);
-	}
-	return 0;
-}
-
-GLOBAL int count_in_totals(const struct quote *q, u32 counter, u64 packets, u64 bytes)
-{
-	for (u32 i = 0; q && i < MAX_LEVELS && i < q->depth; i++) {
-		struct lease *lease = element(&weir_leases, q->levels[i].lease);
-
-		if (likely(lease)) {
-			struct count *count = &lease->counts[opaque(counter) & 1];
-
-			count->packets += packets;
-			count->bytes += bytes;
+		if (v->answer != ANSWER_CONFORM) {
+			lease->exceeded.packets += packets;
+			lease->exceeded.bytes += bytes;
 		}
 	}
 	return 0;
@@ -138,7 +125,7 @@ INLINE void clear_quote(const struct turn *t)
 	if (!shares(t->rule))
 		return;
 	q->first_cost_ns = q->cost_ns = 0;
-	q->depth = q->paid = 0;
+	q->depth = q->unpaid = 0;
 	if (config.fragments_together)
 		q->may_overdraw = false;
 	q->is_full = t->v->by_total = false;
@@ -150,7 +137,7 @@ INLINE void get_quote(const struct turn *t, u64 first_units, u64 units)
 		return;
 	t->v->quote.first_units = first_units;
 	t->v->quote.units = units;
-	quote_totals(t->v, t->work->now_ns);
+	quote_totals(t->v, t->work->now_ns, segments_of(&t->work->packet), t->work->packet.bytes);
 }
 
 /* Turns what the flow's own rate says of the packet into what it and the quote say together. */
@@ -171,7 +158,7 @@ INLINE bool fits_share(const struct turn *t, const struct meter *m, bool fits_ra
 
 INLINE bool pay(const struct turn *t)
 {
-	if (!shares(t->rule) || likely(pay_totals(t->v, t->work->now_ns)))
+	if (!shares(t->rule) || likely(!t->v->quote.unpaid) || pay_totals(t->v, t->work->now_ns))
 		return true;
 	t->v->by_total = true;
 	return false;
@@ -191,10 +178,7 @@ INLINE void settle_totals(const struct turn *t)
 	const struct packet *p = &t->work->packet;
 	struct visit *v = t->v;
 
-	if (!shares(t->rule))
-		return;
-	if (unlikely(v->quote.paid &&
-		     (v->answer != ANSWER_CONFORM || t->work->decision.verdict == VERDICT_DROP)))
-		refund_totals(v);
-	count_in_totals(&v->quote, v->answer != ANSWER_CONFORM, segments_of(p), p->bytes);
+	if (shares(t->rule) &&
+	    (v->answer != ANSWER_CONFORM || t->work->decision.verdict == VERDICT_DROP))
+		refund_totals(v, segments_of(p), p->bytes);
 }

@@ -29,7 +29,7 @@ func (e *Engine) charge(v *visit) {
 }
 
 // countInTotals counts the packet in the totals that were asked about it, and forgets which they were.
-func (e *Engine) countInTotals(v *visit, counter int, p *packet.Info) {
-	e.totals.Count(&v.quote, counter, policer.Count{Packets: uint64(p.Segments), Bytes: uint64(p.Bytes)})
+func (e *Engine) countInTotals(v *visit, p *packet.Info) {
+	e.totals.Count(&v.quote, policer.Count{Packets: uint64(p.Segments), Bytes: uint64(p.Bytes)}, v.answer != conform)
 	v.quote.Clear()
 }

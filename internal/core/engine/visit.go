@@ -120,6 +120,6 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 		}
 	}
 	if v.Rule.Pools > 0 {
-		e.countInTotals(v, counter, p)
+		e.countInTotals(v, p)
 	}
 }

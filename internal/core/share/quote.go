@@ -2,6 +2,7 @@ package share
 
 import (
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
@@ -57,10 +58,12 @@ func (s *State) Charge(q *Quote, nowNanos, units uint64) {
 	}
 }
 
-// Count adds a packet to the table.Conformed or table.Exceeded of every total of the quote.
-func (s *State) Count(q *Quote, counter int, size policer.Count) {
+// Count adds a packet to the counters of every total of the quote.
+func (s *State) Count(q *Quote, size policer.Count, exceeded bool) {
 	for _, pool := range q.pools[:q.levels] {
-		count := &s.Leases[pool.ID].Counts[counter]
-		count.Packets, count.Bytes = count.Packets+size.Packets, count.Bytes+size.Bytes
+		lease := &s.Leases[pool.ID]
+		if lease.Matched = table.Sum(lease.Matched, size); exceeded {
+			lease.Exceeded = table.Sum(lease.Exceeded, size)
+		}
 	}
 }

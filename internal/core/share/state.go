@@ -27,10 +27,10 @@ type Bucket struct {
 // A Lease is one CPU's part of a total. It has the layout of struct lease, and bpf/share/lease.h
 // explains it. In a replay it holds only the part of a nanosecond that RestAtNanos was rounded up by.
 type Lease struct {
-	UntilNanos uint64
-	Left       compile.Span
-	WholeNanos uint64
-	Counts     [2]policer.Count
+	UntilNanos        uint64
+	Left              compile.Span
+	WholeNanos        uint64
+	Matched, Exceeded policer.Count
 }
 
 // A State is that of all the totals of a program. A kernel program may be writing to it.
@@ -84,7 +84,7 @@ func (s *State) Inherit(old *State, nowNanos uint64) {
 			case kept:
 				*lease = *old.lease(was, cpu)
 			case was != nil:
-				*lease = Lease{Counts: old.lease(was, cpu).Counts}
+				*lease = Lease{Matched: old.lease(was, cpu).Matched, Exceeded: old.lease(was, cpu).Exceeded}
 			default:
 				*lease = Lease{}
 			}
@@ -127,18 +127,18 @@ func (s *State) Stats(nowNanos uint64) (all []policer.PoolStats) {
 	for i := range s.Rules {
 		rule := &s.Rules[i]
 		for number := uint32(1); number <= rule.Pools; number++ {
-			var counts [2]policer.Count
-			for cpu := range s.cpus() {
-				for counter, count := range s.lease(s.pool(rule, number), cpu).Counts {
-					counts[counter] = table.Sum(counts[counter], count)
-				}
-			}
 			name := s.Pools.Names[len(all)]
-			all = append(all, policer.PoolStats{
-				Rule: name.Rule, Name: name.Name,
-				Matched: table.Sum(counts[table.Conformed], counts[table.Exceeded]), Exceeded: counts[table.Exceeded],
-				InBytes: rule.InBytes, TotalPerSecond: perSecond(&s.pool(rule, number).Limit), SharePerSecond: s.sharePerSecond(rule, number, nowNanos),
-			})
+			stats := policer.PoolStats{
+				Rule: name.Rule, Name: name.Name, InBytes: rule.InBytes,
+				TotalPerSecond: perSecond(&s.pool(rule, number).Limit), SharePerSecond: s.sharePerSecond(rule, number, nowNanos),
+			}
+			for cpu := range s.cpus() {
+				// A CPU counts a packet as matched first, so this order never finds more excess than that.
+				lease := s.lease(s.pool(rule, number), cpu)
+				stats.Exceeded = table.Sum(stats.Exceeded, lease.Exceeded)
+				stats.Matched = table.Sum(stats.Matched, lease.Matched)
+			}
+			all = append(all, stats)
 		}
 	}
 	return all

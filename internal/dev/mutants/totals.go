@@ -9,10 +9,10 @@ var inTotals = []mutant{
 	{"a full total admits", "bpf/share/lease.h", edit{"needed.ns += ahead_ns;", "needed.ns = ahead_ns;"}, totals},
 	{"a total loses its remainder", "internal/core/share/quote.go", edit{"if backlog.Remainder != 0 {", "if false {"}, totals},
 	{"a total's time is rounded down", "bpf/share/lease.h", edit{"from_ns + ns) != seen_ns", "from_ns + ns - 1) != seen_ns"}, totals},
-	{"only the innermost total is paid", "bpf/share/share.h", edit{"q->paid++;", "q->paid++;\nbreak;"}, totals},
+	{"only the innermost total is paid", "bpf/share/share.h", edit{"&= ~(1 << i);", "= 0;"}, totals},
 	{"a change of rate refills a total", "internal/core/share/state.go", edit{"return scaled + min(remainder, 1)", "return min(scaled, remainder, 0)"}, totals},
 	{"a lease never ends", "bpf/share/lease.h", edit{"if (until_ns > now_ns + lease->left.ns)", "if (until_ns)"}, totals},
-	{"a lease is never used up", "bpf/share/share.h", edit{"lease->left = span_subtract(&pool->limit, left, cost);", ""}, totals},
+	{"a lease is never used up", "bpf/share/lease.h", edit{"lease->left = span_subtract(limit, left, cost);", ""}, totals},
 	{"a CPU that lost the race has its lease", "bpf/share/lease.h", edit{"return LOST_RACE;", "seen_ns = 0;"}, totals},
-	{"a dropped packet is not refunded", "bpf/share/share.h", edit{"\t\trefund_totals(v);", "\t\t{}"}, totals},
+	{"a dropped packet is not refunded", "bpf/share/share.h", edit{"refund(lease, &pool->limit, v->quote.units);", "{}"}, totals},
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/weir/weir/internal/core/share"
 )
 
-// leaseShift makes the leases of all CPUs together at most a 512th of a total's burst.
+// leaseShift makes the leases of all CPUs together at most a 512th of a busy total's burst.
 func leaseShift() uint32 { return 9 + uint32(bits.Len(uint(ebpf.MustPossibleCPU()-1))) }
 
 // givePools gives the program its totals, and their state: the previous program's if that has the size.
