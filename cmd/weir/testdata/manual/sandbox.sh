@@ -22,6 +22,9 @@ printf '%s' "$2" >/run/page
 
 ip link add eth0 type veth peer name peer0
 for link in lo eth0 peer0; do ip link set $link up; done
+# What is sent to this address comes in on eth0, and gives a capture something to see.
+ip address add 198.18.0.1/30 dev peer0
+ip neighbour add 198.18.0.2 lladdr 02:00:00:00:00:02 dev peer0
 
 sudo() { "$@"; }
 
@@ -34,6 +37,11 @@ weir() {
 		until grep -q msg=ready /run/log || ! kill -0 $! 2>/dev/null; do sleep 0.05; done
 		kill $! 2>/dev/null || true
 		wait $! || { cat /run/log; return 1; }
+		;;
+	capture)
+		"$program" "$@" &
+		while kill -0 $! 2>/dev/null; do echo >/dev/udp/198.18.0.2/9; sleep 0.05; done
+		wait $!
 		;;
 	top) { sleep 1; echo q; } | TERM=xterm script -qec "$program $*" /dev/null ;;
 	*) "$program" "$@" ;;
