@@ -30,14 +30,15 @@ func (e *Engine) judgeParsed(info *packet.Info, frame []byte, arrival time.Time,
 	e.mu.Lock()
 	e.advanceTo(arrival)
 	d.Monitor = e.program.Monitor
-	if len(e.bans.shapes) > 0 && e.bans.holds(info, e.nowNanos) {
+	switch {
+	case len(e.bans.shapes) > 0 && e.bans.holds(info, e.nowNanos):
 		d.Verdict, d.Banned = policer.Drop, true
 		add(&e.counters.Banned, info)
-	} else if info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed {
+	case info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed:
 		d.Verdict = policer.Drop
-	} else if info.Flags&packet.Fragment != 0 && e.program.FragmentsTogether {
+	case info.Flags&packet.Fragment != 0 && e.program.FragmentsTogether:
 		e.judgeFragment(info, frame, d)
-	} else {
+	default:
 		e.judge(info, e.match(info, frame), d)
 	}
 	add(&e.counters.ByVerdict[d.Verdict], info)

@@ -215,13 +215,14 @@ func (b *Bans) each(visit func(compile.BanKey, banEnd)) error {
 	keys, ends := make([]compile.BanKey, batch), make([]banEnd, batch)
 	for cursor := new(ebpf.MapBatchCursor); ; {
 		n, err := b.ends.BatchLookup(cursor, keys, ends, nil)
-		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		isLast := errors.Is(err, ebpf.ErrKeyNotExist)
+		if err != nil && !isLast {
 			return err
 		}
 		for i := range n {
 			visit(keys[i], ends[i])
 		}
-		if err != nil {
+		if isLast {
 			return nil
 		}
 	}
