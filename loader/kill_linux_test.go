@@ -41,11 +41,13 @@ func runChild(job string) (status int) {
 	words := strings.Fields(job)
 	var o Options
 	err := errors.Join(o.Hook.UnmarshalText([]byte(words[1])), o.Direction.UnmarshalText([]byte(words[2])))
-	if err == nil && words[0] == "attach" {
+	switch {
+	case err != nil:
+	case words[0] == "attach":
 		_, err = aliasedHost().attach(testnet.Device, policyOf(newRules...), o)
-	} else if err == nil && words[0] == "together" {
+	case words[0] == "together":
 		_, err = aliasedHost().attachTogether(teamOfThree, policyOf(newRules...), o)
-	} else if err == nil {
+	default:
 		var a *Attachment
 		if a, err = Open(testnet.Device, o.Direction); err == nil {
 			err = a.Update(func(p *policer.Policy) error {

@@ -24,7 +24,7 @@ func (r *rig) passes(a *Attachment, w wire, packets int) uint64 {
 }
 
 func TestAFlowGoesByTheNameOfItsInterface(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, fewerIfShort(threeSites...), testnet.Options{}, func(r *rig) {
 		plain, gold := r.addWire("plain"), r.addWire("gold")
 		a := r.together(eachPod, "plain", "gold")
 		equal(r, "at the rule's terms", r.passes(a, plain, 8), 3)
@@ -78,7 +78,7 @@ func TestAnInterfaceThatIsAloneHasItsNameToo(t *testing.T) {
 }
 
 func TestPacketsThatRaceInOnTwoInterfacesShareOneAllowance(t *testing.T) {
-	each(t, []place{atXDP, atIngress}, testnet.Options{}, func(r *rig) {
+	each(t, fewerIfShort(atXDP, atIngress), testnet.Options{}, func(r *rig) {
 		each := scaled(20000, 500)
 		wires := []wire{r.addWire("one"), r.addWire("two")}
 		a := r.together(fmt.Sprint("name: r, per: src, rate: 1000/day, max-flows: 64, burst: ", each), "one", "two")
@@ -90,5 +90,27 @@ func TestPacketsThatRaceInOnTwoInterfacesShareOneAllowance(t *testing.T) {
 		if stats := r.stats(a); stats.Total.Packets <= uint64(each) || stats.Passed.Packets != uint64(each) {
 			r.Errorf("%d of %d passed, want %d", stats.Passed.Packets, stats.Total.Packets, each)
 		}
+	})
+}
+
+func TestAnInterfacesRateChangesInPlace(t *testing.T) {
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		plain := r.addWire("plain")
+		r.addWire("gold")
+		a := r.together(eachPod, "plain", "gold")
+		program := r.programID(a)
+		for name, burst := range map[string]uint64{"plain": 5, "future": 7} {
+			r.check(r.open("gold").UpdateOverrides(map[string][]string{"pods": {"interface=" + name}}, func(p *policer.Policy) error {
+				flow, err := p.Rules[0].ParseFlow(name)
+				p.Rules[0].SetOverride(policer.Override{Flows: []policer.Flow{flow}, Burst: policer.Burst{Packets: burst}})
+				return err
+			}))
+		}
+		future := r.addWire("future")
+		r.check(a.Join("future"))
+		equal(r, "program", r.programID(a), program)
+		equal(r, "on one that was there", r.passes(a, plain, 9), 5)
+		equal(r, "on one that came after its override", r.passes(a, future, 9), 7)
+		equal(r, "overrides", len(r.policy(a).Rules[0].Overrides), 3)
 	})
 }

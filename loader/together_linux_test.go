@@ -124,6 +124,9 @@ func (r *rig) programsOn(devs ...string) int {
 	return len(slices.Compact(ids))
 }
 
+// fewerIfShort spares the emulated guest all places but the last, which is TC.
+func fewerIfShort(places ...place) []place { return places[scaled(0, len(places)-1):] }
+
 func become(rules ...string) func(*policer.Policy) error {
 	return func(p *policer.Policy) error {
 		*p = *policyOf(rules...)
@@ -132,7 +135,7 @@ func become(rules ...string) func(*policer.Policy) error {
 }
 
 func TestAnyNameStandsForAllThatAreTogether(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, fewerIfShort(threeSites...), testnet.Options{}, func(r *rig) {
 		one, two, three := r.addWire("one"), r.addWire("two"), r.addWire("three")
 		a := r.together(tenEach, "one", "two")
 		one.send(7)
@@ -235,13 +238,18 @@ func TestAnInterfaceThatMovesAwayCannotChangeThoseThatStay(t *testing.T) {
 var teamOfThree = []string{testnet.Device, "two", "three"}
 
 func TestAKillAtAnyStepLeavesAllPolicedAndTheNextCommandMakesThemOne(t *testing.T) {
-	for job, places := range map[string][]place{"update": {atIngress, atClsactEgress}, "together": {atXDP}} {
+	jobs := map[string][]place{"update": fewerIfShort(atIngress, atClsactEgress)}
+	if !testing.Short() {
+		jobs["together"] = []place{atXDP}
+	}
+	for job, places := range jobs {
 		t.Run(job, func(t *testing.T) {
 			each(t, places, testnet.Options{}, func(r *rig) {
 				r.addWire("two")
 				r.addWire("three")
 				halfway := 0
-				for step, killed := 1, true; killed; step++ {
+				// Under -short the first step is the load, and one kill after the first swap will do.
+				for step, killed := scaled(1, 2), true; killed && (halfway == 0 || !testing.Short()); step++ {
 					r.goBackToThree(job == "update")
 					r.check(r.Host.Do(func() (err error) {
 						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction))

@@ -130,7 +130,7 @@ func (j attachJob) together(devs []string) (outcomes []attachOutcome) {
 	}
 	outcome := j.run(devs[0], func(o loader.Options) (*loader.Attachment, error) {
 		a, err := loader.AttachTogether(devs, j.policy, o)
-		refusals, some := err.(interface{ Unwrap() []error }) //nolint:errorlint // It is the list itself, not a wrapper.
+		refusals, some := err.(interface{ Unwrap() []error })
 		if !some {
 			return a, err
 		}
