@@ -73,7 +73,7 @@ func TestAKillAtAnyStepLeavesTheOldStateOrTheNew(t *testing.T) {
 					r.goBack(state, before)
 					var killed bool
 					r.check(r.Host.Do(func() (err error) {
-						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction))
+						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction), func(string) bool { return true })
 						return err
 					}))
 					if state = r.state(); !killed {
@@ -123,10 +123,10 @@ func (r *rig) state() string {
 	return seen
 }
 
-// killAfterStep runs the job under ptrace, and sends SIGKILL as it returns from its nth step.
+// killAfterStep runs the job under ptrace, and sends SIGKILL as it returns from the nth step that counts.
 // A step is a system call that changes something in the kernel, and differs from the one before.
 // The caller's goroutine is locked to its thread.
-func killAfterStep(n int, job string) (killed bool, err error) {
+func killAfterStep(n int, job string, counts func(step string) bool) (killed bool, err error) {
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+job), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true}
@@ -154,7 +154,7 @@ func killAfterStep(n int, job string) (killed bool, err error) {
 		case n == 0:
 			return true, nil
 		default:
-			if step := stepAt(pid); step != "" && (step != previous || isSwap(step)) {
+			if step := stepAt(pid); step != "" && counts(step) && (step != previous || isSwap(step)) {
 				previous, n = step, n-1
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
@@ -248,11 +249,11 @@ func TestAKillAtAnyStepLeavesAllPolicedAndTheNextCommandMakesThemOne(t *testing.
 				r.addWire("two")
 				r.addWire("three")
 				halfway := 0
-				// Under -short the first step is the load, and one kill after the first swap will do.
-				for step, killed := scaled(1, 2), true; killed && (halfway == 0 || !testing.Short()); step++ {
+				// Under -short one kill after the first swap will do.
+				for step, killed := 1, true; killed && (halfway == 0 || !testing.Short()); step++ {
 					r.goBackToThree(job == "update")
 					r.check(r.Host.Do(func() (err error) {
-						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction))
+						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction), touchesTheTeam)
 						return err
 					}))
 					// This fails if one has no program.
@@ -273,6 +274,11 @@ func TestAKillAtAnyStepLeavesAllPolicedAndTheNextCommandMakesThemOne(t *testing.
 			})
 		})
 	}
+}
+
+// touchesTheTeam leaves out the steps that only make a program, which the test of one interface has.
+func touchesTheTeam(step string) bool {
+	return isSwap(step) || step == fmt.Sprint("bpf ", unix.BPF_MAP_UPDATE_ELEM) || step == fmt.Sprint("bpf ", unix.BPF_PROG_BIND_MAP)
 }
 
 // goBackToThree gives the three the old policy, together or else apart.
