@@ -91,7 +91,9 @@ GLOBAL int name_datagram(context *ctx, struct work *work)
 	struct datagram *d = &work->datagram;
 	struct fragment f =
 		p->family == IPV4 ? read_ipv4_fragment(ctx, p) : read_ipv6_fragment(ctx, p);
+	const struct journal *journal = config.has_overrides ? element(&weir_journal, 0) : NULL;
 
+	d->revision = journal ? READ_ONCE(journal->commit) >> 32 : 0;
 	d->key[0] = p->src[0];
 	d->key[1] = p->src[1];
 	d->key[2] = p->dst[0];
@@ -147,7 +149,8 @@ GLOBAL int follow_first(struct work *work)
 
 		if (!is_same_datagram(first, &work->datagram))
 			continue;
-		if (now_ns < first->until_ns && data_bytes <= MAX_DATAGRAM_BYTES) {
+		if (now_ns < first->until_ns && first->revision == work->datagram.revision &&
+		    data_bytes <= MAX_DATAGRAM_BYTES) {
 			first->data_bytes = data_bytes;
 			work->rules = first->rules;
 			work->datagram.exceeded = first->exceeded;

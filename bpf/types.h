@@ -361,7 +361,8 @@ struct datagram {
 	u64 until_ns;
 	struct rule_set rules, exceeded, by_total;
 	struct decision decision;
-	u32 data_bytes;
+	/* A change in place starts a new revision, and ends the notes as a new program does. */
+	u32 revision, data_bytes;
 	u16 src_port, dst_port;
 	u8 proto;
 };

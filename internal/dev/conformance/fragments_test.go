@@ -130,3 +130,14 @@ func TestLaterFragmentsOverdrawATotalAndEarnNoPenalty(t *testing.T) {
 		s.want("pass", frame{at: time.Second})
 	})
 }
+
+func TestAChangeInPlaceEndsTheDatagramsUnderWay(t *testing.T) {
+	const rule = "match: {dport: 53}, per: src, rate: 1/s, overrides: [{flow: 192.0.2.1, block: true}"
+	onEveryEngine(t, together(t, rule+"]"), func(t *testing.T, s *subject) {
+		first := frame{dport: 53, fragment: firstFragment}
+		s.want("drop", first)
+		s.want("drop", first.asLater())
+		s.change(together(t, rule+", {flow: 192.0.2.2, block: true}]"))
+		s.want("pass", first.asLater())
+	})
+}
