@@ -25,18 +25,25 @@ INLINE bool follows(const struct work *work)
 	return config.fragments_together && work->fragment_role == FOLLOWS;
 }
 
-INLINE enum answer answer_as_first(const struct turn *t, u64 clean_at_ns)
+/* Whether the rule let the first fragment pass, at once or after a wait. */
+GLOBAL int admitted_first(const struct work *work, struct visit *v, u64 clean_at_ns)
 {
-	if (clean_at_ns > t->work->now_ns + MAX_DEBT_NS)
-		return excess_answer(t->rule, &t->work->packet);
-	if (shares(t->rule)) {
-		t->v->quote.may_overdraw = true;
-		t->v->by_total = has_rule(&t->work->datagram.by_total, t->index);
+	if (!work || !v || clean_at_ns > work->now_ns + MAX_DEBT_NS)
+		return false;
+	const struct rule *rule = rule_at(v->rule);
+
+	if (shares(rule)) {
+		v->quote.may_overdraw = true;
+		v->by_total = has_rule(&work->datagram.by_total, v->rule);
 	}
-	if (!has_rule(&t->work->datagram.exceeded, t->index))
-		return ANSWER_CONFORM;
 	/* Had the first fragment not been let wait, the decision would be a drop already. */
-	return does(t->rule, ACTION_DELAY) ? ANSWER_WAIT : excess_answer(t->rule, &t->work->packet);
+	return !has_rule(&work->datagram.exceeded, v->rule) || does(rule, ACTION_DELAY);
+}
+
+/* The decision has the first fragment's wait already, so any wait but zero will do. */
+INLINE u64 wait_as_first(const struct turn *t)
+{
+	return does(t->rule, ACTION_DELAY) && has_rule(&t->work->datagram.exceeded, t->index);
 }
 
 INLINE void note_for_later_fragments(const struct turn *t)

@@ -91,9 +91,11 @@ INLINE enum answer answer_of(const struct turn *t, const struct meter *m, u64 *w
 	*wait_ns = 0;
 	if (is_penalized(m, t->work->now_ns))
 		return excess_answer(t->rule, p);
-	if (unlikely(follows(t->work)))
-		return answer_as_first(t, m->clean_at_ns);
-	if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
+	if (unlikely(follows(t->work))) {
+		if (!admitted_first(t->work, t->v, m->clean_at_ns))
+			return excess_answer(t->rule, p);
+		*wait_ns = wait_as_first(t);
+	} else if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
 		/* A full total is not the flow's fault. */
 		if (has_penalty(t->rule))
 			t->v->offends = !shares(t->rule) || !t->v->by_total;
