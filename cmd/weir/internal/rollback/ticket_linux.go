@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -36,22 +39,32 @@ func SubjectAt(interfaceIndex int, d loader.Direction) (Subject, error) {
 // an outcome, that one's: a change to one is a change to all.
 func lookUp(dev string, d loader.Direction) (index int, s Subject, err error) {
 	index, s, err = lookUpOwn(dev, d)
-	// Mostly there are no such files at all, and then nobody needs to be asked.
-	files, _ := filepath.Glob(folder.Path("*-*-" + d.String()))
-	hasFile := func(s Subject) bool {
-		return slices.ContainsFunc([]string{waitingFile, undoingFile, outcomeFile}, func(file string) bool {
-			return slices.Contains(files, folder.Path(s.name(file)))
-		})
-	}
-	if err != nil || files == nil || hasFile(s) {
+	// Mostly no interface has such a file, and then nobody needs to be asked.
+	holders := s.neighboursWithFiles(index)
+	if err != nil || len(holders) == 0 || slices.Contains(holders, s) {
 		return index, s, err
 	}
 	for _, name := range togetherWith(dev, d) {
-		if index, other, err := lookUpOwn(name, d); err == nil && hasFile(other) {
+		if index, other, err := lookUpOwn(name, d); err == nil && slices.Contains(holders, other) {
 			return index, other, nil
 		}
 	}
 	return index, s, nil
+}
+
+// neighboursWithFiles returns the subjects of the same namespace and direction that have a ticket or
+// an outcome. index is that of s.
+func (s Subject) neighboursWithFiles(index int) (subjects []Subject) {
+	firstKey := s.key - int64(index)
+	files, _ := filepath.Glob(folder.Path("*-*-" + s.direction.String()))
+	for _, file := range files {
+		words := strings.Split(filepath.Base(file), "-")
+		key, err := strconv.ParseInt(words[len(words)-2], 16, 64)
+		if err == nil && key > firstKey && key-firstKey <= math.MaxInt32 && slices.Contains([]string{waitingFile, undoingFile, outcomeFile}, words[0]) {
+			subjects = append(subjects, Subject{key: key, direction: s.direction})
+		}
+	}
+	return subjects
 }
 
 func togetherWith(dev string, d loader.Direction) (names []string) {
