@@ -4,6 +4,7 @@ package loader
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"github.com/weir/weir/policer"
@@ -60,6 +61,9 @@ func (*Attachment) OnWait(func(holder string, waited time.Duration) error) {}
 func (*Attachment) UpdateOverrides(map[string][]string, func(*policer.Policy) error) error {
 	return errNeedsLinux
 }
+
+// Explain needs Linux.
+func (*Attachment) Explain(netip.Addr) (Explanation, error) { return Explanation{}, errNeedsLinux }
 
 // Detach needs Linux.
 func (*Attachment) Detach() error { return errNeedsLinux }

@@ -56,7 +56,8 @@ type RuleStats struct {
 	Penalties uint64 `json:"penalties,omitzero"`
 }
 
-// FlowStats holds one flow's counters. They are best effort, and go with its table entry.
+// FlowStats holds one flow's counters. Those of a group, or of a single flow that an override
+// names, are exact. Others are best effort, and go with their table entry.
 type FlowStats struct {
 	Rule     string `json:"rule"`
 	Flow     Flow   `json:"flow"`

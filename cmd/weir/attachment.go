@@ -60,6 +60,8 @@ func addFlowFlag(cmd *cobra.Command, help string) func() ([]string, error) {
 		return nil
 	})
 	return func() ([]string, error) {
+		// The lines of a batch share one flag.
+		defer func() { names = nil }()
 		if slices.Contains(names, "") {
 			return nil, usageErrorf("--flow is empty: name a flow as `weir flows` prints it, or leave the flag out")
 		}

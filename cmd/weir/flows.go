@@ -27,15 +27,20 @@ func newFlowsCommand() *cobra.Command {
 		Long: `Flows lists what each flow in the rules' tables has sent: the most exceeded first, then the most
 matched. The names that it prints are the ones that --flow takes.`,
 		Example: `  sudo weir flows eth0 --top 10
-  sudo weir flows eth0 --rule dns --json`,
+  sudo weir flows eth0 --rule dns --json
+  sudo weir flows eth0 --flow 203.0.113.9`,
 		Args: cobra.ExactArgs(1),
 	}
 	direction := addEgressFlag(cmd)
 	rule := cmd.Flags().String("rule", "", "list only the flows of this `RULE`")
+	flowNames := addFlowFlag(cmd, "list only this `FLOW`: an address, a prefix, or the name of a flow or group")
 	top := cmd.Flags().Int("top", 0, fmt.Sprintf("list the first `N` flows, or all for 0 (default: %d on a terminal, else all)", flowsOnTerminal))
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON list")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		names, err := flowNames()
 		switch {
+		case err != nil:
+			return err
 		case *top < 0:
 			return usageErrorf("--top %d is below zero: give a number of flows, or 0 for all", *top)
 		case !cmd.Flags().Changed("top") && !*asJSON && term.IsTerminal(int(os.Stdout.Fd())):
@@ -47,8 +52,17 @@ matched. The names that it prints are the ones that --flow takes.`,
 					return err
 				}
 			}
+			var filter flowFilter
+			for _, name := range names {
+				if err := filter.add(a, name); err != nil {
+					return err
+				}
+			}
 			ranking, all := flowrank.New(*top), uint64(0)
 			err := a.Flows(*rule, func(f policer.FlowStats) error {
+				if !filter.takes(f) {
+					return nil
+				}
 				all++
 				return ranking.Add(f)
 			})

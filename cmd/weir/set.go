@@ -1,17 +1,11 @@
 package main
 
 import (
-	"fmt"
-	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/cmd/weir/internal/edit"
-	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
 func newSetCommand() *cobra.Command {
@@ -27,78 +21,68 @@ flow's override, and with --for as well to one that lies over it for a time.`,
 		Args: cobra.ExactArgs(2),
 	}
 	direction := addEgressFlag(cmd)
-	flowNames := addFlowFlag(cmd, "change the override of this `FLOW`, not the rule")
-	var lifetime time.Duration
-	addTimeFlag(cmd, &lifetime, "for", "end the override after this `TIME`")
-	before := cmd.Flags().String("before", "", "put the rule before this `RULE`")
 	safety := addConfirmFlag(cmd)
-	keys := addChangeFlags(cmd)
+	flags := addSetFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		values, err := keys.values()
+		step, err := flags.step(args[1])
 		if err != nil {
 			return err
 		}
-		flows, err := flowNames()
-		if err != nil {
-			return err
-		}
-		_, hasUntil := values["until"]
-		switch moves := cmd.Flags().Changed("before"); {
-		case lifetime != 0 && flows == nil:
-			return usageErrorf("--for ends an override, so it needs --flow; to try out a change to a rule, use --confirm")
-		case lifetime != 0 && hasUntil:
-			return usageErrorf("--for and until both say when the override ends: give one")
-		case moves && flows != nil:
-			return usageErrorf("--before places a rule, and overrides have no order: leave it out with --flow")
-		case moves && *before == "":
-			return usageErrorf("--before is empty: name a rule, or leave it out")
-		case len(values) == 0 && !moves && lifetime == 0:
-			return usageErrorf("there is nothing to set: give keys, such as --rate 10mbit")
-		}
-		return changePolicy(cmd.OutOrStdout(), args[0], direction(), safety, func(p *policer.Policy) ([]string, error) {
-			if flows == nil {
-				return nil, edit.SetRule(p, notingParser(cmd), args[1], values, *before)
-			}
-			if lifetime != 0 {
-				// Whole seconds read better in show; rounding up never cuts the time short.
-				values["until"] = time.Now().Add(lifetime + time.Second - 1).Format(time.RFC3339)
-			}
-			return edit.SetOverrides(p, args[1], flows, values)
-		})
+		return changePolicy(cmd, args[0], direction(), safety, []numberedStep{{Step: step}})
 	}
 	return cmd
 }
 
-// changePolicy applies an edit to the running policy, and says what changed.
-func changePolicy(w io.Writer, dev string, d loader.Direction, safety *safetyNet, apply func(*policer.Policy) (notes []string, err error)) error {
-	return withAttachment(dev, d, func(a *loader.Attachment) error {
-		var changes, notes, added []string
-		err := a.Update(func(p *policer.Policy) (err error) {
-			previous := p.Clone()
-			if notes, err = apply(p); err != nil {
-				return err
-			}
-			if err := p.Validate(); err != nil {
-				return err
-			}
-			changes = describe.Changes(previous, p)
-			for _, r := range p.Rules {
-				if _, err := edit.Find(previous, r.Name); err != nil {
-					added = append(added, describe.Rule(r))
-				}
-			}
-			return safety.arm(dev, d, previous)
-		})
-		if safety.settle(err); err != nil {
-			return err
-		}
-		if len(changes) == 0 {
-			changes = []string{"no change"}
-		}
-		printLines(w, fmt.Sprintf("%s %v: ", dev, d), changes)
-		fmt.Fprint(w, strings.Join(added, ""))
-		printLines(w, "note: ", append(notes, a.Notes()...))
-		printPending(w, dev, d, safety.wait)
-		return nil
-	})
+// stepFlags are those of set or unset that a line of a batch has too.
+type stepFlags struct {
+	cmd       *cobra.Command
+	flowNames func() ([]string, error)
+	// keys is nil for unset.
+	keys     *ruleFlags
+	lifetime time.Duration
+	before   string
+}
+
+func addSetFlags(cmd *cobra.Command) *stepFlags {
+	f := &stepFlags{cmd: cmd, flowNames: addFlowFlag(cmd, "change the override of this `FLOW`, not the rule")}
+	addTimeFlag(cmd, &f.lifetime, "for", "end the override after this `TIME`")
+	cmd.Flags().StringVar(&f.before, "before", "", "put the rule before this `RULE`")
+	f.keys = addChangeFlags(cmd)
+	return f
+}
+
+// reset makes the flags ready for another line.
+func (f *stepFlags) reset() {
+	if f.keys == nil {
+		return
+	}
+	f.lifetime, f.before, f.keys.cleared, f.cmd.Flag("before").Changed = 0, "", nil, false
+	for _, flag := range f.keys.flags {
+		flag.texts = nil
+	}
+}
+
+func (f *stepFlags) step(rule string) (step edit.Step, err error) {
+	step = edit.Step{Rule: rule, Unset: f.keys == nil, Before: f.before}
+	if step.Flows, err = f.flowNames(); err != nil || step.Unset {
+		return step, err
+	}
+	if step.Values, err = f.keys.values(); err != nil {
+		return step, err
+	}
+	_, hasUntil := step.Values["until"]
+	switch moves := f.cmd.Flags().Changed("before"); {
+	case f.lifetime != 0 && step.Flows == nil:
+		return step, usageErrorf("--for ends an override, so it needs --flow; to try out a change to a rule, use --confirm")
+	case f.lifetime != 0 && hasUntil:
+		return step, usageErrorf("--for and until both say when the override ends: give one")
+	case moves && step.Flows != nil:
+		return step, usageErrorf("--before places a rule, and overrides have no order: leave it out with --flow")
+	case moves && f.before == "":
+		return step, usageErrorf("--before is empty: name a rule, or leave it out")
+	case len(step.Values) == 0 && !moves && f.lifetime == 0:
+		return step, usageErrorf("there is nothing to set: give keys, such as --rate 10mbit")
+	}
+	step.Lifetime = f.lifetime
+	return step, nil
 }

@@ -1,11 +1,6 @@
 package main
 
-import (
-	"github.com/spf13/cobra"
-
-	"github.com/weir/weir/cmd/weir/internal/edit"
-	"github.com/weir/weir/policer"
-)
+import "github.com/spf13/cobra"
 
 func newUnsetCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -18,19 +13,18 @@ override lies over a lasting one, it removes the timed one, and the lasting one 
 		Args: cobra.ExactArgs(2),
 	}
 	direction := addEgressFlag(cmd)
-	flowNames := addFlowFlag(cmd, "remove the override of this `FLOW`, not the rule")
+	flags := addUnsetFlags(cmd)
 	safety := addConfirmFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		flows, err := flowNames()
+		step, err := flags.step(args[1])
 		if err != nil {
 			return err
 		}
-		return changePolicy(cmd.OutOrStdout(), args[0], direction(), safety, func(p *policer.Policy) ([]string, error) {
-			if flows == nil {
-				return nil, edit.UnsetRule(p, args[1])
-			}
-			return edit.UnsetOverrides(p, args[1], flows)
-		})
+		return changePolicy(cmd, args[0], direction(), safety, []numberedStep{{Step: step}})
 	}
 	return cmd
+}
+
+func addUnsetFlags(cmd *cobra.Command) *stepFlags {
+	return &stepFlags{cmd: cmd, flowNames: addFlowFlag(cmd, "remove the override of this `FLOW`, not the rule")}
 }

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/weir/weir/policer"
@@ -140,6 +141,12 @@ func (s *Entry) Tail() *Tail { return (*Tail)(unsafe.Add(unsafe.Pointer(s), unsa
 // Ring returns the end of a RingEntry.
 func (s *Entry) Ring() *Ring {
 	return (*Ring)(unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s)+unsafe.Sizeof(Tail{})))
+}
+
+// Copy returns a copy of an entry of this size, with its Tail and Ring.
+func (s *Entry) Copy(entryShift uint8) *Entry {
+	words := slices.Clone(unsafe.Slice((*uint64)(unsafe.Pointer(s)), 1<<entryShift/8))
+	return (*Entry)(unsafe.Pointer(&words[0]))
 }
 
 // The two counters of an entry.

@@ -25,8 +25,8 @@ type Flows struct {
 	NowNanos   uint64
 }
 
-// entries yields each entry in use with its flow's name. The name is valid until the next.
-func (f *Flows) entries() iter.Seq2[*Entry, *policer.Flow] {
+// Entries yields each entry in use with its flow's name. The name is valid until the next.
+func (f *Flows) Entries() iter.Seq2[*Entry, *policer.Flow] {
 	return func(yield func(*Entry, *policer.Flow) bool) {
 		var flow policer.Flow
 		if f.Format.Fields == policer.PerAll {
@@ -84,21 +84,23 @@ func Visit(rules []*Flows, visit func(policer.FlowStats) error) error {
 }
 
 func (f *Flows) visit(visit func(policer.FlowStats) error) error {
-	for entry, flow := range f.entries() {
-		conformed, exceeded := entry.Count(Conformed), entry.Count(Exceeded)
-		if pending, ok := f.Pending[entry]; ok {
-			conformed, exceeded = Sum(conformed, pending[Conformed]), Sum(exceeded, pending[Exceeded])
-		}
-		matched := Sum(conformed, exceeded)
-		if matched.Packets == 0 {
-			continue
-		}
-		err := visit(policer.FlowStats{Rule: f.Rule, Flow: *flow, Matched: matched, Exceeded: exceeded, PenaltyLeft: f.penaltyLeft(entry)})
-		if err != nil {
-			return err
+	for entry, flow := range f.Entries() {
+		if stats := f.Stats(entry, flow); stats.Matched.Packets > 0 {
+			if err := visit(stats); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// Stats returns the counters of one of the Entries.
+func (f *Flows) Stats(entry *Entry, flow *policer.Flow) policer.FlowStats {
+	conformed, exceeded := entry.Count(Conformed), entry.Count(Exceeded)
+	if pending, ok := f.Pending[entry]; ok {
+		conformed, exceeded = Sum(conformed, pending[Conformed]), Sum(exceeded, pending[Exceeded])
+	}
+	return policer.FlowStats{Rule: f.Rule, Flow: *flow, Matched: Sum(conformed, exceeded), Exceeded: exceeded, PenaltyLeft: f.penaltyLeft(entry)}
 }
 
 // LimitsOnRecord calls mark with the limit of each flow or account that is not clean.

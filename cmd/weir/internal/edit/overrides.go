@@ -36,23 +36,36 @@ func SetOverrides(p *policer.Policy, rule string, names []string, values map[str
 }
 
 func setFlow(r *policer.Rule, f policer.Flow, values map[string]string, l layer) error {
+	if l == lasting && liftsBlock(values) {
+		liftTimedBlocks(r, []policer.Flow{f})
+		if len(values) == 1 && holder(r, f, lasting) < 0 {
+			return nil
+		}
+	}
+	isNew := holder(r, f, l) < 0
 	o, place := take(r, f, l)
 	if _, clearsUntil := values["until"]; clearsUntil && l == lasting && holder(r, f, timed) >= 0 {
 		o, place = take(r, f, timed)
 	}
 	was := o
-	if err := o.Change(values); err != nil {
+	if err := change(&o, values); err != nil {
 		return err
 	}
+	if i := holder(r, f, lasting); isNew && l == timed && i >= 0 {
+		keepPlace(&o, &r.Overrides[i], values)
+	}
 	if i := slices.IndexFunc(r.Overrides, inGroup(o.Group)); i >= 0 {
-		switch group := r.Overrides[i]; {
-		case o.Group != was.Group && values["rate"] == "" && values["burst"] == "":
-			o.Rate, o.Burst = group.Rate, group.Burst
-		case o.Group == was.Group && (o.Rate != was.Rate || o.Burst != was.Burst):
+		switch {
+		case o.Group != was.Group:
+			join(&o, &r.Overrides[i], values)
+		case termsOf(&o) != termsOf(&was):
 			return invalidf("flow %v shares the allowance of group %q: change that with --flow group=%[2]s, or take the flow out with --clear group", f, o.Group)
 		}
 	}
-	r.Overrides = slices.Insert(r.Overrides, place, o)
+	// An override that was only a block goes with it.
+	if !was.Block || !isEmpty(&o) {
+		r.Overrides = slices.Insert(r.Overrides, place, o)
+	}
 	return nil
 }
 
@@ -65,18 +78,23 @@ func setGroup(r *policer.Rule, group string, values map[string]string, l layer) 
 		return noSuchGroup(r, group)
 	}
 	if l == timed && layerOf(&r.Overrides[first]) == lasting {
+		lastingTerms := r.Overrides[first]
 		overlay := policer.Override{Flows: membersOf(r, group), Group: group + timedSuffix}
 		remove(r, overlay.Flows, timed)
 		err := overlay.Change(values)
 		if overlay.Block && overlay.Rate == (policer.Rate{}) {
 			overlay.Group = ""
 		}
+		keepPlace(&overlay, &lastingTerms, values)
 		r.Overrides = append(r.Overrides, overlay)
 		return err
 	}
+	if l == lasting && liftsBlock(values) {
+		liftTimedBlocks(r, membersOf(r, group))
+	}
 	for i := range r.Overrides {
 		if r.Overrides[i].Group == group {
-			if err := r.Overrides[i].Change(values); err != nil {
+			if err := change(&r.Overrides[i], values); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,88 @@
+package describe
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/text/figures"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+// Explanation says what an address is getting, and why.
+func Explanation(e loader.Explanation) string {
+	var text strings.Builder
+	for _, ban := range e.Bans {
+		fmt.Fprintf(&text, "banned: %v\n", ban)
+	}
+	if len(e.Flows) == 0 {
+		fmt.Fprintf(&text, "no rule has a flow of %v\n", e.Address)
+	}
+	for i := range e.Flows {
+		f := &e.Flows[i]
+		fmt.Fprintf(&text, "rule %s, flow %v\n", f.Rule, f.Flow)
+		for _, row := range explainFlow(f) {
+			fmt.Fprintf(&text, "  %-10s %s\n", row[0], row[1])
+		}
+	}
+	return text.String()
+}
+
+func explainFlow(f *loader.FlowExplanation) (rows [][2]string) {
+	add := func(name, format string, args ...any) {
+		rows = append(rows, [2]string{name, fmt.Sprintf(format, args...)})
+	}
+	perSecond, left := figures.PacketRate, func(n uint64) string { return figures.Counted(n, "packet") }
+	if f.InBytes {
+		perSecond, left = figures.BitRate, figures.Bytes
+	}
+	override := cmp.Or(f.Override.String(), "none")
+	if !f.Until.IsZero() {
+		override += ", until " + f.Until.UTC().Format(time.RFC3339)
+	}
+	add("override", "%s", override)
+	if f.Group != "" {
+		add("group", "%s, whose allowance and counters these are", f.Group)
+	}
+	for _, pool := range f.Pools {
+		add(choose(pool.Name == "", "total", "pool"), "%s%s, of which a busy flow of weight 1 gets %s",
+			choose(pool.Name == "", "", pool.Name+": "), perSecond(pool.TotalPerSecond), perSecond(pool.SharePerSecond))
+	}
+	if f.Weight > 1 {
+		add("weight", "%d", f.Weight)
+	}
+	if f.Guarantee != "" {
+		add("guarantee", "%s", f.Guarantee)
+	}
+	switch {
+	case f.Exempt:
+		add("rate now", "exempt from this rule")
+	case f.Blocked:
+		add("rate now", "blocked, otherwise %s", f.Rate)
+	case f.PenaltyLeft > 0:
+		add("rate now", "in a penalty for %v more, then %s", f.PenaltyLeft.Round(time.Second), f.Rate)
+	case f.HeldByTotal:
+		add("rate now", "%s, its share of a full total; its own rate is %s", perSecond(f.NowPerSecond), f.Rate)
+	default:
+		add("rate now", "%s", f.Rate)
+	}
+	if !f.Exempt && !f.Blocked {
+		add("left", "%s of %s", left(f.AllowanceLeft), left(f.Allowance))
+	}
+	add("matched", "%s", traffic(f.Matched))
+	if f.ByTotal == nil {
+		add("refused", "%s", traffic(f.Exceeded))
+		return rows
+	}
+	add("refused", "%s by its own terms", traffic(*f.ByOwnTerms))
+	if len(f.Pools) > 0 || f.ByTotal.Packets > 0 {
+		add("", "%s by a full pool or total", traffic(*f.ByTotal))
+	}
+	return rows
+}
+
+func traffic(c policer.Count) string {
+	return fmt.Sprintf("%s (%s)", figures.Counted(c.Packets, "packet"), figures.Bytes(c.Bytes))
+}

@@ -1,0 +1,48 @@
+package loader
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+// An Explanation says what an address is getting, and why.
+type Explanation struct {
+	Address netip.Addr        `json:"address"`
+	Bans    []policer.Ban     `json:"bans"`
+	Flows   []FlowExplanation `json:"flows"`
+}
+
+// A FlowExplanation is the standing of one flow under one rule. For a member of a group, the
+// allowance and the counters are the group's.
+type FlowExplanation struct {
+	policer.FlowStats
+	// Override is the flow or prefix whose override holds, and Until its end. Both may be zero.
+	Override policer.Flow `json:"override,omitzero"`
+	Until    time.Time    `json:"until,omitzero"`
+	Blocked  bool         `json:"blocked"`
+	Exempt   bool         `json:"exempt"`
+	Group    string       `json:"group,omitempty"`
+	// Pools are the totals above the flow, the innermost first.
+	Pools  []policer.PoolStats `json:"pools,omitempty"`
+	Weight int                 `json:"weight,omitempty"`
+	// Rate and Guarantee are the flow's own, spelled as in a policy. A block does not hide them.
+	Rate      string `json:"rate"`
+	Guarantee string `json:"guarantee,omitempty"`
+
+	// InBytes says whether the next three count bytes or packets.
+	InBytes bool `json:"in_bytes"`
+	// NowPerSecond is what the flow gets if it is busy. It is zero for an exempt one.
+	NowPerSecond float64 `json:"rate_now_per_second"`
+	// Allowance is the most that it may send at once, and AllowanceLeft what its own rate leaves of that.
+	Allowance     uint64 `json:"allowance"`
+	AllowanceLeft uint64 `json:"allowance_left"`
+	// HeldByTotal says that a full total keeps NowPerSecond below the flow's Rate.
+	HeldByTotal bool `json:"held_by_total"`
+
+	// ByOwnTerms and ByTotal divide Exceeded into what the flow's rate, block or penalty refused, and
+	// what a full total did. Under totals they are nil for a flow that has no account.
+	ByOwnTerms *policer.Count `json:"refused_by_own_terms,omitempty"`
+	ByTotal    *policer.Count `json:"refused_by_total,omitempty"`
+}
