@@ -117,11 +117,15 @@ type replayedRule struct {
 func (r *replay) number(bound int) int {
 	n, size := binary.Uvarint(r.rest)
 	if size <= 0 || n >= uint64(bound) {
-		r.rest, r.err = nil, errors.New("it is cut short, or a number is out of range")
+		r.fail()
 		return 0
 	}
 	r.rest = r.rest[size:]
 	return int(n)
+}
+
+func (r *replay) fail() {
+	r.rest, r.err = nil, errors.New("it is cut short, or a number is out of range")
 }
 
 func (r *replay) nextID() int { return int(r.storedCount) + len(r.added) }
@@ -139,15 +143,18 @@ func (r *replay) readEdit() {
 	for range r.number(len(r.rest)) {
 		id, place := uint32(r.nextID()), Place(r.number(r.nextID()+int(afterID)))
 		length := r.number(len(r.rest))
+		if place == afterLastAddition && len(r.added) == 0 || length > len(r.rest) {
+			r.fail()
+		}
 		if r.err != nil {
 			return
 		}
 		var o policer.Override
-		if r.err = o.UnmarshalBinary(r.rest[:min(length, len(r.rest))]); r.err != nil {
+		if r.err = o.UnmarshalBinary(r.rest[:length]); r.err != nil {
 			r.rest = nil
 			return
 		}
-		r.rest, r.added = r.rest[min(length, len(r.rest)):], append(r.added, o)
+		r.rest, r.added = r.rest[length:], append(r.added, o)
 		switch place {
 		case atEnd:
 			rule.atEnd = append(rule.atEnd, id)

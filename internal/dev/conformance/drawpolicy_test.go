@@ -188,6 +188,10 @@ func (d *draw) plainMatch() (m policer.Match) {
 // changed mostly gives rules new figures and overrides, so that their flows must be converted.
 func (d *draw) changed(old *policer.Policy) *policer.Policy {
 	p := old.Clone()
+	if d.chance(3) && d.changeOverrides(p) {
+		return p
+	}
+	p = old.Clone()
 	for i, r := range p.Rules {
 		switch {
 		case d.chance(8):
