@@ -38,7 +38,8 @@ type commandCost struct {
 	peakBytes    uint64
 }
 
-// run has start run a command line, and fails unless it prints the text wanted.
+// run has start run a command line, and fails unless it prints the text wanted. The line may
+// end in <FILE.
 func (c builtCommand) run(start func(*exec.Cmd) error, line, wanted string) (cost commandCost, output string, err error) {
 	// A child starts with its parent's peak memory as its own, so make that small.
 	debug.FreeOSMemory()
@@ -47,7 +48,15 @@ func (c builtCommand) run(start func(*exec.Cmd) error, line, wanted string) (cos
 		return cost, "", err
 	}
 	var out bytes.Buffer
-	cmd := exec.Command(filepath.Join(c.dir, "weir"), strings.Fields(line)...)
+	words, input, hasInput := strings.Cut(line, "<")
+	cmd := exec.Command(filepath.Join(c.dir, "weir"), strings.Fields(words)...)
+	if hasInput {
+		text, err := os.ReadFile(filepath.Join(c.dir, input))
+		if err != nil {
+			return cost, "", err
+		}
+		cmd.Stdin = bytes.NewReader(text)
+	}
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, &out, &out
 	started := time.Now()
 	err = start(cmd)

@@ -36,7 +36,7 @@ func measureScale(b *bench) (err error) {
 	if s.commandHost, err = s.race.newCommandHost(); err != nil {
 		return err
 	}
-	for _, step := range []func() error{s.writeExports, s.measureSet, s.measureLoading, s.measureFlows, s.measureTables} {
+	for _, step := range []func() error{s.writeExports, s.measureSet, s.measureLoading, s.measureChanges, s.measureFlows, s.measureTables} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -88,7 +88,7 @@ func (s *scaleRun) measureSet() error {
 		hook        string
 		overrides   int
 		boundMillis float64
-	}{{"XDP", 0, 200}, {"TC", 0, 200}, {"TC", s.fewer, 2000}} {
+	}{{"XDP", 0, 200}, {"TC", 0, 200}, {"TC", s.fewer, 30}} {
 		if _, err := s.attach(subscriberFlags(c.overrides)+" --hook "+c.hook, "attached at "+c.hook); err != nil {
 			return err
 		}
