@@ -12,19 +12,19 @@ import (
 
 // config is the program's constants. It has the layout of struct config in bpf/types.h.
 type config struct {
-	Seed                                                                   compile.Seed
-	Limiting, Looped                                                       classify.RuleSet
-	Epoch, RuleCount, LaneCount, MaxShapes                                 uint32
-	Attached                                                               attachedConfig
-	PoolIDs, LeaseShift                                                    uint32
-	Lanes                                                                  [compile.Lanes]uint8
-	Algorithms, Actions                                                    uint8
+	Seed                                                                      compile.Seed
+	Limiting, Looped                                                          classify.RuleSet
+	Epoch, RuleCount, LaneCount, MaxShapes                                    uint32
+	Attached                                                                  attachedConfig
+	PoolIDs, LeaseShift                                                       uint32
+	Lanes                                                                     [compile.Lanes]uint8
+	Algorithms, Actions                                                       uint8
 	HasUnlimited, HasExempt, HasOverrides, HasLongKeys, Monitor, DropUnparsed bool
-	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                   bool
-	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces              bool
-	Rules                                                                  [classify.MaxRules]compile.Rule
-	Classifier, Negated                                                    classify.Index
-	HasNegated, FragmentsTogether                                          bool
+	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                      bool
+	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces                 bool
+	Rules                                                                     [classify.MaxRules]compile.Rule
+	Classifier, Negated                                                       classify.Index
+	HasNegated, FragmentsTogether                                             bool
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
