@@ -102,7 +102,7 @@ func TestADroppedPacketIsChargedToNoTotal(t *testing.T) {
 
 func TestAGuaranteeHoldsInAFloodOfNewFlows(t *testing.T) {
 	p := rules(t, "per: src, total: 200/s, overrides: [{flow: 192.0.2.1, guarantee: 50/s}]")
-	onEveryEngine(t, p, func(t *testing.T, s *subject) {
+	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
 		for i := range scaled(100, 30) {
 			at := time.Duration(i) * 20 * ms
 			s.onceEach(10*i, 10, at)
