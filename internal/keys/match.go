@@ -29,7 +29,10 @@ const (
 )
 
 // A pattern has at most MaxPatternBytes, within the first MaxPayloadBytes of a payload.
-const MaxPatternBytes, MaxPayloadBytes = 16, 128
+const (
+	MaxPatternBytes = 16
+	MaxPayloadBytes = 128
+)
 
 // Not stands before the name of a match key to name the same key under a match's "not".
 const Not = "not-"
