@@ -28,7 +28,7 @@ INLINE u64 free_backlog_ns(const struct pool *pool)
 INLINE u64 price_at(const struct pool *pool, u64 base, u64 backlog_ns)
 {
 	u64 steps = min((backlog_ns - free_backlog_ns(pool)) / pool->step_ns, PRICE_STEPS);
-	u64 rise = (12 * steps + 20 * steps * steps * steps / (PRICE_STEPS * PRICE_STEPS)) / 16;
+	u64 rise = (2 * steps + 30 * steps * steps * steps / (PRICE_STEPS * PRICE_STEPS)) / 16;
 
 	return product(base, (256 + rise % 256) << rise / 256) / 256;
 }

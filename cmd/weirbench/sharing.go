@@ -76,13 +76,15 @@ func measureSharing(b *bench) error {
 		}
 		return b.compareContests(settle, measure, len(contests), contests)
 	}
+	var lone []*contest
 	for _, totalMbit := range size(b, []int{50, 200}, []int{20}) {
 		among := func(d divider, customers ...customer) *contest {
 			return &contest{divider: d, totalMbit: totalMbit, customers: customers}
 		}
 		near, far := among(weirTotal, rivals(totalMbit, nearRoundTrip)...), among(weirTotal, rivals(totalMbit, farRoundTrip)...)
-		scattered, alone := among(weirTotal, scatteredRivals(totalMbit)...), among(weirTotal, customer{cubic, 1, farRoundTrip, 0})
-		contests := []*contest{near, far, scattered, among(weirPerAll, scattered.customers...), alone, among(weirPerAll, alone.customers...)}
+		scattered, stream := among(weirTotal, scatteredRivals(totalMbit)...), customer{cubic, 1, farRoundTrip, 0}
+		lone = append(lone, among(weirTotal, stream), among(weirPerAll, stream))
+		contests := []*contest{near, far, scattered, among(weirPerAll, scattered.customers...)}
 		// Two cores serve about this much at once, beside the floods.
 		const sideBySideMbit = 400
 		if err := b.compareContests(settle, measure, sideBySideMbit/totalMbit, contests); err != nil {
@@ -91,8 +93,15 @@ func measureSharing(b *bench) error {
 		name := fmt.Sprintf("a total of %d Mbit/s, ", totalMbit)
 		b.atLeast(name+"rivals: the least Jain index", min(near.jainIndex(), far.jainIndex(), scattered.jainIndex()), 0.98)
 		b.atLeast(name+"rivals: the least % used", min(near.usedPercent(), far.usedPercent(), scattered.usedPercent()), 97)
-		b.atLeast(name+"one cubic stream at 100 ms: % used", alone.usedPercent(), 85)
-		b.atLeast(name+"one cubic stream at 100 ms: % used"+anAim, alone.usedPercent(), 95)
+	}
+	// A distant stream that is alone takes some ten seconds from one loss to the next.
+	if err := b.compareContests(settle, size(b, 25*time.Second, time.Second), len(lone), lone); err != nil {
+		return err
+	}
+	for pair := range slices.Chunk(lone, 2) {
+		name := fmt.Sprintf("a total of %d Mbit/s, one cubic stream at 100 ms: %% used", pair[0].totalMbit)
+		b.atLeast(name, pair[0].usedPercent(), 85)
+		b.atLeast(name+anAim, pair[0].usedPercent(), 95)
 	}
 	if b.quick {
 		return nil
@@ -100,21 +109,21 @@ func measureSharing(b *bench) error {
 	return b.repeatInGuest("sharing", htb.name, "tc")
 }
 
-// compareContests holds contests of one total, so many at a time, and prints what each customer got.
+// compareContests holds the contests, so many at a time, and prints what each customer got.
 func (b *bench) compareContests(settle, measure time.Duration, atOnce int, contests []*contest) error {
 	for batch := range slices.Chunk(contests, atOnce) {
 		if err := holdContests(settle, measure, batch...); err != nil {
 			return err
 		}
 	}
-	table := figures.NewTable(2, "divided by", "Mbit/s for each customer", "Jain", "% used")
+	table := figures.NewTable(3, "Mbit/s", "divided by", "Mbit/s for each customer", "Jain", "% used")
 	for _, c := range contests {
 		var got []string
 		for i, s := range c.customers {
 			got = append(got, fmt.Sprintf("%v: %.1f", s, c.gotMbit[i]))
 		}
-		table.Add(c.divider.name, strings.Join(got, " | "), fixed(c.jainIndex(), 3), fixed(c.usedPercent(), 1))
+		table.Add(fmt.Sprint(c.totalMbit), c.divider.name, strings.Join(got, " | "), fixed(c.jainIndex(), 3), fixed(c.usedPercent(), 1))
 	}
-	b.show(fmt.Sprintf("Real senders that share %d Mbit/s: IP bytes delivered in %v, after %v to settle", contests[0].totalMbit, measure, settle), table)
+	b.show(fmt.Sprintf("Real senders that share a total: IP bytes delivered in %v, after %v to settle", measure, settle), table)
 	return nil
 }

@@ -15,8 +15,8 @@ const (
 
 // priceAt returns what a unit costs a flow of weight 1 while the total has this backlog. The first
 // quarter of the burst is free. From there the price starts at base and doubles 32 times: gently at
-// first, where a few flows settle, and then steeply enough for any number. bpf/share/price.h is
-// the twin of this file.
+// first, so that a lone TCP stream that overshoots is not cut far below the total, and then steeply
+// enough for any number of flows. bpf/share/price.h is the twin of this file.
 func priceAt(pool *compile.Pool, base, backlogNanos uint64) uint64 {
 	freeNanos := pool.Limit.Depth.Nanos / 4
 	if backlogNanos <= freeNanos {
@@ -24,7 +24,7 @@ func priceAt(pool *compile.Pool, base, backlogNanos uint64) uint64 {
 	}
 	steps := min((backlogNanos-freeNanos)/pool.StepNanos, compile.PriceSteps)
 	// This counts in 256ths of a doubling, and the price rises in a straight line within each.
-	rise := (12*steps + 20*steps*steps*steps/(compile.PriceSteps*compile.PriceSteps)) / 16
+	rise := (2*steps + 30*steps*steps*steps/(compile.PriceSteps*compile.PriceSteps)) / 16
 	return product(base, (256+rise%256)<<(rise/256)) / 256
 }
 

@@ -79,7 +79,7 @@ func priceOf(perNano number) number {
 }
 
 // price returns what the total asks of a flow of weight 1 with this limit. It is zero for the first
-// quarter of the burst. A part x of the way through the rest, it has doubled 12x + 20x³ times.
+// quarter of the burst. A part x of the way through the rest, it has doubled 2x + 30x³ times.
 func (r *rule) price(t *total, flow limit) number {
 	const steps = 4096
 	refill := t.limit.refill().floor()
@@ -89,7 +89,7 @@ func (r *rule) price(t *total, flow limit) number {
 	}
 	step := refill.sub(free).div(whole(steps)).floor().add(whole(1))
 	x := t.backlog().sub(free).div(step).floor().div(whole(steps)).atMost(whole(1))
-	doublings := whole(12).add(whole(20).mul(x).mul(x)).mul(x).mul(whole(256)).floor().div(whole(256))
+	doublings := whole(2).add(whole(30).mul(x).mul(x)).mul(x).mul(whole(256)).floor().div(whole(256))
 
 	price := priceOf(t.limit.perNano)
 	if r.Share == policer.ShareByRate {
