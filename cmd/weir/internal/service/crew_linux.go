@@ -18,6 +18,9 @@ import (
 // the kernel. It is less than the 30 s after which Kubernetes kills, so that the log can name them.
 const maxStopSilence = 25 * time.Second
 
+// maxLookUps is about as many interfaces as can be looked up one by one in the time of a listing.
+const maxLookUps = 32
+
 // A duty is a Duty in force.
 type duty struct {
 	Duty
@@ -68,6 +71,8 @@ type crew struct {
 	common
 	posts map[postKey]*post
 	teams []*team
+	// founding says that a new team waits for interfaces which other duties have yet to give up.
+	founding bool
 }
 
 func newCrew(config Config) *crew {
@@ -79,9 +84,18 @@ func newCrew(config Config) *crew {
 }
 
 // muster follows renames, sends away the agents of interfaces that are gone or no longer their
-// duty's, and returns new posts, not yet started, for the interfaces that lack one.
-func (c *crew) muster() (recruits []*post, err error) {
-	links, err := net.Interfaces()
+// duty's, and returns new posts, not yet started, for the interfaces that lack one. It looks only at
+// the interfaces with these indexes, since a listing of hundreds takes long, or with nil at all.
+func (c *crew) muster(only map[int]bool) (recruits []*post, err error) {
+	var links []net.Interface
+	if c.founding || len(only) > maxLookUps {
+		only = nil
+	}
+	if only == nil {
+		links, err = net.Interfaces()
+	} else {
+		links, err = linksAt(only)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
@@ -108,11 +122,12 @@ func (c *crew) muster() (recruits []*post, err error) {
 	}
 	for _, p := range c.posts {
 		// A listing can miss an interface if others come or go meanwhile.
-		if !listed[p.index] && !p.leaving && p.isGone() {
+		if (only == nil || only[p.index]) && !listed[p.index] && !p.leaving && p.isGone() {
 			p.log().Info("interface gone")
 			p.dismiss(loader.ErrNoInterface)
 		}
 	}
+	c.founding = len(incomplete) > 0
 	return slices.DeleteFunc(recruits, func(p *post) bool { return incomplete[p.duty] }), nil
 }
 

@@ -3,6 +3,7 @@ package service
 import (
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 
 	"github.com/vishvananda/netlink"
@@ -21,6 +22,8 @@ type linkWatch struct {
 	mu sync.Mutex
 	// touched has the index of each interface that has had an event since takeTouched.
 	touched map[int]bool
+	// lost says that touched is not complete.
+	lost bool
 }
 
 func subscribeToLinks() (*linkWatch, error) {
@@ -40,6 +43,7 @@ func (w *linkWatch) relay() {
 			return
 		}
 		w.mu.Lock()
+		w.lost = w.lost || err != nil
 		for _, message := range messages {
 			if len(message.Data) >= unix.SizeofIfInfomsg {
 				w.touched[int(nl.DeserializeIfInfomsg(message.Data).Index)] = true
@@ -50,11 +54,26 @@ func (w *linkWatch) relay() {
 	}
 }
 
-func (w *linkWatch) takeTouched() (indexes map[int]bool) {
+func (w *linkWatch) takeTouched() (indexes map[int]bool, complete bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	indexes, w.touched = w.touched, map[int]bool{}
-	return indexes
+	complete, w.lost = !w.lost, false
+	return indexes, complete
+}
+
+// linksAt returns the interfaces that still have one of the indexes.
+func linksAt(indexes map[int]bool) (links []net.Interface, err error) {
+	for index := range indexes {
+		link, err := netlink.LinkByIndex(index)
+		if errors.As(err, new(netlink.LinkNotFoundError)) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		links = append(links, net.Interface{Index: index, Name: link.Attrs().Name, Flags: link.Attrs().Flags})
+	}
+	return links, nil
 }
 
 // linkHasName accepts only the interface's own name, since that is what patterns select by.

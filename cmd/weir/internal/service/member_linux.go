@@ -34,10 +34,11 @@ func (p *post) serveIn(ctx context.Context, t *team) error {
 	}
 	t.strike(p)
 	// The policy may have come with the team's founding, which this agent need not have heard of.
-	if !errors.Is(context.Cause(ctx), errDetach) || p.reservation == nil || p.refusal != nil || !t.founded.Load() {
-		return nil
+	mayRunIt := p.reservation != nil && p.refusal == nil && t.founded.Load()
+	if mayRunIt && errors.Is(context.Cause(ctx), errDetach) {
+		return p.leaveTeam(t)
 	}
-	return p.leaveTeam(t)
+	return nil
 }
 
 func (p *post) join(ctx context.Context, t *team) error {
@@ -50,6 +51,11 @@ func (p *post) join(ctx context.Context, t *team) error {
 		return err
 	}
 	defer endTurn()
+	// This join answers every wake-up so far. Another would only hold up the interfaces behind it.
+	select {
+	case <-p.wakeUps:
+	default:
+	}
 	door, name := t.door.Load(), p.interfaceName()
 	switch {
 	case !linkHasName(p.index, name):
@@ -75,12 +81,14 @@ func (p *post) noteJoin(ctx context.Context, t *team, err error) {
 	defer p.publish()
 	locked, isLocked := errors.AsType[lockedError](err)
 	if !isLocked {
-		p.lockedOut = nil
+		p.lockedOut, p.waited = nil, 0
 	}
 	switch {
 	case err == nil:
 		p.refusal, p.backoff = nil, 0
 	case ctx.Err() != nil:
+	case isLocked && p.waited < quietWait:
+		p.waited, p.retryAt = p.waited+maxJoinWait, time.Now()
 	case isLocked:
 		p.noteLockedOut(locked.holder)
 		p.retryAt = time.Now().Add(firstRetry)

@@ -22,6 +22,8 @@ type post struct {
 	index       int
 	reservation io.Closer
 	subject     rollback.Subject
+	// waited is how long it has tried to join a team while another writer had the lock.
+	waited time.Duration
 }
 
 // serve returns when ctx has ended and the interface is given up.

@@ -110,7 +110,7 @@ func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 		case <-heartbeat:
 			s.notify(daemon.SdNotifyWatchdog)
 		case <-s.links.changed:
-			s.look()
+			s.followEvents()
 		case <-look.C:
 			s.look()
 		case <-hangups:
@@ -128,15 +128,25 @@ func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 	}
 }
 
-// look gives each selected interface an agent, and wakes those whose interface has had an event.
-func (s *service) look() {
-	touched := s.links.takeTouched()
+// followEvents looks at the interfaces that have had an event, and wakes their agents.
+func (s *service) followEvents() {
+	touched, complete := s.links.takeTouched()
 	for _, p := range s.posts {
 		if touched[p.index] {
 			nudge(p.wakeUps)
 		}
 	}
-	recruits, err := s.muster()
+	if !complete {
+		touched = nil
+	}
+	s.lookAt(touched)
+}
+
+// look gives each selected interface an agent.
+func (s *service) look() { s.lookAt(nil) }
+
+func (s *service) lookAt(only map[int]bool) {
+	recruits, err := s.muster(only)
 	if err != nil {
 		s.Log.Warn("will look again", "error", err)
 	}

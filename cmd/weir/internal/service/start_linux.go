@@ -56,7 +56,7 @@ func checkPrivileges() error {
 // start fails if another weir run has one of the interfaces, or if every policy has interfaces and
 // none takes it. One bad interface among many is no reason to leave the rest unpoliced.
 func (s *service) start(ctx context.Context) error {
-	recruits, err := s.muster()
+	recruits, err := s.muster(nil)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (s *service) start(ctx context.Context) error {
 		case <-ctx.Done():
 		case <-s.reported:
 		case <-s.links.changed:
-			s.look()
+			s.followEvents()
 		}
 	}
 	if all.refusal != nil && !all.pending && !all.policed && all.lockedOut == nil && len(s.progress()) == len(s.feeds) {
