@@ -70,7 +70,11 @@ func TestSoak(t *testing.T) {
 		})
 		h.scrape()
 		time.Sleep(soakRest)
+		// A scrape's own count of descriptors includes however many it has open at that moment.
+		descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.cmd.Process.Pid))
+		h.must(err)
 		scrapes = append(scrapes, h.scrape())
+		scrapes[round-1]["process_open_fds"] = float64(len(descriptors))
 	}
 	sent, received := stopTraffic()
 
