@@ -3,11 +3,17 @@ package policer
 import (
 	"errors"
 	"math"
+	"sync"
 )
 
 // One override by itself, in the terms of stored.go. It is a part of version 2.
 //
 //	override  version fields flags [rate] [burst] [text(group)] [Unix nanoseconds] [text(pool)] [weight] [rate] list(flow)
+
+// spelledRates spares spelling the same few rates a million times, which is slow.
+var spelledRates = sync.Pool{New: func() any { return map[Rate]string{} }}
+
+const maxSpelledRates = 4096
 
 // AppendBinary appends an override of a valid rule, in the form in which an attachment records a
 // change to it. Every later release can read that.
@@ -18,7 +24,17 @@ func (o *Override) AppendBinary(data []byte) ([]byte, error) {
 	e := encoder(data)
 	e.number(storedVersion)
 	e.number(uint64(o.Flows[0].Fields))
-	e.override(o, func(rate Rate) { e.text(rate.String()) }, e.text)
+	spelled, _ := spelledRates.Get().(map[Rate]string)
+	defer spelledRates.Put(spelled)
+	e.override(o, func(rate Rate) {
+		if spelled[rate] == "" {
+			if len(spelled) > maxSpelledRates {
+				clear(spelled)
+			}
+			spelled[rate] = rate.String()
+		}
+		e.text(spelled[rate])
+	}, e.text)
 	return e, nil
 }
 

@@ -31,9 +31,12 @@ func (f *Finder) Naming(flow policer.Flow) (found []*Record) {
 	if flow.Group == "" {
 		hash = hashFlow(f.rule, f.format, &flow)
 	}
-	for next := *l.bucket(hash); next != 0; next = l.links[next-1].next {
-		k := &l.links[next-1]
-		if k.hash != hash || l.records[k.id].removed || int(l.records[k.id].rule) != f.rule {
+	for next := *l.bucket(hash); next != 0; {
+		k := at(l, l.links, next-1)
+		if next = k.next; k.hash != hash {
+			continue
+		}
+		if held := at(l, l.records, k.id); held.removed || int(held.rule) != f.rule {
 			continue
 		}
 		// In a long list the hash is taken for proof: reading one override too many does no harm.
@@ -47,12 +50,12 @@ func (f *Finder) Naming(flow policer.Flow) (found []*Record) {
 }
 
 // GroupAccount returns the number of the account of an override's group.
-func (f *Finder) GroupAccount(r *Record) uint32 { return f.ledger.records[r.ID].group }
+func (f *Finder) GroupAccount(r *Record) uint32 { return at(f.ledger, f.ledger.records, r.ID).group }
 
 func (f *Finder) record(id uint32) *Record {
 	if f.read[id] == nil {
-		r, s := &Record{ID: id}, f.ledger.records[id].span
-		f.read[id], f.err = r, cmp.Or(f.err, r.UnmarshalBinary(f.ledger.text[s.offset:][:s.length]))
+		r, s := &Record{ID: id}, at(f.ledger, f.ledger.records, id).span
+		f.read[id], f.err = r, cmp.Or(f.err, r.UnmarshalBinary(f.ledger.textOf(s)))
 	}
 	return f.read[id]
 }

@@ -28,7 +28,23 @@ type Ledger struct {
 	buckets   []uint32
 	transfers []transfer
 	text      []byte
+	reach     Reach
 }
+
+// Reach makes a part of a ledger's memory usable, so that the rest need not be mapped.
+type Reach func(start unsafe.Pointer, bytes int)
+
+// part returns items of one of the ledger's lists, ready for use.
+func part[T any](l *Ledger, list []T, first uint32, length int) []T {
+	var item T
+	items := list[first:][:length]
+	l.reach(unsafe.Pointer(unsafe.SliceData(items)), length*int(unsafe.Sizeof(item)))
+	return items
+}
+
+func at[T any](l *Ledger, list []T, index uint32) *T { return &part(l, list, index, 1)[0] }
+
+func (l *Ledger) textOf(s span) []byte { return part(l, l.text, s.offset, int(s.length)) }
 
 // Counts says how much of a program's room is taken.
 type Counts struct {
@@ -75,7 +91,17 @@ func (s *Sizes) Bytes() int {
 }
 
 // Open returns the ledger that lies in the memory, which is all zeros in an empty one.
-func Open(memory []byte, sizes *Sizes) *Ledger { return (&carver{memory: memory}).ledger(sizes) }
+func Open(memory []byte, sizes *Sizes, reach Reach) *Ledger {
+	l := (&carver{memory: memory}).ledger(sizes)
+	l.reach = reach
+	reach(unsafe.Pointer(l.Counts), int(unsafe.Sizeof(*l.Counts)))
+	part(l, l.Accounts, 0, len(l.Accounts))
+	part(l, l.LimitInUse, 0, len(l.LimitInUse))
+	for _, promises := range l.Promised {
+		part(l, promises, 0, len(promises))
+	}
+	return l
+}
 
 // A carver cuts memory into lists. Without memory it only measures them.
 type carver struct {
@@ -163,21 +189,21 @@ func (l *Ledger) Fits(b *Batch) bool {
 // Write adds a batch that fits, as part of the change that has Begun.
 func (l *Ledger) Write(b *Batch) {
 	c := l.Counts
-	copy(l.text[c.textBytes:], b.text)
+	copy(part(l, l.text, c.textBytes, len(b.text)), b.text)
 	for _, k := range b.links {
 		bucket := l.bucket(k.hash)
-		l.links[c.links] = link{k.hash, c.records + k.id, *bucket}
+		*at(l, l.links, c.links) = link{k.hash, c.records + k.id, *bucket}
 		c.links++
 		*bucket = c.links
 	}
 	for _, r := range b.records {
 		r.offset += c.textBytes
-		l.records[c.records] = r
+		*at(l, l.records, c.records) = r
 		c.records++
 	}
 	for _, t := range b.transfers {
 		t.offset, t.revision = t.offset+c.textBytes, c.Begun
-		l.transfers[c.transfers] = t
+		*at(l, l.transfers, c.transfers) = t
 		atomic.AddUint32(&c.transfers, 1)
 	}
 	c.textBytes, c.Flows = c.textBytes+uint32(len(b.text)), c.Flows+uint32(b.flows)
@@ -185,20 +211,20 @@ func (l *Ledger) Write(b *Batch) {
 
 // Remove takes an override out.
 func (l *Ledger) Remove(r *Record) {
-	l.records[r.ID].removed = true
+	at(l, l.records, r.ID).removed = true
 	l.Flows -= uint32(len(r.Flows))
 }
 
 // AmendRegistry brings a program's registry up to a revision, but for the values of its limits.
 func (l *Ledger) AmendRegistry(r *compile.Registry, revision uint32) {
-	for _, t := range l.transfers[:atomic.LoadUint32(&l.Counts.transfers)] {
+	for _, t := range part(l, l.transfers, 0, int(atomic.LoadUint32(&l.Counts.transfers))) {
 		if t.revision > revision {
 			break
 		}
 		if missing := int(t.account) - len(r.Owners[t.rule]); missing > 0 {
 			r.Owners[t.rule] = append(r.Owners[t.rule], make([]table.Owner, missing)...)
 		}
-		r.Owners[t.rule][t.account-1] = table.Owner(l.text[t.offset:][:t.length])
+		r.Owners[t.rule][t.account-1] = table.Owner(l.textOf(t.span))
 	}
 	r.InUse = append(r.InUse, make([]bool, int(l.Limits)-len(r.InUse))...)
 	for id := range r.InUse {
@@ -207,7 +233,7 @@ func (l *Ledger) AmendRegistry(r *compile.Registry, revision uint32) {
 }
 
 func (l *Ledger) bucket(hash uint32) *uint32 {
-	return &l.buckets[uint64(hash)*uint64(len(l.buckets))>>32]
+	return at(l, l.buckets, uint32(uint64(hash)*uint64(len(l.buckets))>>32))
 }
 
 func hashFlow(rule int, format *table.KeyFormat, flow *policer.Flow) uint32 {

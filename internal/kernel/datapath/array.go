@@ -16,12 +16,14 @@ import (
 type array struct {
 	*ebpf.Map
 	mapped []byte
+	sparse *sparse
 }
+
+func (a *array) size() int { return (int(a.ValueSize()) + 7) &^ 7 * int(a.MaxEntries()) }
 
 func (a *array) bytes(protection int) ([]byte, error) {
 	if a.mapped == nil {
-		strideBytes := (int(a.ValueSize()) + 7) &^ 7
-		mapped, err := unix.Mmap(a.FD(), 0, strideBytes*int(a.MaxEntries()), protection, unix.MAP_SHARED)
+		mapped, err := unix.Mmap(a.FD(), 0, a.size(), protection, unix.MAP_SHARED)
 		if err != nil {
 			return nil, fmt.Errorf("map %v into memory: %w", a.Map, err)
 		}
@@ -54,7 +56,12 @@ func (a *array) unmap() error {
 	return unix.Munmap(mapped)
 }
 
-func (a *array) close() error { return errors.Join(a.unmap(), a.Close()) }
+func (a *array) close() (err error) {
+	if a.sparse != nil {
+		err, a.sparse = unix.Munmap(a.sparse.memory), nil
+	}
+	return errors.Join(err, a.unmap(), a.Close())
+}
 
 // bytesOf returns the memory of values that have a twin in C.
 func bytesOf[T any](values []T) []byte {

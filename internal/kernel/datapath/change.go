@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/cilium/ebpf"
 
@@ -36,7 +37,7 @@ type Change struct {
 	books   *ledger.Ledger
 	shapes  []table.Mask
 	// overrides and limits are the program's own.
-	overrides []override
+	overrides *sparse
 	limits    []compile.Limit
 
 	edits    []ledger.Edit
@@ -121,9 +122,9 @@ func (c *Change) open() (err error) {
 	if revision, _ := c.journal.committed(); c.journal == nil || c.books.Begun != revision {
 		return ErrNotInPlace
 	}
-	overrides, errOverrides := c.d.memory(c.d.index.InPlace.Terms)
+	overrides, errOverrides := c.d.sparse(c.d.index.InPlace.Terms)
 	limits, errLimits := c.d.memory(c.d.index.Limits)
-	c.overrides, c.limits, c.shapes = valuesIn[override](overrides), valuesIn[compile.Limit](limits), c.d.index.InPlace.Shapes
+	c.overrides, c.limits, c.shapes = overrides, valuesIn[compile.Limit](limits), c.d.index.InPlace.Shapes
 	c.accounts, c.limitIDs = slices.Clone(c.books.Accounts), map[compile.Limit]uint32{}
 	if err := errors.Join(errOverrides, errLimits); err != nil {
 		return err
@@ -269,28 +270,37 @@ func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *co
 	case err != nil:
 		c.err = cmp.Or(c.err, fmt.Errorf("read an override: %w", err))
 	default:
-		o := &c.overrides[staged.index]
+		o := c.override(staged.index)
 		staged.Terms = o.Sides[o.Latest&1]
 	}
 	c.terms[k] = staged
 	return &staged.Terms
 }
 
+func (c *Change) override(index uint32) *override {
+	o := &valuesIn[override](c.overrides.memory)[index]
+	c.overrides.reach(unsafe.Pointer(o), int(unsafe.Sizeof(*o)))
+	return o
+}
+
 func (c *Change) fits() bool {
 	for _, edit := range c.edits {
-		accounts, err := c.accountsOf(edit.Rule)
+		accounts, _, err := c.accountsOf(edit.Rule)
 		if err != nil || int(c.accounts[edit.Rule]) > accounts.Len() {
 			return false
 		}
 	}
 	return c.books.Fits(&c.batch) && int(c.books.Begun)+len(c.encoded) <= len(c.journal.edits()) &&
-		int(c.books.Keys)+len(c.newKeys) <= len(c.overrides) &&
+		int(c.books.Keys)+len(c.newKeys) <= len(valuesIn[override](c.overrides.memory)) &&
 		int(c.books.Limits)+len(c.newLimits) <= min(len(c.limits), 1<<table.LimitIDBits)
 }
 
-func (c *Change) accountsOf(rule int) (table.Table, error) {
-	memory, err := c.d.memory(c.d.index.Tables[rule][accounts])
-	return table.Table{Memory: memory, EntryShift: c.d.compiled.Rules[rule].EntryShift}, err
+func (c *Change) accountsOf(rule int) (table.Table, *sparse, error) {
+	s, err := c.d.sparse(c.d.index.Tables[rule][accounts])
+	if err != nil {
+		return table.Table{}, nil, err
+	}
+	return table.Table{Memory: s.memory, EntryShift: c.d.compiled.Rules[rule].EntryShift}, s, nil
 }
 
 // Commit makes the change. Neither packets nor readers see any of it before its last step.
@@ -316,11 +326,12 @@ func (c *Change) write(revision uint32) error {
 			books.Remove(&edit.Removed[i])
 		}
 		copy(books.Promised[edit.Rule], c.promised[edit.Rule])
-		accounts, err := c.accountsOf(edit.Rule)
+		accounts, memory, err := c.accountsOf(edit.Rule)
 		if err != nil {
 			return err
 		}
 		for ; books.Accounts[edit.Rule] < c.accounts[edit.Rule]; books.Accounts[edit.Rule]++ {
+			memory.reach(unsafe.Pointer(&accounts.Memory[int(books.Accounts[edit.Rule])<<accounts.EntryShift]), 1<<accounts.EntryShift)
 			accounts.Clear(int(books.Accounts[edit.Rule]))
 		}
 	}
@@ -329,7 +340,7 @@ func (c *Change) write(revision uint32) error {
 		books.LimitInUse[id] = true
 	}
 	for _, staged := range c.terms {
-		o := &c.overrides[staged.index]
+		o := c.override(staged.index)
 		side := o.Latest&1 ^ 1
 		o.Sides[side] = staged.Terms
 		atomic.StoreUint32(&o.Latest, books.Begun<<1|side)

@@ -3,7 +3,6 @@
 package datapath
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -94,12 +93,15 @@ func chunksFor(bytes int) uint32 { return uint32((bytes + chunkBytes - 1) / chun
 // books returns the journal and the ledger, or nothing for a program without overrides.
 func (d *Datapath) books() (journal, *ledger.Ledger, error) {
 	x := &d.index.InPlace
-	j, errJournal := d.memory(x.Journal)
-	memory, err := d.memory(x.Ledger)
-	if err = errors.Join(errJournal, err); err != nil || j == nil {
+	j, err := d.memory(x.Journal)
+	if err != nil || j == nil {
 		return nil, nil, err
 	}
-	return j, ledger.Open(memory, &x.Sizes), nil
+	s, err := d.sparse(x.Ledger)
+	if err != nil {
+		return nil, nil, err
+	}
+	return j, ledger.Open(s.memory, &x.Sizes, s.reach), nil
 }
 
 // unmapped returns the policy with its overrides' IPv4-mapped addresses as IPv4, and shares the rest.

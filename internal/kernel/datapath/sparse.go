@@ -1,0 +1,56 @@
+//go:build linux
+
+package datapath
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// A sparse is an array of which only the parts in use are mapped. Linux fills in every page of a
+// BPF map as it is mapped, which for a million overrides takes longer than all the rest of a change.
+type sparse struct {
+	// memory has the addresses of the whole, but only what has been reached may be touched.
+	memory  []byte
+	fd      int
+	reached []bool
+}
+
+const blockBytes = 256 << 10
+
+// sparse returns a map of the program in that form. It lasts as long as the handle.
+func (d *Datapath) sparse(id ebpf.MapID) (*sparse, error) {
+	m, err := d.open(id)
+	if err != nil {
+		return nil, err
+	}
+	if m.sparse == nil {
+		memory, err := unix.Mmap(-1, 0, m.size(), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		if err != nil {
+			return nil, fmt.Errorf("map %v into memory: %w", m.Map, err)
+		}
+		m.sparse = &sparse{memory, m.FD(), make([]bool, len(memory)/blockBytes+1)}
+	}
+	return m.sparse, nil
+}
+
+// reach makes so many bytes of the memory usable. That can fail only as the heap can, for lack of
+// memory, and so it panics too.
+func (s *sparse) reach(start unsafe.Pointer, bytes int) {
+	offset := int(uintptr(start) - uintptr(unsafe.Pointer(unsafe.SliceData(s.memory))))
+	for block := offset / blockBytes; bytes > 0 && block*blockBytes < offset+bytes; block++ {
+		if s.reached[block] {
+			continue
+		}
+		rest := s.memory[block*blockBytes:]
+		_, err := unix.MmapPtr(s.fd, int64(block*blockBytes), unsafe.Pointer(&rest[0]), uintptr(min(len(rest), blockBytes)),
+			unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+		if err != nil {
+			panic(fmt.Errorf("map the overrides into memory: %w", err))
+		}
+		s.reached[block] = true
+	}
+}
