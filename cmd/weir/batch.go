@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
@@ -107,7 +108,7 @@ func (p *lineParser) parse(text string) (edit.Step, error) {
 	err = cmd.Flags().Parse(words[1:])
 	unknown, isUnknown := errors.AsType[*pflag.NotExistError](err)
 	switch {
-	case isUnknown && strings.Contains(" egress ingress confirm ", " "+unknown.GetSpecifiedName()+" "):
+	case isUnknown && slices.Contains([]string{"egress", "ingress", "confirm"}, unknown.GetSpecifiedName()):
 		return edit.Step{}, usageErrorf("--%s is for the whole batch: give it to weir batch", unknown.GetSpecifiedName())
 	case errors.Is(err, pflag.ErrHelp):
 		return edit.Step{}, usageErrorf("a batch gives no help: run weir %s --help", words[0])

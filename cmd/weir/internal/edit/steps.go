@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/policer"
 )
 
@@ -127,13 +128,6 @@ func newOverrideIndex(overrides []policer.Override) *overrideIndex {
 	return x
 }
 
-func namesOf(o *policer.Override) []policer.Flow {
-	if o.Group == "" {
-		return o.Flows
-	}
-	return append(slices.Clip(o.Flows), policer.Flow{Group: o.Group})
-}
-
 // takeAround takes out the overrides that name the flows or groups, and all that share a flow or a
 // group with those. It also returns where each flow was.
 func (x *overrideIndex) takeAround(waiting []policer.Flow) (taken []policer.Override, origins map[target]int) {
@@ -144,7 +138,7 @@ func (x *overrideIndex) takeAround(waiting []policer.Flow) (taken []policer.Over
 			if !seen[place] {
 				seen[place], places = true, append(places, place)
 				for i := range x.places[place] {
-					waiting = append(waiting, namesOf(&x.places[place][i])...)
+					waiting = append(waiting, ledger.Names(&x.places[place][i])...)
 				}
 			}
 		}
@@ -173,7 +167,7 @@ func (x *overrideIndex) putBack(overrides []policer.Override, origins map[target
 		} else {
 			place, x.places = len(x.places), append(x.places, overrides[i:i+1:i+1])
 		}
-		for _, name := range namesOf(o) {
+		for _, name := range ledger.Names(o) {
 			x.placesOf[name] = append(x.placesOf[name], place)
 		}
 	}
