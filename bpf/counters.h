@@ -2,13 +2,16 @@
  * Totals and rule counters are per CPU. A flow's are in its entry, where a flood on several CPUs
  * would fight for the cache line. So each CPU tallies the few busiest flows that it cannot lock,
  * and adds a tally to its entry only now and then. Readers add what is pending.
- * The accounts of overrides are counted in atomically instead, since bills are made from them.
+ * The accounts of overrides are counted exactly instead, since bills are made from them: what
+ * conforms under the account's lock, which such a packet mostly holds anyway, and excess
+ * atomically.
  */
 #pragma once
 
 #include "lanes.h"
 #include "probe.h"
 #include "table/entry.h"
+#include "table/lock.h"
 
 /* Eviction weighs flows by their counters, so only a flow with so many packets may fall behind. */
 #define BUSY_PACKETS (1 << 16)
@@ -78,7 +81,7 @@ INLINE void count_locked(const struct turn *t, struct entry *entry, u32 counter)
 	const struct packet *p = &t->work->packet;
 
 	add(&t->v->counters.counts[counter], p);
-	if (counts_exactly(t))
+	if (counter == EXCEEDED && counts_exactly(t))
 		count_in_account(t, entry, counter);
 	else
 		add_to_entry(entry, counter, segments_of(p), p->bytes);
@@ -101,7 +104,11 @@ INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 	struct entry *entry = entry_in(page, v->entry);
 
 	if (counts_exactly(t)) {
+		bool locked = counter == CONFORMED && lock(v, &entry->head);
+
 		count_in_account(t, entry, counter);
+		if (locked)
+			unlock(&entry->head);
 		return;
 	}
 	u32 packets = entry->packets[counter];

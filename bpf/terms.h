@@ -184,12 +184,12 @@ GLOBAL int move_to_account(struct visit *v, struct page *page, struct page *acco
 			if (uses(rule, SLOTTED_WINDOW))
 				*ring_in(accounts, offset) = *ring_in(page, v->entry);
 		}
-		unlock(&account->head);
 		for (int counter = CONFORMED; counter <= EXCEEDED; counter++) {
 			add_atomically(account, counter, entry->packets[counter],
 				       entry->bytes[counter]);
 			entry->bytes[counter] = entry->packets[counter] = 0;
 		}
+		unlock(&account->head);
 		entry->clean_at_ns = 0;
 	}
 	unlock(&entry->head);

@@ -86,7 +86,7 @@ func TestValidateGuardsPoliciesBuiltInGo(t *testing.T) {
 		"invisible characters":      func(r *Rule) { r.Name = "a\x1b[2J" },
 		"too long":                  func(r *Rule) { r.Name = strings.Repeat("a", 129) },
 		"unknown algorithm":         func(r *Rule) { r.Algorithm = 9 },
-		"all stands alone":          func(r *Rule) { r.Per = 0x80 },
+		"all stands alone":          func(r *Rule) { r.Per = PerAll | PerSrc },
 		"prefix4 -1 is out":         func(r *Rule) { r.Prefix4 = -1 },
 		"max-flows -1 is out":       func(r *Rule) { r.MaxFlows = -1 },
 		"max-delay -1s is out":      func(r *Rule) { r.Action.Kind, r.MaxDelay = ActionDelay, -time.Second },

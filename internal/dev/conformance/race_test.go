@@ -222,8 +222,9 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 
 				// Aggregates use up what is left quickly, but for the last few tokens.
 				left := burst - passed
-				for segments := 0; left > 2000; left -= segments {
-					segments = min(left-1000, 30_000)
+				for left > 2000 {
+					segments := min(left-1000, 30_000)
+					left -= segments
 					s.want("pass", frame{proto: tcp, size: 40 + segments*28, mtu: 68})
 				}
 				s.wantPasses(left, left+10, frame{})

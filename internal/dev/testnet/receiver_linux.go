@@ -37,6 +37,8 @@ func (n *Namespace) NewReceiver(at netip.AddrPort) (*Receiver, error) {
 		s.SetOption(level, receiveTOS, 1),
 		s.SetOption(unix.SOL_SOCKET, unix.SO_TIMESTAMPNS_NEW, 1),
 		s.SetOption(unix.SOL_SOCKET, unix.SO_RCVMARK, 1),
+		// A child that another test is just starting may still hold the last receiver's socket.
+		s.SetOption(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
 		unix.Bind(s.fd, sockaddr(at)),
 	)
 	if err != nil {
