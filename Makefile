@@ -92,7 +92,7 @@ mutants:
 # Runs any package's tests on Linux 6.1: make guest-test PKG=./loader TESTFLAGS='-v -run Attach'
 guest-test:
 	$(GO) build -o bin/inguest ./internal/dev/guest/inguest
-	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -tags guest \
+	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -timeout 20m -tags guest \
 		-exec '$(CURDIR)/bin/inguest -program ip -program tc $(addprefix -file ,$(wildcard $(CURDIR)/testdata $(CURDIR)/docs/attack.md))' \
 		$(PKG) $(TESTFLAGS)
 

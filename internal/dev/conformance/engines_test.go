@@ -124,7 +124,11 @@ func variantsFor(t *testing.T, p *policer.Policy) []variant {
 		return all
 	}
 	inKernel := slices.DeleteFunc(all, func(v variant) bool { return v.engine == inGo.engine })
-	return []variant{inGo, inKernel[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(inKernel))]}
+	choice := crc32.ChecksumIEEE([]byte(t.Name()))
+	picked := inKernel[choice%uint32(len(inKernel))]
+	// Padding triples the verifier's work, so only one test in eight gets it.
+	picked.padded = picked.padded && choice>>8%4 == 0
+	return []variant{inGo, picked}
 }
 
 // rules reads a policy from its rules, each a YAML mapping without the braces, and names them

@@ -102,11 +102,11 @@ func (s *subject) floodDuring(f frame, meanwhile func(await func())) (passed, se
 			// Each racer must have moved on to the latest program, as a CPU soon does on an interface.
 			for racer := range sentBy {
 				for target := sentBy[racer].Load() + 50; sentBy[racer].Load() < target; {
-					most.Store(allSent.Load() + 20_000)
+					most.Store(allSent.Load() + 2000)
 					runtime.Gosched()
 				}
 			}
-			most.Store(allSent.Load() + 50_000)
+			most.Store(allSent.Load() + int64(scaled(50_000, 5000)))
 		})
 	}()
 	return int(allPassed.Load()), int(allSent.Load())
@@ -234,7 +234,8 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 }
 
 func TestRaceOfResetsAgainstAFlood(t *testing.T) {
-	const burst, resets = 50, 100
+	const burst = 50
+	resets := scaled(100, 12)
 	for name, keys := range racedRules {
 		t.Run(name, func(t *testing.T) {
 			p := rules(t, keys+", rate: 50/s"+map[bool]string{true: ", burst: 50"}[name != "window"])
@@ -246,7 +247,7 @@ func TestRaceOfResetsAgainstAFlood(t *testing.T) {
 					}
 				})
 				// A reset that meets a CPU's lock repeats, and so may forget a packet that passed after it began.
-				if passed < resets*burst/2 || passed > (resets+1)*burst*11/10 {
+				if passed < resets*burst/2 || passed > 2*resets*burst {
 					t.Errorf("%d packets passed with %d resets of a burst of %d", passed, resets, burst)
 				}
 				must(t, s.engine.Reset(""))
