@@ -1,5 +1,5 @@
 /*
- * Copying packets to the process that captures them. That process keeps renewing a lease, so the
+ * Copying packets to the process that captures them. That process keeps moving a deadline, so the
  * copying stops by itself if it is killed.
  */
 #pragma once
@@ -17,7 +17,7 @@ struct rule_name {
 /* What all programs that serve one capture share. */
 struct capture {
 	/* Zero once the capture has ended. */
-	u64 lease_until_ns;
+	u64 deadline_ns;
 	/* The sampling is a token bucket: when it is at rest, a packet's cost, and its depth. */
 	u64 rest_at_ns, gap_ns, burst_ns;
 	/* Only Go uses the rest, to give each program its constants. */
@@ -87,10 +87,10 @@ GLOBAL int take_sample(context *ctx, struct work *work)
 
 	if (!work || !capture || !sampler || !is_wanted(work))
 		return 0;
-	u64 lease_until_ns = READ_ONCE(capture->lease_until_ns), now_ns = bpf_ktime_get_ns();
+	u64 deadline_ns = READ_ONCE(capture->deadline_ns), now_ns = bpf_ktime_get_ns();
 
-	if (now_ns >= lease_until_ns) {
-		__sync_val_compare_and_swap(&capture->lease_until_ns, lease_until_ns, 0);
+	if (now_ns >= deadline_ns) {
+		__sync_val_compare_and_swap(&capture->deadline_ns, deadline_ns, 0);
 		return 0;
 	}
 	if (!is_within_rate(capture, now_ns)) {
@@ -128,6 +128,6 @@ INLINE void offer_to_capture(context *ctx, struct work *work)
 {
 	const struct capture *capture = config.capture_verdicts ? element(&weir_capture, 0) : NULL;
 
-	if (capture && READ_ONCE(capture->lease_until_ns))
+	if (capture && READ_ONCE(capture->deadline_ns))
 		take_sample(ctx, work);
 }

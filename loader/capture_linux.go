@@ -61,7 +61,7 @@ func (a *Attachment) Capture(ctx context.Context, o CaptureOptions, visit func(C
 	stopReading()
 	renewer.Wait()
 	if err == nil {
-		// A CPU may have been in the middle of a packet when the lease ended.
+		// A CPU may have been in the middle of a packet when the capture ended.
 		time.Sleep(readEvery)
 		err = c.readWaiting()
 	}
@@ -139,15 +139,15 @@ func (c *capturing) checkStart(now *running) error {
 	}
 	defer other.Close()
 	// Only a renewal tells a capture that runs from one that has just been killed.
-	for lease := other.LeaseUntilNanos(); other.SinceRenewal() < abandonedAfter; time.Sleep(readEvery) {
-		if other.LeaseUntilNanos() > lease {
+	for deadline := other.DeadlineNanos(); other.SinceRenewal() < abandonedAfter; time.Sleep(readEvery) {
+		if other.DeadlineNanos() > deadline {
 			return errors.New("another capture is running, and there can be only one")
 		}
 	}
 	return nil
 }
 
-// renew keeps the lease going until ctx ends, or returns why the capture is over.
+// renew keeps the capture going until ctx ends, or returns why the capture is over.
 func (c *capturing) renew(ctx context.Context) error {
 	var checked ebpf.ProgramID
 	for {

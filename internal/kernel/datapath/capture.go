@@ -24,16 +24,16 @@ const (
 	samplesMap = "weir_samples"
 )
 
-// Lease is how long a capture goes on after its last renewal.
-const Lease = 5 * time.Second
+// renewalLasts is how long a capture goes on after its last renewal.
+const renewalLasts = 5 * time.Second
 
 // These have the layouts of their namesakes in bpf/capture.h.
 type (
 	ruleName [128]byte
 	capture  struct {
-		LeaseUntilNanos, RestAtNanos, GapNanos, BurstNanos uint64
-		Rule                                               ruleName
-		Verdicts                                           uint8
+		DeadlineNanos, RestAtNanos, GapNanos, BurstNanos uint64
+		Rule                                             ruleName
+		Verdicts                                         uint8
 	}
 	sample struct {
 		AtNanos                   uint64
@@ -61,7 +61,7 @@ type Selection struct {
 	PerSecond int
 }
 
-// WantCapture has the program that takes over from this one start a new capture. Its lease is for
+// WantCapture has the program that takes over from this one start a new capture. It is for
 // the caller to begin.
 func (d *Datapath) WantCapture(s Selection) { d.wanted.capture = s }
 
@@ -93,7 +93,7 @@ func (l *loading) giveCapture() error {
 			return err
 		}
 		defer running.Close()
-		if running.LeaseUntilNanos() <= l.clock().NowNanos {
+		if running.DeadlineNanos() <= l.clock().NowNanos {
 			return nil
 		}
 		if err := l.giveShared(running.maps...); err != nil {
@@ -158,37 +158,37 @@ func (c *Capture) ID() (ebpf.MapID, error) {
 	return id, nil
 }
 
-// LeaseUntilNanos is on the program's clock. It is zero once a packet has found the lease run out.
-func (c *Capture) LeaseUntilNanos() uint64 { return atomic.LoadUint64(&c.state.LeaseUntilNanos) }
+// DeadlineNanos is on the program's clock. It is zero once a packet has found it past.
+func (c *Capture) DeadlineNanos() uint64 { return atomic.LoadUint64(&c.state.DeadlineNanos) }
 
-// SinceRenewal returns how long ago the lease was renewed, or more than Lease if it has ended.
+// SinceRenewal returns how long ago the capture was renewed, or more than renewalLasts if it has ended.
 func (c *Capture) SinceRenewal() time.Duration {
-	if until := c.LeaseUntilNanos(); until != 0 {
-		return Lease + time.Duration(kernelClock().NowNanos-until)
+	if until := c.DeadlineNanos(); until != 0 {
+		return renewalLasts + time.Duration(kernelClock().NowNanos-until)
 	}
-	return 2 * Lease
+	return 2 * renewalLasts
 }
 
-// Begin starts the lease, and makes this handle the capture's reader.
+// Begin sets the first deadline, and makes this handle the capture's reader.
 func (c *Capture) Begin() (err error) {
 	if c.reader, err = ringbuf.NewReader(c.samples.Map); err != nil {
 		return err
 	}
 	c.reader.SetDeadline(time.Unix(0, 1))
 	c.unixOffsetNanos = kernelClock().UnixOffsetNanos
-	atomic.StoreUint64(&c.state.LeaseUntilNanos, kernelClock().NowNanos+uint64(Lease))
+	atomic.StoreUint64(&c.state.DeadlineNanos, kernelClock().NowNanos+uint64(renewalLasts))
 	return nil
 }
 
-// Renew reports false if the lease had ended, so that packets may have gone uncounted.
+// Renew reports false if the deadline had passed, so that packets may have gone uncounted.
 // It may be called beside Next.
 func (c *Capture) Renew() bool {
-	until, nowNanos := c.LeaseUntilNanos(), kernelClock().NowNanos
-	return until > nowNanos && atomic.CompareAndSwapUint64(&c.state.LeaseUntilNanos, until, nowNanos+uint64(Lease))
+	until, nowNanos := c.DeadlineNanos(), kernelClock().NowNanos
+	return until > nowNanos && atomic.CompareAndSwapUint64(&c.state.DeadlineNanos, until, nowNanos+uint64(renewalLasts))
 }
 
 // End stops the copying.
-func (c *Capture) End() { atomic.StoreUint64(&c.state.LeaseUntilNanos, 0) }
+func (c *Capture) End() { atomic.StoreUint64(&c.state.DeadlineNanos, 0) }
 
 // A Sample is a packet as it came to the program, with the program's decision.
 type Sample struct {

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/internal/dev/testnet"
 )
 
-func TestCaptureCountsOverflowAndEndsWithItsLease(t *testing.T) {
+func TestCaptureCountsOverflowAndEndsWithItsDeadline(t *testing.T) {
 	testnet.RequireRoot(t)
 	first := Foreign(nil)
 	first.WantCapture(Selection{Verdicts: 0b1111, PerSecond: 1_000_000})
@@ -22,8 +22,8 @@ func TestCaptureCountsOverflowAndEndsWithItsLease(t *testing.T) {
 	noError(t, err)
 	defer c.Close()
 	noError(t, c.Begin())
-	// No slow machine is to end the lease before the test does.
-	c.state.LeaseUntilNanos *= 1000
+	// No slow machine is to pass the deadline before the test does.
+	c.state.DeadlineNanos *= 1000
 
 	frame := bytes.Repeat([]byte{7}, 3000)
 	send := func(packets uint32) (taken uint64, misses Misses) {
@@ -46,8 +46,8 @@ func TestCaptureCountsOverflowAndEndsWithItsLease(t *testing.T) {
 		t.Errorf("%d were taken, and missed: %+v", taken, misses)
 	}
 
-	c.state.LeaseUntilNanos = kernelClock().NowNanos
-	if taken, later := send(2); taken != 0 || later != misses || c.LeaseUntilNanos() != 0 || c.Renew() {
-		t.Errorf("after the lease, %d were taken, the misses are %+v, and the lease is %d", taken, later, c.LeaseUntilNanos())
+	c.state.DeadlineNanos = kernelClock().NowNanos
+	if taken, later := send(2); taken != 0 || later != misses || c.DeadlineNanos() != 0 || c.Renew() {
+		t.Errorf("after the deadline, %d were taken, the misses are %+v, and the deadline is %d", taken, later, c.DeadlineNanos())
 	}
 }
