@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -133,84 +131,4 @@ func addDstFlag(cmd *cobra.Command) func(addresses []string) ([]policer.Ban, err
 		}
 		return all, nil
 	}
-}
-
-func newUnbanCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "unban DEV ADDRESS...",
-		Short: "End bans",
-		Long: `Unban ends the bans of just these addresses and prefixes, and succeeds also if there were none.
-An ADDRESS of - reads a list from standard input.`,
-		Example: `  sudo weir unban eth0 203.0.113.9
-  sudo weir bans eth0 | sudo weir unban eth0 -`,
-		Args: cobra.MinimumNArgs(2),
-	}
-	direction, readBans := addEgressFlag(cmd), addDstFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		bans, err := readBans(args[1:])
-		if err != nil {
-			return err
-		}
-		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
-			if err := a.Unban(bans...); err != nil {
-				return err
-			}
-			for i := range bans {
-				bans[i].Until = time.Time{}
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "%s %v: unbanned %s\n", args[0], direction(), nameBans(bans))
-			return noteWiderBans(cmd.OutOrStdout(), a, bans)
-		})
-	}
-	return cmd
-}
-
-// noteWiderBans says what still holds the addresses of a short list.
-func noteWiderBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) error {
-	const shortList = 16
-	if len(unbanned) > shortList {
-		return nil
-	}
-	for _, gone := range unbanned {
-		covering, err := a.BansCovering(gone.Prefix.Addr())
-		if err != nil {
-			return err
-		}
-		for _, b := range covering {
-			if b.Prefix.Bits() <= gone.Prefix.Bits() {
-				fmt.Fprintf(w, "note: another ban still covers %v: %v\n", gone, b)
-			}
-		}
-	}
-	return nil
-}
-
-func newBansCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "bans DEV",
-		Short: "List the bans, with their ends",
-		Long:  `Bans prints a line for each ban that has not ended, in the form that weir ban - reads.`,
-		Example: `  sudo weir bans eth0
-  sudo weir bans eth0 | sudo weir ban eth1 -`,
-		Args: cobra.ExactArgs(1),
-	}
-	direction := addEgressFlag(cmd)
-	asJSON := cmd.Flags().Bool("json", false, "print a JSON list, with an object for each ban")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
-			bans, err := a.Bans()
-			if err != nil {
-				return err
-			}
-			if *asJSON {
-				return printJSON(cmd.OutOrStdout(), bans)
-			}
-			out := bufio.NewWriter(cmd.OutOrStdout())
-			for _, b := range bans {
-				fmt.Fprintln(out, b)
-			}
-			return out.Flush()
-		})
-	}
-	return cmd
 }

@@ -47,8 +47,11 @@ func explainFlow(f *loader.FlowExplanation) (rows [][2]string) {
 		add("group", "%s, whose allowance and counters these are", f.Group)
 	}
 	for _, pool := range f.Pools {
-		add(choose(pool.Name == "", "total", "pool"), "%s%s, of which a busy flow of weight 1 gets %s",
-			choose(pool.Name == "", "", pool.Name+": "), perSecond(pool.TotalPerSecond), perSecond(pool.SharePerSecond))
+		text := choose(pool.Name == "", "", pool.Name+": ") + perSecond(pool.TotalPerSecond)
+		if f.HeldByTotal {
+			text += ", where a busy flow on the rule's own terms gets " + perSecond(pool.SharePerSecond)
+		}
+		add(choose(pool.Name == "", "total", "pool"), "%s", text)
 	}
 	if f.Weight > 1 {
 		add("weight", "%d", f.Weight)

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+func newUnbanCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "unban DEV ADDRESS...",
+		Short: "End bans",
+		Long: `Unban ends the bans of just these addresses and prefixes, and succeeds also if there were none.
+An ADDRESS of - reads a list from standard input.`,
+		Example: `  sudo weir unban eth0 203.0.113.9
+  sudo weir bans eth0 | sudo weir unban eth0 -`,
+		Args: cobra.MinimumNArgs(2),
+	}
+	direction, readBans := addEgressFlag(cmd), addDstFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		bans, err := readBans(args[1:])
+		if err != nil {
+			return err
+		}
+		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
+			if err := a.Unban(bans...); err != nil {
+				return err
+			}
+			for i := range bans {
+				bans[i].Until = time.Time{}
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s %v: unbanned %s\n", args[0], direction(), nameBans(bans))
+			return noteWiderBans(cmd.OutOrStdout(), a, bans)
+		})
+	}
+	return cmd
+}
+
+// noteWiderBans says what still holds the addresses of a short list.
+func noteWiderBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) error {
+	const shortList = 16
+	if len(unbanned) > shortList {
+		return nil
+	}
+	for _, gone := range unbanned {
+		covering, err := a.BansCovering(gone.Prefix.Addr())
+		if err != nil {
+			return err
+		}
+		for _, b := range covering {
+			if b.Prefix.Bits() <= gone.Prefix.Bits() {
+				fmt.Fprintf(w, "note: another ban still covers %v: %v\n", gone, b)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+//go:build linux
+
+package datapath
+
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+)
+
+// Commit makes the change. Neither packets nor readers see any of it before its last step.
+func (c *Change) Commit() error {
+	if c.IsEmpty() {
+		return nil
+	}
+	revision, epoch := c.journal.committed()
+	if err := c.write(revision); err != nil {
+		return err
+	}
+	c.journal.commit(c.books.Begun, table.NextEpoch(epoch))
+	return nil
+}
+
+func (c *Change) write(revision uint32) error {
+	books := c.books
+	atomic.StoreUint32(&books.Begun, revision+uint32(len(c.encoded)))
+	copy(c.journal.edits()[revision:], c.encoded)
+	books.Write(&c.batch)
+	for _, edit := range c.edits {
+		for i := range edit.Removed {
+			books.Remove(&edit.Removed[i])
+		}
+		copy(books.Promised[edit.Rule], c.promised[edit.Rule])
+		accounts, memory, err := c.accountsOf(edit.Rule)
+		if err != nil {
+			return err
+		}
+		for ; books.Accounts[edit.Rule] < c.accounts[edit.Rule]; books.Accounts[edit.Rule]++ {
+			memory.reach(unsafe.Pointer(&accounts.Memory[int(books.Accounts[edit.Rule])<<accounts.EntryShift]), 1<<accounts.EntryShift)
+			accounts.Clear(int(books.Accounts[edit.Rule]))
+		}
+	}
+	books.Limits += uint32(copy(c.limits[books.Limits:], c.newLimits))
+	for _, id := range c.usedIDs {
+		books.LimitInUse[id] = true
+	}
+	for _, staged := range c.terms {
+		o := c.override(staged.index)
+		side := o.Latest&1 ^ 1
+		o.Sides[side] = staged.Terms
+		atomic.StoreUint32(&o.Latest, books.Begun<<1|side)
+	}
+	if err := c.d.addKeys(c.newKeys, books.Keys); err != nil {
+		return err
+	}
+	books.Keys += uint32(len(c.newKeys))
+	changedAt, err := c.d.open(c.d.index.ChangedAt)
+	if err != nil {
+		return err
+	}
+	return changedAt.Put(uint32(0), c.d.clock().NowNanos)
+}
+
+// addKeys makes keys lead to the overrides from this index on.
+func (d *Datapath) addKeys(keys []compile.OverrideKey, first uint32) error {
+	hash, err := d.open(d.index.InPlace.Overrides)
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+	indexes := make([]uint32, len(keys))
+	for i := range indexes {
+		indexes[i] = first + uint32(i)
+	}
+	if _, err := hash.BatchUpdate(keys, indexes, nil); err != nil {
+		return fmt.Errorf("store the overrides: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+//go:build linux
+
+package datapath
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/policer"
+)
+
+// A View is the running policy, or a part of it, as a writer has read it.
+type View struct {
+	Policy *policer.Policy
+	// IsPart says that the rules have only some of their overrides, and no match.
+	IsPart bool
+	ids    [][]uint32
+}
+
+// Read returns the policy that a program of any release runs.
+func Read(program *ebpf.Program) (*View, error) { return readWith(program, nil) }
+
+// StoredPolicy is Read for those who change nothing.
+func StoredPolicy(program *ebpf.Program) (*policer.Policy, error) {
+	view, err := Read(program)
+	if err != nil {
+		return nil, err
+	}
+	return view.Policy, nil
+}
+
+// readWith returns the policy as it would be after more edits.
+func readWith(program *ebpf.Program, more []ledger.Edit) (*View, error) {
+	view := &View{Policy: new(policer.Policy)}
+	err := readRecord(program, policyRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) })
+	if err != nil {
+		return nil, err
+	}
+	edits, err := readEdits(program)
+	if err == nil {
+		edits, err = ledger.AppendEdits(edits, more)
+	}
+	if err == nil {
+		view.ids, err = ledger.Replay(view.Policy, edits)
+	}
+	return view, err
+}
+
+func readEdits(program *ebpf.Program) ([]byte, error) {
+	found, err := findMaps(program, journalMap)
+	if err != nil || found == nil {
+		return nil, err
+	}
+	defer func() { _ = closeMaps(found...) }()
+	memory, err := found[0].bytes(unix.PROT_READ)
+	if err != nil {
+		return nil, err
+	}
+	j := journal(memory)
+	if version := j.header().Version; version > ledger.JournalVersion {
+		return nil, fmt.Errorf("a newer weir has changed the policy, in format %d of the journal: upgrade weir", version)
+	}
+	revision, _ := j.committed()
+	return slices.Clone(j.edits()[:min(int(revision), len(j.edits()))]), nil
+}
+
+// ReadPart returns the rules with the overrides that concern some flows or groups, which are named
+// by rule. It returns the whole policy where the ledger cannot help.
+func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
+	j, books, err := d.books()
+	if err != nil {
+		return nil, err
+	}
+	if revision, _ := j.committed(); j == nil || books.Begun != revision {
+		return Read(d.program)
+	}
+	view := &View{Policy: new(policer.Policy), IsPart: true, ids: make([][]uint32, len(d.compiled.Rules))}
+	if err := readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) }); err != nil {
+		return nil, err
+	}
+	for i := range view.Policy.Rules {
+		rule := &view.Policy.Rules[i]
+		var flows []policer.Flow
+		for _, name := range names[rule.Name] {
+			// A bad name is for the caller to report.
+			if flow, err := rule.ParseFlow(name); err == nil {
+				flows = append(flows, flow)
+			}
+		}
+		finder := books.Finder(i, &d.compiled.Rules[i].Key)
+		for _, r := range finder.Around(flows) {
+			rule.Overrides, view.ids[i] = append(rule.Overrides, r.Override), append(view.ids[i], r.ID)
+		}
+		if err := finder.Err(); err != nil {
+			return nil, err
+		}
+	}
+	return view, nil
+}
+
+// Whole returns the whole policy that results if a part is changed to next.
+func (d *Datapath) Whole(part *View, next *policer.Policy) (*policer.Policy, error) {
+	view, err := readWith(d.program, part.editsTo(unmapped(next)))
+	if err != nil {
+		return nil, err
+	}
+	return view.Policy, nil
+}
+
+func (v *View) editsTo(next *policer.Policy) (edits []ledger.Edit) {
+	diff := ledger.Diff
+	if v.IsPart {
+		diff = ledger.DiffPart
+	}
+	for i := range v.Policy.Rules {
+		if edit := diff(i, v.Policy.Rules[i].Overrides, v.ids[i], next.Rules[i].Overrides); len(edit.Added)+len(edit.Removed) > 0 {
+			edits = append(edits, edit)
+		}
+	}
+	return edits
+}
+
+// withoutOverrides returns the stored form of all else.
+func withoutOverrides(p *policer.Policy, keepMatches bool) ([]byte, error) {
+	bare := *p
+	bare.Rules = slices.Clone(p.Rules)
+	for i := range bare.Rules {
+		if bare.Rules[i].Overrides = nil; !keepMatches {
+			bare.Rules[i].Match = policer.Match{}
+		}
+	}
+	return bare.MarshalBinary()
+}
