@@ -46,7 +46,7 @@ INLINE bool aim_lanes(struct work *work, struct page **pages)
 INLINE void measure(context *ctx, struct work *work)
 {
 	if (!needs_size() && likely(work->is_usual))
-		measure_usual(ctx, &work->packet);
+		measure_usual(ctx, &work->packet, config.limits_bytes);
 }
 
 INLINE void judge(context *ctx, struct work *work)

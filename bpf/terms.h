@@ -96,11 +96,23 @@ GLOBAL int search_overrides(struct visit *v, u64 now_ns, u64 *until_ns)
 	const struct rule *rule = rule_at(v->rule);
 	u64 family = opaque(v->key_kind - 1) & 1;
 
-	v->account = 0;
 	for (u32 i = 0; i < config.max_shapes && i < MAX_SHAPES && i < rule->shapes[family]; i++)
 		if (try_shape(v, rule->first_shape[family] + i, now_ns, until_ns))
 			break;
 	return 0;
+}
+
+/*
+ * A flow's stem is the part of its key that it shares with any override around it. One bit for that
+ * spares most strangers the search. internal/kernel/datapath/overrides.go sets the bits.
+ */
+INLINE bool may_have_override(const struct rule *rule, const struct visit *v)
+{
+	u64 stem = v->key[0] & (v->key_kind & 1 ? rule->stem_mask[0] : rule->stem_mask[1]);
+	u64 hash = (stem ^ stem >> 32) * 0x9e3779b97f4a7c15;
+	const u64 *word = element(&weir_stems, (hash >> 32) * config.stem_words >> 32);
+
+	return word && READ_ONCE(*word) >> (hash >> 26 & 63) & 1;
 }
 
 INLINE u64 account_offset(const struct rule *rule, u32 account)
@@ -204,8 +216,11 @@ INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 	v->limit_id = t->rule->limit_id;
 	if (has_new_flows(t->rule))
 		v->is_named = false;
-	v->revision = t->work->commit >> 32;
-	search_overrides(v, t->work->now_ns, &until_ns);
+	v->account = 0;
+	if (may_have_override(t->rule, v)) {
+		v->revision = t->work->commit >> 32;
+		search_overrides(v, t->work->now_ns, &until_ns);
+	}
 	if (v->account) {
 		u64 offset = account_offset(t->rule, v->account);
 		struct page *accounts = page_at(t, true, offset / PAGE_BYTES);

@@ -192,6 +192,8 @@ struct rule {
 	struct penalty penalty;
 	struct marking conform;
 	u64 born_ns, max_delay_ns, window_ns;
+	/* The bits of a key's first word that all shapes of a family keep. */
+	u64 stem_mask[2];
 	u32 limit_id, table, max_flows, sets;
 	u32 mark, mark_mask, overhead_bytes;
 	u32 first_shape[2], shapes[2];
@@ -385,7 +387,7 @@ struct config {
 	u64 seed[5];
 	/* The rules that have a rate, and those that have no lane. */
 	struct rule_set limiting, looped;
-	u32 epoch, rule_count, lane_count, max_shapes;
+	u32 epoch, rule_count, lane_count, max_shapes, stem_words;
 	/* These belong to the attachment. A capture has one bit for each verdict that it takes. */
 	bool has_bans, captures_one_rule;
 	u8 capture_verdicts, captured_rule;
@@ -397,7 +399,7 @@ struct config {
 	u8 algorithms, actions;
 	bool has_unlimited, has_exempt, has_overrides, has_long_keys, monitor, drop_unparsed;
 	bool has_new_flows, has_penalties, conforms_tos, conforms_mark;
-	bool egress, no_ethernet, weakly_ordered, testing, has_interfaces;
+	bool egress, no_ethernet, weakly_ordered, testing, has_interfaces, limits_bytes;
 	struct rule rules[MAX_RULES];
 	/* The second finds the rules whose not holds, if has_negated says that any has one. */
 	struct classifier classifier, negated;

@@ -95,7 +95,7 @@ INLINE void find_transport(context *ctx, struct work *work)
 		u32 stated_bytes = p->bytes;
 
 		if (needs_size())
-			measure_usual(ctx, p);
+			measure_usual(ctx, p, true);
 		d->offset = p->ip_offset + (p->family == IPV4 ? 20 : 40);
 		d->end = p->ip_offset + min(stated_bytes, p->bytes);
 	} else if (p->flags & HAS_IP) {

@@ -79,8 +79,17 @@ INLINE bool parse_usual(context *ctx, struct packet *p)
 	return usual_ip(p, types[2], start, ETH_HLEN + 4, end);
 }
 
-/* At XDP this is a call, so it is apart: it can wait until a cache miss is under way. */
-INLINE void measure_usual(context *ctx, struct packet *p)
+/*
+ * At XDP measuring is a call, so it is apart: it can wait until a cache miss is under way. If the
+ * first buffer ends where the packet does, another could only hold a trailer. That is worth the
+ * call only if a verdict can depend on it.
+ */
+INLINE void measure_usual(context *ctx, struct packet *p, bool decides)
 {
-	p->first_bytes = p->bytes = without_padding(true_frame_bytes(ctx) - p->ip_offset, p->bytes);
+	if (!HAS_AGGREGATES && !decides && !is_replay() &&
+	    likely(without_padding(ctx->data_end - ctx->data - p->ip_offset, p->bytes) == p->bytes))
+		p->first_bytes = p->bytes;
+	else
+		p->first_bytes = p->bytes =
+			without_padding(true_frame_bytes(ctx) - p->ip_offset, p->bytes);
 }

@@ -69,7 +69,7 @@ func measureScaling(b *bench) error {
 		{fromSources(1, overRate), peerAtXDP("floor: nothing shared", "xdp_floor"), noBound},
 		{fromSources(1, overRate), peerAtXDP("textbook: one flooding flow", "xdp_textbook"), noBound},
 		{fromSources(1, overRate), weirAtXDP("weir: one flooding flow", perSource), 1.7},
-		{fromSources(defaultMaxFlows, conformingAtXDP), weirAtXDP("weir: 65,536 conforming flows", perSource), noBound},
+		{fromSources(defaultMaxFlows, conformingAtXDP).onTwoQueues(), weirAtXDP("weir: 65,536 conforming flows", perSource), noBound},
 		{fromSources(1, conformingAtXDP), weirAtXDP("weir: conforming under per: all", aggregate), noBound},
 	}
 	table := figures.NewTable(1, "traffic", "one core", "two cores", "ratio")

@@ -51,7 +51,9 @@ func onCore(n int, f func() error) error {
 }
 
 // allowedCores is read at the start, before any thread is pinned.
-var allowedCores = func() (cores []int) {
+var allowedCores = coresOfThread()
+
+func coresOfThread() (cores []int) {
 	var set unix.CPUSet
 	_ = unix.SchedGetaffinity(0, &set)
 	for core := 0; len(cores) < set.Count(); core++ {
@@ -60,7 +62,7 @@ var allowedCores = func() (cores []int) {
 		}
 	}
 	return cores
-}()
+}
 
 func pinThread(n int) error {
 	var set unix.CPUSet

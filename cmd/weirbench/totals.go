@@ -38,7 +38,7 @@ func measureTotals(b *bench) error {
 		b.say("Scaling was not measured: it needs two cores.")
 		return nil
 	}
-	if costs, err = compete(w, size(b, schedule{7, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal)); err != nil {
+	if costs, err = compete(w.onTwoQueues(), size(b, schedule{7, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal)); err != nil {
 		return err
 	}
 	one, two := costs["1"], costs["2"]

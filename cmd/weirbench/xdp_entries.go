@@ -34,13 +34,16 @@ func (r *race) wrap(program *ebpf.Program) (func(int, bool) (float64, error), er
 	if err != nil {
 		return nil, err
 	}
-	template, _, err := r.frame(anyAddress)
+	template, sourceOffset, err := r.frame(anyAddress)
 	if err != nil {
 		return nil, err
 	}
-	mask := r.sourceMask
+	mask, steered := r.sourceMask, r.steered
 	return func(packets int, inOrder bool) (float64, error) {
 		frame := slices.Clone(template)
+		if steered {
+			frame[sourceOffset+1] = byte(coresOfThread()[0])
+		}
 		generator := frame[len(frame)-generatorBytes:]
 		binary.NativeEndian.PutUint64(generator, rand.Uint64())
 		binary.NativeEndian.PutUint32(generator[8:], mask)

@@ -52,6 +52,9 @@ type Treatment struct {
 // Spare returns for how many more overrides a program that has so many keeps room.
 func Spare(overrides int) int { return 4096 + overrides/8 }
 
+// StemWords returns the size of such a program's filter of stems, which has 16 bits for each key.
+func StemWords(overrides int) int { return (overrides + Spare(overrides)) / 4 }
+
 // A Numbering gives out the numbers by which terms refer to limits and accounts.
 type Numbering struct {
 	Limit func(Limit) uint32
@@ -148,9 +151,11 @@ func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mas
 	}
 	for family, index := range indexes {
 		rule.FirstShape[family], rule.Shapes[family] = uint32(len(o.Shapes)), uint32(len(index))
+		rule.StemMasks[family] = math.MaxUint64
 		longestFirst := func(a, b table.Mask) int { return slices.Compare(b[:], a[:]) }
 		for _, mask := range slices.SortedFunc(maps.Keys(index), longestFirst) {
 			index[mask], o.Shapes = uint64(len(o.Shapes)), append(o.Shapes, mask)
+			rule.StemMasks[family] &= mask[0]
 		}
 	}
 	return indexes

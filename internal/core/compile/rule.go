@@ -44,7 +44,9 @@ type Rule struct {
 	MaxDelayNanos uint64
 	// WindowNanos is zero for a bucket.
 	WindowNanos uint64
-	LimitID     uint32
+	// StemMasks are the bits of a key's first word that all shapes of a family keep.
+	StemMasks [2]uint64
+	LimitID   uint32
 	// Table numbers the rule's table among all that were ever made. It is zero without one.
 	Table          uint32
 	MaxFlows, Sets uint32

@@ -3,11 +3,9 @@
 package datapath
 
 import (
-	"fmt"
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
 )
 
@@ -62,20 +60,4 @@ func (c *Change) write(revision uint32) error {
 		return err
 	}
 	return changedAt.Put(uint32(0), c.d.clock().NowNanos)
-}
-
-// addKeys makes keys lead to the overrides from this index on.
-func (d *Datapath) addKeys(keys []compile.OverrideKey, first uint32) error {
-	hash, err := d.open(d.index.InPlace.Overrides)
-	if err != nil || len(keys) == 0 {
-		return err
-	}
-	indexes := make([]uint32, len(keys))
-	for i := range indexes {
-		indexes[i] = first + uint32(i)
-	}
-	if _, err := hash.BatchUpdate(keys, indexes, nil); err != nil {
-		return fmt.Errorf("store the overrides: %w", err)
-	}
-	return nil
 }

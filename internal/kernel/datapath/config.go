@@ -14,14 +14,14 @@ import (
 type config struct {
 	Seed                                                                      compile.Seed
 	Limiting, Looped                                                          classify.RuleSet
-	Epoch, RuleCount, LaneCount, MaxShapes                                    uint32
+	Epoch, RuleCount, LaneCount, MaxShapes, StemWords                         uint32
 	Attached                                                                  attachedConfig
 	PoolIDs, LeaseShift                                                       uint32
 	Lanes                                                                     [compile.Lanes]uint8
 	Algorithms, Actions                                                       uint8
 	HasUnlimited, HasExempt, HasOverrides, HasLongKeys, Monitor, DropUnparsed bool
 	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                      bool
-	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces                 bool
+	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces, LimitsBytes    bool
 	Rules                                                                     [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                       classify.Index
 	HasNegated, FragmentsTogether                                             bool
@@ -34,7 +34,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
-		FragmentsTogether: p.FragmentsTogether,
+		FragmentsTogether: p.FragmentsTogether, StemWords: uint32(compile.StemWords(len(p.Overrides.Keys))),
 	}
 	if c.PoolIDs = p.Pools.IDs; c.PoolIDs > 0 {
 		c.LeaseShift = leaseShift()
@@ -52,6 +52,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		c.HasNewFlows, c.HasPenalties = c.HasNewFlows || rule.Admission.IntervalNanos != 0, c.HasPenalties || rule.Penalty.Nanos != 0
 		c.ConformsTOS, c.ConformsMark = c.ConformsTOS || rule.Conform.TOSMask != 0, c.ConformsMark || rule.Conform.MarkMask != 0
 		c.HasInterfaces = c.HasInterfaces || rule.Key.Fields&policer.PerInterface != 0
+		c.LimitsBytes = c.LimitsBytes || rule.InBytes
 		c.MaxShapes = max(c.MaxShapes, rule.Shapes[0], rule.Shapes[1])
 		if !inLane.Has(i) {
 			c.Looped.Add(i)

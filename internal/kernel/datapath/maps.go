@@ -64,26 +64,3 @@ func (l *loading) giveDatagrams() (err error) {
 	}
 	return err
 }
-
-func (l *loading) giveOverrides() (err error) {
-	o, x := &l.compiled.Overrides, &l.index.InPlace
-	if len(o.Keys) == 0 {
-		return nil
-	}
-	room := uint32(len(o.Keys) + compile.Spare(len(o.Keys)))
-	if x.Overrides, err = l.create(l.spec.Maps["weir_overrides"], room); err != nil {
-		return err
-	}
-	if x.Terms, err = l.create(l.spec.Maps["weir_terms"], room); err != nil {
-		return err
-	}
-	l.given["weir_overrides"], l.given["weir_terms"], x.Shapes = l.maps[x.Overrides].Map, l.maps[x.Terms].Map, o.Shapes
-	memory, err := l.memory(x.Terms)
-	if err != nil {
-		return err
-	}
-	for i, overrides := 0, valuesIn[override](memory); i < len(o.Terms); i++ {
-		overrides[i].Sides[0] = o.Terms[i]
-	}
-	return errors.Join(l.addKeys(o.Keys, 0), l.giveFrozen("weir_shapes", bytesOf(o.Shapes)))
-}

@@ -39,6 +39,7 @@ const (
 	tcMapWeirSamples   = "weir_samples"
 	tcMapWeirSets      = "weir_sets"
 	tcMapWeirShapes    = "weir_shapes"
+	tcMapWeirStems     = "weir_stems"
 	tcMapWeirTables    = "weir_tables"
 	tcMapWeirTerms     = "weir_terms"
 	tcMapWeirVisits    = "weir_visits"
@@ -120,6 +121,7 @@ type tcMapSpecs struct {
 	WeirSamples   *ebpf.MapSpec `ebpf:"weir_samples"`
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
+	WeirStems     *ebpf.MapSpec `ebpf:"weir_stems"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
 	WeirTerms     *ebpf.MapSpec `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.MapSpec `ebpf:"weir_visits"`
@@ -177,6 +179,7 @@ type tcMaps struct {
 	WeirSamples   *ebpf.Map `ebpf:"weir_samples"`
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
+	WeirStems     *ebpf.Map `ebpf:"weir_stems"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
 	WeirTerms     *ebpf.Map `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.Map `ebpf:"weir_visits"`
@@ -208,6 +211,7 @@ func (m *tcMaps) Close() error {
 		m.WeirSamples,
 		m.WeirSets,
 		m.WeirShapes,
+		m.WeirStems,
 		m.WeirTables,
 		m.WeirTerms,
 		m.WeirVisits,

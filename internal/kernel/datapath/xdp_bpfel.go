@@ -39,6 +39,7 @@ const (
 	xdpMapWeirSamples   = "weir_samples"
 	xdpMapWeirSets      = "weir_sets"
 	xdpMapWeirShapes    = "weir_shapes"
+	xdpMapWeirStems     = "weir_stems"
 	xdpMapWeirTables    = "weir_tables"
 	xdpMapWeirTerms     = "weir_terms"
 	xdpMapWeirVisits    = "weir_visits"
@@ -120,6 +121,7 @@ type xdpMapSpecs struct {
 	WeirSamples   *ebpf.MapSpec `ebpf:"weir_samples"`
 	WeirSets      *ebpf.MapSpec `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.MapSpec `ebpf:"weir_shapes"`
+	WeirStems     *ebpf.MapSpec `ebpf:"weir_stems"`
 	WeirTables    *ebpf.MapSpec `ebpf:"weir_tables"`
 	WeirTerms     *ebpf.MapSpec `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.MapSpec `ebpf:"weir_visits"`
@@ -177,6 +179,7 @@ type xdpMaps struct {
 	WeirSamples   *ebpf.Map `ebpf:"weir_samples"`
 	WeirSets      *ebpf.Map `ebpf:"weir_sets"`
 	WeirShapes    *ebpf.Map `ebpf:"weir_shapes"`
+	WeirStems     *ebpf.Map `ebpf:"weir_stems"`
 	WeirTables    *ebpf.Map `ebpf:"weir_tables"`
 	WeirTerms     *ebpf.Map `ebpf:"weir_terms"`
 	WeirVisits    *ebpf.Map `ebpf:"weir_visits"`
@@ -208,6 +211,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirSamples,
 		m.WeirSets,
 		m.WeirShapes,
+		m.WeirStems,
 		m.WeirTables,
 		m.WeirTerms,
 		m.WeirVisits,
