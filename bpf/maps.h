@@ -38,9 +38,10 @@ struct {
 	__uint(map_flags, BPF_F_RDONLY_PROG);
 } weir_overrides SEC(".maps");
 MAPPED_ARRAY(struct override) weir_terms SEC(".maps");
-/* A bit is set for the stem of each of those keys. */
-MAPPED_ARRAY(u64) weir_stems SEC(".maps");
 MAPPED_ARRAY(struct journal) weir_journal SEC(".maps");
+/* See shortcuts.h. An element has 64 bits for stems, or two hints. */
+MAPPED_ARRAY(u64) weir_stems SEC(".maps");
+MAPPED_ARRAY(u64) weir_hints SEC(".maps");
 
 /* Shared with the programs before and after, since entries refer to limits by id. */
 MAPPED_ARRAY(struct limit) weir_limits SEC(".maps");

@@ -7,6 +7,7 @@
 
 #include "counters.h"
 #include "lanes.h"
+#include "shortcuts.h"
 #include "table/take.h"
 
 /* A rule may name 256 shapes, and always has that of a single flow. */
@@ -100,24 +101,6 @@ GLOBAL int search_overrides(struct visit *v, u64 now_ns, u64 *until_ns)
 		if (try_shape(v, rule->first_shape[family] + i, now_ns, until_ns))
 			break;
 	return 0;
-}
-
-/*
- * A flow's stem is the part of its key that it shares with any override around it. One bit for that
- * spares most strangers the search. internal/kernel/datapath/overrides.go sets the bits.
- */
-INLINE bool may_have_override(const struct rule *rule, const struct visit *v)
-{
-	u64 stem = v->key[0] & (v->key_kind & 1 ? rule->stem_mask[0] : rule->stem_mask[1]);
-	u64 hash = (stem ^ stem >> 32) * 0x9e3779b97f4a7c15;
-	const u64 *word = element(&weir_stems, (hash >> 32) * config.stem_words >> 32);
-
-	return word && READ_ONCE(*word) >> (hash >> 26 & 63) & 1;
-}
-
-INLINE u64 account_offset(const struct rule *rule, u32 account)
-{
-	return (u64)(account - 1) << rule->entry_shift;
 }
 
 INLINE void go_to_account(struct visit *v, u64 offset, u32 head)

@@ -196,7 +196,7 @@ struct rule {
 	u64 stem_mask[2];
 	u32 limit_id, table, max_flows, sets;
 	u32 mark, mark_mask, overhead_bytes;
-	u32 first_shape[2], shapes[2];
+	u32 first_shape[2], shapes[2], first_hint[2], hints[2];
 	u32 first_pool, pools;
 	bool shares_by_rate, has_guarantees;
 	u8 kind, algorithm, action, dscp, slots, entry_shift;

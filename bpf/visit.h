@@ -59,8 +59,9 @@ INLINE void touch(const struct turn *t)
 	struct page *page = t->rule->sets ? first_page(t) : NULL;
 
 	/* A fetch is a write, and a packet that new-flows refuses must write nothing shared. */
-	if (page && !has_new_flows(t->rule))
-		prefetch(t->rule, t->v, page);
+	if (page && !has_new_flows(t->rule) && prefetch(t->rule, t->v, page) &&
+	    has_overrides(t->rule))
+		prefetch_account(t);
 }
 
 /* A drop is final, so the other rules may know of it at once. */

@@ -30,6 +30,11 @@ INLINE struct ring *ring_in(struct page *page, u32 offset)
 	return in_page(page, offset, 256) + sizeof(struct entry) + sizeof(struct tail);
 }
 
+INLINE u64 account_offset(const struct rule *rule, u32 account)
+{
+	return (u64)(account - 1) << rule->entry_shift;
+}
+
 /* Whether the entry's last record is a penalty, which may have ended. */
 INLINE bool was_penalized(const struct rule *rule, struct page *page, u32 entry)
 {

@@ -206,18 +206,19 @@ INLINE void find(const struct rule *rule, struct visit *v, struct page *page)
  * Starts the flow's cache misses, to overlap with reading the clock. BPF has no prefetch, and the
  * clock waits for loads but not for stores. It does wait for a load of anything stored after this,
  * even a return address, so this must come last. A flow that this CPU saw just now is left alone:
- * it is in the cache, and other CPUs may be reading it too.
+ * it is in the cache, and other CPUs may be reading it too. Says whether it fetched.
  */
-INLINE void prefetch(const struct rule *rule, struct visit *v, struct page *page)
+INLINE bool prefetch(const struct rule *rule, struct visit *v, struct page *page)
 {
 	u16 *recent = &v->recent[opaque(v->tag) % RECENT];
 
 	if (unlikely(*recent == (u16)v->page))
-		return;
+		return false;
 	*recent = v->page;
 	WRITE_ONCE(*(u8 *)&entry_in(page, v->entry)->credit, 0);
 	if (rule->entry_shift > 6)
 		WRITE_ONCE(tail_in(page, v->entry)->touched, 0);
 	if (rule->sets > CACHED_SETS)
 		WRITE_ONCE(set_in(page, v->set)->touched, 0);
+	return true;
 }

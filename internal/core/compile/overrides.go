@@ -20,6 +20,8 @@ type Overrides struct {
 	Terms []Terms
 	// GroupOf holds, by rule and override, the number of the group's account.
 	GroupOf [][]uint32
+	// Hints is the sum of the rules'.
+	Hints uint32
 }
 
 // An OverrideKey has the layout of struct override_key in bpf/types.h.
@@ -54,6 +56,10 @@ func Spare(overrides int) int { return 4096 + overrides/8 }
 
 // StemWords returns the size of such a program's filter of stems, which has 16 bits for each key.
 func StemWords(overrides int) int { return (overrides + Spare(overrides)) / 4 }
+
+// hintsFor returns how many hints so many flows of one rule and family get. More would collide
+// less, but miss the cache more.
+func hintsFor(flows int) uint32 { return uint32(1024 + flows*3/2) }
 
 // A Numbering gives out the numbers by which terms refer to limits and accounts.
 type Numbering struct {
@@ -143,14 +149,18 @@ func (o *Overrides) addOverrides(index int, rule *Rule, source *policer.Rule, ac
 // flow is always among them, so that naming one needs no new program.
 func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mask]uint64 {
 	indexes := [2]map[table.Mask]uint64{{rule.Key.SingleMask(table.KindIPv4): 0}, {rule.Key.SingleMask(table.KindIPv6): 0}}
+	var flows [2]int
 	for i := range source.Overrides {
 		for j := range source.Overrides[i].Flows {
 			key, mask := rule.Key.Cover(&source.Overrides[i].Flows[j])
 			indexes[key.Kind-1][mask] = 0
+			flows[key.Kind-1]++
 		}
 	}
 	for family, index := range indexes {
 		rule.FirstShape[family], rule.Shapes[family] = uint32(len(o.Shapes)), uint32(len(index))
+		rule.FirstHint[family], rule.Hints[family] = o.Hints, hintsFor(flows[family])
+		o.Hints += rule.Hints[family]
 		rule.StemMasks[family] = math.MaxUint64
 		longestFirst := func(a, b table.Mask) int { return slices.Compare(b[:], a[:]) }
 		for _, mask := range slices.SortedFunc(maps.Keys(index), longestFirst) {

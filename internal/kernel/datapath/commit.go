@@ -45,7 +45,12 @@ func (c *Change) write(revision uint32) error {
 	for _, id := range c.usedIDs {
 		books.LimitInUse[id] = true
 	}
-	for _, staged := range c.terms {
+	shortcuts, err := c.d.shortcuts()
+	if err != nil {
+		return err
+	}
+	for key, staged := range c.terms {
+		shortcuts.note(&key, &staged.Terms)
 		o := c.override(staged.index)
 		side := o.Latest&1 ^ 1
 		o.Sides[side] = staged.Terms

@@ -71,9 +71,9 @@ type index struct {
 
 // An inPlaceIndex leads to what a change in place works on. It is zero for a program without overrides.
 type inPlaceIndex struct {
-	Overrides, Stems, Terms, Journal, Ledger ebpf.MapID
-	Sizes                                    ledger.Sizes
-	Shapes                                   []table.Mask
+	Overrides, Terms, Stems, Hints, Journal, Ledger ebpf.MapID
+	Sizes                                           ledger.Sizes
+	Shapes                                          []table.Mask
 }
 
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane.

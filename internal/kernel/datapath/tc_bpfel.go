@@ -25,6 +25,7 @@ const (
 	tcMapWeirClasses   = "weir_classes"
 	tcMapWeirDatagrams = "weir_datagrams"
 	tcMapWeirFlows     = "weir_flows"
+	tcMapWeirHints     = "weir_hints"
 	tcMapWeirJournal   = "weir_journal"
 	tcMapWeirLeases    = "weir_leases"
 	tcMapWeirLimits    = "weir_limits"
@@ -107,6 +108,7 @@ type tcMapSpecs struct {
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
+	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
@@ -165,6 +167,7 @@ type tcMaps struct {
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
+	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
@@ -197,6 +200,7 @@ func (m *tcMaps) Close() error {
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirFlows,
+		m.WeirHints,
 		m.WeirJournal,
 		m.WeirLeases,
 		m.WeirLimits,

@@ -25,6 +25,7 @@ const (
 	xdpMapWeirClasses   = "weir_classes"
 	xdpMapWeirDatagrams = "weir_datagrams"
 	xdpMapWeirFlows     = "weir_flows"
+	xdpMapWeirHints     = "weir_hints"
 	xdpMapWeirJournal   = "weir_journal"
 	xdpMapWeirLeases    = "weir_leases"
 	xdpMapWeirLimits    = "weir_limits"
@@ -107,6 +108,7 @@ type xdpMapSpecs struct {
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
+	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
@@ -165,6 +167,7 @@ type xdpMaps struct {
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
+	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
@@ -197,6 +200,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirFlows,
+		m.WeirHints,
 		m.WeirJournal,
 		m.WeirLeases,
 		m.WeirLimits,

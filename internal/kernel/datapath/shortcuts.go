@@ -1,0 +1,58 @@
+//go:build linux
+
+package datapath
+
+import (
+	"cmp"
+	"errors"
+	"math/bits"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/table"
+)
+
+// shortcuts are the two tables that bpf/shortcuts.h reads. A stem's bit must be set before its
+// override is committed. A hint may be wrong.
+type shortcuts struct {
+	stems  []uint64
+	hints  []uint32
+	shapes []shapeOwner
+}
+
+type shapeOwner struct {
+	rule   *compile.Rule
+	family int
+}
+
+func (d *Datapath) shortcuts() (*shortcuts, error) {
+	stems, errStems := d.memory(d.index.InPlace.Stems)
+	hints, errHints := d.memory(d.index.InPlace.Hints)
+	s := &shortcuts{valuesIn[uint64](stems), valuesIn[uint32](hints), make([]shapeOwner, len(d.index.InPlace.Shapes))}
+	for i := range d.compiled.Rules {
+		rule := &d.compiled.Rules[i]
+		for family, first := range rule.FirstShape {
+			for shape := range rule.Shapes[family] {
+				s.shapes[first+shape] = shapeOwner{rule, family}
+			}
+		}
+	}
+	return s, errors.Join(errStems, errHints)
+}
+
+func (s *shortcuts) note(key *compile.OverrideKey, terms *compile.Terms) {
+	rule, family := s.shapes[key.Shape].rule, s.shapes[key.Shape].family
+	bit := spread(key.Words[0]&rule.StemMasks[family], 0) >> 32 * uint64(len(s.stems)) >> 26
+	s.stems[bit/64] |= 1 << (bit % 64)
+
+	// The first shape is that of a single flow.
+	account := cmp.Or(terms.Temporary.Group, terms.Lasting.Group, terms.Account)
+	if account != 0 && key.Shape == uint64(rule.FirstShape[family]) {
+		hash := spread(key.Words[0], key.Words[1])
+		place := uint64(rule.FirstHint[family]) + hash>>32*uint64(rule.Hints[family])>>32
+		s.hints[place] = account | uint32(hash)>>table.LimitIDBits<<table.LimitIDBits
+	}
+}
+
+func spread(firstWord, secondWord uint64) uint64 {
+	return (bits.RotateLeft64(firstWord, 32) + secondWord) * 0x9e3779b97f4a7c15
+}
