@@ -39,9 +39,9 @@ struct {
 } weir_overrides SEC(".maps");
 MAPPED_ARRAY(struct override) weir_terms SEC(".maps");
 MAPPED_ARRAY(struct journal) weir_journal SEC(".maps");
-/* See shortcuts.h. An element has 64 bits for stems, or two hints. */
+/* shortcuts.h explains these. */
 MAPPED_ARRAY(u64) weir_stems SEC(".maps");
-MAPPED_ARRAY(u64) weir_hints SEC(".maps");
+MAPPED_ARRAY(struct hint_row) weir_hints SEC(".maps");
 
 /* Shared with the programs before and after, since entries refer to limits by id. */
 MAPPED_ARRAY(struct limit) weir_limits SEC(".maps");

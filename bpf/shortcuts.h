@@ -28,23 +28,32 @@ INLINE bool may_have_override(const struct rule *rule, const struct visit *v)
 	return word && READ_ONCE(*word) >> (bit & 63) & 1;
 }
 
+/* A branch here would be mispredicted. */
+INLINE u64 lesser(u32 a, u32 b)
+{
+	u64 difference = (u64)a - b;
+
+	return b + (difference & opaque(difference >> 32));
+}
+
 /*
  * A member's entry leads to its account, so the two misses would come one after the other. A hint
  * is the number of the account that the flow is likely to have, and starts the second one early.
- * Its top bits are those of the flow's hash, so another flow's hint leads past the last account.
+ * Its top bits are from the flow's hash, so another flow's hint leads past the last account.
  */
 INLINE void prefetch_account(const struct turn *t)
 {
 	const struct visit *v = t->v;
-	u64 hash = spread(v->key[0], v->key[1]);
-	u64 place = OF_FAMILY(v, t->rule->first_hint) +
-		    ((hash >> 32) * OF_FAMILY(v, t->rule->hints) >> 32);
-	const u32 *pair = element(&weir_hints, place / 2);
+	u64 place = (spread(v->key[0], v->key[1]) >> 32) * OF_FAMILY(v, t->rule->hint_rows);
+	const struct hint_row *row =
+		element(&weir_hints, OF_FAMILY(v, t->rule->first_hint_row) + (place >> 32));
+	u32 tag = place & ~LIMIT_ID_MASK;
 
-	if (!pair)
+	if (!row)
 		return;
 	u64 offset =
-		account_offset(t->rule, pair[opaque(place) & 1] ^ ((u32)hash & ~LIMIT_ID_MASK));
+		account_offset(t->rule, lesser(lesser(row->hints[0] ^ tag, row->hints[1] ^ tag),
+					       lesser(row->hints[2] ^ tag, row->hints[3] ^ tag)));
 	struct page *page = page_at(t, true, offset / PAGE_BYTES);
 
 	if (page)

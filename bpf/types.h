@@ -196,7 +196,7 @@ struct rule {
 	u64 stem_mask[2];
 	u32 limit_id, table, max_flows, sets;
 	u32 mark, mark_mask, overhead_bytes;
-	u32 first_shape[2], shapes[2], first_hint[2], hints[2];
+	u32 first_shape[2], shapes[2], first_hint_row[2], hint_rows[2];
 	u32 first_pool, pools;
 	bool shares_by_rate, has_guarantees;
 	u8 kind, algorithm, action, dscp, slots, entry_shift;
@@ -206,6 +206,10 @@ struct rule {
 struct treatment {
 	u32 limit_id, group;
 	u8 kind;
+};
+
+struct hint_row {
+	u32 hints[4];
 };
 
 struct override_key {

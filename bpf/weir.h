@@ -99,6 +99,7 @@ struct twins {
 	struct shape shape;
 	struct override override;
 	struct journal journal;
+	struct hint_row hint_row;
 	struct capture capture;
 	struct sample sample;
 	struct ban_filter ban_filter[0];

@@ -85,7 +85,7 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 		element := uint64(hashElementBytes + unsafe.Sizeof(OverrideKey{}) + 8)
 		f.Overrides += (flows+spare+uint64(cpus))*element + hashBucketBytes<<bits.Len64(flows+spare-1) +
 			(flows+spare)*uint64(8+2*unsafe.Sizeof(Terms{})) + flows*(storedFlowBytes+indexedFlowBytes) + spare*spareRecordBytes +
-			8*uint64(StemWords(int(flows))) + 4*uint64(hintsFor(int(flows)))
+			8*uint64(StemWords(int(flows))) + uint64(hintRowsFor(int(flows)))*uint64(unsafe.Sizeof(HintRow{}))
 	}
 	f.Program += matchBytes(p.Rules)
 	if p.FragmentsTogether {

@@ -20,8 +20,8 @@ type Overrides struct {
 	Terms []Terms
 	// GroupOf holds, by rule and override, the number of the group's account.
 	GroupOf [][]uint32
-	// Hints is the sum of the rules'.
-	Hints uint32
+	// HintRows is the sum of the rules'.
+	HintRows uint32
 }
 
 // An OverrideKey has the layout of struct override_key in bpf/types.h.
@@ -57,9 +57,12 @@ func Spare(overrides int) int { return 4096 + overrides/8 }
 // StemWords returns the size of such a program's filter of stems, which has 16 bits for each key.
 func StemWords(overrides int) int { return (overrides + Spare(overrides)) / 4 }
 
-// hintsFor returns how many hints so many flows of one rule and family get. More would collide
-// less, but miss the cache more.
-func hintsFor(flows int) uint32 { return uint32(1024 + flows*3/2) }
+// A HintRow has the layout of struct hint_row in bpf/types.h.
+type HintRow [4]uint32
+
+// hintRowsFor sizes the hints of one rule and family so that nine flows in ten have one. More rows
+// would miss the cache more.
+func hintRowsFor(flows int) uint32 { return uint32(256 + flows*3/8) }
 
 // A Numbering gives out the numbers by which terms refer to limits and accounts.
 type Numbering struct {
@@ -159,8 +162,8 @@ func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mas
 	}
 	for family, index := range indexes {
 		rule.FirstShape[family], rule.Shapes[family] = uint32(len(o.Shapes)), uint32(len(index))
-		rule.FirstHint[family], rule.Hints[family] = o.Hints, hintsFor(flows[family])
-		o.Hints += rule.Hints[family]
+		rule.FirstHintRow[family], rule.HintRows[family] = o.HintRows, hintRowsFor(flows[family])
+		o.HintRows += rule.HintRows[family]
 		rule.StemMasks[family] = math.MaxUint64
 		longestFirst := func(a, b table.Mask) int { return slices.Compare(b[:], a[:]) }
 		for _, mask := range slices.SortedFunc(maps.Keys(index), longestFirst) {

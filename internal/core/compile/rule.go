@@ -54,8 +54,8 @@ type Rule struct {
 	OverheadBytes  uint32
 	// FirstShape and Shapes locate each family's run of Overrides.Shapes.
 	FirstShape, Shapes [2]uint32
-	// FirstHint and Hints locate each family's run of the kernel's hints at accounts.
-	FirstHint, Hints [2]uint32
+	// FirstHintRow and HintRows locate each family's run of the kernel's hints at accounts.
+	FirstHintRow, HintRows [2]uint32
 	// FirstPool and Pools locate the rule's totals among the program's.
 	FirstPool, Pools            uint32
 	SharesByRate, HasGuarantees bool

@@ -32,7 +32,7 @@ var privateTypes = map[string]reflect.Type{
 	"journal": reflect.TypeFor[journalHeader](), "shape": reflect.TypeFor[table.Mask](),
 	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banEnd](), "ban_filter": reflect.TypeFor[banFilter](),
 	"capture": reflect.TypeFor[capture](), "sample": reflect.TypeFor[sample](),
-	"pattern": reflect.TypeFor[classify.Pattern](),
+	"hint_row": reflect.TypeFor[compile.HintRow](), "pattern": reflect.TypeFor[classify.Pattern](),
 }
 
 // A scalar is the place of one number in a structure.

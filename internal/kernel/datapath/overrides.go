@@ -23,7 +23,7 @@ func (l *loading) giveOverrides() (err error) {
 		entries uint32
 	}{
 		{"weir_overrides", &x.Overrides, room}, {"weir_terms", &x.Terms, room},
-		{"weir_stems", &x.Stems, uint32(compile.StemWords(len(o.Keys)))}, {"weir_hints", &x.Hints, (o.Hints + 1) / 2},
+		{"weir_stems", &x.Stems, uint32(compile.StemWords(len(o.Keys)))}, {"weir_hints", &x.Hints, o.HintRows},
 	} {
 		if *m.id, err = l.create(l.spec.Maps[m.name], m.entries); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"math/bits"
+	"slices"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
@@ -15,7 +16,7 @@ import (
 // override is committed. A hint may be wrong.
 type shortcuts struct {
 	stems  []uint64
-	hints  []uint32
+	hints  []compile.HintRow
 	shapes []shapeOwner
 }
 
@@ -27,7 +28,7 @@ type shapeOwner struct {
 func (d *Datapath) shortcuts() (*shortcuts, error) {
 	stems, errStems := d.memory(d.index.InPlace.Stems)
 	hints, errHints := d.memory(d.index.InPlace.Hints)
-	s := &shortcuts{valuesIn[uint64](stems), valuesIn[uint32](hints), make([]shapeOwner, len(d.index.InPlace.Shapes))}
+	s := &shortcuts{valuesIn[uint64](stems), valuesIn[compile.HintRow](hints), make([]shapeOwner, len(d.index.InPlace.Shapes))}
 	for i := range d.compiled.Rules {
 		rule := &d.compiled.Rules[i]
 		for family, first := range rule.FirstShape {
@@ -47,9 +48,11 @@ func (s *shortcuts) note(key *compile.OverrideKey, terms *compile.Terms) {
 	// The first shape is that of a single flow.
 	account := cmp.Or(terms.Temporary.Group, terms.Lasting.Group, terms.Account)
 	if account != 0 && key.Shape == uint64(rule.FirstShape[family]) {
-		hash := spread(key.Words[0], key.Words[1])
-		place := uint64(rule.FirstHint[family]) + hash>>32*uint64(rule.Hints[family])>>32
-		s.hints[place] = account | uint32(hash)>>table.LimitIDBits<<table.LimitIDBits
+		place := spread(key.Words[0], key.Words[1]) >> 32 * uint64(rule.HintRows[family])
+		row, tag := &s.hints[rule.FirstHintRow[family]+uint32(place>>32)], uint32(place)>>table.LimitIDBits
+		if i := slices.IndexFunc(row[:], func(hint uint32) bool { return hint == 0 || hint>>table.LimitIDBits == tag }); i >= 0 {
+			row[i] = tag<<table.LimitIDBits | account
+		}
 	}
 }
 
