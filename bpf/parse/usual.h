@@ -86,10 +86,10 @@ INLINE bool parse_usual(context *ctx, struct packet *p)
  */
 INLINE void measure_usual(context *ctx, struct packet *p, bool decides)
 {
-	if (!HAS_AGGREGATES && !decides && !is_replay() &&
-	    likely(without_padding(ctx->data_end - ctx->data - p->ip_offset, p->bytes) == p->bytes))
-		p->first_bytes = p->bytes;
-	else
-		p->first_bytes = p->bytes =
-			without_padding(true_frame_bytes(ctx) - p->ip_offset, p->bytes);
+	u32 linear_bytes = opaque((long)ctx->data_end - (long)ctx->data) - p->ip_offset;
+
+	if (HAS_AGGREGATES || decides || is_replay() ||
+	    unlikely(without_padding(linear_bytes, p->bytes) != p->bytes))
+		p->bytes = without_padding(true_frame_bytes(ctx) - p->ip_offset, p->bytes);
+	p->first_bytes = p->bytes;
 }
