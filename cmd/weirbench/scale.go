@@ -94,15 +94,20 @@ func (s *scaleRun) measureSet() error {
 		}
 		var costs commandCosts
 		for round := range s.rounds {
-			cost, _, err := s.weir(fmt.Sprintf("set eth0 default --flow 192.0.2.%d --rate 1mbit", round), "added override")
+			// The change to a rule loads a new program, and that to a flow does not.
+			change, said := fmt.Sprintf("--rate %dmbit", round+1), "rate"
+			if c.overrides > 0 {
+				change, said = fmt.Sprintf("--flow 192.0.2.%d --rate 1mbit", round), "added override"
+			}
+			cost, _, err := s.weir("set eth0 default "+change, said)
 			if err != nil {
 				return err
 			}
 			costs.add(cost)
 		}
-		what := "set at " + c.hook + ", small policy"
+		what := "set a rule at " + c.hook + ", small policy"
 		if c.overrides > 0 {
-			what = "set at " + c.hook + ", " + figures.Counted(uint64(c.overrides), "override")
+			what = "set a flow at " + c.hook + ", " + figures.Counted(uint64(c.overrides), "override")
 		}
 		s.addRow(what, &costs)
 		s.atMost(what+": ms", costs.millis.median(), c.boundMillis)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 
@@ -269,17 +268,11 @@ func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *co
 	case err != nil:
 		c.err = cmp.Or(c.err, fmt.Errorf("read an override: %w", err))
 	default:
-		o := c.override(staged.index)
+		o := valueAt[override](c.overrides, staged.index)
 		staged.Terms = o.Sides[o.Latest&1]
 	}
 	c.terms[k] = staged
 	return &staged.Terms
-}
-
-func (c *Change) override(index uint32) *override {
-	o := &valuesIn[override](c.overrides.memory)[index]
-	c.overrides.reach(unsafe.Pointer(o), int(unsafe.Sizeof(*o)))
-	return o
 }
 
 func (c *Change) fits() bool {

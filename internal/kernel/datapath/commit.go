@@ -51,7 +51,7 @@ func (c *Change) write(revision uint32) error {
 	}
 	for key, staged := range c.terms {
 		shortcuts.note(&key, &staged.Terms)
-		o := c.override(staged.index)
+		o := valueAt[override](c.overrides, staged.index)
 		side := o.Latest&1 ^ 1
 		o.Sides[side] = staged.Terms
 		atomic.StoreUint32(&o.Latest, books.Begun<<1|side)

@@ -15,9 +15,8 @@ import (
 // shortcuts are the two tables that bpf/shortcuts.h reads. A stem's bit must be set before its
 // override is committed. A hint may be wrong.
 type shortcuts struct {
-	stems  []uint64
-	hints  []compile.HintRow
-	shapes []shapeOwner
+	stems, hints *sparse
+	shapes       []shapeOwner
 }
 
 type shapeOwner struct {
@@ -26,9 +25,9 @@ type shapeOwner struct {
 }
 
 func (d *Datapath) shortcuts() (*shortcuts, error) {
-	stems, errStems := d.memory(d.index.InPlace.Stems)
-	hints, errHints := d.memory(d.index.InPlace.Hints)
-	s := &shortcuts{valuesIn[uint64](stems), valuesIn[compile.HintRow](hints), make([]shapeOwner, len(d.index.InPlace.Shapes))}
+	stems, errStems := d.sparse(d.index.InPlace.Stems)
+	hints, errHints := d.sparse(d.index.InPlace.Hints)
+	s := &shortcuts{stems, hints, make([]shapeOwner, len(d.index.InPlace.Shapes))}
 	for i := range d.compiled.Rules {
 		rule := &d.compiled.Rules[i]
 		for family, first := range rule.FirstShape {
@@ -42,14 +41,14 @@ func (d *Datapath) shortcuts() (*shortcuts, error) {
 
 func (s *shortcuts) note(key *compile.OverrideKey, terms *compile.Terms) {
 	rule, family := s.shapes[key.Shape].rule, s.shapes[key.Shape].family
-	bit := spread(key.Words[0]&rule.StemMasks[family], 0) >> 32 * uint64(len(s.stems)) >> 26
-	s.stems[bit/64] |= 1 << (bit % 64)
+	bit := spread(key.Words[0]&rule.StemMasks[family], 0) >> 32 * uint64(len(s.stems.memory)/8) >> 26
+	*valueAt[uint64](s.stems, uint32(bit/64)) |= 1 << (bit % 64)
 
 	// The first shape is that of a single flow.
 	account := cmp.Or(terms.Temporary.Group, terms.Lasting.Group, terms.Account)
 	if account != 0 && key.Shape == uint64(rule.FirstShape[family]) {
 		place := spread(key.Words[0], key.Words[1]) >> 32 * uint64(rule.HintRows[family])
-		row, tag := &s.hints[rule.FirstHintRow[family]+uint32(place>>32)], uint32(place)>>table.LimitIDBits
+		row, tag := valueAt[compile.HintRow](s.hints, rule.FirstHintRow[family]+uint32(place>>32)), uint32(place)>>table.LimitIDBits
 		if i := slices.IndexFunc(row[:], func(hint uint32) bool { return hint == 0 || hint>>table.LimitIDBits == tag }); i >= 0 {
 			row[i] = tag<<table.LimitIDBits | account
 		}

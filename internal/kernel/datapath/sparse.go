@@ -54,3 +54,10 @@ func (s *sparse) reach(start unsafe.Pointer, bytes int) {
 		s.reached[block] = true
 	}
 }
+
+// valueAt returns an element of the array, ready for use.
+func valueAt[T any](s *sparse, index uint32) *T {
+	value := &valuesIn[T](s.memory)[index]
+	s.reach(unsafe.Pointer(value), int(unsafe.Sizeof(*value)))
+	return value
+}
