@@ -21,6 +21,7 @@ type scaleRun struct {
 	*commandHost
 	race          *race
 	rounds        int
+	quickRounds   int // of set and unset, which one pause of the machine can double
 	fewer, more   int // overrides
 	times, memory *figures.Table
 }
@@ -28,7 +29,8 @@ type scaleRun struct {
 func measureScale(b *bench) (err error) {
 	s := scaleRun{
 		bench: b, race: &race{workload: fromSources(size(b, 1<<20, 1<<10), overRate)},
-		rounds: size(b, 3, 1), fewer: size(b, 100_000, 100), more: size(b, 1_000_000, 1000),
+		rounds: size(b, 3, 1), quickRounds: size(b, 21, 1),
+		fewer: size(b, 100_000, 100), more: size(b, 1_000_000, 1000),
 		times:  figures.NewTable(1, "command", "ms", "CPU ms", "peak memory"),
 		memory: figures.NewTable(1, "policy", "all maps", "bytes per max-flows"),
 	}
@@ -41,7 +43,7 @@ func measureScale(b *bench) (err error) {
 			return err
 		}
 	}
-	b.show(fmt.Sprintf("Whole weir commands, from start to exit (median of %d)", s.rounds), s.times)
+	b.show(fmt.Sprintf("Whole weir commands, from start to exit (median of %d, or %d for set and unset)", s.rounds, s.quickRounds), s.times)
 	b.show("Kernel memory, as the kernel accounts it", s.memory)
 	return nil
 }
@@ -93,7 +95,7 @@ func (s *scaleRun) measureSet() error {
 			return err
 		}
 		var costs commandCosts
-		for round := range s.rounds {
+		for round := range s.quickRounds {
 			// The change to a rule loads a new program, and that to a flow does not.
 			change, said := fmt.Sprintf("--rate %dmbit", round+1), "rate"
 			if c.overrides > 0 {

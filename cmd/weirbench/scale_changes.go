@@ -26,15 +26,21 @@ func (s *scaleRun) measureChanges() error {
 	if err != nil {
 		return err
 	}
+	for round := range s.quickRounds {
+		if err := cmp.Or(
+			run(&set, fmt.Sprintf("set eth0 default --flow %v --rate 1mbit", subscriber(round)), "changed override"),
+			run(&unset, fmt.Sprintf("unset eth0 default --flow %v", subscriber(round)), "removed override"),
+		); err != nil {
+			return err
+		}
+	}
 	for round := range s.rounds {
 		var text []byte
 		for i := range lines {
-			text = fmt.Appendf(text, "set default --flow %v --rate %dmbit\n", subscriber(s.rounds+i), 1+round)
+			text = fmt.Appendf(text, "set default --flow %v --rate %dmbit\n", subscriber(s.quickRounds+i), 1+round)
 		}
 		if err := cmp.Or(
 			os.WriteFile(filepath.Join(s.dir, "batch"), text, 0o600),
-			run(&set, fmt.Sprintf("set eth0 default --flow %v --rate 1mbit", subscriber(round)), "changed override"),
-			run(&unset, fmt.Sprintf("unset eth0 default --flow %v", subscriber(round)), "removed override"),
 			run(&batch, "batch eth0 <batch", figures.Count(uint64(lines))+" changed"),
 		); err != nil {
 			return err
