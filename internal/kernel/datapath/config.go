@@ -34,7 +34,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
-		FragmentsTogether: p.FragmentsTogether, StemWords: uint32(compile.StemWords(len(p.Overrides.Keys))),
+		FragmentsTogether: p.FragmentsTogether, StemWords: uint32(compile.StemWords(len(p.Keys))),
 	}
 	if c.PoolIDs = p.Pools.IDs; c.PoolIDs > 0 {
 		c.LeaseShift = leaseShift()
