@@ -74,3 +74,15 @@ func TestUntilEndsOnTimeAndUncoversTheLastingOverride(t *testing.T) {
 		s.want("pass drop", frame{src: "192.0.2.2", at: 2*time.Minute + time.Second - 100})
 	})
 }
+
+// A flow's entry remembers the way to its group, and must forget it when the override ends.
+func TestAMemberLeavesItsGroupOnTime(t *testing.T) {
+	p := rules(t, "per: src, rate: 1/day, burst: 2, overrides: [{flow: 192.0.2.0/24, group: ann, "+until(time.Minute)+"}]")
+	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
+		s.wantPasses(2, 3, frame{})
+		s.want("drop", frame{src: "192.0.2.2"})
+		s.want("drop", frame{at: time.Minute - 1})
+		s.wantPasses(2, 3, frame{at: time.Minute})
+		s.wantPasses(2, 3, frame{src: "192.0.2.2", at: time.Minute})
+	})
+}

@@ -99,7 +99,7 @@ var inTables = []mutant{
 	{"until lasts a nanosecond longer", "internal/core/engine/terms.go", edit{"e.nowNanos >= untilNanos", "e.nowNanos > untilNanos"}, ""},
 	{"until lasts a nanosecond longer", "bpf/terms.h", edit{"(now_ns >= end_ns)", "(now_ns > end_ns)"}, ""},
 	{"a remembered limit never ends", "bpf/table/take.h", edit{"now_ns < limit->until_ns", "now_ns <= ~0ULL >> 1"}, ""},
-	{"a member never leaves its group", "bpf/terms.h", edit{"|| t->work->now_ns >= until_in(member)", "|| false"}, "Oracle|Table"},
+	{"a member never leaves its group", "bpf/terms.h", edit{"|| t->work->now_ns >= until_in(member)", "|| false"}, "LeavesItsGroup"},
 	{"a prefix's flows are taken for strangers", "internal/core/compile/overrides.go", edit{"rule.StemMasks[family] &= mask[0]", "_ = mask"}, "Oracle|Table"},
 
 	{"a lock keeps nobody out", "bpf/table/lock.h", edit{"return __sync_val_compare_and_swap(word, unlocked, unlocked | LOCKED) == unlocked;", "return *word |= LOCKED;"}, races},
