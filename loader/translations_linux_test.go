@@ -30,7 +30,7 @@ func checkTranslations(t *testing.T, tool string) {
 	}
 	path, err := exec.LookPath(tool)
 	if err != nil {
-		t.Fatal(err)
+		t.Skipf("needs %s", tool)
 	}
 	// The guest's shell would else run a built-in tc, which lacks police.
 	realTool, rows := tool+"() { "+path+` "$@"; }; `, 0
