@@ -128,6 +128,7 @@ func (r *rig) build(c carriage) (to netip.Addr) {
 
 func (r *rig) runIP(end *testnet.End, command string) {
 	r.Helper()
+	testnet.RequirePrograms(r.T, "ip")
 	var output strings.Builder
 	cmd := exec.Command("ip", strings.Fields(command)...)
 	cmd.Stderr = &output

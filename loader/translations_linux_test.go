@@ -28,9 +28,10 @@ func checkTranslations(t *testing.T, tool string) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	testnet.RequirePrograms(t, tool)
 	path, err := exec.LookPath(tool)
 	if err != nil {
-		t.Skipf("needs %s", tool)
+		t.Fatal(err)
 	}
 	// The guest's shell would else run a built-in tc, which lacks police.
 	realTool, rows := tool+"() { "+path+` "$@"; }; `, 0

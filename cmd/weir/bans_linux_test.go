@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 func TestBanOutlastsTheReloadOfAnUnrelatedList(t *testing.T) {
@@ -30,9 +32,7 @@ func TestBanOutlastsTheReloadOfAnUnrelatedList(t *testing.T) {
 
 // fail2ban gets a configuration, a log and a socket of its own, and nothing from /etc.
 func TestFail2banBansAndUnbans(t *testing.T) {
-	if _, err := exec.LookPath("fail2ban-server"); err != nil {
-		t.Skip("needs fail2ban")
-	}
+	testnet.RequirePrograms(t, "fail2ban-server")
 	h := newHost(t)
 	action, err := os.ReadFile("../../deploy/fail2ban/weir.conf")
 	h.must(err)

@@ -6,17 +6,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
 )
 
 func TestCaptureOfDropsAtXDPAddsUpToStatus(t *testing.T) {
-	if _, err := exec.LookPath("tshark"); err != nil {
-		t.Skip("needs tshark")
-	}
+	testnet.RequirePrograms(t, "tshark")
 	h := newHost(t)
 	h.save("policy.yaml", tenPackets("ten a day"))
 	h.sh("weir attach eth0 --hook xdp -f policy.yaml; weir ban eth0 10.1.0.2")

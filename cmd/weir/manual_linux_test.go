@@ -91,11 +91,7 @@ func TestManualYAMLParses(t *testing.T) {
 
 func TestManualCommandsRun(t *testing.T) {
 	testnet.RequireRoot(t)
-	for _, tool := range []string{"bash", "unshare", "ip", "script", "make"} {
-		if _, err := exec.LookPath(tool); err != nil {
-			t.Skipf("needs %s", tool)
-		}
-	}
+	testnet.RequirePrograms(t, "bash", "unshare", "ip", "script", "make")
 	repository, err := filepath.Abs("../..")
 	if err != nil {
 		t.Fatal(err)

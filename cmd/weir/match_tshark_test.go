@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 	"github.com/weir/weir/userspace/replay"
@@ -21,6 +22,7 @@ func outermost(protocols string) string {
 }
 
 func TestMatchesAgreeWithDisplayFilters(t *testing.T) {
+	testnet.RequirePrograms(t, "tshark", "mergecap")
 	const ip = `(ip|ipv6(:ipv6[.][a-z]+)*)`
 	v4, v6, tcp, udp := outermost("ip"), outermost("ipv6"), outermost(ip+":tcp"), outermost(ip+":udp")
 	// A rule sees neighbour discovery only if it asks for it.

@@ -7,9 +7,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 func TestContainerHostRecipe(t *testing.T) {
+	testnet.RequirePrograms(t, "ip")
 	h := newHost(t)
 	page, err := os.ReadFile("../../docs/recipes.md")
 	h.must(err)

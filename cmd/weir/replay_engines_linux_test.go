@@ -68,9 +68,7 @@ func TestEnginesTellACapturesInterfacesApartAlike(t *testing.T) {
 func TestAKernelEngineWithoutPrivilegesPointsToTheDefault(t *testing.T) {
 	args := []string{"weir", "replay", "../../testdata/demo.pcap", "--block", "--engine", "xdp"}
 	if os.Geteuid() == 0 {
-		if _, err := exec.LookPath("setpriv"); err != nil {
-			t.Skip("setpriv is not installed")
-		}
+		testnet.RequirePrograms(t, "setpriv")
 		args = append([]string{"setpriv", "--bounding-set=-sys_admin,-net_admin"}, args...)
 	}
 	cmd := exec.Command(args[0], args[1:]...)

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
 )
 
@@ -57,9 +58,7 @@ func replayTrace(t *testing.T, args ...string) []csvRow {
 // tshark returns fields of each packet, from the outermost header that has them.
 func tshark(t *testing.T, path, fields string) []csvRow {
 	t.Helper()
-	if _, err := exec.LookPath("tshark"); err != nil {
-		t.Skip("tshark is not installed")
-	}
+	testnet.RequirePrograms(t, "tshark")
 	args := strings.Fields(`-n -o ip.defragment:FALSE -o ipv6.defragment:FALSE -o tcp.desegment_tcp_streams:FALSE
 		-o ip.check_checksum:TRUE -o ipv6.tso_support:TRUE
 	 -T fields -E header=y -E separator=, -E quote=d -E occurrence=f -e frame.encap_type`)
@@ -209,6 +208,7 @@ func TestWrittenCapturesOpenInTshark(t *testing.T) {
 }
 
 func TestMirroredPacketsAgreeWithTshark(t *testing.T) {
+	testnet.RequirePrograms(t, "tshark")
 	const path = "../../testdata/mirror.pcap"
 	got := replayTrace(t, path, "--mirrored", "--block")
 	want := csvFrom(t, "tshark", strings.Fields("-n -T fields -E header=y -E separator=, -E occurrence=l -e ip.src -e ip.len -r "+path)...)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 const withState = "--state state "
@@ -85,6 +87,7 @@ func TestRunSetsDamagedStateAside(t *testing.T) {
 }
 
 func TestFullDiskLeavesTheLastGoodState(t *testing.T) {
+	testnet.RequirePrograms(t, "unshare", "mount")
 	h := newHost(t)
 	h.save("policy.yaml", tenPackets("first"))
 	d := h.start("unshare --mount --propagation private sh -ec 'mkdir state; mount -t tmpfs -o size=64k,mode=700 small state; exec " +

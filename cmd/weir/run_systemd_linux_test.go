@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 func TestRunTellsSystemd(t *testing.T) {
@@ -39,9 +40,7 @@ func TestRunTellsSystemd(t *testing.T) {
 
 func TestUnitGrantsJustTheCapabilitiesThatRunNeeds(t *testing.T) {
 	h := newHost(t)
-	if _, err := exec.LookPath("setpriv"); err != nil {
-		t.Skip("needs setpriv, from util-linux")
-	}
+	testnet.RequirePrograms(t, "setpriv")
 	unit, err := os.ReadFile("../../deploy/systemd/weir.service")
 	h.must(err)
 	granted := strings.Fields(string(regexp.MustCompile(`(?m)^CapabilityBoundingSet=(.*)`).FindSubmatch(unit)[1]))

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/internal/kernel/rundir"
 )
 
@@ -154,6 +155,7 @@ func TestRunWorksAroundAFIFO(t *testing.T) {
 }
 
 func TestRunFolderThatOthersCanWriteToIsRefused(t *testing.T) {
+	testnet.RequirePrograms(t, "unshare", "mount")
 	h := newHost(t)
 	h.save("victim", "untouched")
 	for setUp, want := range map[string]string{

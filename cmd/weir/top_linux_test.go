@@ -3,17 +3,16 @@
 package main_test
 
 import (
-	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 func TestTopShowsLiveTrafficInATerminal(t *testing.T) {
 	h := newHost(t)
-	if _, err := exec.LookPath("tmux"); err != nil {
-		t.Skip("needs tmux")
-	}
+	testnet.RequirePrograms(t, "tmux")
 	h.save("policy.yaml", tenPackets("clients"))
 	h.sh("weir attach eth0 -f policy.yaml; weir attach eth0 --egress --per all --rate 1mbit")
 	if out, status := h.try("weir top"); status != 2 || !strings.Contains(out, "needs a terminal") {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/internal/text/svg"
 	"github.com/weir/weir/policer"
@@ -123,9 +124,7 @@ func TestThePageStandsAloneAndNamesStayText(t *testing.T) {
 }
 
 func TestThePageOpensInChromium(t *testing.T) {
-	if _, err := exec.LookPath("chromium"); err != nil {
-		t.Skip("chromium is not installed")
-	}
+	testnet.RequirePrograms(t, "chromium")
 	folder := t.TempDir()
 	_, _, page := record(markupInRules, "demo.pcap")
 	path := filepath.Join(folder, "report.html")

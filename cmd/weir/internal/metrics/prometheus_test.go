@@ -11,15 +11,15 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/testnet"
 )
 
 const alertRules = "../../../../deploy/prometheus/alerts.yaml"
 
 func command(t *testing.T, name string, args ...string) *exec.Cmd {
 	t.Helper()
-	if _, err := exec.LookPath(name); err != nil {
-		t.Skipf("needs %s, from the prometheus package", name)
-	}
+	testnet.RequirePrograms(t, name)
 	return exec.CommandContext(t.Context(), name, args...)
 }
 
