@@ -86,33 +86,30 @@ func (s *scaleRun) addRow(command string, c *commandCosts) {
 }
 
 func (s *scaleRun) measureSet() error {
+	// The change to a rule loads a new program, and that to a flow does not.
 	for _, c := range []struct {
-		hook        string
+		what, hook  string
 		overrides   int
+		flags, said string // the flags have a place for the round's number
 		boundMillis float64
-	}{{"XDP", 0, 200}, {"TC", 0, 200}, {"TC", s.fewer, 30}} {
+	}{
+		{"set a rule at XDP, small policy", "XDP", 0, "--rate %dmbit", "rate", 200},
+		{"set a rule at TC, small policy", "TC", 0, "--rate %dmbit", "rate", 200},
+		{"set a flow at TC, " + figures.Counted(uint64(s.fewer), "override"), "TC", s.fewer, "--flow 192.0.2.%d --rate 1mbit", "added override", 30},
+	} {
 		if _, err := s.attach(subscriberFlags(c.overrides)+" --hook "+c.hook, "attached at "+c.hook); err != nil {
 			return err
 		}
 		var costs commandCosts
 		for round := range s.quickRounds {
-			// The change to a rule loads a new program, and that to a flow does not.
-			change, said := fmt.Sprintf("--rate %dmbit", round+1), "rate"
-			if c.overrides > 0 {
-				change, said = fmt.Sprintf("--flow 192.0.2.%d --rate 1mbit", round), "added override"
-			}
-			cost, _, err := s.weir("set eth0 default "+change, said)
+			cost, _, err := s.weir("set eth0 default "+fmt.Sprintf(c.flags, round+1), c.said)
 			if err != nil {
 				return err
 			}
 			costs.add(cost)
 		}
-		what := "set a rule at " + c.hook + ", small policy"
-		if c.overrides > 0 {
-			what = "set a flow at " + c.hook + ", " + figures.Counted(uint64(c.overrides), "override")
-		}
-		s.addRow(what, &costs)
-		s.atMost(what+": ms", costs.millis.median(), c.boundMillis)
+		s.addRow(c.what, &costs)
+		s.atMost(c.what+": ms", costs.millis.median(), c.boundMillis)
 	}
 	return nil
 }

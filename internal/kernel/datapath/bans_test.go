@@ -159,7 +159,7 @@ func TestBansOfForm1OutlastAnUpgrade(t *testing.T) {
 		}
 	}
 	for last, want := range map[byte]bool{7: true, 8: false} {
-		frame := slices.Concat(make([]byte, 12), []byte{8, 0, 0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, last}, make([]byte, 34))
+		frame := frameFrom([4]byte{192, 0, 2, last}, 50, 64)
 		if code, err := d.Program().Run(&ebpf.RunOptions{Data: frame}); err != nil || (code == xdpDrop) != want {
 			t.Errorf("from 192.0.2.%d: got %d and %v", last, code, err)
 		}
