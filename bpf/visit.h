@@ -12,6 +12,7 @@
 #include "penalty.h"
 #include "share/share.h"
 #include "table/admission.h"
+#include "table/prefetch.h"
 #include "terms.h"
 
 #define MAX_CHARGE_BYTES ((1 << 24) - 1)
@@ -59,8 +60,7 @@ INLINE void touch(const struct turn *t)
 	struct page *page = t->rule->sets ? first_page(t) : NULL;
 
 	/* A fetch is a write, and a packet that new-flows refuses must write nothing shared. */
-	if (page && !has_new_flows(t->rule) && prefetch(t->rule, t->v, page) &&
-	    has_overrides(t->rule))
+	if (page && !has_new_flows(t->rule) && prefetch(t, page) && has_overrides(t->rule))
 		prefetch_account(t);
 }
 
@@ -114,7 +114,8 @@ INLINE void look(const struct turn *t)
 	if (has_penalty(t->rule))
 		v->offends = false;
 	if (page) {
-		find(t->rule, v, page);
+		if (find(t->rule, v, page))
+			set_signpost(t);
 		page = find_terms(t, page);
 	}
 	if (kind_of(t) == BLOCKING)

@@ -79,6 +79,8 @@ struct visit {
 	u64 impatient_until_ns;
 	/* By tag, the pages that this CPU last went to. */
 	u16 recent[RECENT];
+	/* This CPU has given a flow an entry since it last fetched one. */
+	bool just_inserted;
 	/* Go finds these at the end. */
 	struct rule_counters counters;
 };

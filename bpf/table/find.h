@@ -179,46 +179,25 @@ GLOBAL int find_by_tag(struct visit *v, struct page *page)
 	return 0;
 }
 
-/* Sets the visit's entry and head. Under per: all the entry is always the first. */
-INLINE void find(const struct rule *rule, struct visit *v, struct page *page)
+/*
+ * Sets the visit's entry and head, and says whether the flow was found elsewhere than the visit
+ * expected. Under per: all the entry is always the first.
+ */
+INLINE bool find(const struct rule *rule, struct visit *v, struct page *page)
 {
 	if (!rule->sets) {
 		v->head = read_head(entry_in(page, 0));
-		return;
+		return false;
 	}
 	/* Under new-flows the flow is likely to be unknown, which the tags alone can tell. */
 	if (has_new_flows(rule)) {
 		v->entry = NO_ENTRY;
 		if (has_tag(set_in(page, v->set), v->tag))
 			find_by_tag(v, page);
-		return;
-	}
-	/* This starts the miss that a flow away from home will need, beside the home's own. */
-	FETCH(set_in(page, v->set)->lock);
-	if (unlikely(!try_entry(rule, v, page, v->entry)))
-		find_by_tag(v, page);
-}
-
-/* So many sets' tags stay in a core's cache, where all cores had better only read them. */
-#define CACHED_SETS 8192
-
-/*
- * Starts the flow's cache misses, to overlap with reading the clock. BPF has no prefetch, and the
- * clock waits for loads but not for stores. It does wait for a load of anything stored after this,
- * even a return address, so this must come last. A flow that this CPU saw just now is left alone:
- * it is in the cache, and other CPUs may be reading it too. Says whether it fetched.
- */
-INLINE bool prefetch(const struct rule *rule, struct visit *v, struct page *page)
-{
-	u16 *recent = &v->recent[opaque(v->tag) % RECENT];
-
-	if (unlikely(*recent == (u16)v->page))
 		return false;
-	*recent = v->page;
-	WRITE_ONCE(*(u8 *)&entry_in(page, v->entry)->credit, 0);
-	if (rule->entry_shift > 6)
-		WRITE_ONCE(tail_in(page, v->entry)->touched, 0);
-	if (rule->sets > CACHED_SETS)
-		WRITE_ONCE(set_in(page, v->set)->touched, 0);
-	return true;
+	}
+	if (likely(try_entry(rule, v, page, v->entry)))
+		return false;
+	find_by_tag(v, page);
+	return v->entry != NO_ENTRY;
 }

@@ -148,6 +148,7 @@ INLINE bool insert(struct visit *v, struct page *page, u64 now_ns, u64 busy_unti
 		return false;
 	v->counters.evicted += is_on_record(v, entry, now_ns);
 	v->entry = way_offset(rule_at(v->rule), v, way);
+	v->just_inserted = true;
 	fill(v, page, way, busy_until_ns);
 	return true;
 }

@@ -150,6 +150,7 @@ func (l *Layout) Select(name string) ([]int, error) {
 // Flows returns a rule's flow state, given its memory.
 func (p *Program) Flows(rule int, keyed, accounts []byte) *table.Flows {
 	r := &p.Rules[rule]
+	keyed = keyed[:min(len(keyed), int(r.SetPages())*table.PageBytes)]
 	return &table.Flows{
 		Rule: p.Names[rule], Format: r.Key, Owners: p.Owners[rule], HasPenalty: r.Penalty.Nanos != 0,
 		Keyed:    table.Table{Memory: keyed, EntryShift: r.EntryShift},

@@ -141,8 +141,18 @@ func (r *Rule) canKeepFlows(old *Rule) bool {
 		(r.Penalty.Nanos == 0) == (old.Penalty.Nanos == 0)
 }
 
-// FlowPages returns the size of the table of flows that can be evicted.
-func (r *Rule) FlowPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.EntryShift) }
+// SetPages returns the size of the sets, which hold the flows that can be evicted.
+func (r *Rule) SetPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.EntryShift) }
+
+// FlowPages returns the size of the kernel's table of those flows. Unless it is large, the sets are
+// followed by their rows of signposts, which only bpf/table/prefetch.h uses.
+func (r *Rule) FlowPages() uint32 {
+	const signpostedSets, rowShift = 8192, 5
+	if r.Sets > signpostedSets {
+		return r.SetPages()
+	}
+	return r.SetPages() + table.Pages(uint64(r.Sets), rowShift)
+}
 
 // AccountPages returns the size of the table of accounts, which cannot be evicted. It has room for
 // changes in place, and grows in steps, so that it seldom has to move.

@@ -72,7 +72,7 @@ func (e *Engine) run(policy *policer.Policy) error {
 			old = e.flows[index]
 		}
 		flows[i] = next.Flows(i,
-			keepOrMake(old.Keyed.Memory, rule.FlowPages()),
+			keepOrMake(old.Keyed.Memory, rule.SetPages()),
 			keepOrMake(old.Accounts.Memory, rule.AccountPages(len(next.Owners[i]))))
 		flows[i].InheritAccounts(old)
 		visits[i].Rule, visits[i].index, visits[i].flows = rule, i, flows[i]

@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -58,6 +59,42 @@ func TestMostFlowsHaveTheirAccountFetchedAndStrangersNone(t *testing.T) {
 	}
 	if named, strangers := fetchedBy(sources[:flows]), fetchedBy(sources[flows:]); named < flows*88/100 || strangers > flows*2/100 {
 		t.Errorf("of %d accounts, their flows fetched %d, and as many strangers %d", flows, named, strangers)
+	}
+}
+
+// Without signposts, only about four entries in five would be fetched: those that are some flow's home.
+func TestMostFlowsHaveTheirEntryFetchedOnceTheyWereFound(t *testing.T) {
+	testnet.RequireRoot(t)
+	const flows = 8000
+	for _, keys := range []string{"burst: 9", "algorithm: fixed-window", "algorithm: sliding-window, slots: 8"} {
+		d, err := Load(policyOf(t, fmt.Sprintf("per: src, rate: 9/day, max-flows: %d, %s", flows, keys)), Target{XDP: true}, Foreign(nil))
+		noError(t, err)
+		defer d.Close()
+		sendAll := func() {
+			for i := range flows {
+				_, err := d.Program().Run(&ebpf.RunOptions{Data: frameFrom([4]byte{10, 0, byte(i >> 8), byte(i)}, 46, 60)})
+				noError(t, err)
+			}
+		}
+		sendAll()
+		sendAll()
+		selected, err := d.allFlows()
+		noError(t, err)
+		var entries []*table.Entry
+		for i, sets := 0, selected[0].Keyed; i < sets.Len(); i++ {
+			if way := i ^ table.HeaderIndex(i>>table.WayBits); way != 0 && sets.Header(i).Tags[way] != 0 {
+				entries = append(entries, sets.Entry(i))
+				sets.Entry(i).Credit |= 1
+			}
+		}
+		sendAll()
+		fetched := 0
+		for _, e := range entries {
+			fetched += 1 - int(e.Credit&1)
+		}
+		if len(entries) > flows || fetched < flows*90/100 {
+			t.Errorf("%s: %d flows have %d entries, and fetched %d", keys, flows, len(entries), fetched)
+		}
 	}
 }
 

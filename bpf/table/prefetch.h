@@ -1,0 +1,85 @@
+/*
+ * Starting a flow's cache miss early, so that it overlaps with reading the clock. BPF has no
+ * prefetch, but the clock waits for loads and not for stores. None of this changes a verdict.
+ *
+ * One flow in four is away from its home, and finding it by its tag takes up to two more misses. So
+ * each set has a row of signposts. The rows lie together after the sets, and mostly stay in the
+ * cache. The low bits of a flow's tag pick a signpost, which holds the other bits and the flow's
+ * way.
+ */
+#pragma once
+
+#include "lanes.h"
+#include "table/find.h"
+
+#define SIGNPOSTS (WAYS + 1)
+/* The signposts of more sets would miss the cache themselves. */
+#define SIGNPOSTED_SETS 8192
+
+INLINE u8 *signpost_of(const struct turn *t)
+{
+	if (t->rule->sets > SIGNPOSTED_SETS)
+		return NULL;
+	const struct visit *v = t->v;
+	u32 set_shift = WAY_BITS + t->rule->entry_shift;
+	u64 set_pages = (((u64)t->rule->sets << set_shift) + PAGE_BYTES - 1) / PAGE_BYTES;
+	u64 set = (u64)v->page * PAGE_BYTES + v->set;
+	u64 offset = (set >> set_shift) * SIGNPOSTS + v->tag % SIGNPOSTS;
+	struct page *page = page_at(t, false, set_pages + offset / PAGE_BYTES);
+
+	return page ? in_page(page, offset, 1) : NULL;
+}
+
+/* Points the flow's signpost at its entry. Other CPUs read the line, so only a change is written.
+ */
+INLINE void set_signpost(const struct turn *t)
+{
+	const struct visit *v = t->v;
+	u8 *signpost = signpost_of(t);
+	u8 sign = (v->tag & ~WAYS) | (v->entry ^ v->set) >> t->rule->entry_shift;
+
+	if (signpost && READ_ONCE(*signpost) != sign)
+		WRITE_ONCE(*signpost, sign);
+}
+
+INLINE void fetch_entry(const struct rule *rule, struct page *page, u32 entry)
+{
+	WRITE_ONCE(*(u8 *)&entry_in(page, entry)->credit, 0);
+	if (rule->entry_shift > 6)
+		WRITE_ONCE(tail_in(page, entry)->touched, 0);
+}
+
+/*
+ * Fetches the flow's home, and the entry that its signpost names, where the visit then expects it.
+ * The clock does wait for a load of anything stored after a fetch, even a return address, so this
+ * must come last. A flow that this CPU saw just now is left alone: it is in the cache, and other
+ * CPUs may be reading it too. Says whether it fetched.
+ */
+INLINE bool prefetch(const struct turn *t, struct page *page)
+{
+	struct visit *v = t->v;
+	u16 *recent = &v->recent[opaque(v->tag) % RECENT];
+
+	if (unlikely(*recent == (u16)v->page))
+		return false;
+	*recent = v->page;
+	/* In a flood of new flows no signpost helps, and each packet writes its set's header. */
+	const u8 *signpost = unlikely(v->just_inserted) ? NULL : signpost_of(t);
+
+	if (unlikely(!signpost)) {
+		v->just_inserted = false;
+		fetch_entry(t->rule, page, v->entry);
+		WRITE_ONCE(set_in(page, v->set)->touched, 0);
+		return true;
+	}
+	u32 check = v->tag & ~WAYS;
+
+	fetch_entry(t->rule, page, v->entry);
+	u32 way = READ_ONCE(*signpost) ^ check;
+
+	if (unlikely(way - 1 < WAYS)) {
+		v->entry = way_offset(t->rule, v, way);
+		fetch_entry(t->rule, page, v->entry);
+	}
+	return true;
+}
