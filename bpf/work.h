@@ -35,6 +35,8 @@ struct quote {
 	} levels[MAX_LEVELS];
 	/* How many totals there are, and a bit for each that has not been paid. */
 	u8 depth, unpaid;
+	/* What the pools asked so far add to the prices of the totals above them, in 256ths. */
+	u8 markup;
 	bool is_full;
 	/* The packet is a later fragment, and passes if its first did. */
 	bool may_overdraw;

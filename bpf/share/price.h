@@ -5,11 +5,15 @@
 #pragma once
 
 #include "arithmetic.h"
+#include "work.h"
 
 #define PRICE_SHIFT 16
 #define PRICE_STEPS 4096
 #define LONGEST_NS  4000000000ULL
 #define SLOWEST	    64
+
+#define STEPS_PER_MARKUP 2
+#define MOST_MARKUP	 64
 
 /* Stops at the largest number. */
 INLINE u64 product(u64 a, u64 b)
@@ -24,13 +28,20 @@ INLINE u64 free_backlog_ns(const struct pool *pool)
 	return pool->limit.depth.ns / 4;
 }
 
-/* The backlog must be more than what is free. */
-INLINE u64 price_at(const struct pool *pool, u64 base, u64 backlog_ns)
+INLINE u64 price_at(u64 base, u64 steps)
 {
-	u64 steps = min((backlog_ns - free_backlog_ns(pool)) / pool->step_ns, PRICE_STEPS);
 	u64 rise = (2 * steps + 30 * steps * steps * steps / (PRICE_STEPS * PRICE_STEPS)) / 16;
 
 	return product(base, (256 + rise % 256) << rise / 256) / 256;
+}
+
+/* Takes in the next total out, whose backlog must be more than what is free. */
+INLINE void add_price(struct quote *q, const struct pool *pool, u64 base, u64 backlog_ns)
+{
+	u64 steps = min((backlog_ns - free_backlog_ns(pool)) / pool->step_ns, PRICE_STEPS);
+
+	q->price = max(q->price, product(price_at(base, steps), 256 + q->markup) / 256);
+	q->markup = max(q->markup, min(steps / STEPS_PER_MARKUP, MOST_MARKUP));
 }
 
 /* Turns the highest price of the totals above a flow into the flow's own. */

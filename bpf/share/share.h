@@ -29,7 +29,7 @@ INLINE void weigh(struct quote *q, const struct rule *rule, const struct limit *
 	    (rule->has_guarantees && !flow->guaranteed_price && backlog_ns > nearly_full_ns(pool)))
 		q->is_full = true;
 	if (backlog_ns > free_backlog_ns(pool))
-		q->price = max(q->price, price_at(pool, base, backlog_ns));
+		add_price(q, pool, base, backlog_ns);
 }
 
 /*
@@ -46,7 +46,7 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 	struct quote *q = &v->quote;
 	u32 number = flow->pool, row = first_lease();
 
-	q->price = 0;
+	q->price = q->markup = 0;
 	/* During a swap, an old program may meet the number of a total that it does not have. */
 	for (u32 i = 0; i < MAX_LEVELS && number - 1 < rule->pools; i++) {
 		struct level *level = &q->levels[i];

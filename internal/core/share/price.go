@@ -13,16 +13,35 @@ const (
 	slowest      = 64
 )
 
-// priceAt returns what a unit costs a flow of weight 1 while the total has this backlog. The first
-// quarter of the burst is free. From there the price starts at base and doubles 32 times: gently at
-// first, so that a lone TCP stream that overshoots is not cut far below the total, and then steeply
-// enough for any number of flows. bpf/share/price.h is the twin of this file.
-func priceAt(pool *compile.Pool, base, backlogNanos uint64) uint64 {
+// An asking gathers what the totals above a flow ask of it, from the innermost out.
+// bpf/share/price.h is the twin of this file.
+type asking struct {
+	// highest is what a unit costs a flow of weight 1.
+	highest uint64
+	// markup is what the pools so far add to the prices of the totals above them, in 256ths.
+	markup uint64
+}
+
+// A pool that outer totals hold to a little more than its own fills slowly, and its price would take
+// seconds to pass theirs. So as it starts to fill, it adds up to a quarter to theirs. With more, the
+// totals would work against each other.
+const stepsPerMarkup, mostMarkup = 2, 64
+
+// add takes in a total with this backlog. The first quarter of its burst is free.
+func (a *asking) add(pool *compile.Pool, base, backlogNanos uint64) {
 	freeNanos := pool.Limit.Depth.Nanos / 4
 	if backlogNanos <= freeNanos {
-		return 0
+		return
 	}
 	steps := min((backlogNanos-freeNanos)/pool.StepNanos, compile.PriceSteps)
+	a.highest = max(a.highest, product(priceAt(base, steps), 256+a.markup)/256)
+	a.markup = max(a.markup, min(steps/stepsPerMarkup, mostMarkup))
+}
+
+// priceAt returns a price that starts at base and doubles 32 times over all the steps: gently at
+// first, so that a lone TCP stream that overshoots is not cut far below the total, and then steeply
+// enough for any number of flows.
+func priceAt(base, steps uint64) uint64 {
 	// This counts in 256ths of a doubling, and the price rises in a straight line within each.
 	rise := (2*steps + 30*steps*steps*steps/(compile.PriceSteps*compile.PriceSteps)) / 16
 	return product(base, (256+rise%256)<<(rise/256)) / 256

@@ -24,16 +24,17 @@ func (s *State) Quote(q *Quote, rule *compile.Rule, flow *compile.Limit, nowNano
 	q.Clear()
 	// The last eighth of each total is kept for flows with a guarantee, if the rule has any.
 	yields := rule.HasGuarantees && flow.GuaranteedPrice == 0
+	var asked asking
 	for number := flow.Pool; number != 0; q.levels++ {
 		pool := s.pool(rule, number)
 		limit, backlog := &pool.Limit, s.backlog(pool, nowNanos)
 		q.Full = q.Full || limit.Depth.Less(limit.Add(backlog, limit.TimeFor(units))) ||
 			yields && backlog.Ceil() > limit.Depth.Nanos-limit.Depth.Nanos/8
-		q.price = max(q.price, priceAt(pool, baseOf(rule, pool, flow), backlog.Ceil()))
+		asked.add(pool, baseOf(rule, pool, flow), backlog.Ceil())
 		q.pools[q.levels], number = pool, limit.Pool
 	}
-	if q.price != 0 {
-		q.price = priceFor(flow, q.price)
+	if asked.highest != 0 {
+		q.price = priceFor(flow, asked.highest)
 	}
 }
 

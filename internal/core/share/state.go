@@ -155,12 +155,14 @@ func (s *State) sharePerSecond(rule *compile.Rule, number uint32, nowNanos uint6
 	if rule.SharesByRate {
 		share = min(share, perSecond(&rule.Limit))
 	}
+	var asked asking
 	for number != 0 {
 		pool := s.pool(rule, number)
 		share, number = min(share, perSecond(&pool.Limit)), pool.Limit.Pool
-		if price := priceAt(pool, baseOf(rule, pool, &rule.Limit), s.backlogNanos(pool, nowNanos)); price != 0 {
-			share = min(share, second*(1<<compile.PriceShift)/float64(price))
-		}
+		asked.add(pool, baseOf(rule, pool, &rule.Limit), s.backlogNanos(pool, nowNanos))
+	}
+	if asked.highest != 0 {
+		share = min(share, second*(1<<compile.PriceShift)/float64(asked.highest))
 	}
 	return share
 }

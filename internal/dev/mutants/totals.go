@@ -10,6 +10,7 @@ var inTotals = []mutant{
 	{"a total loses its remainder", "internal/core/share/quote.go", edit{"if backlog.Remainder != 0 {", "if false {"}, totals},
 	{"a total's time is rounded down", "bpf/share/lease.h", edit{"from_ns + ns) != seen_ns", "from_ns + ns - 1) != seen_ns"}, totals},
 	{"only the innermost total is paid", "bpf/share/share.h", edit{"&= ~(1 << i);", "= 0;"}, totals},
+	{"a filling pool leaves the prices above it alone", "bpf/share/price.h", edit{"256 + q->markup", "256"}, totals},
 	{"a change of rate refills a total", "internal/core/share/state.go", edit{"return scaled + min(remainder, 1)", "return min(scaled, remainder, 0)"}, totals},
 	{"a lease never ends", "bpf/share/lease.h", edit{"if (until_ns > now_ns + lease->left.ns)", "if (until_ns)"}, totals},
 	{"a lease is never used up", "bpf/share/lease.h", edit{"lease->left = span_subtract(limit, left, cost);", ""}, totals},

@@ -78,27 +78,29 @@ func priceOf(perNano number) number {
 	return roundPrice(whole(1).div(perNano), priceBound).atLeast(priceGrain)
 }
 
-// price returns what the total asks of a flow of weight 1 with this limit. It is zero for the first
-// quarter of the burst. A part x of the way through the rest, it has doubled 2x + 30x³ times.
-func (r *rule) price(t *total, flow limit) number {
+// price returns what the total asks of a flow of weight 1 with this limit, and by what part it raises
+// the prices of the totals above it. Both are zero for the first quarter of the burst. A part x of the
+// way through the rest, the price has doubled 2x + 30x³ times, and the markup is 8x, up to a quarter.
+func (r *rule) price(t *total, flow limit) (price, markup number) {
 	const steps = 4096
 	refill := t.limit.refill().floor()
 	free := refill.div(whole(4)).floor()
 	if t.backlog().cmp(free) <= 0 {
-		return number{}
+		return number{}, number{}
 	}
 	step := refill.sub(free).div(whole(steps)).floor().add(whole(1))
 	x := t.backlog().sub(free).div(step).floor().div(whole(steps)).atMost(whole(1))
 	doublings := whole(2).add(whole(30).mul(x).mul(x)).mul(x).mul(whole(256)).floor().div(whole(256))
 
-	price := priceOf(t.limit.perNano)
+	markup = x.mul(whole(8 * 256)).floor().div(whole(256)).atMost(whole(1).div(whole(4)))
+	price = priceOf(t.limit.perNano)
 	if r.Share == policer.ShareByRate {
 		price = priceOf(flow.perNano)
 	}
 	for ; doublings.cmp(whole(1)) >= 0; doublings = doublings.sub(whole(1)) {
 		price = price.add(price)
 	}
-	return roundPrice(price.mul(doublings.add(whole(1))), priceBound.div(whole(256)))
+	return roundPrice(price.mul(doublings.add(whole(1))), priceBound.div(whole(256))), markup
 }
 
 // A share is what the totals above a flow ask of it now.
@@ -113,9 +115,12 @@ type share struct {
 func (r *rule) share(o policer.Override, flow limit, now time.Time) share {
 	guaranteed := func(o policer.Override) bool { return o.Guarantee != policer.Rate{} }
 	s := share{flow: flow, yields: !guaranteed(o) && slices.ContainsFunc(r.Overrides, guaranteed)}
+	var markupBelow number
 	for t := totalNamed(r.totals, o.Pool); t != nil; t = t.above {
 		t.advanceTo(now)
-		s.totals, s.price = append(s.totals, t), s.price.atLeast(r.price(t, flow))
+		price, markup := r.price(t, flow)
+		s.price = s.price.atLeast(roundPrice(price.mul(markupBelow.add(whole(1))), priceBound.div(whole(256))))
+		s.totals, markupBelow = append(s.totals, t), markupBelow.atLeast(markup)
 	}
 	if s.price = roundPrice(s.price.div(whole(cmp.Or(o.Weight, 1))), priceBound); guaranteed(o) {
 		units, nanos := o.Guarantee.Ratio()
