@@ -30,30 +30,29 @@ INLINE u8 *signpost_of(const struct turn *t)
 	return page ? in_page(page, offset, 1) : NULL;
 }
 
-/* Points the flow's signpost at its entry. Other CPUs read the line, so only a change is written.
+/*
+ * Points the flow's signpost at its entry. All CPUs read the line, and two flows may want the same
+ * signpost, so one that is in use changes only in one moment of sixteen.
  */
 INLINE void set_signpost(const struct turn *t)
 {
 	const struct visit *v = t->v;
 	u8 *signpost = signpost_of(t);
+
+	if (!signpost)
+		return;
+	u8 old = READ_ONCE(*signpost);
 	u8 sign = (v->tag & ~WAYS) | (v->entry ^ v->set) >> t->rule->entry_shift;
 
-	if (signpost && READ_ONCE(*signpost) != sign)
+	if (!old || (old != sign && t->work->now_ns / 256 % 16 == 0))
 		WRITE_ONCE(*signpost, sign);
 }
 
-INLINE void fetch_entry(const struct rule *rule, struct page *page, u32 entry)
-{
-	WRITE_ONCE(*(u8 *)&entry_in(page, entry)->credit, 0);
-	if (rule->entry_shift > 6)
-		WRITE_ONCE(tail_in(page, entry)->touched, 0);
-}
-
 /*
- * Fetches the flow's home, and the entry that its signpost names, where the visit then expects it.
- * The clock does wait for a load of anything stored after a fetch, even a return address, so this
- * must come last. A flow that this CPU saw just now is left alone: it is in the cache, and other
- * CPUs may be reading it too. Says whether it fetched.
+ * Fetches the entry that the flow's signpost names, or else its home, and has the visit expect it
+ * there. The clock does wait for a load of anything stored after a fetch, even a return address, so
+ * this must come last. A flow that this CPU saw just now is left alone: it is in the cache, and
+ * other CPUs may be reading it too. Says whether it fetched.
  */
 INLINE bool prefetch(const struct turn *t, struct page *page)
 {
@@ -66,20 +65,17 @@ INLINE bool prefetch(const struct turn *t, struct page *page)
 	/* In a flood of new flows no signpost helps, and each packet writes its set's header. */
 	const u8 *signpost = unlikely(v->just_inserted) ? NULL : signpost_of(t);
 
-	if (unlikely(!signpost)) {
+	if (likely(signpost)) {
+		u32 way = READ_ONCE(*signpost) ^ (v->tag & ~WAYS);
+
+		if (unlikely(way - 1 < WAYS))
+			v->entry = way_offset(t->rule, v, way);
+	} else {
 		v->just_inserted = false;
-		fetch_entry(t->rule, page, v->entry);
 		WRITE_ONCE(set_in(page, v->set)->touched, 0);
-		return true;
 	}
-	u32 check = v->tag & ~WAYS;
-
-	fetch_entry(t->rule, page, v->entry);
-	u32 way = READ_ONCE(*signpost) ^ check;
-
-	if (unlikely(way - 1 < WAYS)) {
-		v->entry = way_offset(t->rule, v, way);
-		fetch_entry(t->rule, page, v->entry);
-	}
+	WRITE_ONCE(*(u8 *)&entry_in(page, v->entry)->credit, 0);
+	if (t->rule->entry_shift > 6)
+		WRITE_ONCE(tail_in(page, v->entry)->touched, 0);
 	return true;
 }

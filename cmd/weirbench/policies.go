@@ -31,14 +31,11 @@ func measurePolicies(b *bench) error {
 	for _, p := range realPolicies {
 		entries = append(entries, policyAtXDP(p.name, p.inWeir))
 	}
-	// This section is the one to tune by, so it has few rounds.
-	turns := b.xdpSchedule()
-	turns.rounds = min(turns.rounds, 9)
 	for _, skewed := range []bool{false, true} {
 		headings, cells := []string{"contender"}, map[string][]string{}
 		for _, w := range b.policyWorkloads() {
 			w.skewed = skewed
-			costs, err := compete(w, turns, entries...)
+			costs, err := compete(w, b.xdpSchedule(), entries...)
 			if err != nil {
 				return err
 			}

@@ -18,10 +18,8 @@ func measureTotals(b *bench) error {
 		return "{name: sources, " + w.bucketRule("src") + ", total: " + ampleTotal + "}"
 	})
 	entries := []entry{weirAtXDP(plainPolicy, perSource), underTotal, policyAtXDP(subscribers, subscriberPolicy), policyAtXDP(inPools, pooledPolicy)}
-	turns := b.xdpSchedule()
-	turns.rounds = min(turns.rounds, 9)
 	w := fromSources(size(b, 1<<16, 1<<10), conformingAtXDP)
-	costs, err := compete(w, turns, entries...)
+	costs, err := compete(w, b.xdpSchedule(), entries...)
 	if err != nil {
 		return err
 	}
@@ -38,7 +36,7 @@ func measureTotals(b *bench) error {
 		b.say("Scaling was not measured: it needs two cores.")
 		return nil
 	}
-	if costs, err = compete(w.onTwoQueues(), size(b, schedule{7, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal)); err != nil {
+	if costs, err = compete(w.onTwoQueues(), size(b, schedule{31, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal)); err != nil {
 		return err
 	}
 	one, two := costs["1"], costs["2"]
