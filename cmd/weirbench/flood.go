@@ -69,7 +69,7 @@ func measureScaling(b *bench) error {
 		{fromSources(1, overRate), peerAtXDP("floor: nothing shared", "xdp_floor"), noBound},
 		{fromSources(1, overRate), peerAtXDP("textbook: one flooding flow", "xdp_textbook"), noBound},
 		{fromSources(1, overRate), weirAtXDP("weir: one flooding flow", perSource), 1.7},
-		{fromSources(defaultMaxFlows, conformingAtXDP).onTwoQueues(), weirAtXDP("weir: 65,536 conforming flows", perSource), noBound},
+		{fromSources(defaultMaxFlows, conformingAtXDP).onQueues(), weirAtXDP("weir: 65,536 conforming flows", perSource), noBound},
 		{fromSources(1, conformingAtXDP), weirAtXDP("weir: conforming under per: all", aggregate), noBound},
 	}
 	table := figures.NewTable(1, "traffic", "one core", "two cores", "ratio")
@@ -91,6 +91,7 @@ func measureScaling(b *bench) error {
 // onCores makes each of so many cores send a whole slice. It takes the time until the last has finished.
 func onCores(cores int, e entry) entry {
 	return entry{fmt.Sprint(cores), func(r *race) (contender, error) {
+		r.cores = cores
 		c, err := e.enter(r)
 		send := c.send
 		c.send = func(packets int, inOrder bool) (float64, error) {

@@ -23,6 +23,8 @@ type race struct {
 	workload
 	contenders []contender
 	cleanups   []func()
+	// cores is how many will send for the contender that is being set up. Zero is one.
+	cores int
 }
 
 // An entry sets one contender up.

@@ -36,12 +36,17 @@ func measureTotals(b *bench) error {
 		b.say("Scaling was not measured: it needs two cores.")
 		return nil
 	}
-	if costs, err = compete(w.onTwoQueues(), size(b, schedule{31, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal)); err != nil {
-		return err
+	// A few flows stay in the cache, and so ask most of the total.
+	for _, w := range []workload{w, fromSources(1<<8, conformingAtXDP)} {
+		costs, err := compete(w.onQueues(), size(b, schedule{31, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal))
+		if err != nil {
+			return err
+		}
+		one, two := costs["1"], costs["2"]
+		b.say("Through a single total, from %s, one core passes %.1f million packets a second, and two %.1f.",
+			w.senders(), 1000/one.median(), 1000/two.median())
+		b.atLeast("a single total, "+w.senders()+": two cores against one", one.times(two), 1.6)
 	}
-	one, two := costs["1"], costs["2"]
-	b.say("Through a single total, one core passes %.1f million packets a second, and two %.1f.", 1000/one.median(), 1000/two.median())
-	b.atLeast("a single total, two cores against one", one.times(two), 1.6)
 	return nil
 }
 

@@ -57,7 +57,7 @@ type workload struct {
 	ipv6, tcp  bool
 	// skewed draws sources at XDP by Zipf's law with exponent 1, and not evenly.
 	skewed bool
-	// steered gives each core at XDP sources of its own, up to 65,536, as a NIC's receive-side scaling does.
+	// steered shares the sources, up to 65,536, out among the cores at XDP, as a NIC's receive-side scaling does.
 	steered bool
 }
 
@@ -71,9 +71,8 @@ func fromSources(sources int, a allowance) workload {
 	return workload{allowance: a, sourceMask: uint32(sources - 1), tableFlows: max(sources, defaultMaxFlows)}
 }
 
-// onTwoQueues shares the sources out between two cores.
-func (w workload) onTwoQueues() workload {
-	w.sourceMask, w.steered = w.sourceMask>>1, true
+func (w workload) onQueues() workload {
+	w.steered = true
 	return w
 }
 

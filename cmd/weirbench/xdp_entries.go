@@ -38,7 +38,10 @@ func (r *race) wrap(program *ebpf.Program) (func(int, bool) (float64, error), er
 	if err != nil {
 		return nil, err
 	}
-	mask, steered := r.sourceMask, r.steered
+	mask, steered := r.sourceMask, r.steered && r.cores > 1
+	if steered {
+		mask /= uint32(r.cores)
+	}
 	return func(packets int, inOrder bool) (float64, error) {
 		frame := slices.Clone(template)
 		if steered {
