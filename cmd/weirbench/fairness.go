@@ -53,8 +53,8 @@ func measureFairness(b *bench) error {
 	}
 	b.show("Drawn trees of pools against water-filling: the worst tree of each size, per cent", table)
 	b.say("A close call is a total that is offered under a quarter more than it holds. It takes seconds to use up its\n" +
-		"burst, and its busy flows get more than their share until then. The targets are for the first tree or trees\n" +
-		"of each size, which have none. The larger rows show how often further such trees miss one.")
+		"burst, and its busy flows get more than their share until then. The targets are for the first few trees\n" +
+		"of each size, which have none. The rows with many trees show how often further such trees miss one.")
 	want := fairness.Targets()
 	b.atMost("fairness: median error, %", worst.MedianError, want.MedianError)
 	b.atMost("fairness: worst error, %", worst.WorstError, want.WorstError)
