@@ -100,6 +100,23 @@ func TestADroppedPacketIsChargedToNoTotal(t *testing.T) {
 	})
 }
 
+func TestAFillingPoolAddsAQuarterToThePriceOfTheTotalAbove(t *testing.T) {
+	p := rules(t, `per: src, rate: 1000/s, burst: 100, total: 1000/s, total-burst: 1000, pools: [{name: p, total: 1000/s, total-burst: 1000}],
+		overrides: [{flow: 0.0.0.0/0, pool: p}]`)
+	onEveryEngine(t, p, func(t *testing.T, s *subject) {
+		s.onceEach(0, 300, 0)
+		for i := range 300 {
+			s.want("pass", frame{src: fmt.Sprintf("2001:db8::%d", 1+i), dst: host6})
+		}
+		pools := s.stats().Pools
+		equal(t, "the share outside the pool, in per cent of that in it", math.Round(100*pools[0].SharePerSecond/pools[1].SharePerSecond), 125)
+		inside := s.passes(30, frame{src: source(300)})
+		if outside := s.passes(30, frame{src: "2001:db8:1::1", dst: host6}); inside >= outside {
+			t.Errorf("a flow in the pool passed %d packets, and then one outside it only %d", inside, outside)
+		}
+	})
+}
+
 func TestAGuaranteeHoldsInAFloodOfNewFlows(t *testing.T) {
 	p := rules(t, "per: src, total: 200/s, overrides: [{flow: 192.0.2.1, guarantee: 50/s}]")
 	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
