@@ -180,8 +180,8 @@ GLOBAL int find_by_tag(struct visit *v, struct page *page)
 }
 
 /*
- * Sets the visit's entry and head, and says whether the flow was found elsewhere than the visit
- * expected. Under per: all the entry is always the first.
+ * Sets the visit's entry and head, and says whether the visit had expected the flow at the
+ * wrong way. Under per: all the entry is always the first.
  */
 INLINE bool find(const struct rule *rule, struct visit *v, struct page *page)
 {
@@ -199,5 +199,5 @@ INLINE bool find(const struct rule *rule, struct visit *v, struct page *page)
 	if (likely(try_entry(rule, v, page, v->entry)))
 		return false;
 	find_by_tag(v, page);
-	return v->entry != NO_ENTRY;
+	return true;
 }

@@ -31,21 +31,20 @@ INLINE u8 *signpost_of(const struct turn *t)
 }
 
 /*
- * Points the flow's signpost at its entry. All CPUs read the line, and two flows may want the same
- * signpost, so one that is in use changes only in one moment of sixteen.
+ * Points the flow's signpost at its entry, if it has both. All CPUs read the line, and two flows
+ * may want the same signpost, so one that is in use changes only in one moment of sixteen. Inlined
+ * in eight lanes, its branches would be too many for the verifier of Linux 6.1.
  */
-INLINE void set_signpost(const struct turn *t)
+GLOBAL int set_signpost(const struct visit *v, u8 *signpost, u64 now_ns)
 {
-	const struct visit *v = t->v;
-	u8 *signpost = signpost_of(t);
-
-	if (!signpost)
-		return;
+	if (!v || !signpost || v->entry == NO_ENTRY)
+		return 0;
 	u8 old = READ_ONCE(*signpost);
-	u8 sign = (v->tag & ~WAYS) | (v->entry ^ v->set) >> t->rule->entry_shift;
+	u8 sign = (v->tag & ~WAYS) | (v->entry ^ v->set) >> rule_at(v->rule)->entry_shift;
 
-	if (!old || (old != sign && t->work->now_ns / 256 % 16 == 0))
+	if (!old || (old != sign && now_ns / 256 % 16 == 0))
 		WRITE_ONCE(*signpost, sign);
+	return 0;
 }
 
 /*
