@@ -83,7 +83,7 @@ func (f forest) worst() (worst fairness.Figures, misses uint64, err error) {
 		if err != nil {
 			return worst, misses, err
 		}
-		if fairness.Worse(measured, fairness.Targets()) != fairness.Targets() {
+		if measured.MissATarget() {
 			misses++
 		}
 		worst = fairness.Worse(worst, measured)

@@ -39,7 +39,7 @@ func TestFlowsGetTheirFairRates(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if Worse(got, Targets()) != Targets() {
+			if got.MissATarget() {
 				t.Errorf("got %+.2f, want no worse than %+v", got, Targets())
 			}
 		})

@@ -29,6 +29,9 @@ func Targets() Figures {
 	return Figures{MedianError: 2, WorstError: 5, Used: 99, LightLoss: 0.1, AfterStop: 10, AfterStart: 10}
 }
 
+// MissATarget reports whether any of the figures is past its bound.
+func (f Figures) MissATarget() bool { return Worse(f, Targets()) != Targets() }
+
 // Worse returns the worse of each figure.
 func Worse(a, b Figures) Figures {
 	return Figures{
