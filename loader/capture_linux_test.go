@@ -5,7 +5,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/gopacket/gopacket/layers"
+	"github.com/google/gopacket/layers"
 
 	"github.com/weir/weir/internal/dev/testnet"
 )

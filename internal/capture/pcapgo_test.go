@@ -10,8 +10,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/pcapgo"
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/pcapgo"
 
 	"github.com/weir/weir/internal/packet"
 )

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/pcapgo"
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/pcapgo"
 )
 
 // snapBytes is the snap length that a pcap file declares: the largest that libpcap takes.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gopacket/gopacket/layers"
+	"github.com/google/gopacket/layers"
 
 	"github.com/weir/weir/internal/capture"
 )
