@@ -12,7 +12,7 @@ import (
 )
 
 // Commit is the released commit.
-const Commit = "e499b8a"
+const Commit = "a0d62c3"
 
 // Build returns the path of the released command, which it builds once and keeps in the user's
 // cache. The working folder must be inside a clone that has the commit. Several processes may call
