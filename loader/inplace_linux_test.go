@@ -53,3 +53,23 @@ func TestOverridesChangeWithoutANewProgram(t *testing.T) {
 		equal(r, "packets of a flow that had used its burst", r.through("10.0.0.5", 1), 0)
 	})
 }
+
+func TestOverridesChangeInPlaceUnderNewFlows(t *testing.T) {
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		a := r.attach("name: a, per: src, rate: 200pps, new-flows: 1000/s")
+		for i := range 6 {
+			source := fmt.Sprint("10.0.0.", 1+i)
+			r.check(a.UpdateOverrides(map[string][]string{"a": {source}}, blocking(source)))
+			equal(r, "packets of "+source, r.through(source, 3), 0)
+		}
+	})
+}
+
+// blocking is a change that blocks a flow of the first rule.
+func blocking(name string) func(*policer.Policy) error {
+	return func(p *policer.Policy) error {
+		flow, err := p.Rules[0].ParseFlow(name)
+		p.Rules[0].SetOverride(policer.Override{Flows: []policer.Flow{flow}, Block: true})
+		return err
+	}
+}

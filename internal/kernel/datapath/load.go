@@ -5,7 +5,9 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 
@@ -150,14 +152,23 @@ func (l *loading) loadProgram() error {
 	if l.program, err = ebpf.NewProgram(&program); err != nil {
 		return fmt.Errorf("load the program: %w", err)
 	}
-	// The index leads to maps that this program's code may not name, and they must live as long.
+	return l.bindMaps()
+}
+
+// bindMaps makes every map that can be found by id or by name live as long as the program. The kernel
+// holds only those that the code names, and a policy may have switched that code off.
+func (l *loading) bindMaps() error {
+	all := slices.Collect(maps.Values(l.given))
 	for _, id := range l.index.mapIDs() {
 		m, err := l.open(id)
-		if err == nil {
-			err = l.program.BindMap(m.Map)
-		}
 		if err != nil {
 			return err
+		}
+		all = append(all, m.Map)
+	}
+	for _, m := range all {
+		if err := l.program.BindMap(m); err != nil {
+			return fmt.Errorf("bind a map to the program: %w", err)
 		}
 	}
 	return nil

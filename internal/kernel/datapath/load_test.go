@@ -80,9 +80,7 @@ func TestVerifierAcceptsEveryTarget(t *testing.T) {
 				t.Errorf("%+v, %q: the verifier took %d steps", target, rules, verified)
 			}
 			t.Logf("policy %d, %+v: %d steps in %v", i, target, verified, time.Since(started))
-			if err := d.Close(); err != nil {
-				t.Fatal(err)
-			}
+			closeAndCheckMaps(t, d)
 		}
 	}
 }

@@ -76,10 +76,11 @@ type inPlaceIndex struct {
 	Shapes                                          []table.Mask
 }
 
-// mapIDs returns the maps that the index leads to, but for the tables of rules without a lane.
+// mapIDs returns the maps that the index leads to, but for the tables of rules without a lane, which weir_tables holds.
 func (x *index) mapIDs() []ebpf.MapID {
 	ids := []ebpf.MapID{x.Limits, x.ChangedAt, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
-	ids = append(ids, x.PoolBuckets, x.Leases, x.InPlace.Ledger)
+	ids = append(ids, x.PoolBuckets, x.Leases)
+	ids = append(ids, x.InPlace.Overrides, x.InPlace.Terms, x.InPlace.Stems, x.InPlace.Hints, x.InPlace.Journal, x.InPlace.Ledger)
 	for _, rule := range x.Own.Lanes {
 		ids = append(ids, x.Tables[rule][:]...)
 	}
