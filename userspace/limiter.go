@@ -83,7 +83,8 @@ func (l *Limiter[K]) allow(nowNanos uint64, place keyPlace[K], key K, units uint
 	entry := l.keys.bind(&m, place, key, nowNanos)
 	nowNanos = entry.offer(nowNanos)
 	_, allowed := m.Ask(nowNanos, units)
-	if allowed = allowed && place.set.lineFor(key) == nil; allowed {
+	allowed = allowed && place.set.lineFor(key) == nil
+	if allowed {
 		m.Charge(nowNanos, units)
 		entry.chargedAtNanos = nowNanos
 	}

@@ -53,8 +53,10 @@ func TestCheckTellsExactlyWhatAllowNWouldDo(t *testing.T) {
 			}
 			now = now.Add(time.Duration(random.IntN(2e9) - 2e8))
 		}
-		for n, want := range map[int]userspace.Result{0: {Allowed: true}, -1: {RetryAfter: userspace.Never}, 8: {RetryAfter: userspace.Never}} {
-			if want.Remaining = 7; l.Check(now.Add(time.Hour), 0, n) != want {
+		never := userspace.Result{RetryAfter: userspace.Never}
+		for n, want := range map[int]userspace.Result{0: {Allowed: true}, -1: never, 8: never} {
+			want.Remaining = 7
+			if l.Check(now.Add(time.Hour), 0, n) != want {
 				t.Errorf("%+v: %d units did not get %+v", limit, n, want)
 			}
 		}

@@ -104,7 +104,8 @@ func ExampleLimiter_Check() {
 	for range 3 {
 		response := httptest.NewRecorder()
 		handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
-		fmt.Printf("%d, %s left, retry after %q\n", response.Code, response.Header().Get("X-RateLimit-Remaining"), response.Header().Get("Retry-After"))
+		fmt.Printf("%d, %s left, retry after %q\n", response.Code,
+			response.Header().Get("X-RateLimit-Remaining"), response.Header().Get("Retry-After"))
 	}
 	// Output:
 	// 200, 1 left, retry after ""

@@ -94,7 +94,8 @@ func (t *keyTable[K]) findOrInsert(p keyPlace[K], key K, nowNanos, busyUntilNano
 		if tags[way] == p.tag && ways[way].key == key {
 			return way
 		}
-		if way++; way == table.Ways {
+		way++
+		if way == table.Ways {
 			way = 0
 		}
 		if way == p.home {

@@ -84,7 +84,8 @@ func TestLimiterAgreesWithTheEngine(t *testing.T) {
 			header := []byte{0: 0x45, 9: 1, 15: source, 19: 0}
 			decision, _ := engine.Judge(policer.Packet{Time: now, Data: header, Length: size, Link: policer.LinkIP})
 			allowed := limiter.AllowN(now, source, size)
-			if answers[allowed]++; allowed != decision.Forwarded() {
+			answers[allowed]++
+			if allowed != decision.Forwarded() {
 				t.Fatalf("%s, request %d: allowed %v, but the engine says %v", algorithm, i, allowed, decision.Verdict)
 			}
 		}
@@ -113,7 +114,8 @@ func TestLimiterOddRequests(t *testing.T) {
 
 func TestNewLimiterRefusesWhatItCannotEnforce(t *testing.T) {
 	for keys, maxKeys := range map[string]int{"": 1, "rate=1/s slots=4": 1, "rate=1/s": -1, "rate=2/s": 1 << 25} {
-		if _, err := userspace.NewLimiter[int](limiterRule(t, keys).Limit, userspace.MaxKeys(maxKeys)); !errors.Is(err, policer.ErrInvalid) {
+		_, err := userspace.NewLimiter[int](limiterRule(t, keys).Limit, userspace.MaxKeys(maxKeys))
+		if !errors.Is(err, policer.ErrInvalid) {
 			t.Errorf("%q with %d keys: got %v", keys, maxKeys, err)
 		}
 	}
@@ -148,7 +150,9 @@ func TestLimiterRemembersMaxKeys(t *testing.T) {
 }
 
 func TestLimiterUnderARace(t *testing.T) {
-	for _, keys := range []string{"rate=1/day burst=50", "rate=50/day algorithm=fixed-window", "rate=50/day algorithm=sliding-window slots=2"} {
+	for _, keys := range []string{
+		"rate=1/day burst=50", "rate=50/day algorithm=fixed-window", "rate=50/day algorithm=sliding-window slots=2",
+	} {
 		limiter := newLimiter[int](t, keys)
 		var allowed atomic.Int64
 		var racers sync.WaitGroup
@@ -161,7 +165,8 @@ func TestLimiterUnderARace(t *testing.T) {
 				}
 			})
 		}
-		if racers.Wait(); allowed.Load() != 200*50 {
+		racers.Wait()
+		if allowed.Load() != 200*50 {
 			t.Errorf("%s: allowed %d, want %d", keys, allowed.Load(), 200*50)
 		}
 	}

@@ -106,7 +106,8 @@ func (w *waiter[K]) try() (left time.Duration, served bool) {
 }
 
 func (w *waiter[K]) join() {
-	if w.line = w.set.lineFor(w.key); w.line != nil {
+	w.line = w.set.lineFor(w.key)
+	if w.line != nil {
 		w.turn = make(chan struct{})
 	} else {
 		w.line = &line[K]{key: w.key, next: w.set.lines}

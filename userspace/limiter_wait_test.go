@@ -86,7 +86,8 @@ func TestNobodyOvertakesALargeRequest(t *testing.T) {
 			t.Error("Allow went past the line")
 		}
 		c.want(t, nil, 0, 300, 400, 0, 200)
-		if time.Sleep(100 * time.Millisecond); !c.limiter.Allow("a") {
+		time.Sleep(100 * time.Millisecond)
+		if !c.limiter.Allow("a") {
 			t.Error("Allow is still refused with nobody in line")
 		}
 	})

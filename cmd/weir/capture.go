@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/outfile"
+	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/capture/compression"
 	"github.com/weir/weir/internal/text/figures"
@@ -52,7 +53,7 @@ changes no verdict. Starting and ending replace the program, as a change of poli
 			return usageErrorf("name a file with -w, or give -w - for standard output")
 		case err != nil:
 			return usageErrorf("--write: %w", err)
-		case isStdout(*path) && isTerminal(os.Stdout):
+		case stdio.NamesStdout(*path) && stdio.IsTerminal(os.Stdout):
 			return usageErrorf("--write would write a capture to the terminal: name a file, or use a pipe")
 		case cmd.Flags().Changed("rule") && o.Rule == "":
 			return usageErrorf("--rule is empty: name a rule, or leave the flag out")
@@ -87,7 +88,7 @@ func parseVerdicts(list string) (verdicts []policer.Verdict, err error) {
 func captureToFile(cmd *cobra.Command, a *loader.Attachment, o loader.CaptureOptions, path string, lifetime time.Duration, subject string) (err error) {
 	files, out, log := outfile.Group{Pipes: fifo.NewOpener(cmd.ErrOrStderr())}, cmd.OutOrStdout(), cmd.ErrOrStderr()
 	defer files.Discard()
-	if !isStdout(path) {
+	if !stdio.NamesStdout(path) {
 		if out, err = files.Create(path); err != nil {
 			return err
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/inspect"
+	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/loader"
@@ -58,7 +59,7 @@ func (c *inspectCommand) run(args []string) error {
 		return usageErrorf("a name is empty: give an interface or a capture")
 	case first >= 0 && slices.Contains(inputs[first+1:], "-"):
 		return usageErrorf("standard input can be read only once: give - for one capture")
-	case first >= 0 && isTerminal(os.Stdin):
+	case first >= 0 && stdio.IsTerminal(os.Stdin):
 		return usageErrorf("standard input is a terminal: pipe a capture into it, or name a file")
 	}
 	source, err := c.source(args)
@@ -73,7 +74,8 @@ func (c *inspectCommand) run(args []string) error {
 	if err != nil {
 		return err
 	}
-	if report.Notes = append(report.Notes, c.notes...); c.asJSON {
+	report.Notes = append(report.Notes, c.notes...)
+	if c.asJSON {
 		encoder := json.NewEncoder(c.cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(report)
@@ -92,7 +94,8 @@ func (c *inspectCommand) source(args []string) (none inspect.Source, err error) 
 			return none, fmt.Errorf("there is no interface and no file named %q", name)
 		case dev == nil:
 		case err == nil && !file.IsDir():
-			return none, usageErrorf("%q is both an interface and a file: write ./%s for the file, or change folder for the interface", name, name)
+			return none, usageErrorf("%q is both an interface and a file: write ./%s for the file, or change folder for the interface",
+				name, name)
 		case len(args) > 1:
 			return none, usageErrorf("%q is an interface: give one interface, or only captures", name)
 		default:

@@ -1,37 +1,16 @@
 package main
 
 import (
-	"encoding/json"
-	"fmt"
-	"io"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/weir/weir/cmd/weir/internal/trial"
-	"github.com/weir/weir/internal/text/terminal"
+	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
-// The least MTU of IPv4, and that of Linux's loopback.
-const minReplayMTU, maxReplayMTU = 68, 65536
-
-type replayCommand struct {
-	cmd        *cobra.Command
-	policy     *policyFlags
-	engines    replayEngines
-	outputs    replayOutputs
-	sweep      replaySweep
-	selection  replaySelection
-	maxDropped trial.Tolerance
-	// spareBytes is the memory that is left once the engines have theirs.
-	spareBytes uint64
-}
-
 func newReplayCommand() *cobra.Command {
-	c := &replayCommand{}
-	c.cmd = &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "replay CAPTURE... (-f POLICY | RULE FLAGS)",
 		Short: "Show what a policy would have done to captured traffic",
 		Long: `Replay judges every packet of a capture as the kernel would, and needs no root.
@@ -45,119 +24,53 @@ would have slowed down after a drop.`,
   weir replay any.pcap -f policy.yaml --only-interface 2 --only-direction in
   weir replay normal.pcap -f policy.yaml --max-dropped 0.1%`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: func(_ *cobra.Command, captures []string) error { return c.run(captures) },
 	}
-	flags := c.cmd.Flags()
-	c.outputs.addFlags(flags)
-	c.sweep.addFlags(flags)
-	flags.Var(&c.maxDropped, "max-dropped", "exit with status 1 if more is dropped: a share of packets (0.1%) or a number")
-	c.selection.addFlags(flags)
-	c.engines.addFlags(flags)
-	c.policy = addPolicyFlags(c.cmd)
-	return c.cmd
+	options := addReplayFlags(cmd.Flags())
+	policy := addPolicyFlags(cmd)
+	cmd.RunE = func(_ *cobra.Command, captures []string) error {
+		options.Captures, options.PolicyPath = captures, policy.path
+		options.Stdin, options.Stdout, options.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+		return runReplay(cmd, options, policy)
+	}
+	return cmd
 }
 
-func (c *replayCommand) run(captures []string) error {
-	defer c.engines.close()
-	limitHeap()
-	t, err := c.newTrial(captures)
+func addReplayFlags(flags *pflag.FlagSet) *replay.Options {
+	o := &replay.Options{Given: flags.Changed}
+	flags.BoolVar(&o.JSON, "json", false, "print the result as JSON")
+	flags.StringVarP(&o.Write, "write", "w", "", "write the packets that get through, marked and delayed, to this capture `FILE`")
+	flags.StringVar(&o.Dropped, "dropped", "", "write the dropped packets to this capture `FILE`")
+	flags.StringVar(&o.Trace, "trace", "", "write each packet's verdict to this CSV `FILE`")
+	flags.StringVar(&o.Report, "report", "", "write a page with charts to this HTML `FILE`")
+	flags.StringArrayVar(&o.Sweep, "sweep", nil, "also try a rule at each of these `RATE...`, such as 50pps,100pps,200pps")
+	flags.StringVar(&o.SweepRule, "rule", "", "the `RULE` to sweep, where several have a rate")
+	flags.Var(&o.MaxDropped, "max-dropped", "exit with status 1 if more is dropped: a share of packets (0.1%) or a number")
+	flags.StringArrayVar(&o.Only.Src, "only-src", nil, "replay only packets from these `PREFIX...`, or @FILE")
+	flags.StringArrayVar(&o.Only.Dst, "only-dst", nil, "replay only packets to these `PREFIX...`, or @FILE")
+	flags.StringArrayVar(&o.Only.Interfaces, "only-interface", nil,
+		"replay only packets captured on these `INTERFACE...`, by the capture's names or indexes")
+	flags.StringVar(&o.Only.Direction, "only-direction", "", "replay only packets captured in this `DIRECTION`: in or out")
+	flags.BoolVar(&o.Mirrored, "mirrored", false, "replay the packets inside an ERSPAN or TZSP mirror, and no others")
+	flags.IntVar(&o.MTU, "mtu", 0, "count longer TCP, UDP and SCTP packets as segments of `N` bytes")
+	flags.StringVar(&o.Engine, "engine", "userspace", "judge with this `ENGINE`: userspace, or as root the kernel's xdp or tc program")
+	return o
+}
+
+func runReplay(cmd *cobra.Command, options *replay.Options, flags *policyFlags) error {
+	job, err := replay.New(options, notingParser(cmd))
 	if err != nil {
 		return err
 	}
-	timeline, err := t.Open(captures, c.cmd.InOrStdin(), c.cmd.ErrOrStderr())
-	if err != nil {
-		return err
-	}
-	defer timeline.Close()
-
-	defer c.outputs.discardOnExit()()
-	c.outputs.protect(slices.Concat(captures, c.policy.files(), listFiles(c.selection.src, c.selection.dst), []string{c.policy.path}))
-	writers, err := c.outputs.open(c.cmd, t.Policy, timeline.Format(), captures, c.spareBytes)
-	if err != nil {
-		return err
-	}
-	// The report shows the sweep, so it must finish after it.
-	t.Observers = append(t.Observers, writers...)
-
-	bar := newProgressBar(timeline)
-	// The bar would garble a trace that scrolls by.
-	if !c.outputs.usesStdout || !isTerminal(os.Stdout) {
-		t.Progress = bar.update
-	}
-	result, err := t.Run(timeline)
-	bar.erase()
-	if err != nil {
-		return err
-	}
-	if err := c.outputs.files.Commit(); err != nil {
-		return err
-	}
-	if err := c.print(result); err != nil {
-		return err
-	}
-	return c.maxDropped.Check(&result.Stats)
-}
-
-// newTrial finds every mistake in the command line before any capture is read.
-func (c *replayCommand) newTrial(captures []string) (t *trial.Trial, err error) {
-	t = &trial.Trial{MTU: c.engines.mtu, Mirrored: c.selection.mirrored}
-	if c.cmd.Flags().Changed("mtu") && (t.MTU < minReplayMTU || t.MTU > maxReplayMTU) {
-		return nil, usageErrorf("--mtu %d is out of range: give %d to %d bytes", t.MTU, minReplayMTU, maxReplayMTU)
-	}
-	if err := c.checkStreams(captures); err != nil {
-		return nil, err
-	}
-	if t.Only, err = c.selection.parse(c.cmd); err != nil {
-		return nil, err
-	}
-	if err := c.sweep.prepare(c.policy); err != nil {
-		return nil, err
-	}
-	if t.Policy, err = c.policy.load(); err != nil {
-		return nil, err
-	}
-	if t.Engine, c.spareBytes, err = c.engines.startFirst(t.Policy, uint64(len(c.sweep.rates))); err != nil {
-		return nil, err
-	}
-	t.Observers, err = c.sweep.variants(t.Policy, &c.engines)
-	return t, err
-}
-
-func (c *replayCommand) checkStreams(captures []string) error {
-	inputs := append([]string{c.policy.path}, captures...)
-	if first := slices.Index(inputs, "-"); first >= 0 && slices.Contains(inputs[first+1:], "-") {
-		return usageErrorf("standard input can be read only once: give - for one capture or for the policy")
-	}
-	if slices.Contains(captures, "-") && isTerminal(os.Stdin) {
-		return usageErrorf("standard input is a terminal: pipe a capture into it, or name a file")
-	}
-	return c.outputs.check(c.cmd)
-}
-
-// listFiles returns the paths of the @FILE items in lists of addresses.
-func listFiles(lists ...[]string) (paths []string) {
-	for item := range strings.SplitSeq(strings.Join(slices.Concat(lists...), ","), ",") {
-		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
-			paths = append(paths, strings.TrimSpace(path))
+	// With rule flags, the first rate of a sweep stands in for a missing --rate.
+	if options.Sweep != nil && !flags.fromFile() && !options.Given("rate") {
+		first, _, _ := strings.Cut(options.Sweep[0], ",")
+		if err := cmd.Flags().Set("rate", first); err != nil {
+			return err
 		}
 	}
-	return paths
-}
-
-func (c *replayCommand) print(result *trial.Result) (err error) {
-	out := c.cmd.OutOrStdout()
-	if c.outputs.usesStdout {
-		out = c.cmd.ErrOrStderr()
+	policy, err := flags.load()
+	if err != nil {
+		return err
 	}
-	if c.outputs.json {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		err = encoder.Encode(result)
-	} else {
-		_, err = io.WriteString(terminal.NewWriter(out), result.Summary())
-	}
-	for _, note := range result.Notes {
-		fmt.Fprintln(c.cmd.ErrOrStderr(), "note:", note)
-	}
-	return err
+	return job.Run(policy, flags.files())
 }

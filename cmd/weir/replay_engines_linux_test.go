@@ -27,7 +27,8 @@ func wantSameOnEveryEngine(t *testing.T, args ...string) {
 		}
 		got := map[string][]byte{"result": printed}
 		for _, name := range []string{"trace", "passed", "dropped"} {
-			if got[name], err = os.ReadFile(in(name)); err != nil {
+			got[name], err = os.ReadFile(in(name))
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -58,7 +59,8 @@ func TestEnginesReplayWholeCapturesAlike(t *testing.T) {
 
 func TestEnginesReplayWrappedPacketsAlike(t *testing.T) {
 	wantSameOnEveryEngine(t, "../../testdata/mirror.pcap", "--mirrored", "--per", "src", "--rate", "40pps")
-	wantSameOnEveryEngine(t, "../../testdata/link-nflog.pcap", "../../testdata/router.pcap", "--only-interface", "2", "-f", "../../testdata/actions.yaml")
+	wantSameOnEveryEngine(t, "../../testdata/link-nflog.pcap", "../../testdata/router.pcap",
+		"--only-interface", "2", "-f", "../../testdata/actions.yaml")
 }
 
 func TestEnginesTellACapturesInterfacesApartAlike(t *testing.T) {

@@ -79,7 +79,7 @@ func TestProgressShowsOnATerminalAndIsErased(t *testing.T) {
 		t.Fatal(err, openErr)
 	}
 	cmd, feed, end := startPipedReplay(t, terminal)
-	time.Sleep(progressAfter)
+	time.Sleep(500 * time.Millisecond) // A shorter run shows no bar.
 	feed()
 	if err := errors.Join(end(), cmd.Wait(), terminal.Close()); err != nil {
 		t.Fatal(err)
@@ -127,8 +127,10 @@ func TestAWaitForANamedPipeIsToldAndInterrupted(t *testing.T) {
 
 func TestASweepThatCannotFitIsRefused(t *testing.T) {
 	for _, limit := range []string{"--as=4000000000", "--data=4000000000"} {
-		cmd := exec.Command("prlimit", limit, "weir", "replay", "../../testdata/demo.pcap", "--per", "src", "--max-flows", "16777216", "--sweep", "1pps,2pps,3pps")
-		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exitFailed || !bytes.HasPrefix(out, []byte("weir: not enough memory: the policy takes")) {
+		cmd := exec.Command("prlimit", limit, "weir", "replay", "../../testdata/demo.pcap",
+			"--per", "src", "--max-flows", "16777216", "--sweep", "1pps,2pps,3pps")
+		out, _ := cmd.CombinedOutput()
+		if cmd.ProcessState.ExitCode() != exitFailed || !bytes.HasPrefix(out, []byte("weir: not enough memory: the policy takes")) {
 			t.Errorf("%s: %v: %.300s", limit, cmd.ProcessState, out)
 		}
 	}

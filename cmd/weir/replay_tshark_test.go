@@ -105,7 +105,8 @@ func tsharkFlow(r csvRow) (name string, size int) {
 	size, network := r.number("frame.len"), ""
 	for layer := range strings.SplitSeq(r["frame.protocols"], ":") {
 		n, isLink := headerBytes[layer]
-		if network = layer; !isLink {
+		network = layer
+		if !isLink {
 			break
 		}
 		size -= n
@@ -178,7 +179,8 @@ func TestWrittenCapturesOpenInTshark(t *testing.T) {
 			want, verdicts := map[string][]csvRow{}, map[string]bool{}
 			for i, judged := range replayTrace(t, args...) {
 				file, packet := passed, arrived[i]
-				switch verdicts[judged["verdict"]] = true; {
+				verdicts[judged["verdict"]] = true
+				switch {
 				case judged["verdict"] == "drop":
 					file = dropped
 				case judged["verdict"] == "delay":

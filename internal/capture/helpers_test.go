@@ -15,7 +15,8 @@ func fields(order binary.ByteOrder, values ...any) []byte {
 	var out []byte
 	for _, value := range values {
 		var err error
-		if out, err = binary.Append(out, order, value); err != nil {
+		out, err = binary.Append(out, order, value)
+		if err != nil {
 			panic(err)
 		}
 	}

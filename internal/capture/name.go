@@ -19,7 +19,8 @@ func (n *namer) label(r *Record) {
 	from := &r.Origin.Interface
 	// Comparing even two empty names would cost a call for each packet.
 	if n.name == "" || from.Index != n.last.Index || len(from.Name)|len(n.last.Name) != 0 && from.Name != n.last.Name {
-		if n.last, n.name = *from, from.Name; !packet.IsPlainName(n.name) {
+		n.last, n.name = *from, from.Name
+		if !packet.IsPlainName(n.name) {
 			n.name = strconv.FormatUint(uint64(from.Index), 10)
 		}
 		n.words = packet.InterfaceOf(n.name)

@@ -40,7 +40,8 @@ func (r *Reader) readPcapHeader() error {
 	const hasFCS, fcsWordsShift = 1 << 26, 28
 	link := r.order.uint32(header[pcapLinkTypeOffset:])
 	r.only = newInterface(LinkType(link))
-	switch r.format.LinkType = r.only.linkType; {
+	r.format.LinkType = r.only.linkType
+	switch {
 	case r.options.Mirrored:
 		r.format.LinkType = LinkTypeEthernet
 	case r.only.linkType == LinkTypeNFLOG:

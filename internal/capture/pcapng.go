@@ -111,7 +111,8 @@ func (r *Reader) setTimedPacket(interfaceID uint32, body []byte) error {
 		return err
 	}
 	at, known := from.time(uint64(r.order.uint32(body[4:]))<<32 | uint64(r.order.uint32(body[8:])))
-	if r.record.Untimed = !known; known {
+	r.record.Untimed = !known
+	if known {
 		r.latest = at
 	}
 	r.record.Time = r.latest

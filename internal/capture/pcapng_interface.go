@@ -41,7 +41,8 @@ func (c *captureInterface) setOption(code uint16, value []byte, order byteOrder)
 		c.offsetSeconds = int64(order.uint64(value))
 	case code == optionFCSLength && len(value) == 1:
 		// The specification says bits, but its own example is in bytes.
-		if c.fcsBytes = int(value[0]); c.fcsBytes >= 8 {
+		c.fcsBytes = int(value[0])
+		if c.fcsBytes >= 8 {
 			c.fcsBytes /= 8
 		}
 	}

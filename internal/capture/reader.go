@@ -120,7 +120,8 @@ func (r *Reader) Format() Format { return r.format }
 // next call. At the end the error is io.EOF, or a *CutOffError inside a record.
 func (r *Reader) Next() (*Record, error) {
 	if len(r.ready) == 0 {
-		if r.readBatch(); len(r.ready) == 0 {
+		r.readBatch()
+		if len(r.ready) == 0 {
 			return nil, r.err
 		}
 	}
@@ -171,7 +172,8 @@ func (r *Reader) setPacket(from *captureInterface, direction Direction, data []b
 	case LinkTypeNFLOG:
 		record.unwrapNFLOG(r.order)
 	}
-	if record.parse(); mayBeMirror(&record.Info) {
+	record.parse()
+	if mayBeMirror(&record.Info) {
 		record.readMirror(r.options.Mirrored)
 	}
 	r.namer.label(record)

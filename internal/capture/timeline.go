@@ -97,7 +97,8 @@ func (t *Timeline) open(in *input) error {
 }
 
 func (t *Timeline) start(in *input, source io.Reader) (err error) {
-	if in.reader, err = NewReader(countingReader{source, &t.readBytes}, t.options); err != nil {
+	in.reader, err = NewReader(countingReader{source, &t.readBytes}, t.options)
+	if err != nil {
 		in.close()
 		return fmt.Errorf("%s: %w", in.name, err)
 	}
@@ -112,7 +113,8 @@ func (t *Timeline) advance(in *input) (more bool, err error) {
 		return true, nil
 	}
 	in.close()
-	switch err = fmt.Errorf("%s: %w", in.name, err); {
+	err = fmt.Errorf("%s: %w", in.name, err)
+	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		t.warnings = append(t.warnings, err)
 	case !errors.Is(err, io.EOF):

@@ -99,7 +99,8 @@ func TestTimelineGoesOnPastACutAndNamesTheFile(t *testing.T) {
 	cut := save(t, file[:len(file)-1])
 	timeline := openTimeline(t, nil, cut, save(t, file))
 	got, err := drain(timeline.Next)
-	if want := "[" + cut + ": the capture is cut off after 1 whole packet]"; err != nil || len(got) != 3 || fmt.Sprint(timeline.Warnings()) != want {
+	want := "[" + cut + ": the capture is cut off after 1 whole packet]"
+	if err != nil || len(got) != 3 || fmt.Sprint(timeline.Warnings()) != want {
 		t.Errorf("%d packets, %v, warnings %v", len(got), err, timeline.Warnings())
 	}
 

@@ -12,7 +12,8 @@ import (
 
 func ip4(proto uint8, fragment uint16, payload ...[]byte) []byte {
 	body := slices.Concat(payload...)
-	return fields(be, []uint16{0x4500, uint16(20 + len(body)), 0, fragment, 64<<8 | uint16(proto), 0}, []byte{192, 0, 2, 1, 192, 0, 2, 2}, body)
+	return fields(be, []uint16{0x4500, uint16(20 + len(body)), 0, fragment, 64<<8 | uint16(proto), 0},
+		[]byte{192, 0, 2, 1, 192, 0, 2, 2}, body)
 }
 
 func ip6(next uint8, payload ...[]byte) []byte {
@@ -75,8 +76,9 @@ var mirrors = map[string][]byte{
 	"a frame with its check sequence": ip4(47, 0, erspanII, queryFrame, []byte("FCS!")),
 	"a frame that the switch cut":     ip4(47, 0, erspanII, queryFrame[:64]),
 	"a first fragment":                ip4(17, 0x2000, udp(37008, tzspHeader, queryFrame)[:512]),
-	"a first fragment in IPv6":        ip6(60, []byte{44, 0, 1, 4, 0, 0, 0, 0}, []byte{47, 0, 0, 1, 0, 0, 0, 1}, erspanII, queryFrame[:496]),
-	"TZSP":                            ip6(17, udp(37008, tzspHeader, overEthernet(query6))),
+	"a first fragment in IPv6": ip6(60, []byte{44, 0, 1, 4, 0, 0, 0, 0}, []byte{47, 0, 0, 1, 0, 0, 0, 1},
+		erspanII, queryFrame[:496]),
+	"TZSP": ip6(17, udp(37008, tzspHeader, overEthernet(query6))),
 }
 
 func TestAMirrorGivesItsFrameOnlyWhenAsked(t *testing.T) {
@@ -86,7 +88,8 @@ func TestAMirrorGivesItsFrameOnlyWhenAsked(t *testing.T) {
 			t.Errorf("%s: not known for a mirror, or changed", name)
 		}
 		inner := firstRecord(t, file, Options{Mirrored: true})
-		if !inner.Mirror || inner.LinkType != LinkTypeEthernet || inner.Length != 1014 || inner.Info.Bytes != 1000 || inner.Info.DstPort != 53 {
+		if !inner.Mirror || inner.LinkType != LinkTypeEthernet || inner.Length != 1014 ||
+			inner.Info.Bytes != 1000 || inner.Info.DstPort != 53 {
 			t.Errorf("%s: got %d bytes, %+v", name, inner.Length, inner.Info)
 		}
 	}
@@ -116,16 +119,21 @@ func TestNFLOGGivesThePacketAtItsOwnSize(t *testing.T) {
 		bytes uint32
 		flags packet.Flags
 	}{
-		"whole":                  {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 'x', 0), attribute(le, 9, query4...)), 1000, packet.HasPorts},
-		"big-endian":             {pcapOf(be, 239, []byte{10, 0, 0, 0}, attribute(be, 9, query6...)), 1000, packet.HasPorts},
-		"cut by --nflog-size":    {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 9, query4[:41]...)), 1000, packet.HasPorts},
-		"cut by the snap length": {slices.Concat(pcapHeader(le, magicMicros, 239), pcapRecord(le, 1, 0, 1008, "\x02\x00\x00\x00"+string(attribute(le, 9, query4...)[:50]))), 1000, packet.HasPorts},
-		"from a bridge":          {pcapOf(le, 239, []byte{7, 0, 0, 0}, attribute(le, 1, 0x86, 0xdd, 0, 0), attribute(le, 9, query6...)), 1000, packet.HasPorts},
-		"ARP":                    {pcapOf(le, 239, []byte{3, 0, 0, 0}, attribute(le, 1, 8, 6, 0, 0), attribute(le, 9, make([]byte, 28)...)), 28, packet.NonIP},
-		"no payload":             {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 0)), 0, packet.Unparsed},
-		"an attribute of 0":      {pcapOf(le, 239, []byte{2, 0, 0, 0}, make([]byte, 8)), 0, packet.Unparsed},
+		"whole": {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 'x', 0),
+			attribute(le, 9, query4...)), 1000, packet.HasPorts},
+		"big-endian":          {pcapOf(be, 239, []byte{10, 0, 0, 0}, attribute(be, 9, query6...)), 1000, packet.HasPorts},
+		"cut by --nflog-size": {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 9, query4[:41]...)), 1000, packet.HasPorts},
+		"cut by the snap length": {slices.Concat(pcapHeader(le, magicMicros, 239),
+			pcapRecord(le, 1, 0, 1008, "\x02\x00\x00\x00"+string(attribute(le, 9, query4...)[:50]))), 1000, packet.HasPorts},
+		"from a bridge": {pcapOf(le, 239, []byte{7, 0, 0, 0}, attribute(le, 1, 0x86, 0xdd, 0, 0),
+			attribute(le, 9, query6...)), 1000, packet.HasPorts},
+		"ARP": {pcapOf(le, 239, []byte{3, 0, 0, 0}, attribute(le, 1, 8, 6, 0, 0),
+			attribute(le, 9, make([]byte, 28)...)), 28, packet.NonIP},
+		"no payload":        {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 0)), 0, packet.Unparsed},
+		"an attribute of 0": {pcapOf(le, 239, []byte{2, 0, 0, 0}, make([]byte, 8)), 0, packet.Unparsed},
 	} {
-		if got := firstRecord(t, c.file, Options{}); got.LinkType != LinkTypeSLL2 || got.Info.Bytes != c.bytes || got.Info.Flags&c.flags == 0 {
+		got := firstRecord(t, c.file, Options{})
+		if got.LinkType != LinkTypeSLL2 || got.Info.Bytes != c.bytes || got.Info.Flags&c.flags == 0 {
 			t.Errorf("%s: got %+v", name, got.Info)
 		}
 	}
@@ -142,7 +150,8 @@ func originFiles() map[Origin][]byte {
 		return fields(be, uint32(0x0800<<16), index, uint16(1), packetType, make([]byte, 9))
 	}
 	forwarded := func(hook byte) []byte {
-		return pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 1, 8, 0, hook, 0), attribute(le, 4, 0, 0, 0, 5), attribute(le, 5, 0, 0, 0, 6))
+		return pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 1, 8, 0, hook, 0),
+			attribute(le, 4, 0, 0, 0, 5), attribute(le, 5, 0, 0, 0, 6))
 	}
 	eth1, index := Interface{"eth1", 1, true}, func(n uint32) Interface { return Interface{Index: n, Known: true} }
 	return map[Origin][]byte{
@@ -186,7 +195,8 @@ func FuzzWrapped(f *testing.F) {
 		got := firstRecord(t, file, Options{Mirrored: true, MTU: 576})
 		var want packet.Info
 		packet.Parse(&want, packet.Frame{Data: got.Data, Length: got.Length, MTU: 576, Link: packet.Link(links[got.LinkType])})
-		if want.Interface = packet.InterfaceOf(got.Interface); got.Info != want || len(got.Data) > got.Length || got.Length > packet.MaxLengthBytes {
+		want.Interface = packet.InterfaceOf(got.Interface)
+		if got.Info != want || len(got.Data) > got.Length || got.Length > packet.MaxLengthBytes {
 			t.Fatalf("%d of %d bytes: got %+v, want %+v", len(got.Data), got.Length, got.Info, want)
 		}
 	})

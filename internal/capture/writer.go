@@ -31,7 +31,8 @@ func NewWriter(out io.Writer, format Format) *Writer {
 	if format.NG {
 		return w
 	}
-	if w.pcap = pcapgo.NewWriter(&w.staged); format.Nanos {
+	w.pcap = pcapgo.NewWriter(&w.staged)
+	if format.Nanos {
 		w.pcap = pcapgo.NewWriterNanos(&w.staged)
 	}
 	_ = w.pcap.WriteFileHeader(snapBytes, 0) // A bytes.Buffer does not fail.
@@ -56,7 +57,8 @@ func (w *Writer) stage(record *Record) error {
 	var err error
 	switch {
 	case w.format.NG:
-		if info.InterfaceIndex, err = w.interfaceFor(record.LinkType); err == nil {
+		info.InterfaceIndex, err = w.interfaceFor(record.LinkType)
+		if err == nil {
 			err = w.ng.WritePacket(info, record.Data)
 		}
 	case record.LinkType == w.format.LinkType:

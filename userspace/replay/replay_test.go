@@ -70,7 +70,8 @@ func TestTheShortWayGivesTheSameDecisions(t *testing.T) {
 		must(0, w.Write(&record))
 	}
 	must(0, w.Flush())
-	policy := must(policer.Parse([]byte("rules: [{name: a, per: src, rate: 1/s, burst: 1, max-flows: 4096}, {name: b, per: all, rate: 9kpps}]")))
+	policy := must(policer.Parse([]byte("rules: [{name: a, per: src, rate: 1/s, burst: 1, max-flows: 4096}, " +
+		"{name: b, per: all, rate: 9kpps}]")))
 	short, twin := must(userspace.New(policy)), must(userspace.New(policy))
 	err := replay.Run(&file, short, func(p policer.Packet, got policer.Decision) error {
 		if want := must(twin.Judge(p)); got != want {

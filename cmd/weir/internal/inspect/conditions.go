@@ -110,7 +110,8 @@ func bestRange(now, before []float64, caution float64) (first, last int) {
 		if sum <= 0 {
 			sum, start = 0, value
 		}
-		if sum += now[value] - caution*before[value]; sum > best {
+		sum += now[value] - caution*before[value]
+		if sum > best {
 			best, first, last = sum, start, value
 		}
 	}

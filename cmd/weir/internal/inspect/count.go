@@ -69,7 +69,8 @@ func (d *distinct) add(p *packet.Info) {
 	if d.hashes == nil {
 		d.hashes = map[uint64]struct{}{}
 	}
-	if d.hashes[hash] = struct{}{}; len(d.hashes) > exactSources {
+	d.hashes[hash] = struct{}{}
+	if len(d.hashes) > exactSources {
 		d.zeros++
 		maps.DeleteFunc(d.hashes, func(hash uint64, _ struct{}) bool { return bits.TrailingZeros64(hash) < d.zeros })
 	}

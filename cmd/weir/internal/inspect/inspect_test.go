@@ -85,7 +85,8 @@ func TestTheFirstMatchTakesTheFloodAndSparesTheRest(t *testing.T) {
 				}
 				for _, c := range r.Clusters {
 					asJSON, _ := json.Marshal(c.Match)
-					if blocked(t, string(asJSON), slices.Concat(attack, rest)) != c.Count || blocked(t, c.Match.String(), before) != *c.Baseline {
+					if blocked(t, string(asJSON), slices.Concat(attack, rest)) != c.Count ||
+						blocked(t, c.Match.String(), before) != *c.Baseline {
 						t.Errorf("%s does not hit what is stated", asJSON)
 					}
 				}
@@ -100,7 +101,8 @@ func TestReflectionThatIsOnlyPartlyFragmented(t *testing.T) {
 	attack, rest := draw(8000, func() []wire { return s.reflected(s.between(600, 4000)) }), honest(2, 3000)
 	r := run(t, sourceOf(attack, rest), new(sourceOf(honest(1, 5000))))
 	left := slices.DeleteFunc(slices.Clone(attack), func(frame []byte) bool { return frame[6]|frame[7] != 0 })
-	if len(r.Clusters) != 2 || r.Clusters[0].Packets != uint64(len(attack)-len(left)) || blocked(t, r.Clusters[1].Match.String(), left).Packets != uint64(len(left)) {
+	if len(r.Clusters) != 2 || r.Clusters[0].Packets != uint64(len(attack)-len(left)) ||
+		blocked(t, r.Clusters[1].Match.String(), left).Packets != uint64(len(left)) {
 		t.Error("the clusters are not the fragments and then the whole answers")
 	}
 }
@@ -136,7 +138,8 @@ func TestALongStreamTakesBoundedMemory(t *testing.T) {
 		packet.Parse(&info, packet.Frame{Data: frame, Link: packet.LinkIP})
 		for i := range uint64(packets) {
 			info.Src[0] = i * 2654435761 << 32
-			if visit(&info, frame); (i+1)%(packets/2) == 0 {
+			visit(&info, frame)
+			if (i+1)%(packets/2) == 0 {
 				var m runtime.MemStats
 				runtime.GC()
 				runtime.ReadMemStats(&m)
@@ -149,7 +152,8 @@ func TestALongStreamTakesBoundedMemory(t *testing.T) {
 		t.Errorf("read once: %+v", r)
 	}
 	long.Repeats = true
-	if r := run(t, long, nil); r.Estimated || r.Clusters[0].Packets != packets || max(r.Clusters[0].Sources, packets)-min(r.Clusters[0].Sources, packets) > packets/50 {
+	if r := run(t, long, nil); r.Estimated || r.Clusters[0].Packets != packets ||
+		max(r.Clusters[0].Sources, packets)-min(r.Clusters[0].Sources, packets) > packets/50 {
 		t.Errorf("read twice: %+v", r)
 	}
 	if slices.Max(heapBytes) > 32<<20 {

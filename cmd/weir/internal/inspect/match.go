@@ -80,7 +80,8 @@ func (m Match) format(prefix string, scalar func(string) string) string {
 		for i := range items {
 			items[i] = scalar(items[i])
 		}
-		if value = strings.Join(items, ", "); len(items) > 1 {
+		value = strings.Join(items, ", ")
+		if len(items) > 1 {
 			value = "[" + value + "]"
 		}
 		pairs = append(pairs, scalar(k.Name)+": "+value)

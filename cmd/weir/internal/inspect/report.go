@@ -38,14 +38,16 @@ type Cluster struct {
 func Run(source Source, honest *Source) (r *Report, err error) {
 	samples := [2]*sample{baseline: {}}
 	if honest != nil {
-		if samples[baseline], err = take(*honest); err != nil {
+		samples[baseline], err = take(*honest)
+		if err != nil {
 			return nil, err
 		}
 		if samples[baseline].offered == 0 {
 			return nil, errors.New("the baseline has no IP packets: capture ordinary traffic again, or leave out --baseline")
 		}
 	}
-	if samples[traffic], err = take(source); err != nil {
+	samples[traffic], err = take(source)
+	if err != nil {
 		return nil, err
 	}
 	r = &Report{Count: samples[traffic].total, Clusters: []Cluster{}}
@@ -60,13 +62,15 @@ func Run(source Source, honest *Source) (r *Report, err error) {
 	for i, m := range matches {
 		r.Clusters = append(r.Clusters, Cluster{Match: m, Count: hits[i].Count, Sources: hits[i].sources.count()})
 	}
-	if r.Estimated = estimated; honest != nil {
+	r.Estimated = estimated
+	if honest != nil {
 		if err := r.compare(matches, *honest, samples[baseline]); err != nil {
 			return nil, err
 		}
 	}
 	if r.Estimated {
-		r.Notes = append(r.Notes, "hits are estimated from "+figures.Counted(samplePackets, "packet")+", and sources are counted among those; a capture file gives exact hits")
+		r.Notes = append(r.Notes, "hits are estimated from "+figures.Counted(samplePackets, "packet")+
+			", and sources are counted among those; a capture file gives exact hits")
 	}
 	// Rules overlook neighbour discovery unless they name it.
 	r.Clusters = slices.DeleteFunc(r.Clusters, func(c Cluster) bool { return c.Packets == 0 })
@@ -78,7 +82,8 @@ func (r *Report) findMatches(samples [2]*sample) (matches []Match, err error) {
 	var clusters [][]*condition
 	if samples[baseline].offered > 0 {
 		clusters = findClusters(samples, true)
-		if r.Distinct = new(len(clusters) > 0); !*r.Distinct {
+		r.Distinct = new(len(clusters) > 0)
+		if !*r.Distinct {
 			r.Notes = append(r.Notes, "nothing tells this traffic from the baseline, so any match would hit honest packets alike; "+
 				"limit each source, or keep regular clients with new-flows")
 		}
@@ -99,8 +104,10 @@ func (r *Report) compare(matches []Match, honest Source, s *sample) error {
 	for i := range hits {
 		r.Clusters[i].Baseline = &hits[i].Count
 	}
-	if r.Baseline, r.Estimated = &s.total, r.Estimated || estimated; s.offered < fewPackets {
-		r.Notes = append(r.Notes, "the baseline has only "+figures.Counted(s.offered, "IP packet")+", so a match may hit honest traffic that it does not show")
+	r.Baseline, r.Estimated = &s.total, r.Estimated || estimated
+	if s.offered < fewPackets {
+		r.Notes = append(r.Notes, "the baseline has only "+figures.Counted(s.offered, "IP packet")+
+			", so a match may hit honest traffic that it does not show")
 	}
 	return err
 }

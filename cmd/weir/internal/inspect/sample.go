@@ -44,10 +44,12 @@ type sampled struct {
 func take(source Source) (*sample, error) {
 	s, random := new(sample), rand.New(rand.NewPCG(1, 1))
 	return s, source.Read(func(info *packet.Info, frame []byte) {
-		if add(&s.total, info); info.Flags&packet.HasIP == 0 {
+		add(&s.total, info)
+		if info.Flags&packet.HasIP == 0 {
 			return
 		}
-		if s.offered++; len(s.packets) < samplePackets {
+		s.offered++
+		if len(s.packets) < samplePackets {
 			s.packets = append(s.packets, sampled{})
 			s.packets[len(s.packets)-1].set(info, frame)
 		} else if place := random.Uint64N(s.offered); place < samplePackets {

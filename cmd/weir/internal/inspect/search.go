@@ -29,7 +29,8 @@ type score func(chosen []*condition, now, before float64) float64
 // growth is how much more of the traffic than of the baseline the conditions hit.
 func (s *search) growth(chosen []*condition, now, before float64) float64 {
 	for _, x := range chosen {
-		if now -= leastGain; len(x.values) > 1 {
+		now -= leastGain
+		if len(x.values) > 1 {
 			now -= leastGain
 		}
 	}
@@ -181,7 +182,8 @@ func (s *search) narrow(chosen []*condition) []*condition {
 	// Backwards, the longest prefix comes first.
 	for _, x := range slices.Backward(s.conditions) {
 		wanted := x.key == "dst" || x.key == "proto" || x.key == "dport" || x.key == keyPayload && hasPattern
-		if with := append(slices.Clone(chosen), x); wanted && len(x.values) == 1 && !x.negated && fits(chosen, x) && s.rate(with, free) >= least {
+		with := append(slices.Clone(chosen), x)
+		if wanted && len(x.values) == 1 && !x.negated && fits(chosen, x) && s.rate(with, free) >= least {
 			chosen = with
 		}
 	}

@@ -45,7 +45,8 @@ func (w wire) bytes() []byte {
 	if w.src.Is6() {
 		return slices.Concat(words(0x6000, 0, size), []byte{w.proto, w.ttl}, w.src.AsSlice(), w.dst.AsSlice(), header, w.payload)
 	}
-	return slices.Concat(words(0x4500, 20+size, 0, w.place), []byte{w.ttl, w.proto, 0, 0}, w.src.AsSlice(), w.dst.AsSlice(), header, w.payload)
+	return slices.Concat(words(0x4500, 20+size, 0, w.place),
+		[]byte{w.ttl, w.proto, 0, 0}, w.src.AsSlice(), w.dst.AsSlice(), header, w.payload)
 }
 
 // A site draws what comes to a /24 with a server for DNS, HTTPS and QUIC, and a few other hosts.
@@ -67,7 +68,8 @@ func (s site) noise(bytes int) []byte {
 func (s site) spoofed(proto uint8, dport int) wire {
 	return wire{
 		src: netip.AddrFrom4([4]byte{byte(s.between(1, 223)), byte(s.Uint32()), byte(s.Uint32()), byte(s.Uint32())}), dst: server,
-		proto: proto, sport: uint16(s.between(32768, 60999)), dport: uint16(dport), ttl: uint8([]int{64, 64, 128}[s.IntN(3)] - s.between(5, 20)),
+		proto: proto, sport: uint16(s.between(32768, 60999)), dport: uint16(dport),
+		ttl: uint8([]int{64, 64, 128}[s.IntN(3)] - s.between(5, 20)),
 	}
 }
 
@@ -77,13 +79,15 @@ func (s site) client(proto uint8, dport int) wire {
 	w := newSite(1000+uint64(number)).spoofed(proto, dport)
 	w.sport, w.timestamps = uint16(s.between(32768, 60999)), number%5 != 0
 	if number%7 == 0 && proto != icmp {
-		w.src, w.dst = netip.AddrFrom16([16]byte{0x20, 1, 0x0d, 0xb8, byte(number >> 8), byte(number), 15: 1}), netip.MustParseAddr("2001:db8:ffff::10")
+		w.src = netip.AddrFrom16([16]byte{0x20, 1, 0x0d, 0xb8, byte(number >> 8), byte(number), 15: 1})
+		w.dst = netip.MustParseAddr("2001:db8:ffff::10")
 	}
 	return w
 }
 
 func (s site) query(label string) []byte {
-	return slices.Concat(s.noise(2), []byte{1, 0, 0, 1, 0, 0, 0, 0, 0, 0, byte(len(label))}, []byte(label+"\x07example\x03com\x00\x00\x01\x00\x01"))
+	return slices.Concat(s.noise(2), []byte{1, 0, 0, 1, 0, 0, 0, 0, 0, 0, byte(len(label))},
+		[]byte(label+"\x07example\x03com\x00\x00\x01\x00\x01"))
 }
 
 func (s site) label() string {
@@ -101,7 +105,8 @@ func (s site) honest() (w wire) {
 		w.payload = s.query(s.label())
 	case n < 80:
 		w = s.client(tcp, []int{443, 443, 443, 80}[s.IntN(4)])
-		if w.flags = []uint8{syn, ack, ack, ack, ack, ack | psh, ack | psh, ack | fin}[s.IntN(8)]; w.flags&psh != 0 {
+		w.flags = []uint8{syn, ack, ack, ack, ack, ack | psh, ack | psh, ack | fin}[s.IntN(8)]
+		if w.flags&psh != 0 {
 			w.payload = append([]byte{0x17, 3, 3}, s.noise(s.between(30, 1400))...)
 		}
 	case n < 92:
@@ -113,7 +118,8 @@ func (s site) honest() (w wire) {
 		w.sport, w.payload = 53, append(s.query(s.label()), s.noise(s.between(16, 400))...)
 	case n < 99:
 		w = s.client(tcp, 22)
-		if w.flags, w.payload = ack|psh, s.noise(s.between(36, 200)); w.dst.Is4() {
+		w.flags, w.payload = ack|psh, s.noise(s.between(36, 200))
+		if w.dst.Is4() {
 			w.dst = netip.AddrFrom4([4]byte{198, 51, 100, byte(s.between(20, 30))})
 		}
 	default:

@@ -16,7 +16,8 @@ func countRecords(t *testing.T, file io.Reader) (records uint64) {
 	t.Helper()
 	reader, err := capture.NewReader(file, capture.Options{})
 	for err == nil {
-		if _, err = reader.Next(); err == nil {
+		_, err = reader.Next()
+		if err == nil {
 			records++
 		}
 	}

@@ -26,7 +26,8 @@ const harmlessLateness = 10 * time.Millisecond
 // add returns the time at which the engine took the packet.
 func (f *inputFacts) add(j *Judged) (arrivalNanos int64) {
 	nanos := j.Time.UnixNano()
-	if f.judged++; f.judged == 1 {
+	f.judged++
+	if f.judged == 1 {
 		f.firstNanos = nanos
 	}
 	if nanos >= f.latestNanos {

@@ -59,7 +59,8 @@ func (f *Forwarded) Observe(j *Judged) error {
 	}
 	held := &departure{record: f.marked, nanos: j.ArrivalNanos + j.Delay.Nanoseconds(), number: j.Number}
 	held.record.Data, held.record.Time = bytes.Clone(f.scratch), time.Unix(0, held.nanos)
-	if f.waitingBytes += held.bytes(); f.waitingBytes > f.MaxWaitingBytes {
+	f.waitingBytes += held.bytes()
+	if f.waitingBytes > f.MaxWaitingBytes {
 		return fmt.Errorf("not enough memory: at packet %d, --write holds %s that wait for their departure, in %s; "+
 			"shorten the delay (max-delay, or a leaky bucket's burst), or cut the packets short with editcap -s 160",
 			j.Number, packets(uint64(len(f.waiting)+1)), figures.Bytes(f.waitingBytes))

@@ -45,7 +45,8 @@ func sumUp(policy *policer.Policy, engine Engine) (*Result, error) {
 	result := &Result{Stats: stats, Policy: policy, Tallies: make([]Tally, len(stats.Rules))}
 	worst := flowrank.New(worstFlows)
 	for i, rule := range stats.Rules {
-		if result.Tallies[i], err = tally(engine, rule); err != nil {
+		result.Tallies[i], err = tally(engine, rule)
+		if err != nil {
 			return nil, err
 		}
 		for _, flow := range result.Tallies[i].Worst {
@@ -88,7 +89,8 @@ func (t *Tally) cells() (flows, touched string) {
 func (r *Result) tableNotes() (notes []string) {
 	for i, rule := range r.Rules {
 		if rule.Evicted > 0 {
-			notes = append(notes, fmt.Sprintf("rule %s had a full table and forgot %s early, with their counters; raise its max-flows from %s",
+			notes = append(notes, fmt.Sprintf("rule %s had a full table and forgot %s early, with their counters; "+
+				"raise its max-flows from %s",
 				rule.Name, figures.Counted(rule.Evicted, "flow"), figures.Count(uint64(r.Policy.Rules[i].WithDefaults().MaxFlows))))
 		}
 	}

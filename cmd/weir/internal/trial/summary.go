@@ -17,7 +17,8 @@ const summaryFlows, summaryPools = 5, 10
 // Summary returns the result as text for a terminal.
 func (r *Result) Summary() string {
 	parts := []string{r.Headline() + "\n"}
-	for _, table := range []*figures.Table{r.VerdictTable(), r.RuleTable(), r.PoolTable(summaryPools), r.FlowTable(summaryFlows), r.SweepTable()} {
+	tables := []*figures.Table{r.VerdictTable(), r.RuleTable(), r.PoolTable(summaryPools), r.FlowTable(summaryFlows), r.SweepTable()}
+	for _, table := range tables {
 		if table != nil {
 			parts = append(parts, table.String())
 		}

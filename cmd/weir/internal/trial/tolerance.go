@@ -53,7 +53,8 @@ func (t *Tolerance) Check(stats *policer.Stats) error {
 		return errors.New("--max-dropped had no packets to check: look at the capture, and at the flags that select from it")
 	}
 	if !slices.ContainsFunc(stats.Rules, func(rule policer.RuleStats) bool { return rule.Matched.Packets > 0 }) {
-		return fmt.Errorf("--max-dropped had nothing to check: no rule matched any of %s; look at the capture, and at what the rules match", packets(total))
+		return fmt.Errorf("--max-dropped had nothing to check: no rule matched any of %s; "+
+			"look at the capture, and at what the rules match", packets(total))
 	}
 	amount := new(big.Rat).SetUint64(dropped)
 	if t.percent {

@@ -80,7 +80,8 @@ func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 			}
 			return nil, err
 		}
-		if judged.Number++; judged.Number%progressPackets == 0 && t.Progress != nil {
+		judged.Number++
+		if judged.Number%progressPackets == 0 && t.Progress != nil {
 			t.Progress(judged.Number)
 		}
 		if t.Mirrored && !record.Mirror {

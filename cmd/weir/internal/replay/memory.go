@@ -1,4 +1,4 @@
-package main
+package replay
 
 import (
 	"fmt"
@@ -35,7 +35,7 @@ func limitHeap() {
 // startFirst starts the policy's own engine, and refuses a replay that would not fit with one more
 // for each swept rate. They are counted together beforehand, since a table takes up its memory
 // only as it fills. spareBytes is what will be left for the heap.
-func (e *replayEngines) startFirst(policy *policer.Policy, sweptRates uint64) (engine trial.Engine, spareBytes uint64, err error) {
+func (e *engines) startFirst(policy *policer.Policy, sweptRates uint64) (engine trial.Engine, spareBytes uint64, err error) {
 	if err := policy.Validate(); err != nil {
 		return nil, 0, err
 	}
@@ -49,7 +49,8 @@ func (e *replayEngines) startFirst(policy *policer.Policy, sweptRates uint64) (e
 	}
 	// Each engine also keeps its own copy of the policy, whose size is best learnt by measuring.
 	before := liveHeapBytes()
-	if engine, err = e.start(policy); err != nil {
+	engine, err = e.start(policy)
+	if err != nil {
 		return nil, 0, err
 	}
 	each := max(before, liveHeapBytes()) - before

@@ -1,4 +1,4 @@
-package main
+package replay
 
 import (
 	"fmt"
@@ -7,8 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/term"
-
+	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/text/figures"
 )
@@ -29,7 +28,7 @@ type progressBar struct {
 
 func newProgressBar(timeline *capture.Timeline) *progressBar {
 	out := io.Discard
-	if isTerminal(os.Stderr) {
+	if stdio.IsTerminal(os.Stderr) {
 		out = os.Stderr
 	}
 	return &progressBar{out: out, timeline: timeline, due: time.Now().Add(progressAfter)}
@@ -54,5 +53,3 @@ func (b *progressBar) erase() {
 		fmt.Fprintf(b.out, "\r%*s\r", b.shown, "")
 	}
 }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

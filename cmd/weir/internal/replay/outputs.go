@@ -1,4 +1,4 @@
-package main
+package replay
 
 import (
 	"errors"
@@ -11,68 +11,58 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-
 	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/htmlreport"
 	"github.com/weir/weir/cmd/weir/internal/outfile"
+	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/capture/compression"
 	"github.com/weir/weir/policer"
 )
 
-// replayOutputs is what a replay writes.
-type replayOutputs struct {
-	json  bool
+// outputs is the files that a replay writes.
+type outputs struct {
 	files outfile.Group
 	// usesStdout says that a file goes to standard output, so the summary must not.
 	usesStdout bool
 	usesFiles  bool
 }
 
-// outputFlags names the flags that take a file to write.
-var outputFlags = []string{"write", "dropped", "trace", "report"}
+// An output is a flag that names a file to write.
+type output struct{ flag, path string }
 
-func (o *replayOutputs) addFlags(flags *pflag.FlagSet) {
-	flags.BoolVar(&o.json, "json", false, "print the result as JSON")
-	flags.StringP("write", "w", "", "write the packets that get through, marked and delayed, to this capture `FILE`")
-	flags.String("dropped", "", "write the dropped packets to this capture `FILE`")
-	flags.String("trace", "", "write each packet's verdict to this CSV `FILE`")
-	flags.String("report", "", "write a page with charts to this HTML `FILE`")
+func (o *Options) outputs() []output {
+	return []output{{"write", o.Write}, {"dropped", o.Dropped}, {"trace", o.Trace}, {"report", o.Report}}
 }
 
-func (o *replayOutputs) check(cmd *cobra.Command) error {
+func newOutputs(options *Options) (*outputs, error) {
+	o := new(outputs)
 	var onStdout []string
-	if o.json {
+	if options.JSON {
 		onStdout = append(onStdout, "--json")
 	}
-	for _, name := range outputFlags {
-		flag := cmd.Flag(name)
-		path := flag.Value.String()
-		switch _, err := compression.OfName(path); {
+	for _, out := range options.outputs() {
+		switch _, err := compression.OfName(out.path); {
 		case err != nil:
-			return usageErrorf("--%s: %w", name, err)
-		case flag.Changed && path == "":
-			return usageErrorf("--%s is empty: name a file, or - for standard output", name)
-		case !isStdout(path):
-			o.usesFiles = o.usesFiles || flag.Changed
-		case (name == "write" || name == "dropped") && isTerminal(os.Stdout):
-			return usageErrorf("--%s would write a capture to the terminal: name a file, or use a pipe", name)
+			return nil, usageErrorf("--%s: %w", out.flag, err)
+		case options.Given(out.flag) && out.path == "":
+			return nil, usageErrorf("--%s is empty: name a file, or - for standard output", out.flag)
+		case !stdio.NamesStdout(out.path):
+			o.usesFiles = o.usesFiles || out.path != ""
+		case (out.flag == "write" || out.flag == "dropped") && stdio.IsTerminal(os.Stdout):
+			return nil, usageErrorf("--%s would write a capture to the terminal: name a file, or use a pipe", out.flag)
 		default:
-			onStdout, o.usesStdout = append(onStdout, "--"+name), true
+			onStdout, o.usesStdout = append(onStdout, "--"+out.flag), true
 		}
 	}
 	if len(onStdout) > 1 {
-		return usageErrorf("%s cannot share standard output: write to a file", strings.Join(onStdout, " and "))
+		return nil, usageErrorf("%s cannot share standard output: write to a file", strings.Join(onStdout, " and "))
 	}
-	return nil
+	return o, nil
 }
 
-func isStdout(path string) bool { return path == "-" || path == "/dev/stdout" }
-
-func (o *replayOutputs) protect(inputs []string) {
+func (o *outputs) protect(inputs []string) {
 	for _, path := range inputs {
 		if path == "-" {
 			o.files.Protect(os.Stdin.Stat())
@@ -83,23 +73,22 @@ func (o *replayOutputs) protect(inputs []string) {
 }
 
 // open returns an observer for each file that was asked for.
-func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input capture.Format, captures []string, spareBytes uint64) ([]trial.Observer, error) {
-	o.files.Pipes = fifo.NewOpener(cmd.ErrOrStderr())
+func (o *outputs) open(options *Options, policy *policer.Policy, input capture.Format, spareBytes uint64) ([]trial.Observer, error) {
+	o.files.Pipes = fifo.NewOpener(options.Stderr)
 	var observers []trial.Observer
-	for _, name := range outputFlags {
-		path := cmd.Flag(name).Value.String()
-		if path == "" {
+	for _, file := range options.outputs() {
+		if file.path == "" {
 			continue
 		}
-		out, err := o.create(path, cmd.OutOrStdout())
+		out, err := o.create(file.path, options.Stdout)
 		if err != nil {
 			return nil, err
 		}
 		format := input
-		format.NG = format.NG || namesPcapng(path)
-		switch name {
+		format.NG = format.NG || namesPcapng(file.path)
+		switch file.flag {
 		case "write":
-			format.Nanos = format.Nanos || slices.ContainsFunc(policy.Rules, func(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay })
+			format.Nanos = format.Nanos || slices.ContainsFunc(policy.Rules, delays)
 			// The other half is room for the garbage that departed packets leave.
 			observers = append(observers, &trial.Forwarded{Out: capture.NewWriter(out, format), MaxWaitingBytes: spareBytes / 2})
 		case "dropped":
@@ -107,11 +96,13 @@ func (o *replayOutputs) open(cmd *cobra.Command, policy *policer.Policy, input c
 		case "trace":
 			observers = append(observers, trial.NewTrace(out))
 		case "report":
-			observers = append(observers, htmlreport.NewRecorder(out, policy, captures))
+			observers = append(observers, htmlreport.NewRecorder(out, policy, options.Captures))
 		}
 	}
 	return observers, nil
 }
+
+func delays(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay }
 
 func namesPcapng(path string) bool {
 	if kind, _ := compression.OfName(path); kind != nil {
@@ -120,8 +111,8 @@ func namesPcapng(path string) bool {
 	return strings.EqualFold(filepath.Ext(path), ".pcapng")
 }
 
-func (o *replayOutputs) create(path string, stdout io.Writer) (io.Writer, error) {
-	if isStdout(path) {
+func (o *outputs) create(path string, stdout io.Writer) (io.Writer, error) {
+	if stdio.NamesStdout(path) {
 		return stdout, nil
 	}
 	out, err := o.files.Create(path)
@@ -133,7 +124,7 @@ func (o *replayOutputs) create(path string, stdout io.Writer) (io.Writer, error)
 
 // discardOnExit removes unfinished files when its result is called, or when a signal ends
 // the program. The run may be blocked on a pipe then, so it is not waited for.
-func (o *replayOutputs) discardOnExit() (exit func()) {
+func (o *outputs) discardOnExit() (exit func()) {
 	// With nothing to remove, end quietly as other filters do under | head.
 	if !o.usesFiles {
 		return func() {}
@@ -149,7 +140,7 @@ func (o *replayOutputs) discardOnExit() (exit func()) {
 		if s, ok := <-signals; ok {
 			o.files.Discard()
 			fmt.Fprintf(os.Stderr, "weir: replay was stopped (%v), and its unfinished files were removed\n", s)
-			os.Exit(exitFailed)
+			os.Exit(1)
 		}
 		close(quiet)
 	}()

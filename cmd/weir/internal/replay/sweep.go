@@ -1,11 +1,9 @@
-package main
+package replay
 
 import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/policer"
@@ -14,45 +12,35 @@ import (
 // maxSweepRates bounds the memory of a sweep, in which each rate has its own tables.
 const maxSweepRates = 32
 
-// replaySweep tries one rule at several rates.
-type replaySweep struct {
-	texts []string
+// sweep tries one rule at several rates.
+type sweep struct {
 	rule  string
 	rates []policer.Rate
 }
 
-func (s *replaySweep) addFlags(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&s.texts, "sweep", nil, "also try a rule at each of these `RATE...`, such as 50pps,100pps,200pps")
-	flags.StringVar(&s.rule, "rule", "", "the `RULE` to sweep, where several have a rate")
-}
-
-// prepare reads the rates. With rule flags, the first stands in for a missing --rate.
-func (s *replaySweep) prepare(policy *policyFlags) error {
-	flags := policy.cmd.Flags()
-	if s.texts == nil {
-		if flags.Changed("rule") {
-			return usageErrorf("--rule picks the rule for --sweep: add --sweep RATE,RATE or leave it out")
+func parseSweep(o *Options) (sweep, error) {
+	s := sweep{rule: o.SweepRule}
+	if o.Sweep == nil {
+		if o.Given("rule") {
+			return s, usageErrorf("--rule picks the rule for --sweep: add --sweep RATE,RATE or leave it out")
 		}
-		return nil
+		return s, nil
 	}
-	texts := strings.Split(strings.Join(s.texts, ","), ",")
+	texts := strings.Split(strings.Join(o.Sweep, ","), ",")
 	if len(texts) > maxSweepRates {
-		return usageErrorf("--sweep has %d rates: give at most %d", len(texts), maxSweepRates)
+		return s, usageErrorf("--sweep has %d rates: give at most %d", len(texts), maxSweepRates)
 	}
 	for _, text := range texts {
 		rate, err := policer.ParseRate(text)
 		if err != nil {
-			return fmt.Errorf("--sweep: %w", err)
+			return s, fmt.Errorf("--sweep: %w", err)
 		}
 		s.rates = append(s.rates, rate)
 	}
-	if policy.fromFile() || flags.Changed("rate") {
-		return nil
-	}
-	return flags.Set("rate", texts[0])
+	return s, nil
 }
 
-func (s *replaySweep) variants(policy *policer.Policy, engines *replayEngines) ([]trial.Observer, error) {
+func (s *sweep) variants(policy *policer.Policy, e *engines) ([]trial.Observer, error) {
 	if s.rates == nil {
 		return nil, nil
 	}
@@ -64,7 +52,7 @@ func (s *replaySweep) variants(policy *policer.Policy, engines *replayEngines) (
 	for _, rate := range s.rates {
 		changed := policy.Clone()
 		changed.Rules[index].Rate = rate
-		engine, err := engines.start(changed)
+		engine, err := e.start(changed)
 		if err != nil {
 			return nil, fmt.Errorf("--sweep at %v: %w", rate, err)
 		}
@@ -73,7 +61,7 @@ func (s *replaySweep) variants(policy *policer.Policy, engines *replayEngines) (
 	return variants, nil
 }
 
-func (s *replaySweep) findRule(policy *policer.Policy) (index int, err error) {
+func (s *sweep) findRule(policy *policer.Policy) (index int, err error) {
 	var names []string
 	for _, rule := range policy.Rules {
 		if !rule.Exempt && !rule.Block {

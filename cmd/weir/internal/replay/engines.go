@@ -1,11 +1,9 @@
-package main
+package replay
 
 import (
 	"errors"
 	"os"
 	"strings"
-
-	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/core/compile"
@@ -14,19 +12,14 @@ import (
 	"github.com/weir/weir/userspace"
 )
 
-// replayEngines starts the engines of a replay: one, and one more for each rate of a sweep.
-type replayEngines struct {
+// engines starts the engines of a replay: one, and one more for each rate of a sweep.
+type engines struct {
 	name     string
 	mtu      int
 	inKernel []*loader.Engine
 }
 
-func (e *replayEngines) addFlags(flags *pflag.FlagSet) {
-	flags.IntVar(&e.mtu, "mtu", 0, "count longer TCP, UDP and SCTP packets as segments of `N` bytes")
-	flags.StringVar(&e.name, "engine", "userspace", "judge with this `ENGINE`: userspace, or as root the kernel's xdp or tc program")
-}
-
-func (e *replayEngines) start(policy *policer.Policy) (trial.Engine, error) {
+func (e *engines) start(policy *policer.Policy) (trial.Engine, error) {
 	if err := policy.Validate(); err != nil {
 		return nil, err
 	}
@@ -46,9 +39,9 @@ func (e *replayEngines) start(policy *policer.Policy) (trial.Engine, error) {
 	return nil, usageErrorf("--engine %q is unknown: give userspace, xdp or tc", e.name)
 }
 
-func (e *replayEngines) inUserspace() bool { return strings.EqualFold(e.name, "userspace") }
+func (e *engines) inUserspace() bool { return strings.EqualFold(e.name, "userspace") }
 
-func (e *replayEngines) startInKernel(policy *policer.Policy, hook loader.Hook) (trial.Engine, error) {
+func (e *engines) startInKernel(policy *policer.Policy, hook loader.Hook) (trial.Engine, error) {
 	engine, err := loader.NewEngine(policy, hook)
 	// The loader's own advice is to use weir replay.
 	if errors.Is(err, os.ErrPermission) {
@@ -62,7 +55,7 @@ func (e *replayEngines) startInKernel(policy *policer.Policy, hook loader.Hook) 
 	return engine, nil
 }
 
-func (e *replayEngines) close() {
+func (e *engines) close() {
 	for _, engine := range e.inKernel {
 		_ = engine.Close() // It is attached to nothing, so the end of the process frees it too.
 	}
