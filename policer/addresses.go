@@ -48,10 +48,19 @@ func (f Flow) isMapped() bool {
 	return (isMapped(f.Src) || isMapped(f.Dst)) && !is6(f.Src) && !is6(f.Dst)
 }
 
-// unmapFlow returns the IPv4 flow of the rule that a mapped one means, and any other as it is.
+// unmapped returns the IPv4 flow that a mapped one means, and any other as it is.
+func (f Flow) unmapped() Flow {
+	if f.isMapped() {
+		f.Src, f.Dst = packet.Unmap(f.Src), packet.Unmap(f.Dst)
+	}
+	return f
+}
+
+// unmapFlow also cuts a mapped flow to the rule's prefix lengths.
 func (r *Rule) unmapFlow(f Flow) Flow {
 	if f.isMapped() {
-		f.Src, f.Dst = r.mask(packet.Unmap(f.Src)), r.mask(packet.Unmap(f.Dst))
+		f = f.unmapped()
+		f.Src, f.Dst = r.mask(f.Src), r.mask(f.Dst)
 	}
 	return f
 }

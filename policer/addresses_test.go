@@ -45,12 +45,12 @@ func TestMappedAddressesBuiltInGoAreIPv4(t *testing.T) {
 func TestStoredMappedAddressesOpenAsIPv4(t *testing.T) {
 	const head = "per: src, prefix4: 24, rate: 1pps, "
 	r := mustRule(t, head+"overrides: [{flow: 192.0.2.1, rate: 5pps}]")
-	r.Match.Src = []netip.Prefix{netip.MustParsePrefix("::ffff:10.0.0.1/128")}
+	r.Match.Dst = []netip.Prefix{netip.MustParsePrefix("::ffff:10.0.0.1/128")}
 	r.Overrides = append([]Override{mappedBlock("192.0.2.1"), mappedBlock("198.51.100.1"), mappedBlock("198.51.100.2")}, r.Overrides...)
 	stored := encoder(storedMagic + "\x02\x00\x01")
 	stored.rule(&r)
 	wantEqual(t, bytes.Contains(stored, []byte("::ffff:10.0.0.1")), true)
 	p := new(Policy)
 	wantEqual(t, p.UnmarshalBinary(stored), nil)
-	wantEqual(t, p, mustParse(t, oneRule(head+"match: {src: 10.0.0.1}, overrides: [{flow: 198.51.100.0, block: true}, {flow: 192.0.2.1, rate: 5pps}]")))
+	wantEqual(t, p, mustParse(t, oneRule(head+"match: {dst: 10.0.0.1}, overrides: [{flow: 198.51.100.0, block: true}, {flow: 192.0.2.1, rate: 5pps}]")))
 }

@@ -98,6 +98,7 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 	if err := changed.validate(&from, new(tally)); err != nil {
 		return err
 	}
+	rd.noteUnseen(&changed)
 	*r = changed
 	return nil
 }

@@ -68,7 +68,7 @@ func TestFlowNameRefusals(t *testing.T) {
 func TestRuleCutsFlowsToItsPrefixes(t *testing.T) {
 	r := Rule{Per: PerSrc, Prefix4: 24, Prefix6: 64}
 	for name, want := range map[string]string{
-		"192.0.2.7": "src=192.0.2.0/24", "192.0.2.128/25": "src=192.0.2.0/24", "10.0.0.0/8": "src=10.0.0.0/8", "2001:db8::7": "src=2001:db8::/64",
+		"192.0.2.7": "src=192.0.2.0/24", "10.0.0.0/8": "src=10.0.0.0/8", "2001:db8::7": "src=2001:db8::/64",
 	} {
 		if f, err := r.ParseFlow(name); err != nil || f.String() != want {
 			t.Errorf("%s is %s, %v; want %s", name, f, err, want)

@@ -18,7 +18,8 @@ func parseFlowName(name string, per Fields) (Flow, error) {
 
 // ParseFlow reads the name of one of the rule's flows, such as src=192.0.2.7,dport=53 or
 // group=NAME. It has the fields of Per, in any order; with one field the bare value will do.
-// An address is cut to the rule's prefix length, so that any host of a /64 names that /64.
+// A bare address is cut to the rule's prefix length, so that any host of a /64 names that /64.
+// A prefix that is longer than that is an error, as it would stand for its neighbours too.
 // An IPv4-mapped address, such as ::ffff:192.0.2.7, means its IPv4 address.
 func (r Rule) ParseFlow(name string) (Flow, error) {
 	f, err := r.parseFlowAsWritten(name)
@@ -31,10 +32,39 @@ func (r *Rule) parseFlowAsWritten(name string) (Flow, error) {
 		return Flow{}, invalidf("rule %s has no rate, and so no flows", quote(r.Name))
 	}
 	f, err := parseFlowName(name, r.Per)
-	if !f.isMapped() {
+	if err != nil {
+		return Flow{}, err
+	}
+	plain := f.unmapped()
+	for i, prefix := range [...]netip.Prefix{plain.Src, plain.Dst} {
+		if r.mask(prefix) != prefix && hasLength(name, fieldNames[i]) {
+			return Flow{}, r.tooNarrow(prefix)
+		}
+	}
+	if plain == f {
 		f.Src, f.Dst = r.mask(f.Src), r.mask(f.Dst)
 	}
-	return f, err
+	return f, nil
+}
+
+// hasLength reports whether a flow's name gives a field as a prefix, and not as a bare address.
+func hasLength(name, field string) bool {
+	for part := range strings.SplitSeq(name, ",") {
+		word, _, named := strings.Cut(part, "=")
+		if !named || strings.EqualFold(strings.TrimSpace(word), field) {
+			return strings.Contains(part, "/")
+		}
+	}
+	return false
+}
+
+func (r *Rule) tooNarrow(p netip.Prefix) error {
+	key := "prefix6"
+	if p.Addr().Is4() {
+		key = "prefix4"
+	}
+	return invalidf("flow %s is narrower than the rule's flows, which %s makes /%d: name %s, or set %[2]s to %[5]d",
+		p, key, r.prefixLength(p.Addr()), r.mask(p), p.Bits())
 }
 
 func (r *Rule) mask(p netip.Prefix) netip.Prefix {

@@ -106,7 +106,7 @@ func TestValidateGuardsPoliciesBuiltInGo(t *testing.T) {
 		"is per dst":                func(r *Rule) { r.Per = PerDst },
 		"is per src":                func(r *Rule) { r.Overrides[0].Flows[0].DstPort = 53 },
 		"a flow's src":              func(r *Rule) { r.Overrides[0].Flows[0].Src = unmasked },
-		"name 192.0.2.0/24 instead": func(r *Rule) { r.Prefix4 = 24 },
+		"prefix4 makes /24: name 192.0.2.0/24": func(r *Rule) { r.Prefix4 = 24 },
 		"1970 to 2200":              func(r *Rule) { r.Overrides[0].Until = time.Unix(0, 0) },
 		"spaces at an end":          func(r *Rule) { r.Overrides[0].Block, r.Overrides[0].Group = false, "a " },
 		"names no flow":             func(r *Rule) { r.Overrides[0].Flows = nil },

@@ -44,3 +44,14 @@ func (rd *reader) unmapRule(r *Rule, from *origin) {
 			quote(r.Name), figures.Counted(uint64(len(dropped)), "overridden flow"), dropped[0], r.unmapFlow(dropped[0]))
 	}
 }
+
+// noteUnseen tells of the overrides that a changed rule keeps, although its match leaves their flows out.
+func (rd *reader) noteUnseen(r *Rule) {
+	if rd.note == nil {
+		return
+	}
+	if unseen := r.unseenFlows(); len(unseen) > 0 {
+		rd.notef("rule %s never sees %s, first %s; such an override does nothing until the match takes its flow in",
+			quote(r.Name), figures.Counted(uint64(len(unseen)), "overridden flow"), unseen[0])
+	}
+}

@@ -116,7 +116,7 @@ func (d draw) rule(name string) Rule {
 			}
 		}
 		more := r
-		if more.Overrides = append(more.Overrides, o); more.Change(nil) == nil {
+		if more.Overrides = append(more.Overrides, o); more.Change(nil) == nil && more.unseenFlows() == nil {
 			r = more
 		}
 	}

@@ -2,12 +2,14 @@ package policer
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 // MarshalText returns a valid policy as YAML that [Parse] reads as an equal policy.
-// It names no other file, and leaves out the keys that are not set.
+// It names no other file, and leaves out the keys that are not set. Overrides of flows that their
+// rule never sees, which Parse would refuse, become comments.
 func (p *Policy) MarshalText() ([]byte, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
@@ -67,11 +69,31 @@ func (w *textWriter) rule(r *Rule) {
 		w.line(indent, name, k.rule.values(r))
 	}
 	if len(r.Overrides) > 0 {
-		w.WriteString("    overrides:\n")
+		w.overrides(r)
 	}
-	for i := range r.Overrides {
-		w.override(&r.Overrides[i])
+}
+
+func (w *textWriter) overrides(r *Rule) {
+	unseen := map[Flow]bool{}
+	for _, f := range r.unseenFlows() {
+		unseen[f] = true
 	}
+	write := func(before string, wantUnseen bool) {
+		for _, o := range r.Overrides {
+			if len(unseen) > 0 {
+				o.Flows = slices.DeleteFunc(slices.Clone(o.Flows), func(f Flow) bool { return unseen[f] != wantUnseen })
+			}
+			if len(o.Flows) > 0 {
+				w.override(before, &o)
+			}
+		}
+	}
+	if len(unseen) > 0 {
+		w.WriteString("    # These overrides do nothing, because the match leaves their flows out:\n")
+		write("    # - {", true)
+	}
+	w.WriteString("    overrides:\n")
+	write("      - {", false)
 }
 
 func (w *textWriter) pools(pools []Pool) {
@@ -86,14 +108,14 @@ func (w *textWriter) pools(pools []Pool) {
 	}
 }
 
-func (w *textWriter) override(o *Override) {
+func (w *textWriter) override(before string, o *Override) {
 	names := make([]string, len(o.Flows))
 	for i, f := range o.Flows {
 		if names[i] = f.String(); f.Fields.isSingle() {
 			_, names[i], _ = strings.Cut(names[i], "=")
 		}
 	}
-	w.pair("      - {", keyFlow, names)
+	w.pair(before, keyFlow, names)
 	for _, k := range allKeys {
 		switch {
 		case k.override == nil || !k.override.isSet(o):

@@ -21,6 +21,8 @@ type overrideCheck struct {
 	groups map[string]int // the position of each one's first override
 	shapes map[shape]bool
 	pools  *poolTree
+	// checkSeen is set for overrides that were read from text just now.
+	checkSeen func(Flow) error
 }
 
 // A shape is what one lookup in an engine covers.
@@ -55,7 +57,10 @@ func (r *Rule) checkOverrides(from *origin, flows int, pools *poolTree) error {
 	if err := needsFlows.check(keyOverrides, r); err != nil {
 		return r.fault(from.rule, err)
 	}
-	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), map[string]int{}, map[shape]bool{}, pools}
+	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), map[string]int{}, map[shape]bool{}, pools, nil}
+	if len(from.overrides) > 0 {
+		c.checkSeen = r.FlowCheck()
+	}
 	for i := range r.Overrides {
 		if err := c.check(i); err != nil {
 			return r.overrideFault(from, i, err)
@@ -87,6 +92,11 @@ func (c *overrideCheck) check(i int) error {
 		f = c.rule.unmapFlow(f)
 		if err := c.rule.checkFlow(f); err != nil {
 			return err
+		}
+		if c.checkSeen != nil {
+			if err := c.checkSeen(f); err != nil {
+				return err
+			}
 		}
 		t := targetOf(&f, !o.Until.IsZero())
 		known := len(c.hashes)
@@ -212,8 +222,8 @@ func (r *Rule) checkFlow(f Flow) error {
 		if err := checkPrefix(prefix); err != nil {
 			return fmt.Errorf("a flow's %s %w", fieldNames[i], err)
 		}
-		if length := r.prefixLength(prefix.Addr()); prefix.Bits() > length {
-			return invalidf("flow %s is narrower than the rule's flows, which are /%d: name %s instead", f, length, r.mask(prefix))
+		if r.mask(prefix) != prefix {
+			return r.tooNarrow(prefix)
 		}
 	}
 	return f.checkFamily()

@@ -41,7 +41,7 @@ func TestLongListsAreReadInPieces(t *testing.T) {
 
 func TestAliasesWorkInAndOnLongLists(t *testing.T) {
 	p := mustParse(t, longRule+"  match:\n    src: &nets\n"+longList("    - %s\n")+"    dst: *nets\n"+
-		"  overrides:\n  - {flow: 192.0.2.1, rate: &gold 5pps}\n"+longList("  - {flow: %s, rate: *gold}\n"))
+		"  overrides:\n  - {flow: 10.0.0.0/8, rate: &gold 5pps}\n"+longList("  - {flow: %s, rate: *gold}\n"))
 	wantEqual(t, len(p.Rules[0].Match.Dst), 600)
 	wantEqual(t, p.Rules[0].Overrides[600].Rate, mustRate(t, "5pps"))
 }

@@ -16,7 +16,7 @@ import (
 // A View is the running policy, or a part of it, as a writer has read it.
 type View struct {
 	Policy *policer.Policy
-	// IsPart says that the rules have only some of their overrides, and no match.
+	// IsPart says that the rules have only some of their overrides, and those that can have none no match.
 	IsPart bool
 	ids    [][]uint32
 }
@@ -124,13 +124,16 @@ func (v *View) editsTo(next *policer.Policy) (edits []ledger.Edit) {
 	return edits
 }
 
-// withoutOverrides returns the stored form of all else.
+// withoutOverrides returns the stored form of all else. A rule that can have overrides always keeps
+// its match, against which a new one is checked.
 func withoutOverrides(p *policer.Policy, keepMatches bool) ([]byte, error) {
 	bare := *p
 	bare.Rules = slices.Clone(p.Rules)
 	for i := range bare.Rules {
-		if bare.Rules[i].Overrides = nil; !keepMatches {
-			bare.Rules[i].Match = policer.Match{}
+		r := &bare.Rules[i]
+		r.Overrides = nil
+		if !keepMatches && r.Per&^policer.PerAll == 0 {
+			r.Match = policer.Match{}
 		}
 	}
 	return bare.MarshalBinary()

@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -64,6 +65,7 @@ func (e *Editor) Take(s *Step, check bool) (notes []string, err error) {
 	rule := e.policy.Rules[position]
 	if e.indexes[s.Rule] == nil {
 		e.indexes[s.Rule] = newOverrideIndex(rule.Overrides)
+		e.indexes[s.Rule].checkSeen = rule.FlowCheck()
 	}
 	var flows []policer.Flow
 	for _, name := range s.Names() {
@@ -73,6 +75,11 @@ func (e *Editor) Take(s *Step, check bool) (notes []string, err error) {
 		}
 	}
 	index := e.indexes[s.Rule]
+	if !s.Unset {
+		if err := index.checkNew(flows); err != nil {
+			return nil, fmt.Errorf("rule %q: %w", s.Rule, err)
+		}
+	}
 	var origins map[target]int
 	rule.Overrides, origins = index.takeAround(flows)
 	part := policer.Policy{Rules: []policer.Rule{rule}}
@@ -114,6 +121,8 @@ type overrideIndex struct {
 	places [][]policer.Override
 	// placesOf leads from a flow or group to each place that has named it.
 	placesOf map[policer.Flow][]int
+	// checkSeen refuses a flow that the rule never sees.
+	checkSeen func(policer.Flow) error
 }
 
 // A target is what at most one override applies to.
@@ -126,6 +135,18 @@ func newOverrideIndex(overrides []policer.Override) *overrideIndex {
 	x := &overrideIndex{placesOf: make(map[policer.Flow][]int, len(overrides))}
 	x.putBack(overrides, nil)
 	return x
+}
+
+// checkNew refuses a first override of a flow that the rule never sees. One that is there may still be changed.
+func (x *overrideIndex) checkNew(flows []policer.Flow) error {
+	for _, f := range flows {
+		if f.Group == "" && x.placesOf[f] == nil {
+			if err := x.checkSeen(f); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // takeAround takes out the overrides that name the flows or groups, and all that share a flow or a
