@@ -30,24 +30,26 @@ detach. Banning again keeps the later end. If one address is wrong, nothing is b
 	var lifetime, wait time.Duration
 	addTimeFlag(cmd, &lifetime, "for", "end the bans after this `TIME`, but for those that a list gives an end")
 	addTimeFlag(cmd, &wait, "confirm", "undo the bans after this `TIME`, unless weir confirm keeps them")
-	force := cmd.Flags().Bool("force", false, "allow 0.0.0.0/0 and ::/0")
+	force := cmd.Flags().Bool("force", false, "allow bans that together cover every public IPv4 or IPv6 address")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dev, d := args[0], direction()
 		bans, err := readBans(args[1:])
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(bans, func(b policer.Ban) bool { return b.Prefix.Bits() == 0 }); i >= 0 && !*force {
-			return usageErrorf("%v is every address, perhaps yours too: if you mean that, add --force", bans[i].Prefix)
-		}
 		given := len(bans)
 		bans = withEnds(bans, lifetime)
 		return withAttachment(dev, d, func(a *loader.Attachment) error {
+			if !*force {
+				if err := checkLockout(a, bans); err != nil {
+					return err
+				}
+			}
 			if err := banUntilConfirmed(a, dev, d, bans, wait); err != nil {
 				return err
 			}
 			w := cmd.OutOrStdout()
-			fmt.Fprintf(w, "%s %v: banned %s\n", dev, d, nameBans(bans))
+			fmt.Fprintf(w, "%s %v: banned %s\n", dev, d, nameBans(asTheyHold(a, bans)))
 			if ended := given - len(bans); ended > 0 {
 				fmt.Fprintf(w, "note: skipped %s whose end has passed\n", figures.Counted(uint64(ended), "ban"))
 			}
@@ -101,6 +103,21 @@ func banUntilConfirmed(a *loader.Attachment, dev string, d loader.Direction, ban
 	}
 	watchdog.Start()
 	return nil
+}
+
+// asTheyHold gives a single ban the end that it has now, which an earlier ban may have made later.
+func asTheyHold(a *loader.Attachment, bans []policer.Ban) []policer.Ban {
+	if len(bans) != 1 {
+		return bans
+	}
+	// The ban is made, so a failure to read it back is none of the command.
+	covering, _ := a.BansCovering(bans[0].Prefix.Addr())
+	for _, b := range covering {
+		if b.Prefix == bans[0].Prefix && b.Dst == bans[0].Dst {
+			return []policer.Ban{b}
+		}
+	}
+	return bans
 }
 
 func nameBans(bans []policer.Ban) string {

@@ -52,14 +52,12 @@ matched. The names that it prints are the ones that --flow takes.`,
 					return err
 				}
 			}
-			var filter flowFilter
-			for _, name := range names {
-				if err := filter.add(a, name); err != nil {
-					return err
-				}
+			filter, err := filterOfNames(a, names)
+			if err != nil {
+				return err
 			}
 			ranking, all := flowrank.New(*top), uint64(0)
-			err := a.Flows(*rule, func(f policer.FlowStats) error {
+			err = a.Flows(*rule, func(f policer.FlowStats) error {
 				if !filter.takes(f) {
 					return nil
 				}

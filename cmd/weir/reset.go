@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +16,8 @@ func newResetCommand() *cobra.Command {
 		Use:   "reset DEV [RULE] [--flow FLOW]",
 		Short: "Forget what flows have used",
 		Long: `Reset makes flows start anew: all of them, those of one rule, or the ones named. A name with a
-prefix means every flow under it. The policy and the counters of status stay as they are.`,
+prefix means every flow under it, and a member its whole group. The policy and the counters of
+status stay as they are.`,
 		Example: `  sudo weir reset eth0
   sudo weir reset eth0 ssh --flow 203.0.113.9`,
 		Args: cobra.RangeArgs(1, 2),
@@ -66,16 +65,20 @@ func resetNamed(a *loader.Attachment, rule string, names []string) (n uint64, er
 	if err != nil {
 		return 0, err
 	}
-	for rule, patterns := range wanted {
+	for _, r := range p.Rules {
+		if wanted[r.Name] == nil {
+			continue
+		}
+		filter := newFlowFilter(wanted[r.Name], r)
 		var flows []policer.Flow
-		err := a.Flows(rule, func(f policer.FlowStats) error {
-			if slices.ContainsFunc(patterns, func(pattern policer.Flow) bool { return covers(pattern, f.Flow) }) {
+		err := a.Flows(r.Name, func(f policer.FlowStats) error {
+			if filter.takes(f) {
 				flows = append(flows, f.Flow)
 			}
 			return nil
 		})
 		if err == nil && len(flows) > 0 {
-			err = a.Reset(rule, flows...)
+			err = a.Reset(r.Name, flows...)
 		}
 		if err != nil {
 			return n, err
@@ -86,8 +89,8 @@ func resetNamed(a *loader.Attachment, rule string, names []string) (n uint64, er
 }
 
 // parseInRules reads each name as a flow of the rule or, if that is empty, of every rule that it suits.
-func parseInRules(p *policer.Policy, rule string, names []string) (map[string][]policer.Flow, error) {
-	byRule := map[string][]policer.Flow{}
+func parseInRules(p *policer.Policy, rule string, names []string) (map[string][]flowPattern, error) {
+	byRule := map[string][]flowPattern{}
 	for _, name := range names {
 		var suits bool
 		var refusal error
@@ -95,9 +98,11 @@ func parseInRules(p *policer.Policy, rule string, names []string) (map[string][]
 			if r.Name != rule && (rule != "" || r.Per == 0) {
 				continue
 			}
+			// Unlike an override, a reset may name a part of a flow.
+			r.Prefix4, r.Prefix6 = 32, 128
 			flow, err := r.ParseFlow(name)
 			if refusal = cmp.Or(refusal, err); err == nil {
-				byRule[r.Name], suits = append(byRule[r.Name], flow), true
+				byRule[r.Name], suits = append(byRule[r.Name], flowPattern{Flow: flow}), true
 			}
 		}
 		if !suits {
@@ -105,16 +110,4 @@ func parseInRules(p *policer.Policy, rule string, names []string) (map[string][]
 		}
 	}
 	return byRule, nil
-}
-
-// covers reports whether the flow is the pattern, or lies under its prefixes.
-func covers(pattern, flow policer.Flow) bool {
-	within := func(outer, inner netip.Prefix) bool {
-		return outer == inner || outer.Bits() < inner.Bits() && outer.Contains(inner.Addr())
-	}
-	if !within(pattern.Src, flow.Src) || !within(pattern.Dst, flow.Dst) {
-		return false
-	}
-	flow.Src, flow.Dst = pattern.Src, pattern.Dst
-	return flow == pattern
 }
