@@ -32,7 +32,7 @@ const (
 	// registryRecord holds a compile.Registry in gob, but for its limits, which have their own map.
 	// It is apart from the index because it can be large.
 	registryRecord = "weir_registry"
-	// rulesRecord holds the policy without its overrides and matches, which is quick to read.
+	// rulesRecord holds the policy without its overrides and the matches of rules that can have none.
 	rulesRecord = "weir_rules"
 
 	headerBytes = 16

@@ -16,7 +16,7 @@ import (
 // A View is the running policy, or a part of it, as a writer has read it.
 type View struct {
 	Policy *policer.Policy
-	// IsPart says that the rules have only some of their overrides, and those that can have none no match.
+	// IsPart says that the rules have only some of their overrides. Those without flows have no match.
 	IsPart bool
 	ids    [][]uint32
 }
