@@ -13,8 +13,14 @@ var (
 	// meantAsAddress tells a mistyped first address from a title: by its dots or colons, by the
 	// [.] of a threat report, or as the long number that a spreadsheet has made of it.
 	meantAsAddress = regexp.MustCompile(`\d\.\d+\.\d+\.\d|^\d+\.\d|^\S+\.\S+$|::|^[[:xdigit:]]+:\w|^"?[\d.,]{7}|\d[\[(][.:][\])]`)
-	// meantAsExtent finds a prefix length or the short end of a range that stands apart from its address.
-	meantAsExtent = regexp.MustCompile(`^(/|-\d|(-|–|—|\.\.|~|to)\s*\d{1,3}(\.\d+)*($|[\s,;"|]))`)
+	// shortRangeEnd finds what may be the last numbers of a range's end, apart from its first address.
+	shortRangeEnd = regexp.MustCompile(`^(?:-|–|—|\.\.|~|to)\s*(\d{1,3}(?:\.\d+)*)(?:$|[\s,;"|])`)
+	// meantAsExtent finds a prefix length or a range's end that a stray space has parted from its address.
+	meantAsExtent = regexp.MustCompile(`^(/($|[^/])|-\d)`)
+	// namedRange finds a line in PeerGuardian's format: any name, a colon, and a range.
+	namedRange = regexp.MustCompile(`^([^#;].*?):\s*((?:\d+\.){3}\d+)\s*-\s*((?:\d+\.){3}\d+)"?\s*(?:$|#)`)
+	// semicolonComment finds a comment as Spamhaus writes it. With no space before it, a semicolon parts columns.
+	semicolonComment = regexp.MustCompile(`(^|\s);`)
 	// spacedRange finds the two ends of a range with spaces around its dash.
 	spacedRange = regexp.MustCompile(`^("?[[:xdigit:].:]+)\s*[-–]\s*([[:xdigit:]]*[.:])`)
 	// paddingZeros finds the zeros that make each number of an IPv4 address three digits long.
@@ -57,14 +63,16 @@ func splitListLine(line string, belowAddress bool) (addresses, rest string, err 
 	if first, _ := cutListWord(line); isErrorValue(first) {
 		return "", "", errorValue(first)
 	}
-	line, _, _ = strings.Cut(line, "#")
-	line = strings.TrimSpace(line)
+	if span, ok := cutNamedRange(line); ok {
+		return span, "", nil
+	}
+	line = cutComment(line)
 	if strings.ContainsAny(line, "-–") {
 		line = joinRange(line)
 	}
 	first, tail := cutListWord(line)
 	switch {
-	case first == "", line[0] == ';':
+	case first == "":
 		return "", "", nil
 	case !belowAddress && !meantAsAddress.MatchString(line):
 		return "", line, nil
@@ -78,11 +86,32 @@ func splitListLine(line string, belowAddress bool) (addresses, rest string, err 
 	if err := checkRemark(line, first, rest); err != nil {
 		return "", "", err
 	}
-	// Spamhaus starts comments with a semicolon. With no space before it, one parts columns.
-	if strings.HasPrefix(strings.TrimSpace(tail), ";") && tail[0] != ';' {
-		rest = ""
-	}
 	return first, rest, nil
+}
+
+func cutComment(line string) string {
+	line, _, _ = strings.Cut(line, "#")
+	if strings.Contains(line, ";") {
+		line = semicolonComment.Split(line, 2)[0]
+	}
+	return strings.TrimSpace(line)
+}
+
+// cutNamedRange reads a line like "Some org:192.0.2.1-192.0.2.2".
+func cutNamedRange(line string) (span string, ok bool) {
+	if !strings.Contains(line, ":") || !strings.Contains(line, "-") {
+		return "", false
+	}
+	// An entry with a remark is not a name, nor is the start of an IPv6 address.
+	first, _ := cutListWord(line)
+	if first, _, _ = strings.Cut(first, "-"); isPrefix(first) {
+		return "", false
+	}
+	found := namedRange.FindStringSubmatch(line)
+	if found == nil {
+		return "", false
+	}
+	return found[2] + "-" + found[3], true
 }
 
 // joinRange takes out the spaces around the dash of a range that starts the line.
@@ -139,10 +168,26 @@ func checkRemark(line, first, remark string) error {
 			return invalidf("%s follows the address in %s: %s", quote(word), quote(line), advice)
 		}
 	}
-	if word, _ := cutListWord(remark); err == nil && (meantAsExtent.MatchString(remark) || mayBeLength(first, word)) {
+	if word, _ := cutListWord(remark); err == nil && (meantAsExtent.MatchString(remark) || mayEndRange(first, remark) || mayBeLength(first, word)) {
 		return invalidf("%s follows the address in %s: %s", quote(remark), quote(line), advice)
 	}
 	return err
+}
+
+// mayEndRange reports whether a remark like "- 20" could end a range that starts at the address.
+// A count or a date that gives no later address cannot.
+func mayEndRange(address, remark string) bool {
+	found := shortRangeEnd.FindStringSubmatch(remark)
+	first, err := netip.ParseAddr(address)
+	if found == nil || err != nil {
+		return false
+	}
+	numbers, end := strings.Split(address, "."), strings.Split(found[1], ".")
+	if !first.Is4() || len(end) >= len(numbers) {
+		return true
+	}
+	last, err := netip.ParseAddr(strings.Join(append(numbers[:len(numbers)-len(end)], end...), "."))
+	return err == nil && first.Less(last)
 }
 
 // mayBeLength reports whether a number after an address could be a prefix's length, and not only

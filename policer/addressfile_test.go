@@ -26,6 +26,16 @@ func TestListsLoadAsPublished(t *testing.T) {
 		"IPv6 range":    {"2001:db8:: - 2001:db8::2\n", "2001:db8::/127,2001:db8::2", ""},
 		"mapped range":  {"::ffff:192.0.2.10-::ffff:192.0.2.20\n", ten20, ""},
 		"dashed remark": {"192.0.2.7 - bad.example\n", "192.0.2.7", `"- bad.example"`},
+		"netmask":       {"192.0.2.0/255.255.255.254\n198.51.100.7/255.255.255.255\n", "192.0.2.0/31,198.51.100.7", ""},
+		"PeerGuardian": {
+			"Some org:192.0.2.1-192.0.2.2\n# off:10.0.0.1-10.0.0.2\nLab #2, Inc: east:198.51.100.0 - 198.51.100.255 # new\n",
+			"192.0.2.1,192.0.2.2,198.51.100.0/24", "",
+		},
+		"range in a comment": {"192.0.2.7 # net:192.0.2.0-192.0.2.255\n192.0.2.8 ; was 192.0.2.9\n", "192.0.2.7,192.0.2.8", ""},
+		"counts and dates": {
+			"192.0.2.7 - 3 attempts\n192.0.2.8 - 12.03.2030\n198.51.100.0/24 - 20 hosts\n192.0.2.9 // ssh\n",
+			"192.0.2.7,192.0.2.8,198.51.100.0/24,192.0.2.9", "on 4 lines",
+		},
 		"Spamhaus text": {"; A list\n; Expires: soon\n203.0.113.0/25 ; SBL1\n", "203.0.113.0/25", ""},
 		"Spamhaus JSON": {
 			`{"cidr":"203.0.113.0/25","id":"#x"}` + "\n" + `{"type":"metadata","records":1}`,
@@ -59,6 +69,10 @@ func TestListLinesThatCouldBeMisreadAreRefused(t *testing.T) {
 		"192.0.2.10 - 20":                 `"192.0.2.10 - 20"`,
 		"192.0.2.10 to 20":                `"192.0.2.10 to 20"`,
 		"192.0.2.10 - 2.20 lab":           `"192.0.2.10 - 2.20 lab"`,
+		"192.0.2.0/0.0.0.255":             "has no netmask",
+		"192.0.2.7/0.0.0.0":               "has no netmask",
+		"192.0.2.0/255.0.255.0":           "has no netmask",
+		"Some org:192.0.2.2-192.0.2.1":    "is not a range",
 		"192.0.2.10-20":                   `"192.0.2.10-20" is not a range`,
 		"192.0.2.20-192.0.2.10":           "is not a range",
 		"192.0.2.1-2001:db8::1":           "is not a range",

@@ -4,8 +4,12 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
+
+	"github.com/weir/weir/internal/text/spelling"
 )
 
 // MaxBans is how many bans an attachment or an engine holds.
@@ -63,7 +67,8 @@ func appendBans(bans []Ban, addresses string, terms Ban) ([]Ban, error) {
 }
 
 // ReadBans reads a list such as a match takes from a file. After its address a line may have
-// "dst", and "until" with a time, as [Ban.String] writes them. Errors and notes call the list by
+// "dst", and "until" with a time, as [Ban.String] writes them. Other words there are refused, unless
+// they are a comment, a score or a further column. Errors and notes call the list by
 // the name. An empty list is no error, but one with text and no address is.
 func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 	rd := p.newReader("")
@@ -104,8 +109,8 @@ func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 
 // cutBanTerms takes "dst" and "until TIME" out of a line, if they follow its addresses.
 func cutBanTerms(line string) (rest string, terms Ban, err error) {
-	text, _, _ := strings.Cut(line, "#")
-	if !strings.ContainsAny(text, "tT") || strings.HasPrefix(text, ";") || strings.HasPrefix(text, "{") {
+	text := cutComment(line)
+	if !strings.ContainsFunc(text, isListSeparator) || strings.HasPrefix(text, "{") {
 		return line, terms, nil
 	}
 	// The dashes of a date are no reason to search for a range, which is slow.
@@ -113,7 +118,8 @@ func cutBanTerms(line string) (rest string, terms Ban, err error) {
 		text = joinRange(text)
 	}
 	first, tail := cutListWord(text)
-	for rest = line; !strings.HasPrefix(strings.TrimSpace(tail), ";"); rest = first + tail {
+	for rest = line; ; rest = first + tail {
+		remark := tail
 		var word string
 		switch word, tail = cutListWord(tail); {
 		case strings.EqualFold(word, "dst") && !terms.Dst:
@@ -127,8 +133,43 @@ func cutBanTerms(line string) (rest string, terms Ban, err error) {
 				return "", terms, blame("until", err)
 			}
 		default:
-			return rest, terms, nil
+			return rest, terms, checkBanRemark(first, remark)
 		}
 	}
-	return rest, terms, nil
+}
+
+var banTerms = []string{"dst", "until"}
+
+// checkBanRemark refuses what follows a ban's addresses if it may be meant as one of its terms, since
+// skipping that would ban the wrong side, or for ever. Scores, comments and other columns pass.
+func checkBanRemark(addresses, remark string) error {
+	second, _ := cutListWord(remark)
+	if second == "" || isPrefix(second) {
+		return nil
+	}
+	if _, err := parseAddresses(addresses); err != nil {
+		return nil //nolint:nilerr // The line is a title, or splitListLine says what is wrong with it.
+	}
+	for inText := false; ; {
+		word, tail := cutListWord(remark)
+		startsColumn := strings.Trim(remark[:len(remark)-len(tail)-len(word)], " ") != ""
+		remark = tail
+		if word == "" {
+			return nil
+		}
+		if _, err := strconv.ParseFloat(strings.TrimSuffix(word, "%"), 64); err == nil || inText && !startsColumn {
+			continue
+		}
+		term, near := spelling.Nearest(word, banTerms)
+		switch {
+		case strings.EqualFold(word, term):
+			return invalidf("%s is out of place: write dst and until once, right after the address", quote(word))
+		case near && !strings.Contains(word, "."): // A host's name may begin like a term.
+			return unknown("word", word, banTerms)
+		case startsColumn, !strings.ContainsFunc(word, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }):
+			inText = true
+		default:
+			return invalidf("unknown word %s: after its address a ban has dst, or until with a time; put # before a remark", quote(word))
+		}
+	}
 }

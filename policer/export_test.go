@@ -89,3 +89,20 @@ func FuzzExport(f *testing.F) {
 		wantSound(t, p, err)
 	})
 }
+
+func TestExportRowsWithoutARateGetTheRules(t *testing.T) {
+	const text = "IP,Account,Down,Off\n10.0.0.1,a,5,no\n10.0.0.2,b,,no\n10.0.0.3,c,,yes\n"
+	const empty = `the rate is empty in 1 row, first on line 3: "10.0.0.2,b,,no"; such a row gets the rule's rate, 2mbit`
+	for columns, c := range map[string]struct{ want, note string }{
+		"rate: Down, group: Account": {
+			"{flow: 10.0.0.1, rate: 5mbit, group: a}, {flow: 10.0.0.2, group: b}, {flow: 10.0.0.3, group: c, block: true}", empty,
+		},
+		"rate: Down": {"{flow: 10.0.0.1, rate: 5mbit}, {flow: 10.0.0.3, block: true}", empty},
+		"":           {"{flow: 10.0.0.3, block: true}", ""},
+	} {
+		p, notes, err := parseExport("{path: d.csv, unit: mbit, min-rows: 3, columns: {flow: IP, block: Off, "+columns+"}}", text)
+		wantEqual(t, err, nil)
+		wantEqual(t, p, mustParse(t, oneRule(exportRule+"overrides: ["+c.want+"]")))
+		wantNote(t, notes, c.note)
+	}
+}

@@ -1,9 +1,13 @@
 package policer
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // addOverridesFile gives the rule an override for each row of a CSV file.
@@ -20,35 +24,84 @@ func (rd *reader) addOverridesFile(r *Rule, from *origin, x *export) error {
 	// Room for all rows is made once: growing by steps would copy a large export many times.
 	const shortRowBytes = 16
 	room := min(strings.Count(text, "\n"), len(text)/shortRowBytes, maxOverrides)
-	var hidden, flowless skips
-	rowsBefore := len(r.Overrides)
+	rows := rowReader{reader: rd, sheet: s, export: x, rule: r}
+	if err := rows.checkTitles(text[:len(text)-len(s.text)]); err != nil {
+		return err
+	}
 	err = s.eachRow(func(next row) error {
-		isComment := strings.HasPrefix(next.cells[0], "#") && !isErrorValue(next.cells[0])
-		if s.isExport && !s.hasFlowCell(next.cells) {
-			// An export may list accounts that have no device yet, and end with a line of sums.
-			if !isComment {
-				flowless.add(next.at, next.text)
-			}
-			return s.checkQuotes(r, next)
+		o, err := rows.read(next)
+		if err == nil && len(o.Flows) > 0 {
+			r.Overrides, from.overrides = append(slices.Grow(r.Overrides, room), *o), append(slices.Grow(from.overrides, room), next.at)
+			room = 0
 		}
-		if isComment && (!s.isExport || s.header[0] == keyFlow) {
-			// A note like "#4711 abuse" in the first column looks the same as a row that is commented out.
-			if s.header[0] != keyFlow && s.namesFlow(r, next.cells) {
-				hidden.add(next.at, next.text)
-			}
-			return nil
-		}
-		r.Overrides, from.overrides = append(slices.Grow(r.Overrides, room), Override{}), append(slices.Grow(from.overrides, room), next.at)
-		room = 0
-		return rd.readRow(s, x, next, r, &r.Overrides[len(r.Overrides)-1])
+		return err
 	})
 	if err != nil {
 		return err
 	}
-	rd.noteSkips(s.titles, "text above the header on", "line", "put # before a title")
-	rd.noteSkips(hidden, "the flows of", "comment row", "to have a row read, do not start it with #")
-	rd.noteSkips(flowless, "for lack of a flow", "row", "a row is read only if it has an address")
-	return x.checkRowCount(path, len(r.Overrides)-rowsBefore)
+	rows.noteAll()
+	return x.checkRowCount(path, rows.withFlows)
+}
+
+// A rowReader turns a sheet's rows into overrides, and keeps count of what the user should hear of.
+type rowReader struct {
+	*reader
+	sheet  *sheet
+	export *export
+	rule   *Rule
+
+	override                           Override
+	withFlows                          int
+	hidden, flowless, quoted, rateless skips
+}
+
+// read returns a row's override, which holds until the next call. It has no flows if the row gives none.
+func (rr *rowReader) read(next row) (*Override, error) {
+	s, o := rr.sheet, &rr.override
+	*o = Override{}
+	isComment := strings.HasPrefix(next.cells[0], "#") && !isErrorValue(next.cells[0])
+	if s.isExport && !s.hasFlowCell(next.cells) {
+		// An export may list accounts that have no device yet, and end with a line of sums.
+		if !isComment {
+			rr.flowless.add(next.at, next.text)
+		}
+		return o, rr.checkQuotes(next)
+	}
+	if isComment && (!s.isExport || s.header[0] == keyFlow) {
+		// A note like "#4711 abuse" in the first column looks the same as a row that is commented out.
+		if s.header[0] != keyFlow && s.namesFlow(rr.rule, next.cells) {
+			rr.hidden.add(next.at, next.text)
+		}
+		return o, nil
+	}
+	if err := cmp.Or(rr.checkQuotes(next), s.checkCells(next.cells)); err != nil {
+		return o, err
+	}
+	if err := rr.readCells(rr.reader, next.cells, o); err != nil {
+		return o, err
+	}
+	rr.withFlows++
+	if s.isExport || rr.export.unit != "" {
+		if o.Rate == (Rate{}) && !o.Exempt && !o.Block && slices.Contains(s.header, keyRate) {
+			rr.rateless.add(next.at, next.text)
+		}
+		if !o.limits() && !o.Exempt && !o.Block {
+			// An export lists every account, also those that have just the rule's terms.
+			o.Flows = nil
+		}
+	}
+	return o, nil
+}
+
+func (rr *rowReader) noteAll() {
+	rr.noteSkips(rr.sheet.titles, "text above the header on", "line", "put # before a title")
+	rr.noteSkips(rr.hidden, "the flows of", "comment row", "to have a row read, do not start it with #")
+	rr.noteSkips(rr.flowless, "for lack of a flow", "row", "a row is read only if it has an address")
+	rr.noteSkips(rr.quoted, "what looks like a row inside a quoted cell on", "line", "if it is one, close the quote above it")
+	if s := rr.rateless; s.count > 0 {
+		rr.notef("%s: the rate is empty in %s, first on line %d: %s; such a row gets the rule's rate, %s",
+			place{file: s.firstAt.file}, figures.Counted(s.count, "row"), s.firstAt.line, quote(s.first), rr.rule.ceiling())
+	}
 }
 
 func (s *sheet) hasFlowCell(cells []string) bool {
@@ -76,68 +129,113 @@ func (s *sheet) namesFlow(r *Rule, cells []string) bool {
 	})
 }
 
-// mayHaveThousands finds a number like 1.000. Spreadsheets that do not part cells by commas
-// often keep the comma for decimals, and group thousands by points.
-var mayHaveThousands = regexp.MustCompile(`(?:^|[^\d.])([1-9]\d{0,2})\.(\d{3})(?:\D|$)`)
+var numberWithUnit = regexp.MustCompile(`([\d.]+)\s*(\pL*)`)
 
-func (s *sheet) checkRow(r *Rule, next row) error {
-	if err := s.checkQuotes(r, next); err != nil {
-		return err
+// checkThousands refuses a number like 1.000. Spreadsheets that do not part cells by commas often keep the
+// comma for decimals, and group thousands by points. In seconds or longer times the point is a decimal one:
+// 1.250s is how milliseconds are written.
+func (s *sheet) checkThousands(key, cell string) error {
+	for _, found := range numberWithUnit.FindAllStringSubmatch(cell, -1) {
+		whole, fraction, _ := strings.Cut(found[1], ".")
+		if length, isTime := timeUnit(found[2]); isTime && length >= time.Second {
+			continue
+		}
+		if len(fraction) == 3 && len(whole) >= 1 && len(whole) <= 3 && whole[0] != '0' {
+			return invalidf("%s: %s is ambiguous in a file that is parted by %q: write %s%s if the point marks thousands, or %[4]s.%[5]s0 for decimals",
+				key, quote(cell), s.rows.Comma, whole, fraction)
+		}
 	}
-	for i, cell := range next.cells {
+	return nil
+}
+
+func (s *sheet) checkCells(cells []string) error {
+	for i, cell := range cells {
 		switch {
-		case cell == "", i < len(s.header) && s.header[i] == unreadColumn:
+		case cell == "":
+		case i >= len(s.header) || s.header[i] == "":
+			return invalidf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q",
+				quote(cell), s.rows.Comma)
+		case s.columns[i] == nil && s.header[i] != keyFlow:
 		case isErrorValue(cell):
 			return errorValue(cell)
-		case i >= len(s.header) || s.header[i] == "":
-			return invalidf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q", quote(cell), s.rows.Comma)
-		case s.rows.Comma != ',' && (s.header[i] == keyRate || s.header[i] == keyGuarantee || s.header[i] == "burst") && strings.Contains(cell, "."):
-			if number := mayHaveThousands.FindStringSubmatch(cell); number != nil {
-				return invalidf("%s: %s is ambiguous in a file that is parted by %q: write %s%s if the point marks thousands, or %[4]s.%[5]s0 for decimals",
-					s.header[i], quote(cell), s.rows.Comma, number[1], number[2])
+		case s.rows.Comma != ',' && strings.Contains(cell, ".") && slices.Contains([]string{keyRate, keyGuarantee, "burst"}, s.header[i]):
+			if err := s.checkThousands(s.header[i], cell); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-// checkQuotes refuses a quote that was left open, and that one in a later row closes.
-func (s *sheet) checkQuotes(r *Rule, next row) error {
-	for i, cell := range next.cells[:min(len(next.cells), len(s.header))] {
-		if s.header[i] != keyFlow && strings.Contains(cell, "\n") && s.holdsSeveralRows(r, next.text) {
-			return invalidf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell", next.at.line+strings.Count(next.text, "\n"))
+// checkTitles refuses rows above the header, where sorting a whole sheet puts them.
+func (rr *rowReader) checkTitles(above string) error {
+	at := place{file: rr.sheet.path}
+	for line := range strings.Lines(above) {
+		at.line++
+		cells, err := newRows(line, rr.sheet.rows.Comma).Read()
+		if err == nil && !trimCells(cells) && rr.isRow(cells) {
+			return at.wrap(invalidf("this row stands above the header, which is on line %d: move the header to the top", rr.sheet.linesAbove+1))
 		}
 	}
 	return nil
 }
 
-// holdsSeveralRows tells a quote that was left open from a note of several lines.
-func (s *sheet) holdsSeveralRows(r *Rule, text string) bool {
-	rows := 0
-	for line := range strings.Lines(text) {
-		if s.namesFlow(r, s.splitLine(line)) {
-			rows++
+// checkQuotes looks into a cell of several lines. That is a note, or else its quote was left open
+// and one in a later row closes it. One line like a row may be either, and several whole rows are no note.
+func (rr *rowReader) checkQuotes(next row) error {
+	s := rr.sheet
+	first, below, isLong := strings.Cut(next.text, "\n")
+	if !isLong {
+		return nil
+	}
+	inOtherColumn := false
+	for i, cell := range next.cells[:min(len(next.cells), len(s.header))] {
+		inOtherColumn = inOtherColumn || s.header[i] != keyFlow && strings.Contains(cell, "\n")
+	}
+	// The row's own flow stands on one of its lines.
+	at, rows, isOwnSeen := next.at, 0, s.namesFlow(rr.rule, s.splitLine(first)) || !s.hasFlowCell(next.cells)
+	for line := range strings.Lines(below) {
+		at.line++
+		cells := s.splitLine(strings.ReplaceAll(line, `"`, ""))
+		switch {
+		case !inOtherColumn, !s.namesFlow(rr.rule, cells):
+		case !isOwnSeen:
+			isOwnSeen = true
+		default:
+			rr.quoted.add(at, strings.TrimSpace(line))
+			if rr.isRow(cells) {
+				rows++
+			}
 		}
 	}
-	return rows > 1
+	if rows > 1 {
+		return invalidf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell", at.line)
+	}
+	return nil
 }
 
-func (rd *reader) readRow(s *sheet, x *export, next row, r *Rule, o *Override) error {
-	if err := s.checkRow(r, next); err != nil {
-		return err
-	}
-	for i, cell := range next.cells {
+// isRow reports whether the cells would make an override.
+func (rr *rowReader) isRow(cells []string) bool {
+	var o Override
+	err := rr.readCells(Parser{}.newReader(""), cells[:min(len(cells), len(rr.sheet.header))], &o)
+	return err == nil && (o.limits() || o.Exempt || o.Block)
+}
+
+// readCells counts the flows against the limits of rd.
+func (rr *rowReader) readCells(rd *reader, cells []string, o *Override) error {
+	s := rr.sheet
+	for i, cell := range cells {
 		var err error
 		switch {
 		case cell == "":
 		case s.columns[i] != nil:
-			err = rd.addToOverride(o, s.columns[i], x.withUnit(s.columns[i], cell))
+			err = rd.addToOverride(o, s.columns[i], rr.export.withUnit(s.columns[i], cell))
 		case s.header[i] == keyFlow:
-			err = rd.addFlows(r, o, cell)
+			err = rd.addFlows(rr.rule, o, cell)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return r.checkHasFlows(o)
+	return rr.rule.checkHasFlows(o)
 }

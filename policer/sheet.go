@@ -136,6 +136,13 @@ func (s *sheet) eachRow(use func(row) error) error {
 		if line == "" || line[0] == '#' && !s.isExport {
 			// The CSV reader passes over these lines, so that a comment may hold a stray quote.
 			next.cells = s.splitLine(line)
+			if isErrorValue(next.cells[0]) {
+				// This is a row, so its quotes count.
+				var err error
+				if next.cells, err = newExportRows(line, s.rows.Comma).Read(); err != nil {
+					return at.wrap(quoteError(err))
+				}
+			}
 		} else {
 			var err error
 			if next.cells, err = s.rows.Read(); err != nil {

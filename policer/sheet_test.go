@@ -10,7 +10,7 @@ func TestOverridesFileNotesWhatItSkips(t *testing.T) {
 		cleanSheet: "",
 		"sep=;\n# plans\n;;\nflow;block\n# 192.0.2.1;true\n#192.0.2.2;true\n192.0.2.7;true": "",
 		"note,flow,block\n# unpaid, since May\n,192.0.2.7,true\n":                           "",
-		"Plans\n192.0.2.1,5mbit\n" + cleanSheet:                                             `o.csv: skipped text above the header on 2 lines, first on line 1: "Plans"`,
+		"Plans\n192.0.2.1,exported in May\n" + cleanSheet:                                   `o.csv: skipped text above the header on 2 lines, first on line 1: "Plans"`,
 		"note,flow,block\n\n#4711 abuse,192.0.2.1,true\n\"#4712, spam\",192.0.2.2,true\n":   `2 comment rows, first on line 3: "#4711 abuse,192.0.2.1,true"`,
 		"flow,block\n192.0.2.1,true\n::ffff:192.0.2.1,true\n":                               "first src=::ffff:192.0.2.1, which repeats src=192.0.2.1",
 	} {
@@ -23,7 +23,9 @@ func TestOverridesFileNotesWhatItSkips(t *testing.T) {
 func TestRowsThatCouldBeMisreadAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"flow,block,note\n192.0.2.1,true,\"open\n192.0.2.2,true,\n192.0.2.3,true,rack 19\"\n": "line 2: a quote opens a cell here that swallows the rows up to line 4",
-		"note;flow;block\n\"open;192.0.2.1;true\nrack 19\";192.0.2.3;true\n":                  "line 2: a quote opens",
+		"note;flow;block\n\"open;192.0.2.1;true\n;192.0.2.2;true\nrack 19\";192.0.2.3;true\n": "line 2: a quote opens",
+		"192.0.2.1,5mbit\n192.0.2.2,6mbit\nflow,rate\n":                                       "line 1: this row stands above the header, which is on line 3",
+		"flow;burst\n192.0.2.1;1.250ms\n":                                                     "is ambiguous",
 		"flow,block,note\n192.0.2.1,true,\"a\nb\"\n\n# c\n192.0.2.3,true,rack 19\"\n":         "line 6: a cell has a quote inside it",
 		"flow,block,note\n192.0.2.1,true,\"open\n":                                            "line 2: a quoted cell does not end",
 		"flow;rate\n192.0.2.1;1.000kbit\n":                                                    "write 1000 if the point marks thousands, or 1.0000 for decimals",
@@ -64,5 +66,24 @@ func TestOnlyANearKeyIsSuggested(t *testing.T) {
 	wantInvalid(t, err, `unknown key "colour": give one of not, src, dst`)
 	if strings.Contains(err.Error(), `"dst"`) {
 		t.Errorf("%q suggests dst", err)
+	}
+}
+
+func TestNotesAndTimesAreRead(t *testing.T) {
+	const one = "{flow: 192.0.2.1, block: true}"
+	for _, c := range []struct{ text, want, note string }{
+		{"flow,block,note\n192.0.2.1,true,#N/A\n", one, ""},
+		{"flow,block,#plan\n192.0.2.1,true,Err:502\n", one, ""},
+		{"note,remark,flow,block\n#N/A,\"a, b\",192.0.2.1,true\n", one, ""},
+		{"flow,block,note\n192.0.2.1,true,\"was\n192.0.2.9,true,\"\n", one, `inside a quoted cell on 1 line, first on line 3`},
+		{"flow,block,note\n192.0.2.1,true,\"was\n192.0.2.8, in May\n192.0.2.9, in June\"\n", one, "on 2 lines"},
+		{"note,flow,block\n\"two\nlines\",192.0.2.1,true\n", one, ""},
+		{"flow;burst\n192.0.2.1;1.250s\n", "{flow: 192.0.2.1, burst: 1250ms}", ""},
+		{"flow\trate\n192.0.2.1\t3MB/1.500s\n", "{flow: 192.0.2.1, rate: 3MB/1500ms}", ""},
+	} {
+		p, notes, err := parseWithNotes(oneRule("per: src, rate: 1mbit, overrides-file: o.csv"), files{"o.csv": c.text})
+		wantEqual(t, err, nil)
+		wantEqual(t, p, mustParse(t, oneRule("per: src, rate: 1mbit, overrides: ["+c.want+"]")))
+		wantNote(t, notes, c.note)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -136,11 +137,20 @@ func formatRange(r Range) string {
 	return fmt.Sprintf("%d-%d", r.First, r.Last)
 }
 
-// parsePrefix reads an address or a prefix, and clears the bits past its length.
+// parsePrefix reads an address or a prefix, and clears the bits past its length. An IPv4 prefix may have a netmask.
 func parsePrefix(text string) (netip.Prefix, error) {
-	if strings.Contains(text, "/") {
+	if address, length, isPrefix := strings.Cut(text, "/"); isPrefix {
 		if prefix, err := netip.ParsePrefix(text); err == nil {
 			return prefix.Masked(), nil
+		}
+		addr, _ := netip.ParseAddr(address)
+		mask, _ := netip.ParseAddr(length)
+		if addr.Is4() && mask.Is4() {
+			// As a wildcard mask, 0.0.0.0 is one host, and as a netmask all of them.
+			if ones, _ := net.IPMask(mask.AsSlice()).Size(); ones > 0 {
+				return addr.Prefix(ones)
+			}
+			return netip.Prefix{}, invalidf("%s has no netmask like 255.255.255.0: write the prefix's length, like %s/24", quote(text), addr)
 		}
 	} else if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
 		return netip.PrefixFrom(addr, addr.BitLen()), nil
