@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
-	"github.com/weir/weir/cmd/weir/internal/service"
+	"github.com/weir/weir/cmd/weir/internal/hostfile"
 )
 
 // addHostFileFlag gives -c to a command. The file takes the place of the flags that it has so far.
@@ -34,24 +34,24 @@ func addHostFileFlag(cmd *cobra.Command, help string) func() (path string, err e
 
 // checkHostFile goes on after a bad policy, as the service does, and reports them all.
 func checkHostFile(cmd *cobra.Command, path string) error {
-	file, err := service.ReadHostFile(path)
+	file, err := hostfile.Read(path)
 	if err != nil {
 		return err
 	}
 	var checked []string
 	var failures []error
 	out := cmd.OutOrStdout()
-	for _, duty := range file.Duties {
+	for _, item := range file.Items {
 		how := "apart"
-		if duty.Together {
+		if item.Together {
 			how = "together"
 		}
-		fmt.Fprintf(out, "%v %v, %s: %s\n", duty.Interfaces, duty.Direction, how, duty.PolicyFile)
-		if slices.Contains(checked, duty.PolicyFile) {
+		fmt.Fprintf(out, "%v %v, %s: %s\n", item.Interfaces, item.Direction, how, item.PolicyFile)
+		if slices.Contains(checked, item.PolicyFile) {
 			continue
 		}
-		checked = append(checked, duty.PolicyFile)
-		p, _, err := notingParser(cmd).Load(duty.PolicyFile)
+		checked = append(checked, item.PolicyFile)
+		p, _, err := notingParser(cmd).Load(item.PolicyFile)
 		if err != nil {
 			failures = append(failures, err)
 			continue

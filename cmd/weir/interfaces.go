@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/weir/weir/cmd/weir/internal/service"
+	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/loader"
 )
@@ -19,12 +19,12 @@ func expandInterfaces(args []string) (names, unmatched []string, err error) {
 	listLinks, seen := sync.OnceValues(net.Interfaces), map[string]bool{}
 	for _, arg := range args {
 		selected := []string{arg}
-		if service.IsGlob(arg) {
+		if selector.IsGlob(arg) {
 			links, err := listLinks()
 			if err != nil {
 				return nil, nil, fmt.Errorf("list interfaces: %w", err)
 			}
-			if selected, err = service.Expand(arg, links); err != nil {
+			if selected, err = selector.Expand(arg, links); err != nil {
 				return nil, nil, usageError{err}
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/cmd/weir/internal/service"
 	"github.com/weir/weir/policer"
 )
@@ -32,14 +33,15 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 	config := service.Config{Version: version()}
 	policy := addPolicyFlags(cmd)
 	options := addHookFlags(cmd)
-	cmd.Flags().BoolVar(&config.Duty.Together, "together", false, "give the interfaces one set of limits, totals and bans")
+	cmd.Flags().BoolVar(&config.Item.Together, "together", false, "give the interfaces one set of limits, totals and bans")
 	hostFile := addHostFileFlag(cmd, "take interfaces and policies from this host `FILE`")
 	cmd.Flags().StringVar(&config.StateFolder, "state", "", "keep the last good policies and the bans in this `FOLDER`, for after a reboot")
 	cmd.Flags().BoolVar(&config.Keep, "keep", false, "leave the policy attached on exit")
 	cmd.Flags().StringVar(&config.MetricsAddress, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9477")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		switch config.HostFile, err = hostFile(); {
+		config.HostFile, err = hostFile()
+		switch {
 		case err != nil:
 			return err
 		case config.HostFile != "" && len(args) > 0:
@@ -49,15 +51,16 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 		case config.StateFolder == "" && cmd.Flags().Changed("state"):
 			return usageErrorf("--state is empty: name a folder, such as /var/lib/weir")
 		}
-		if config.Duty.Interfaces, err = service.ParsePatterns(args); err != nil {
+		config.Item.Interfaces, err = selector.Parse(args)
+		if err != nil {
 			return usageErrorf("%v", err)
 		}
 		if _, _, err := net.SplitHostPort(config.MetricsAddress); err != nil && cmd.Flags().Changed("metrics") {
 			return usageErrorf("--metrics %q is not HOST:PORT: try 127.0.0.1:9477, or :9477 for every address", config.MetricsAddress)
 		}
-		config.Duty.Direction, config.Duty.Hook = options().Direction, options().Hook
+		config.Item.Direction, config.Item.Hook = options().Direction, options().Hook
 		if policy.path != "-" {
-			config.Duty.PolicyFile = policy.path
+			config.Item.PolicyFile = policy.path
 		}
 		config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		policy.note = func(note string) { config.Log.Warn("reading the policy", "note", note) }

@@ -19,8 +19,8 @@ import (
 // right, so a ban that was lifted while the service was down stays lifted. Any other list is new, as
 // after a reboot, and gets the copy's bans before it may replace them.
 type banCopy struct {
-	archive *archive
-	key     string
+	store *store
+	key   string
 
 	mu               sync.Mutex
 	hasRead, retired bool
@@ -32,7 +32,8 @@ type banCopy struct {
 
 func (b *banCopy) name() copyName { return copyName{"bans", b.key} }
 
-func (b *banCopy) owes(now loader.BansRevision) bool {
+// needsRestore reports whether the copy may have bans that the running list never got.
+func (b *banCopy) needsRestore(now loader.BansRevision) bool {
 	return !b.hasRead || b.list != 0 && b.list != now.List
 }
 
@@ -41,29 +42,30 @@ func (b *banCopy) restore(attachment *loader.Attachment) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, err := attachment.BansRevision()
-	if err != nil || !b.owes(now) {
+	if err != nil || !b.needsRestore(now) {
 		return 0 // The next save reports an error that lasts.
 	}
-	stored, err := b.archive.folder.Bans(b.key)
-	b.archive.noteDamage(err)
+	stored, err := b.store.folder.Bans(b.key)
+	b.store.noteDamage(err)
 	b.hasRead, b.list, b.saved = true, stored.List, loader.BansRevision{}
-	if !b.owes(now) {
+	if !b.needsRestore(now) {
 		return 0
 	}
 	start := time.Now()
 	bans := slices.DeleteFunc(stored.Bans, func(ban policer.Ban) bool { return !ban.Until.IsZero() && ban.Until.Before(start) })
-	if err = attachment.Ban(bans...); err == nil {
+	err = attachment.Ban(bans...)
+	if err == nil {
 		now, err = attachment.BansRevision()
 	}
 	if err != nil {
 		if !vanished(err) && !errors.Is(err, context.Canceled) {
-			b.archive.note(b.name(), fmt.Errorf("cannot restore the bans: %w", err))
+			b.store.note(b.name(), fmt.Errorf("cannot restore the bans: %w", err))
 		}
 		return 0
 	}
 	b.list = now.List
 	if len(bans) == 0 {
-		b.archive.note(b.name(), b.archive.folder.SaveBans(b.key, state.Bans{}))
+		b.store.note(b.name(), b.store.folder.SaveBans(b.key, state.Bans{}))
 	}
 	return len(bans)
 }
@@ -76,14 +78,14 @@ func (b *banCopy) save(attachment *loader.Attachment) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, err := attachment.BansRevision()
-	if b.retired || err == nil && (b.owes(now) || now == b.saved) {
+	if b.retired || err == nil && (b.needsRestore(now) || now == b.saved) {
 		return
 	}
 	if err == nil {
 		err = b.write(attachment, now)
 	}
 	if !vanished(err) {
-		b.archive.note(b.name(), err)
+		b.store.note(b.name(), err)
 	}
 }
 
@@ -96,16 +98,17 @@ func (b *banCopy) write(attachment *loader.Attachment, revision loader.BansRevis
 	if after, err := attachment.BansRevision(); err != nil || after.List != revision.List {
 		return err
 	}
-	if err := b.archive.folder.SaveBans(b.key, state.Bans{List: revision.List, Bans: bans}); err != nil {
+	if err := b.store.folder.SaveBans(b.key, state.Bans{List: revision.List, Bans: bans}); err != nil {
 		return err
 	}
-	if b.list, b.saved = revision.List, revision; len(bans) == 0 {
+	b.list, b.saved = revision.List, revision
+	if len(bans) == 0 {
 		b.list = 0
 	}
-	return b.archive.moveBans(revision.List, b.key)
+	return b.store.moveBans(revision.List, b.key)
 }
 
-// close ends the saving, so that a keeper who takes over has the file to itself.
+// close ends the saving, so that a group that takes over has the file to itself.
 func (b *banCopy) close() {
 	if b == nil {
 		return
@@ -113,25 +116,25 @@ func (b *banCopy) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.retired = true
-	b.archive.forget(func(name copyName) bool { return name == b.name() })
+	b.store.forget(func(name copyName) bool { return name == b.name() })
 }
 
 // moveBans removes the copy that a list had under another key, as before a rename. That one would
 // bring back bans that have been lifted since, if the old name returned.
-func (a *archive) moveBans(list uint64, key string) error {
-	a.mu.Lock()
-	former, known := a.banKeys[list]
-	for other, itsKey := range a.banKeys {
+func (s *store) moveBans(list uint64, key string) error {
+	s.mu.Lock()
+	former, known := s.banKeys[list]
+	for other, itsKey := range s.banKeys {
 		if itsKey == key {
-			delete(a.banKeys, other)
+			delete(s.banKeys, other)
 		}
 	}
 	if list != 0 {
-		a.banKeys[list] = key
+		s.banKeys[list] = key
 	}
-	a.mu.Unlock()
+	s.mu.Unlock()
 	if !known || former == key {
 		return nil
 	}
-	return a.folder.SaveBans(former, state.Bans{})
+	return s.folder.SaveBans(former, state.Bans{})
 }

@@ -50,7 +50,7 @@ func (w *linkWatch) relay() {
 			}
 		}
 		w.mu.Unlock()
-		nudge(w.changed)
+		signalOnce(w.changed)
 	}
 }
 
@@ -62,8 +62,11 @@ func (w *linkWatch) takeTouched() (indexes map[int]bool, complete bool) {
 	return indexes, complete
 }
 
-// linksAt returns the interfaces that still have one of the indexes.
-func linksAt(indexes map[int]bool) (links []net.Interface, err error) {
+// listLinks returns the interfaces that still have one of the indexes or, with nil, all.
+func listLinks(indexes map[int]bool) (links []net.Interface, err error) {
+	if indexes == nil {
+		return net.Interfaces()
+	}
 	for index := range indexes {
 		link, err := netlink.LinkByIndex(index)
 		if errors.As(err, new(netlink.LinkNotFoundError)) {
@@ -76,7 +79,7 @@ func linksAt(indexes map[int]bool) (links []net.Interface, err error) {
 	return links, nil
 }
 
-// linkHasName accepts only the interface's own name, since that is what patterns select by.
+// linkHasName accepts only the interface's own name, since that is what the loader is given.
 func linkHasName(index int, name string) bool {
 	now, err := linkName(index)
 	return err == nil && now == name

@@ -4,125 +4,279 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"time"
 
+	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/loader"
 )
+
+// maxDetachWait is how long a member that leaves waits for another writer.
+const maxDetachWait = 5 * time.Second
+
+// A member is one direction of one interface that a target selects.
+type member struct {
+	*worker
+	index int
+	group *group
+	// reservation keeps a second weir run off the interface, since each would undo the other.
+	reservation io.Closer
+	subject     rollback.Subject
+	// waited is how long it has tried to join while another writer had the lock.
+	waited time.Duration
+}
 
 // A lockedError says that a join gave up waiting for another writer.
 type lockedError struct{ holder string }
 
 func (e lockedError) Error() string { return "it is locked by " + e.holder }
 
-// serveIn keeps the interface in the team until ctx ends. Joining again costs little and tells the
-// team of a new name, so that is its answer to every event.
-func (p *post) serveIn(ctx context.Context, t *team) error {
+// run keeps the interface in its group until ctx ends. Joining again costs little and tells the
+// program of a new name, so that is its answer to every event.
+func (m *member) run(ctx context.Context) error {
+	defer m.unreserve()
 	for ctx.Err() == nil {
-		if wanted := p.wanted(); wanted != p.tried {
-			p.tried, p.backoff, p.retryAt = wanted, 0, time.Time{}
+		if desired := m.desired(); desired != m.tried {
+			m.tried, m.backoff, m.retryAt = desired, 0, time.Time{}
 		}
-		if !time.Now().Before(p.retryAt) {
-			p.retryAt = time.Time{}
-			p.noteJoin(ctx, t, p.join(ctx, t))
+		if !time.Now().Before(m.retryAt) {
+			m.retryAt = time.Time{}
+			m.noteJoin(ctx, m.join(ctx))
 		}
 		pause := time.Duration(math.MaxInt64)
-		if !p.retryAt.IsZero() {
-			pause = time.Until(p.retryAt)
+		if !m.retryAt.IsZero() {
+			pause = time.Until(m.retryAt)
 		}
-		p.rest(ctx, pause)
+		m.sleep(ctx, pause)
 	}
-	t.strike(p)
-	// The policy may have come with the team's founding, which this agent need not have heard of.
-	mayRunIt := p.reservation != nil && p.refusal == nil && t.founded.Load()
-	if mayRunIt && errors.Is(context.Cause(ctx), errDetach) {
-		return p.leaveTeam(t)
-	}
-	return nil
+	return m.leave(context.Cause(ctx))
 }
 
-func (p *post) join(ctx context.Context, t *team) error {
-	if err := p.reserve(); err != nil {
+// stop ends a group of one along with its member.
+func (m *member) stop(cause error) {
+	m.worker.stop(cause)
+	if !m.target.Together {
+		m.group.stop(nil)
+	}
+}
+
+// rename renames a group of one along with its member.
+func (m *member) rename(name string) {
+	m.currentName.Store(&name)
+	if !m.target.Together {
+		m.group.currentName.Store(&name)
+	}
+}
+
+// linkChanged spares a group of many the event, since it looks at all of its interfaces when it wakes.
+func (m *member) linkChanged() {
+	m.wake()
+	if !m.target.Together {
+		m.group.wake()
+	}
+}
+
+func (m *member) reserve() error {
+	if m.reservation != nil {
+		return nil
+	}
+	key, err := rundir.Key(m.index)
+	if err != nil {
 		return err
 	}
-	t.enrol(p)
-	endTurn, err := t.turns.enter(ctx)
+	m.subject, err = rollback.SubjectAt(m.index, m.target.Direction)
+	if err != nil {
+		return err
+	}
+	hold, err := rundir.System.Hold(fmt.Sprintf("service-%x-%v", key, m.target.Direction))
+	if held, ok := errors.AsType[rundir.HeldError](err); ok {
+		return fmt.Errorf("%s %v: another weir run serves it, %s: stop that one, or select other interfaces",
+			m.name(), m.target.Direction, held.Holder)
+	}
+	if err == nil {
+		m.reservation = hold
+	}
+	return err
+}
+
+func (m *member) unreserve() {
+	if m.reservation != nil {
+		_ = m.reservation.Close() // The file holds nothing that could be lost.
+	}
+}
+
+func (m *member) join(ctx context.Context) error {
+	if err := m.reserve(); err != nil {
+		return err
+	}
+	m.group.add(m)
+	endTurn, err := m.group.joins.enter(ctx)
 	if err != nil {
 		return err
 	}
 	defer endTurn()
 	// This join answers every wake-up so far. Another would only hold up the interfaces behind it.
 	select {
-	case <-p.wakeUps:
+	case <-m.wakeUps:
 	default:
 	}
-	door, name := t.door.Load(), p.interfaceName()
+	handle, name := m.group.joinHandle.Load(), m.name()
 	switch {
-	case !linkHasName(p.index, name):
+	case !linkHasName(m.index, name):
 		return errOvertaken
-	case door == nil:
+	case handle == nil:
 		return loader.ErrNotAttached
+	case m.target.Together:
+		err = m.joinOthers(handle, name)
 	}
-	err = door.Join(name)
-	if errors.Is(err, loader.ErrTogether) {
-		p.log().Info("leaves the interfaces that it was together with")
-		if err = p.withOwnHandle(detachSoon); err == nil {
-			err = door.Join(name)
-		}
-	}
-	if err == nil && p.attachment != door {
-		p.log().Info("joined", "together", t.interfaceName(), "direction", p.duty.Direction)
-		p.attachment = door
+	if err == nil {
+		m.attachment = handle
 	}
 	return err
 }
 
-func (p *post) noteJoin(ctx context.Context, t *team, err error) {
-	defer p.publish()
+func (m *member) joinOthers(handle *loader.Attachment, name string) error {
+	err := handle.Join(name)
+	if errors.Is(err, loader.ErrTogether) {
+		m.log().Info("leaves the interfaces that it was together with")
+		err = m.withOwnHandle(detachSoon)
+		if err == nil {
+			err = handle.Join(name)
+		}
+	}
+	if err == nil && m.attachment != handle {
+		m.log().Info("joined", "together", m.group.name(), "direction", m.target.Direction)
+	}
+	return err
+}
+
+// noteJoin publishes the outcome of a join, and sets the time of the next try.
+func (m *member) noteJoin(ctx context.Context, err error) {
+	defer m.publish()
 	locked, isLocked := errors.AsType[lockedError](err)
 	if !isLocked {
-		p.lockedOut, p.waited = nil, 0
+		m.lockedOut, m.waited = nil, 0
 	}
 	switch {
 	case err == nil:
-		p.refusal, p.backoff = nil, 0
+		m.refusal, m.backoff = nil, 0
 	case ctx.Err() != nil:
-	case isLocked && p.waited < quietWait:
-		p.waited, p.retryAt = p.waited+maxJoinWait, time.Now()
+	case isLocked && m.waited < quietWait:
+		m.waited, m.retryAt = m.waited+maxJoinWait, time.Now()
 	case isLocked:
-		p.noteLockedOut(locked.holder)
-		p.retryAt = time.Now().Add(firstRetry)
-	case errors.Is(err, errOvertaken) || p.isGone():
-		p.refusal, p.retryAt = nil, time.Now().Add(firstRetry)
+		m.noteLockedOut(locked.holder)
+		m.retryAt = time.Now().Add(firstRetry)
+	case errors.Is(err, errOvertaken) || linkIsGone(m.index):
+		m.refusal, m.retryAt = nil, time.Now().Add(firstRetry)
 	case vanished(err):
-		// There is no team to join. Its keeper founds one, and then calls the roll.
-		p.attachment, p.refusal = nil, nil
-		nudge(t.wakeUps)
+		// There is nothing to join yet. The reconciler attaches the policy, and then wakes the members.
+		m.attachment, m.refusal = nil, nil
+		m.group.wake()
 	default:
-		p.attachment = nil
-		p.refuse(err)
+		m.attachment = nil
+		m.refuse(err)
 	}
 }
 
-func (p *post) leaveTeam(t *team) error {
-	// The bans end with the last interface to leave.
-	if r := t.latest.Load(); r.attachment != nil {
-		r.bans.save(r.attachment)
+// leave gives the interface up, and detaches it if the cause is errDetach.
+func (m *member) leave(cause error) error {
+	g := m.group
+	if !m.target.Together {
+		<-g.done // No change of policy may come after the interface has been given up.
 	}
-	endTurn, _ := t.turns.enter(context.Background())
+	g.remove(m)
+	if errors.Is(cause, loader.ErrNoInterface) {
+		m.subject.Forget()
+	}
+	// The reconciler may have attached this interface before the member heard of it.
+	mayRunPolicy := m.reservation != nil && m.refusal == nil && g.hasAttached.Load()
+	if !mayRunPolicy || !errors.Is(cause, errDetach) {
+		return nil
+	}
+	// The bans end with the last interface to leave.
+	if now := g.latest.Load(); now.attachment != nil {
+		now.bans.save(now.attachment)
+	}
+	endTurn, _ := g.joins.enter(context.Background())
 	defer time.AfterFunc(maxJoinWait, endTurn).Stop() // The others need not wait for this one's lock.
 	defer endTurn()
-	return p.withOwnHandle(p.detach)
+	return m.withOwnHandle(m.detach)
 }
 
-// withOwnHandle calls use unless the interface runs no policy.
-func (p *post) withOwnHandle(use func(*loader.Attachment) error) error {
-	own, err := p.open()
+// leaveOtherGroup prepares an interface that is found together with others, as an earlier run may have
+// left it. A new policy on it would reach all of them. That is right only if this member's target
+// takes them over, and then it returns their names. Otherwise it detaches the interface from them.
+func (m *member) leaveOtherGroup() (peers []string, err error) {
+	err = m.withOwnHandle(func(own *loader.Attachment) error {
+		names, err := own.Interfaces()
+		if err != nil {
+			return err
+		}
+		if len(names) == 1 || m.adopterOf(names, m.target.Direction) == m.target {
+			peers = names
+			return nil
+		}
+		m.log().Info("no longer together with the others, so its flows start afresh")
+		return detachSoon(own)
+	})
+	if vanished(err) {
+		return nil, nil
+	}
+	return peers, err
+}
+
+// withOwnHandle calls use with a handle on what the interface runs, unless that is nothing.
+func (m *member) withOwnHandle(use func(*loader.Attachment) error) error {
+	own, err := m.open()
 	if vanished(err) {
 		return nil
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", p.interfaceName(), err)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", m.name(), err)
 	}
 	defer own.Close()
 	return use(own)
+}
+
+// open looks the name up again if the interface is renamed meanwhile.
+func (m *member) open() (*loader.Attachment, error) {
+	for {
+		name, err := linkName(m.index)
+		if err != nil {
+			return nil, err
+		}
+		own, err := loader.Open(name, m.target.Direction)
+		if linkHasName(m.index, name) {
+			return own, err
+		}
+		if err == nil {
+			_ = own.Close()
+		}
+	}
+}
+
+func (m *member) detach(own *loader.Attachment) error {
+	if err := detachSoon(own); err != nil {
+		return err
+	}
+	m.log().Info("detached")
+	// A rollback that still waited would undo the next attach instead.
+	if ticket := m.subject.Ticket(); ticket != nil {
+		defer ticket.Close()
+		ticket.CallOff()
+	}
+	m.subject.Forget()
+	return nil
+}
+
+func detachSoon(own *loader.Attachment) error {
+	own.OnWait(func(holder string, waited time.Duration) error {
+		if waited > maxDetachWait {
+			return fmt.Errorf("it stays attached, because it is locked by %s: use weir detach once that has ended", holder)
+		}
+		return nil
+	})
+	return own.Detach()
 }

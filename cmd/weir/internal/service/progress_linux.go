@@ -2,12 +2,11 @@ package service
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/weir/weir/loader"
 )
 
-// A progress says how far the crew is with one feed's policy. The zero value fits a feed without interfaces.
+// A progress says how far the interfaces are with one source's policy. The zero value fits a source without interfaces.
 type progress struct {
 	// pending says that some interface has neither taken it, refused it nor found itself locked out.
 	pending bool
@@ -26,51 +25,60 @@ func (p progress) plus(q progress) progress {
 	}
 }
 
-// progress leaves out the feeds that have no interface.
-func (c *crew) progress() map[*feed]progress {
-	all := map[*feed]progress{}
-	for _, a := range c.active() {
-		if p := a.progress(); p.selected {
-			all[a.duty.feed] = all[a.duty.feed].plus(p)
+// progress leaves out the sources that have no interface.
+func (s *supervisor) progress() map[*source]progress {
+	all := map[*source]progress{}
+	for _, m := range s.activeMembers() {
+		all[m.target.source] = all[m.target.source].plus(m.progress())
+	}
+	for _, g := range s.activeGroups() {
+		if g.hasMembers() {
+			all[g.target.source] = all[g.target.source].plus(g.progress())
 		}
 	}
 	return all
 }
 
-func (a *agent) progress() progress {
-	r, t, wanted := a.latest.Load(), a.duty.team, a.wanted()
-	p := progress{selected: true, policed: r.attachment != nil}
+func (g *group) progress() progress {
+	now, desired := g.latest.Load(), g.desired()
+	p := progress{selected: true, policed: now.attachment != nil}
 	switch {
-	case t != nil && t.agent == a && !t.hasMembers():
-		return progress{}
-	case wanted == nil:
-	case r.lockedOut != nil:
-		p.lockedOut = r.lockedOut
-	case t != nil && t.agent != a:
-		// Until there is a team to join, its keeper's outcome is that of all.
-		keeper := t.latest.Load()
-		stalled := t.door.Load() == nil && (keeper.refusal != nil || keeper.lockedOut != nil)
-		if r.tried == wanted {
-			p.refusal = r.refusal
-		}
-		p.pending = p.refusal == nil && !t.has(r) && !stalled
-	case r.tried == wanted:
-		p.refusal = r.refusal
+	case desired == nil:
+	case now.lockedOut != nil:
+		p.lockedOut = now.lockedOut
+	case now.tried == desired:
+		p.refusal = now.refusal
 	default:
 		p.pending = true
 	}
 	return p
 }
 
+func (m *member) progress() progress {
+	now, desired := m.latest.Load(), m.desired()
+	p := progress{selected: true, lockedOut: now.lockedOut}
+	if desired == nil || now.lockedOut != nil {
+		return p
+	}
+	if now.tried == desired {
+		p.refusal = now.refusal
+	}
+	// A member of a group that cannot attach has nothing to wait for.
+	group := m.group.latest.Load()
+	stalled := m.group.joinHandle.Load() == nil && (group.refusal != nil || group.lockedOut != nil)
+	p.pending = p.refusal == nil && !m.group.hasJoined(now) && !stalled
+	return p
+}
+
 // logRefusals logs an interface's reason only once, however often it is given.
-func (c *crew) logRefusals() {
-	for _, a := range c.active() {
-		switch refusal := a.latest.Load().refusal; {
-		case refusal == nil:
-			a.loggedRefusal = ""
-		case refusal.Error() != a.loggedRefusal:
-			a.loggedRefusal = refusal.Error()
-			a.log().Error("policy refused", "error", refusal)
+func (s *supervisor) logRefusals() {
+	for _, w := range s.workers() {
+		switch refusal := w.latest.Load().refusal; {
+		case refusal == nil || w.stopping:
+			w.loggedRefusal = ""
+		case refusal.Error() != w.loggedRefusal:
+			w.loggedRefusal = refusal.Error()
+			w.log().Error("policy refused", "error", refusal)
 		}
 	}
 }
@@ -82,17 +90,18 @@ type side struct {
 }
 
 // absent returns the interfaces that were asked for by name and do not exist.
-func (c *crew) absent() (missing []side) {
+func (s *supervisor) absent() (missing []side) {
 	seen := map[side]bool{}
-	for _, p := range c.posts {
-		if !p.leaving {
-			seen[side{p.interfaceName(), p.duty.Direction}] = true
+	for _, m := range s.members {
+		if !m.stopping {
+			seen[side{m.name(), m.target.Direction}] = true
 		}
 	}
-	for _, d := range *c.duties.Load() {
-		for _, name := range slices.Sorted(slices.Values(d.Interfaces.names)) {
-			if s := (side{name, d.Direction}); !seen[s] {
-				missing, seen[s] = append(missing, s), true
+	for _, t := range *s.targets.Load() {
+		for _, name := range t.Interfaces.Names() {
+			if named := (side{name, t.Direction}); !seen[named] {
+				missing = append(missing, named)
+				seen[named] = true
 			}
 		}
 	}

@@ -21,11 +21,11 @@ import (
 const lookEvery = 5 * time.Second
 
 type service struct {
-	*crew
+	*supervisor
 	links *linkWatch
 	host  hostState
-	// feeds are those of the duties in force, and deliveries has their readings.
-	feeds      []*feed
+	// sources are those of the targets in force, and deliveries has their readings.
+	sources    []*source
 	deliveries chan delivery
 	// started says that the first readings are done with. ready is closed once systemd is told so.
 	started   bool
@@ -46,7 +46,7 @@ func Run(ctx context.Context, config Config) error {
 	// A log reader that goes away, as in `weir run | tee` under Ctrl-C, must not cut the detaching short.
 	signal.Ignore(unix.SIGPIPE)
 
-	s := &service{crew: newCrew(config), deliveries: make(chan delivery), ready: make(chan struct{})}
+	s := &service{supervisor: newSupervisor(config), deliveries: make(chan delivery), ready: make(chan struct{})}
 	err := s.readFirst(ctx)
 	if ctx.Err() != nil {
 		config.Log.Info("stopping before the policy was read")
@@ -60,32 +60,34 @@ func Run(ctx context.Context, config Config) error {
 	}
 	var listener net.Listener
 	if s.MetricsAddress != "" {
-		if listener, err = net.Listen("tcp", s.MetricsAddress); err != nil {
+		listener, err = net.Listen("tcp", s.MetricsAddress)
+		if err != nil {
 			return fmt.Errorf("%w; give --metrics a free address of this host, such as 127.0.0.1:9477", err)
 		}
 		defer listener.Close()
 	}
 	// Subscribe before the first look, so that no interface slips between the two.
-	if s.links, err = subscribeToLinks(); err != nil {
+	s.links, err = subscribeToLinks()
+	if err != nil {
 		return err
 	}
 	defer s.links.socket.Close()
 	go s.links.relay()
 
 	if err := s.start(ctx); err != nil {
-		return errors.Join(err, s.disband(false))
+		return errors.Join(err, s.stopAll(false))
 	}
 	if listener != nil {
 		server := metrics.NewServer(s.Version, s.snapshot, s.Log)
 		defer server.Close()
 		go s.serveMetrics(server, listener)
 	}
-	s.Log.Info("ready", "version", s.Version, "interfaces", len(s.posts))
+	s.Log.Info("ready", "version", s.Version, "interfaces", len(s.members))
 	s.notify(daemon.SdNotifyReady)
 
 	close(s.ready)
-	if s.archive != nil {
-		defer s.archive.follow(s.HostFile, &s.published)()
+	if s.store != nil {
+		defer s.store.follow(s.HostFile, &s.published)()
 	}
 	s.loop(ctx, hangups)
 
@@ -93,7 +95,7 @@ func Run(ctx context.Context, config Config) error {
 	stop() // It has delivered the signal to every channel when it returns.
 	keep := s.Keep || len(handover) > 0
 	s.Log.Info("stopping", "keep", keep)
-	return s.disband(!keep)
+	return s.stopAll(!keep)
 }
 
 func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
@@ -114,26 +116,26 @@ func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 		case <-look.C:
 			s.look()
 		case <-hangups:
-			nudge(s.host.hangups)
-			for _, f := range s.feeds {
-				nudge(f.hangups)
+			signalOnce(s.host.hangups)
+			for _, src := range s.sources {
+				signalOnce(src.hangups)
 			}
 		case r := <-s.host.readings:
 			s.reloadHost(ctx, r)
 		case d := <-s.deliveries:
-			s.take(d)
+			s.receive(d)
 		case <-s.reported:
 		}
-		s.takeStock()
+		s.review()
 	}
 }
 
-// followEvents looks at the interfaces that have had an event, and wakes their agents.
+// followEvents looks at the interfaces that have had an event, and wakes their workers.
 func (s *service) followEvents() {
 	touched, complete := s.links.takeTouched()
-	for _, p := range s.posts {
-		if touched[p.index] {
-			nudge(p.wakeUps)
+	for _, m := range s.members {
+		if touched[m.index] {
+			m.linkChanged()
 		}
 	}
 	if !complete {
@@ -142,32 +144,32 @@ func (s *service) followEvents() {
 	s.lookAt(touched)
 }
 
-// look gives each selected interface an agent.
+// look gives each selected interface a member.
 func (s *service) look() { s.lookAt(nil) }
 
 func (s *service) lookAt(only map[int]bool) {
-	recruits, err := s.muster(only)
+	missing, err := s.scan(only)
 	if err != nil {
 		s.Log.Warn("will look again", "error", err)
 	}
-	s.employ(recruits)
+	s.startMembers(missing)
 }
 
-// takeStock tells the log, the scrapes and systemd what the agents have reported.
-func (s *service) takeStock() {
-	before := len(s.posts)
-	for _, err := range s.forgetEnded() {
+// review tells the log, the scrapes and systemd what the workers have reported.
+func (s *service) review() {
+	before := len(s.members)
+	for _, err := range s.removeEnded() {
 		s.Log.Error("cannot detach", "error", err)
 	}
-	if len(s.posts) < before {
-		s.look() // An interface may have come back, or gone to another duty, while its agent was leaving.
+	if len(s.members) < before {
+		s.look() // An interface may have come back, or gone to another target, while its worker was leaving.
 	}
 	s.logRefusals()
 	progress := s.progress()
-	for _, f := range s.feeds {
-		if p := progress[f]; !p.pending {
-			f.selectsNone = !p.selected
-			s.concludeReloads(f, p.failure())
+	for _, src := range s.sources {
+		if p := progress[src]; !p.pending {
+			src.selectsNone = !p.selected
+			s.concludeReloads(src, p.failure())
 		}
 	}
 	s.publish()

@@ -4,72 +4,75 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/cmd/weir/internal/hostfile"
 	"github.com/weir/weir/cmd/weir/internal/metrics"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
-// A view is the loop's state, copied for scrapes and for the archive, which therefore never wait for it.
+// A view is the loop's state, copied for scrapes and for the store, which therefore never wait for it.
 type view struct {
-	agents  []*agent
+	members []*member
+	groups  []*group
 	absent  []side
 	reloads metrics.Reloads
 	files   []metrics.File
 	// policies, by their keys, and hostFile are the last good ones.
 	policies map[string]*policer.Policy
-	hostFile *HostFile
+	hostFile *hostfile.File
 }
 
 func (s *service) publish() {
-	next := &view{agents: s.active(), absent: s.absent(), reloads: s.reloads, hostFile: s.host.good, policies: map[string]*policer.Policy{}}
-	if next.reloads.LastFailed = s.host.bad; s.HostFile != "" {
+	next := &view{
+		members: s.activeMembers(), groups: s.activeGroups(), absent: s.absent(),
+		reloads: s.reloads, hostFile: s.host.good, policies: map[string]*policer.Policy{},
+	}
+	next.reloads.LastFailed = s.host.bad
+	if s.HostFile != "" {
 		next.files = []metrics.File{{Path: s.HostFile, Failed: s.host.bad, Restored: s.host.restored}}
 	}
-	for _, f := range s.feeds {
-		next.reloads.LastFailed = next.reloads.LastFailed || f.lastFailed
-		next.files = append(next.files, metrics.File{Path: f.file, Failed: f.lastFailed, Restored: f.lastFailed && f.isRestored()})
-		if wanted := f.wanted.Load(); wanted != nil && f.selectsNone {
-			next.policies[f.key] = wanted.policy
-		} else if proven := f.proven.Load(); proven != nil {
-			next.policies[f.key] = proven
+	for _, src := range s.sources {
+		next.reloads.LastFailed = next.reloads.LastFailed || src.lastFailed
+		next.files = append(next.files, metrics.File{Path: src.file, Failed: src.lastFailed, Restored: src.lastFailed && src.isRestored()})
+		if desired := src.desired.Load(); desired != nil && src.selectsNone {
+			next.policies[src.key] = desired.policy
+		} else if lastGood := src.lastGood.Load(); lastGood != nil {
+			next.policies[src.key] = lastGood
 		}
 	}
 	s.published.Store(next)
-	if s.archive != nil {
-		nudge(s.archive.news)
+	if s.store != nil {
+		signalOnce(s.store.news)
 	}
 }
 
 func (s *service) snapshot() metrics.Snapshot {
 	now := s.published.Load()
-	snapshot := metrics.Snapshot{Reloads: now.reloads, Files: now.files, State: s.archive.health()}
-	// A team whose duty is being replaced may for a moment have the name of the next one.
-	teams := map[side]metrics.Interface{}
-	read := func(a *agent) metrics.Interface {
-		dev := metrics.Interface{Name: a.interfaceName(), Direction: a.duty.Direction.String()}
-		if err := a.latest.Load().read(&dev); err != nil && !vanished(err) {
+	snapshot := metrics.Snapshot{Reloads: now.reloads, Files: now.files, State: s.store.health()}
+	read := func(g *group) metrics.Interface {
+		dev := metrics.Interface{Name: g.name(), Direction: g.target.Direction.String()}
+		if err := g.latest.Load().read(&dev); err != nil && !vanished(err) {
 			s.Log.Warn("cannot read the counters", "interface", dev.Name, "error", err)
 		}
 		return dev
 	}
-	for _, a := range now.agents {
-		t := a.duty.team
-		if t == nil {
-			snapshot.Interfaces = append(snapshot.Interfaces, read(a))
+	// The key is not the group: one that is being replaced may for a moment have the name of the next.
+	groups := map[side]metrics.Interface{}
+	for _, m := range now.members {
+		if !m.target.Together {
+			snapshot.Interfaces = append(snapshot.Interfaces, read(m.group))
 			continue
 		}
-		if t.agent == a {
-			continue
-		}
-		key := side{t.interfaceName(), a.duty.Direction}
-		shared, known := teams[key]
+		key := side{m.group.name(), m.target.Direction}
+		all, known := groups[key]
 		if !known {
-			shared = read(t.agent)
-			teams[key], snapshot.Teams = shared, append(snapshot.Teams, shared)
+			all = read(m.group)
+			groups[key] = all
+			snapshot.Teams = append(snapshot.Teams, all)
 		}
 		snapshot.Interfaces = append(snapshot.Interfaces, metrics.Interface{
-			Name: a.interfaceName(), Direction: shared.Direction, Hook: shared.Hook, Monitor: shared.Monitor,
-			Attached: shared.Attached && t.has(a.latest.Load()), Together: shared.Name,
+			Name: m.name(), Direction: all.Direction, Hook: all.Hook, Monitor: all.Monitor,
+			Attached: all.Attached && m.group.hasJoined(m.latest.Load()), Together: all.Name,
 		})
 	}
 	for _, missing := range now.absent {
@@ -78,7 +81,7 @@ func (s *service) snapshot() metrics.Snapshot {
 	return snapshot
 }
 
-func (r *report) read(into *metrics.Interface) error {
+func (r *status) read(into *metrics.Interface) error {
 	if r.attachment == nil {
 		return nil
 	}
@@ -89,7 +92,8 @@ func (r *report) read(into *metrics.Interface) error {
 	if err != nil {
 		return err
 	}
-	if into.Stats, err = r.attachment.Stats(); err != nil {
+	into.Stats, err = r.attachment.Stats()
+	if err != nil {
 		return err
 	}
 	into.Attached, into.Hook, into.Monitor = true, info.Hook.String(), info.Monitor

@@ -9,36 +9,38 @@ import (
 	"github.com/weir/weir/loader"
 )
 
-// readFirst fails only if no duty gets a policy. One that is bad, or slow to read, does not stop the others.
+// readFirst fails only if no target gets a policy. One that is bad, or slow to read, does not stop the others.
 func (s *service) readFirst(ctx context.Context) error {
 	if s.StateFolder != "" {
-		s.archive = newArchive(state.Folder(s.StateFolder), s.Log)
-		if err := s.archive.folder.Check(); err != nil {
+		s.store = newStore(state.Folder(s.StateFolder), s.Log)
+		if err := s.store.folder.Check(); err != nil {
 			return err
 		}
 	}
-	duties, err := s.firstDuties(ctx)
+	items, err := s.firstItems(ctx)
 	if err != nil {
 		return err
 	}
-	s.setDuties(ctx, duties)
-	anyGood := func() bool { return slices.ContainsFunc(s.feeds, func(f *feed) bool { return f.wanted.Load() != nil }) }
+	s.setTargets(ctx, items)
+	anyGood := func() bool {
+		return slices.ContainsFunc(s.sources, func(src *source) bool { return src.desired.Load() != nil })
+	}
 	slow, patient := time.After(slowRead), true
-	for slices.ContainsFunc(s.feeds, func(f *feed) bool { return !f.hasRead }) && (patient || !anyGood()) {
+	for slices.ContainsFunc(s.sources, func(src *source) bool { return !src.hasRead }) && (patient || !anyGood()) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case d := <-s.deliveries:
-			s.take(d)
+			s.receive(d)
 		case <-slow:
 			patient = false
 		}
 	}
-	if len(s.feeds) > 0 && !anyGood() {
-		return s.feeds[0].unreadable
+	if len(s.sources) > 0 && !anyGood() {
+		return s.sources[0].unreadable
 	}
-	for _, f := range s.feeds {
-		f.logBadStart()
+	for _, src := range s.sources {
+		src.logBadStart()
 	}
 	s.started = true
 	return nil
@@ -56,19 +58,19 @@ func checkPrivileges() error {
 // start fails if another weir run has one of the interfaces, or if every policy has interfaces and
 // none takes it. One bad interface among many is no reason to leave the rest unpoliced.
 func (s *service) start(ctx context.Context) error {
-	recruits, err := s.muster(nil)
+	members, err := s.scan(nil)
 	if err != nil {
 		return err
 	}
-	for i, p := range recruits {
-		if err := p.reserve(); err != nil {
-			for _, p := range recruits[:i] {
-				p.unreserve()
+	for i, m := range members {
+		if err := m.reserve(); err != nil {
+			for _, earlier := range members[:i] {
+				earlier.unreserve()
 			}
 			return err
 		}
 	}
-	s.employ(recruits)
+	s.startMembers(members)
 	all := s.overall()
 	for ; all.pending && ctx.Err() == nil; all = s.overall() {
 		select {
@@ -78,23 +80,23 @@ func (s *service) start(ctx context.Context) error {
 			s.followEvents()
 		}
 	}
-	if all.refusal != nil && !all.pending && !all.policed && all.lockedOut == nil && len(s.progress()) == len(s.feeds) {
+	if all.refusal != nil && !all.pending && !all.policed && all.lockedOut == nil && len(s.progress()) == len(s.sources) {
 		return all.refusal
 	}
 	for _, missing := range s.absent() {
 		s.Log.Warn("no such interface yet", "interface", missing.name)
 	}
-	if len(s.posts) == 0 {
+	if len(s.members) == 0 {
 		s.Log.Warn("nothing is policed until a selected interface appears")
 	}
-	s.takeStock()
+	s.review()
 	return nil
 }
 
 func (s *service) overall() (all progress) {
 	progress := s.progress()
-	for _, f := range s.feeds {
-		all = all.plus(progress[f])
+	for _, src := range s.sources {
+		all = all.plus(progress[src])
 	}
 	return all
 }

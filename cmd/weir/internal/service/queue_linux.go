@@ -18,7 +18,7 @@ func (q queue) enter(ctx context.Context) (endTurn func(), err error) {
 	}
 }
 
-// loadQueues let keepers load programs in turn, so that hundreds of them neither swamp the CPUs nor
+// loadQueues let reconcilers load programs in turn, so that hundreds of them neither swamp the CPUs nor
 // all count on the same free memory. Those without a policy have their own queue, so that a long
 // reload does not delay them.
 type loadQueues struct {
@@ -28,7 +28,8 @@ type loadQueues struct {
 
 // enter waits for a turn in one queue, or in both if two such loads at once would not fit.
 func (l loadQueues) enter(ctx context.Context, own queue, kernelBytes uint64) (endTurn func(), err error) {
-	if endTurn, err = own.enter(ctx); err != nil || kernelBytes <= l.freeBytes()/2 {
+	endTurn, err = own.enter(ctx)
+	if err != nil || kernelBytes <= l.freeBytes()/2 {
 		return endTurn, err
 	}
 	// All take the two in the same order, so that none holds what another waits for.

@@ -37,22 +37,22 @@ func TestEveryWayOfChangingAFileIsNoticedOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			shell(t, dir, c.before)
-			s := source[*policer.Policy]{load: func() (*policer.Policy, []string, error) {
+			w := watcher[*policer.Policy]{load: func() (*policer.Policy, []string, error) {
 				return nil, []string{filepath.Join(dir, "etc", "policy")}, nil
 			}}
 			expect := func(when string, want ...bool) {
 				t.Helper()
 				for poll := range want {
-					if got := s.changed(); got != want[poll] {
+					if got := w.changed(); got != want[poll] {
 						t.Errorf("poll %d %s: changed is %v", poll+1, when, got)
 					}
 				}
 			}
-			_, _ = s.value(t.Context())
+			_, _ = w.value(t.Context())
 			expect("before the change", false, false)
 			shell(t, dir, c.change)
 			expect("after the change", false, true)
-			_, _ = s.value(t.Context())
+			_, _ = w.value(t.Context())
 			expect("after reading again", false, false)
 		})
 	}
@@ -62,14 +62,14 @@ func TestFileThatChangesWhileItIsReadIsReadAgain(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "policy")
 	shell(t, dir, "printf half >policy")
-	s := source[*policer.Policy]{files: []string{path}, load: func() (*policer.Policy, []string, error) {
+	w := watcher[*policer.Policy]{files: []string{path}, load: func() (*policer.Policy, []string, error) {
 		text, err := os.ReadFile(path)
 		if string(text) == "half" {
 			shell(t, dir, "printf whole >policy")
 		}
 		return &policer.Policy{Rules: []policer.Rule{{Name: string(text)}}}, []string{path}, err
 	}}
-	if policy, err := s.value(t.Context()); err != nil || policy.Rules[0].Name != "whole" {
+	if policy, err := w.value(t.Context()); err != nil || policy.Rules[0].Name != "whole" {
 		t.Errorf("got %v, %v", policy, err)
 	}
 }

@@ -1,4 +1,4 @@
-package service
+package selector
 
 import (
 	"net"
@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestPatternsSelect(t *testing.T) {
+func TestSelects(t *testing.T) {
 	for _, c := range []struct {
 		args, name string
 		want       bool
@@ -22,7 +22,7 @@ func TestPatternsSelect(t *testing.T) {
 		{"*", "lo", false},
 		{"* lo", "lo", true},
 	} {
-		patterns, err := ParsePatterns(strings.Fields(c.args))
+		patterns, err := Parse(strings.Fields(c.args))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -30,7 +30,7 @@ func TestPatternsSelect(t *testing.T) {
 		if c.name == "lo" {
 			link.Flags = net.FlagLoopback
 		}
-		if got := patterns.selects(link); got != c.want {
+		if got := patterns.Selects(link); got != c.want {
 			t.Errorf("%s selects %s: %v, want %v", c.args, c.name, got, c.want)
 		}
 	}
@@ -38,7 +38,7 @@ func TestPatternsSelect(t *testing.T) {
 
 func TestPatternsThatCanMatchNothingAreRefused(t *testing.T) {
 	for _, arg := range []string{"", "eth0,eth1", "eth0 eth1", "/etc/weir/policy.yaml", "eth[0", "eth*[", "a-name-that-is-too-long"} {
-		if _, err := ParsePatterns([]string{arg}); err == nil {
+		if _, err := Parse([]string{arg}); err == nil {
 			t.Errorf("%q was accepted", arg)
 		}
 	}

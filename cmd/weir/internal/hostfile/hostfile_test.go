@@ -1,4 +1,4 @@
-package service
+package hostfile
 
 import (
 	"errors"
@@ -24,11 +24,11 @@ func TestHostFileIsTheSameHoweverItIsSaved(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sampleHostFile)
 	const want = "[{7,vlan* ingress auto true etc/up.yaml} {7,vlan* egress auto false down.yaml} {eth0 ingress xdp false etc/edge.yaml}]"
 	for _, text := range []string{sampleHostFile, utf16, "\ufeff---\r\n" + strings.ReplaceAll(sampleHostFile, "\n", "\r\n") + "---\r\n"} {
-		file, err := parseHostFile("etc/weir.yaml", []byte(text))
+		file, err := Parse("etc/weir.yaml", []byte(text))
 		if err != nil {
 			t.Fatalf("%q: %v", text, err)
 		}
-		if got := filepath.ToSlash(fmt.Sprint(file.Duties)); got != want {
+		if got := filepath.ToSlash(fmt.Sprint(file.Items)); got != want {
 			t.Errorf("%q gives %s", text, got)
 		}
 	}
@@ -58,7 +58,7 @@ func TestHostFileErrorsNameTheLineAndTheCause(t *testing.T) {
 		first + "{interfaces: veth7, policy: q}":                           `line 3: line 2 takes "veth7"`,
 		first + "{interfaces: veth1*, policy: q}":                          `line 3: line 2 takes "veth1*"`,
 	} {
-		if _, err := parseHostFile("f", []byte(text)); !errors.Is(err, policer.ErrInvalid) || !strings.Contains(err.Error(), want) {
+		if _, err := Parse("f", []byte(text)); !errors.Is(err, policer.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}
@@ -67,14 +67,14 @@ func TestHostFileErrorsNameTheLineAndTheCause(t *testing.T) {
 func FuzzHostFile(f *testing.F) {
 	f.Add([]byte(sampleHostFile))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		file, err := parseHostFile("f", text)
+		file, err := Parse("f", text)
 		if err != nil {
 			if !errors.Is(err, policer.ErrInvalid) {
 				t.Fatal(err)
 			}
 			return
 		}
-		for _, d := range file.Duties {
+		for _, d := range file.Items {
 			if d.PolicyFile == "" || d.Interfaces.String() == "" {
 				t.Fatalf("accepted %v", d)
 			}

@@ -1,0 +1,259 @@
+// Package hostfile reads the file that says which policy goes on which of a host's interfaces.
+package hostfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/cmd/weir/internal/selector"
+	"github.com/weir/weir/internal/text/spelling"
+	"github.com/weir/weir/internal/text/yamlerror"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+const (
+	maxFileBytes = 1 << 20
+	maxItems     = 1000
+	maxPatterns  = 10_000
+	exampleItem  = "{interfaces: [eth0], policy: edge.yaml}"
+	exampleFile  = "attach: [" + exampleItem + "]"
+)
+
+// A File is a valid host file.
+type File struct {
+	// Items are in the file's order. An interface belongs to the first of its direction that selects it.
+	Items []Item
+	Text  []byte
+}
+
+// An Item is a policy to keep on some interfaces, in one direction.
+type Item struct {
+	Interfaces selector.Selector
+	Direction  loader.Direction
+	Hook       loader.Hook
+	// Together gives the interfaces one set of tables and one list of bans.
+	Together   bool
+	PolicyFile string
+}
+
+// A fileError is a mistake in a host file, which is as invalid as one in a policy.
+type fileError struct {
+	path string
+	// line is 0 for the file as a whole.
+	line  int
+	cause error
+}
+
+func (e fileError) Error() string {
+	if e.line == 0 {
+		return fmt.Sprintf("%s: %v", e.path, e.cause)
+	}
+	return fmt.Sprintf("%s line %d: %v", e.path, e.line, e.cause)
+}
+
+func (fileError) Unwrap() error { return policer.ErrInvalid }
+
+// Read reads a host file, but not the policies that it names.
+func Read(path string) (*File, error) {
+	info, err := os.Stat(path)
+	var text []byte
+	switch {
+	case err != nil:
+	case !info.Mode().IsRegular():
+		err = errors.New("it is a folder, a pipe or a device, and a host file must be a plain file that a reload can read again")
+	case info.Size() > maxFileBytes:
+		err = errors.New("a host file holds at most 1 MiB")
+	default:
+		text, err = os.ReadFile(path)
+	}
+	if inPath, ok := errors.AsType[*fs.PathError](err); ok {
+		err = fmt.Errorf("cannot read it: %w", inPath.Err)
+	}
+	if err != nil {
+		return nil, fileError{path, 0, err}
+	}
+	return Parse(path, text)
+}
+
+// A parser parses the host file at a path.
+type parser struct {
+	path     string
+	patterns int
+}
+
+func (p *parser) errorf(at *yaml.Node, format string, args ...any) error {
+	return fileError{p.path, at.Line, fmt.Errorf(format, args...)}
+}
+
+// Parse parses the text of the host file at a path, from whose folder the policies' paths start.
+func Parse(path string, text []byte) (*File, error) {
+	p := &parser{path: path}
+	nodes, err := p.itemNodes(text)
+	if err != nil {
+		return nil, err
+	}
+	file := &File{Text: text}
+	for _, node := range nodes {
+		item, err := p.item(node)
+		if err != nil {
+			return nil, err
+		}
+		for i, earlier := range file.Items {
+			if earlier.Direction != item.Direction {
+				continue
+			}
+			if pattern := earlier.Interfaces.Shadows(item.Interfaces); pattern != "" {
+				return nil, p.errorf(node, "line %d takes %q on %v already, and the first item to select an interface gets it: "+
+					"remove one, or put the narrower first", nodes[i].Line, pattern, item.Direction)
+			}
+		}
+		file.Items = append(file.Items, item)
+	}
+	return file, nil
+}
+
+// itemNodes returns the items of the list under attach.
+func (p *parser) itemNodes(text []byte) ([]*yaml.Node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, fileError{p.path, 0, yamlerror.Explain(err, string(text), 0)}
+		}
+		switch content := document.Content[0]; {
+		case content.Tag == "!!null":
+		case root != nil:
+			return nil, p.errorf(&document, "a second YAML document starts here: put all items in one list")
+		default:
+			root = content
+		}
+	}
+	if root == nil {
+		return nil, fileError{p.path, 0, errors.New("the file is empty: it needs a list, like " + exampleFile)}
+	}
+	if slices.ContainsFunc(root.Content, func(n *yaml.Node) bool { return n.Value == "rules" }) {
+		return nil, p.errorf(root, "this is a policy: give it with -f, or name it in a host file, like %s", exampleFile)
+	}
+	values, err := p.mapping(root, exampleFile, "attach")
+	if err != nil {
+		return nil, err
+	}
+	switch list := values["attach"]; {
+	case list == nil || list.Kind != yaml.SequenceNode:
+		return nil, p.errorf(root, "attach takes a list, like [%s]", exampleItem)
+	case len(list.Content) > maxItems:
+		return nil, p.errorf(list, "attach has at most 1,000 items: select interfaces with globs")
+	default:
+		return list.Content, nil
+	}
+}
+
+// mapping returns the values by their keys, in lower case.
+func (p *parser) mapping(n *yaml.Node, example string, known ...string) (map[string]*yaml.Node, error) {
+	n = resolveAlias(n)
+	if n.Kind != yaml.MappingNode {
+		return nil, p.errorf(n, "expected keys with values, like %s", example)
+	}
+	values := map[string]*yaml.Node{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key := strings.ToLower(pair[0].Value)
+		if !slices.Contains(known, key) {
+			if nearest, near := spelling.Nearest(key, known); near {
+				return nil, p.errorf(pair[0], "unknown key %.64q: did you mean %q?", key, nearest)
+			}
+			return nil, p.errorf(pair[0], "unknown key %.64q: give one of %s", key, strings.Join(known, ", "))
+		}
+		if values[key] != nil {
+			return nil, p.errorf(pair[0], "key %q is given twice: keep one", key)
+		}
+		values[key] = resolveAlias(pair[1])
+	}
+	return values, nil
+}
+
+func resolveAlias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// item reads one item of a host file.
+func (p *parser) item(node *yaml.Node) (item Item, err error) {
+	keys := []string{"interfaces", "policy", "direction", "hook", "together"}
+	values, err := p.mapping(node, exampleItem, keys...)
+	if err != nil {
+		return item, err
+	}
+	if values["interfaces"] == nil || values["policy"] == nil {
+		return item, p.errorf(node, "an item needs interfaces and a policy, like %s", exampleItem)
+	}
+	for _, key := range keys {
+		value := values[key]
+		if value == nil {
+			continue
+		}
+		list := []*yaml.Node{value}
+		if key == "interfaces" && value.Kind == yaml.SequenceNode && len(value.Content) > 0 {
+			list = value.Content
+		}
+		for _, n := range list {
+			if err := p.set(&item, key, resolveAlias(n)); err != nil {
+				return item, p.errorf(n, "%s: %w", key, err)
+			}
+		}
+	}
+	if item.Hook == loader.XDP && item.Direction == loader.Egress {
+		return item, p.errorf(values["hook"], "XDP sees only ingress: for egress, use hook: tc")
+	}
+	return item, nil
+}
+
+func (p *parser) set(item *Item, key string, n *yaml.Node) error {
+	text := strings.TrimSpace(n.Value)
+	switch {
+	case n.Kind != yaml.ScalarNode && key == "policy":
+		return errors.New("give the name of a policy file, and put the rules there")
+	case n.Kind != yaml.ScalarNode && len(n.Content) > 0:
+		return errors.New("give one plain value here")
+	case text == "" || n.Tag == "!!null":
+		return errors.New("it has no value")
+	}
+	switch key {
+	case "interfaces":
+		p.patterns++
+		if p.patterns > maxPatterns {
+			return errors.New("a host file has at most 10,000 names and globs")
+		}
+		if strings.ContainsAny(text, ", ") {
+			return errors.New(`give several as a list, like [eth0, "veth*"]`)
+		}
+		return item.Interfaces.Add(text)
+	case "policy":
+		item.PolicyFile = filepath.Clean(text)
+		if !filepath.IsAbs(text) {
+			item.PolicyFile = filepath.Join(filepath.Dir(p.path), text)
+		}
+	case "direction":
+		return item.Direction.UnmarshalText([]byte(text))
+	case "hook":
+		return item.Hook.UnmarshalText([]byte(text))
+	case "together":
+		if n.Decode(&item.Together) != nil {
+			return errors.New("give true or false")
+		}
+	}
+	return nil
+}

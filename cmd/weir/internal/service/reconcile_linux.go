@@ -1,0 +1,224 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
+
+// quietWait is how long a reconciler waits for another writer before it counts as locked out.
+const quietWait = 3 * time.Second
+
+// errOvertaken says that the interface or the desired state changed during a try, which therefore has to be repeated.
+var errOvertaken = errors.New("overtaken by another change")
+
+// A takeover is what a reconciler found on the interface, as its only writer, and then replaced.
+type takeover struct {
+	// event is attached, adopted or updated.
+	event    string
+	previous *policer.Policy
+	// unconfirmed has the tickets of changes that waited for weir confirm.
+	unconfirmed []*rollback.Ticket
+}
+
+// run is the reconciler: it keeps the desired policy on the group until ctx ends. The members detach themselves.
+func (g *group) run(ctx context.Context) error {
+	defer g.release()
+	for ctx.Err() == nil {
+		g.inspect(ctx)
+		desired, pause := g.desired(), lookEvery
+		if desired != g.tried {
+			g.backoff, g.retryAt = 0, time.Time{}
+		}
+		due := func() bool { return desired != g.reached && g.hasMembers() }
+		if due() && !time.Now().Before(g.retryAt) {
+			g.reconcile(ctx, desired)
+			g.inspect(ctx)
+			g.publish()
+		}
+		if due() {
+			pause = min(pause, time.Until(g.retryAt))
+		}
+		// If all members refused the policy, a new one may take it.
+		if g.sleep(ctx, pause) && g.target.Together && g.attachment == nil {
+			g.retryAt = time.Time{}
+		}
+	}
+	return nil
+}
+
+func (g *group) release() {
+	g.setJoinHandle(nil)
+	g.setRetained(nil)
+	if g.attachment != nil {
+		g.bans.save(g.attachment)
+		g.bans.close()
+		_ = g.attachment.Close() // The handle has nothing to release on the interfaces.
+	}
+}
+
+// reconcile tries the desired policy once. A group that refuses it and has no other gets the last good one.
+func (g *group) reconcile(ctx context.Context, desired *desiredState) {
+	lastGood := &g.target.source.lastGood
+	err := g.apply(ctx, desired, desired.policy)
+	switch {
+	case ctx.Err() != nil:
+		return
+	case err == nil:
+		lastGood.Store(desired.policy)
+		g.reached, g.refusal, g.backoff = desired, nil, 0
+	case vanished(err) || errors.Is(err, errOvertaken) || g.isGone():
+		// That is no refusal, and the next look finds out what became of the interface.
+		g.refusal, g.retryAt = nil, time.Now().Add(firstRetry)
+	case errors.Is(err, loader.ErrBusy):
+		// The wait was pause enough, and the policy should go on as soon as the lock is free.
+		g.tried = desired
+		return
+	default:
+		g.refuse(err)
+		if last := lastGood.Load(); g.attachment == nil && last != nil && last != desired.policy {
+			if err := g.apply(ctx, desired, last); err != nil && ctx.Err() == nil && !errors.Is(err, errOvertaken) {
+				g.log().Error("last good policy refused too", "error", err)
+			}
+		}
+	}
+	g.tried, g.lockedOut = desired, nil
+}
+
+// apply attaches, adopts or updates, whichever it takes. It stops waiting when a new desired state replaces this one.
+func (g *group) apply(ctx context.Context, desired *desiredState, policy *policer.Policy) error {
+	turns, change := g.loads.updates, g.update
+	if g.attachment == nil {
+		turns, change = g.loads.attaches, g.attach
+	}
+	endTurn, err := g.loads.enter(ctx, turns, desired.kernelBytes)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
+	if g.desired() != desired {
+		return errOvertaken
+	}
+	var found takeover
+	err = change(policy, &found, func(holder string, waited time.Duration) error {
+		endTurn() // The other interfaces need not wait for this one's lock.
+		if g.desired() != desired {
+			return errOvertaken
+		}
+		if waited > quietWait {
+			g.noteLockedOut(holder)
+		}
+		return ctx.Err()
+	})
+	for _, ticket := range found.unconfirmed {
+		defer ticket.Close()
+	}
+	if err != nil {
+		return err
+	}
+	g.logTakeover(found, policy)
+	g.applied = policy
+	g.forgetRollbacks()
+	// The unconfirmed change is gone now, and its rollback would only bring back an older policy.
+	for _, ticket := range found.unconfirmed {
+		if !ticket.CallOff() {
+			return errOvertaken
+		}
+		g.log().Info("called off a rollback, because the unconfirmed change is replaced")
+	}
+	return nil
+}
+
+func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
+	options := loader.Options{Direction: g.target.Direction, Hook: g.target.Hook, OnWait: onWait}
+	options.Approve = func(plan loader.Plan) error {
+		*found = takeover{"attached", plan.Previous, g.tickets()}
+		if plan.Attached {
+			found.event = "adopted"
+		}
+		return nil
+	}
+	attachment, err := g.attachMembers(policy, options)
+	if err == nil {
+		g.attachment, g.tables = attachment, new(tableUse)
+	}
+	return err
+}
+
+// update goes by the handle, since the name may by now be another interface's.
+func (g *group) update(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
+	g.attachment.OnWait(onWait)
+	return g.attachment.Update(func(running *policer.Policy) error {
+		*found = takeover{"updated", new(*running), g.tickets()}
+		*running = *policy.Clone()
+		return nil
+	})
+}
+
+func (g *group) tickets() (open []*rollback.Ticket) {
+	for _, subject := range g.subjects() {
+		if ticket := subject.Ticket(); ticket != nil {
+			open = append(open, ticket)
+		}
+	}
+	return open
+}
+
+func (g *group) forgetRollbacks() {
+	for _, subject := range g.subjects() {
+		subject.Forget()
+	}
+}
+
+// logTakeover says what the interface lost or gained beyond the changes in the file.
+func (g *group) logTakeover(found takeover, policy *policer.Policy) {
+	log := g.log()
+	if info, err := g.attachment.Info(); err == nil {
+		log.Info(found.event, "direction", info.Direction, "hook", info.Hook)
+	}
+	for _, note := range g.attachment.Notes() {
+		log.Info("note", "text", note)
+	}
+	switch {
+	case found.event == "updated":
+		for _, change := range undoneChanges(g.applied, found.previous, policy) {
+			log.Warn("undid a change that was not in the file", "change", change)
+		}
+	case found.previous != nil:
+		for _, change := range changes(found.previous, policy) {
+			log.Info("changed", "change", change)
+		}
+	}
+}
+
+// undoneChanges returns the changes by hand that led from applied to running, less those that next has too.
+func undoneChanges(applied, running, next *policer.Policy) []string {
+	byHand := changes(applied, running)
+	if len(byHand) == 0 {
+		return nil
+	}
+	inFile := changes(applied, next)
+	return slices.DeleteFunc(byHand, func(change string) bool { return slices.Contains(inFile, change) })
+}
+
+// changes leaves out overrides whose time is up, which a file may have and a running policy has not.
+func changes(before, after *policer.Policy) []string {
+	now := time.Now()
+	ended := func(o policer.Override) bool { return !o.Until.IsZero() && !o.Until.After(now) }
+	live := func(p *policer.Policy) *policer.Policy {
+		if slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return slices.ContainsFunc(r.Overrides, ended) }) {
+			p = p.Clone()
+			for i := range p.Rules {
+				p.Rules[i].Overrides = slices.DeleteFunc(p.Rules[i].Overrides, ended)
+			}
+		}
+		return p
+	}
+	return describe.Changes(live(before), live(after))
+}

@@ -1,0 +1,36 @@
+// Package service is weir run: it keeps policies on a changing set of interfaces.
+//
+// A source reads a policy and holds it as the desired state. A target, which is an item of the host
+// file, selects interfaces for a source. Each selected interface is a member of a group, which has
+// one attachment. Interfaces that are together share a group, and any other is a group of one.
+//
+// Each source, group and member has a goroutine, so one that is stuck holds up no other. The main
+// loop starts and stops them, and never blocks. All act on state, not on events: an event only
+// makes them look again, so a lost one costs time and no more.
+package service
+
+import (
+	"log/slog"
+
+	"github.com/weir/weir/cmd/weir/internal/hostfile"
+	"github.com/weir/weir/policer"
+)
+
+// A Config says what Run keeps where.
+type Config struct {
+	// HostFile lists the items. Without one, Item is the only one, and Load reads its policy.
+	HostFile string
+	// Item has no PolicyFile for a policy from flags or standard input.
+	Item hostfile.Item
+	// Load reads the policy afresh. It names the files that it tried, even when it fails.
+	// A call that is stuck, as on a FIFO, is left behind, so calls may overlap.
+	Load func() (policy *policer.Policy, files []string, err error)
+	// StateFolder is where the last good policies and the bans are kept. Empty means nowhere.
+	StateFolder string
+	// Keep leaves the interfaces policed when Run returns.
+	Keep bool
+	// MetricsAddress is where to listen. Empty means nowhere.
+	MetricsAddress string
+	Version        string
+	Log            *slog.Logger
+}

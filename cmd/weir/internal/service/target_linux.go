@@ -1,0 +1,126 @@
+package service
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"github.com/weir/weir/cmd/weir/internal/hostfile"
+	"github.com/weir/weir/loader"
+)
+
+// A target is an item in force: a selection of interfaces, with the source of their policy.
+type target struct {
+	hostfile.Item
+	source *source
+	// group is nil unless the interfaces are together.
+	group *group
+}
+
+// targetOf returns the first target that selects an interface in a direction, or nil.
+func (s *shared) targetOf(link net.Interface, direction loader.Direction) *target {
+	for _, t := range *s.targets.Load() {
+		if t.Direction == direction && t.Interfaces.Selects(link) {
+			return t
+		}
+	}
+	return nil
+}
+
+// adopterOf returns the target that takes over the flows of interfaces that were found together, or nil.
+func (s *shared) adopterOf(names []string, direction loader.Direction) *target {
+	for _, name := range names {
+		if t := s.targetOf(net.Interface{Name: name}, direction); t != nil && t.Together {
+			return t
+		}
+	}
+	return nil
+}
+
+func (s *shared) inForce(t *target) bool { return slices.Contains(*s.targets.Load(), t) }
+
+// hostState is how the host file stands.
+type hostState struct {
+	// good is the last valid one, and nil without -c.
+	good *hostfile.File
+	// bad says that the file is not valid now, and restored that good came from the state folder.
+	bad, restored bool
+	hangups       chan struct{}
+	readings      chan reading[*hostfile.File]
+}
+
+// firstItems reads the host file, if there is one, and goes on following it.
+func (s *service) firstItems(ctx context.Context) ([]hostfile.Item, error) {
+	if s.HostFile == "" {
+		return []hostfile.Item{s.Item}, nil
+	}
+	paths := []string{s.HostFile}
+	files := &watcher[*hostfile.File]{log: s.Log, files: paths, load: func() (*hostfile.File, []string, error) {
+		file, err := hostfile.Read(s.HostFile)
+		return file, paths, err
+	}}
+	file, err := files.value(ctx)
+	if err != nil {
+		file = s.store.hostFile(s.HostFile)
+		if file == nil || ctx.Err() != nil {
+			return nil, err
+		}
+		s.Log.Error("bad host file; its last good form is restored", "error", err)
+	}
+	s.host = hostState{file, err != nil, err != nil, make(chan struct{}, 1), make(chan reading[*hostfile.File])}
+	go func(hangups <-chan struct{}, readings chan<- reading[*hostfile.File]) {
+		s.awaitReady(ctx)
+		files.follow(ctx, hangups, s.notifyReloading, func(r reading[*hostfile.File]) { send(ctx, readings, r) })
+	}(s.host.hangups, s.host.readings)
+	return file.Items, nil
+}
+
+func (s *service) reloadHost(ctx context.Context, r reading[*hostfile.File]) {
+	s.host.bad = r.err != nil
+	if s.host.bad {
+		s.count(r.err)
+		s.Log.Error("reload failed; the last good host file stays", "error", r.err)
+		return
+	}
+	s.host.good, s.host.restored = r.value, false
+	s.setTargets(ctx, r.value.Items)
+	s.look()
+	s.count(nil)
+	s.Log.Info("reloaded the host file", "items", len(r.value.Items))
+}
+
+// setTargets keeps the targets that have not changed, and the sources that are still needed, so that
+// their interfaces notice nothing.
+func (s *service) setTargets(ctx context.Context, items []hostfile.Item) {
+	before := *s.targets.Load()
+	var targets []*target
+	var sources []*source
+	for _, item := range items {
+		isSource := func(src *source) bool { return src.file == item.PolicyFile }
+		if !slices.ContainsFunc(s.sources, isSource) {
+			s.sources = append(s.sources, s.startSource(ctx, item))
+		}
+		t := &target{Item: item, source: s.sources[slices.IndexFunc(s.sources, isSource)]}
+		if !slices.Contains(sources, t.source) {
+			sources = append(sources, t.source)
+		}
+		if i := slices.IndexFunc(before, t.equals); i >= 0 {
+			t = before[i]
+		} else if t.Together {
+			t.group = s.startGroup(t, t.Interfaces.String())
+		}
+		targets = append(targets, t)
+	}
+	for _, src := range s.sources {
+		if !slices.Contains(sources, src) {
+			src.stop()
+		}
+	}
+	s.sources = sources
+	s.targets.Store(&targets)
+}
+
+func (t *target) equals(other *target) bool {
+	return t.source == other.source && t.Direction == other.Direction && t.Hook == other.Hook && t.Together == other.Together &&
+		t.Interfaces.String() == other.Interfaces.String()
+}
