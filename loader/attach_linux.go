@@ -37,6 +37,7 @@ func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, err
 	if err := h.checkRequest(p, o); err != nil {
 		return nil, err
 	}
+	p = p.Unmapped()
 	a, err := newAttachment(dev, o.Direction)
 	if err != nil {
 		return nil, err

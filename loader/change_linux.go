@@ -102,6 +102,7 @@ func planChange(view *datapath.View, change func(*policer.Policy) error) (Plan, 
 	if err := change(next); err != nil {
 		return Plan{}, callerError{err}
 	}
+	next = next.Unmapped()
 	if err := next.Validate(); err != nil {
 		return Plan{}, callerError{err}
 	}

@@ -34,7 +34,7 @@ func TestMappedAddressesBuiltInGoAreIPv4(t *testing.T) {
 	p := &Policy{Rules: []Rule{r}}
 	before := p.Clone()
 	wantEqual(t, p.Validate(), nil)
-	wantEqual(t, r.WithDefaults(), want.WithDefaults())
+	wantEqual(t, p.Unmapped().Rules[0], want)
 	wantEqual(t, p, before)
 
 	p.Rules[0].Overrides = append(p.Rules[0].Overrides, want.Overrides...)

@@ -74,6 +74,7 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 		return err
 	}
 	changed, rd, from := *r, p.newReader(""), origin{keys: map[string]place{}}
+	changed.unmap()
 	for _, k := range allKeys {
 		value, ok := given[k.Name]
 		if !ok {

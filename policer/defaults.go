@@ -23,10 +23,9 @@ const (
 // WithDefaults returns a valid rule with every default that applies to it filled in.
 // A bucket's Burst becomes Packets or Bytes, and each override that limits gets its own
 // Rate and Burst, also under a block. A rule without a Rate gets its Total as one, and the totals'
-// bursts and the weights are filled in too. IPv4-mapped addresses become IPv4. The overrides are copies; their Flows and
+// bursts and the weights are filled in too. The overrides are copies; their Flows and
 // the Match may be shared with r.
 func (r Rule) WithDefaults() Rule {
-	r.unmap(new(origin))
 	if !r.limits() {
 		return r
 	}

@@ -26,7 +26,7 @@ func (r Rule) ParseFlow(name string) (Flow, error) {
 	return r.unmapFlow(f), err
 }
 
-// parseFlowAsWritten leaves IPv4-mapped addresses as they are, for [Rule.unmap].
+// parseFlowAsWritten leaves IPv4-mapped addresses as they are, for [Rule.unmapOverrides].
 func (r *Rule) parseFlowAsWritten(name string) (Flow, error) {
 	if r.Per == 0 {
 		return Flow{}, invalidf("rule %s has no rate, and so no flows", quote(r.Name))

@@ -37,9 +37,9 @@ func (rd *reader) noteSkips(s skips, what, noun, advice string) {
 	}
 }
 
-// unmapRule is [Rule.unmap], with a note of the overrides that it drops.
+// unmapRule is [Rule.unmapOverrides], with a note of the overrides that it drops.
 func (rd *reader) unmapRule(r *Rule, from *origin) {
-	if dropped := r.unmap(from); len(dropped) > 0 {
+	if dropped := r.unmapOverrides(from); len(dropped) > 0 {
 		rd.notef("rule %s: skipped %s with an IPv4-mapped address, first %s, which repeats %s",
 			quote(r.Name), figures.Counted(uint64(len(dropped)), "overridden flow"), dropped[0], r.unmapFlow(dropped[0]))
 	}

@@ -6,8 +6,8 @@ import "slices"
 // other flows alone. A flow has at most a lasting override and one with Until, which lies over it:
 // only the one of the same kind is replaced. [Policy.Validate] says whether it suits the rule.
 func (r *Rule) SetOverride(o Override) {
+	o.Flows = unmapFlows(o.Flows)
 	place, _ := r.dropFlows(o.Flows, !o.Until.IsZero())
-	o.Flows = slices.Clone(o.Flows)
 	r.Overrides = slices.Insert(r.Overrides, place, o)
 }
 
@@ -15,7 +15,7 @@ func (r *Rule) SetOverride(o Override) {
 // lifting a ban leaves the plan under it. The flow may be a group, which stands for its members.
 // It reports whether there was an override of exactly this flow.
 func (r *Rule) RemoveOverride(f Flow) bool {
-	flows := []Flow{f}
+	flows := []Flow{f.unmapped()}
 	for i := range r.Overrides {
 		if o := &r.Overrides[i]; f.Group != "" && o.Group == f.Group {
 			flows = append(flows, o.Flows...)
@@ -36,9 +36,9 @@ func (r *Rule) RemoveOverride(f Flow) bool {
 func (r *Rule) dropFlows(flows []Flow, timed bool) (place int, found bool) {
 	gone := make(map[Flow]bool, len(flows))
 	for _, f := range flows {
-		gone[r.unmapFlow(f)] = true
+		gone[f] = true
 	}
-	isGone := func(f Flow) bool { return gone[r.unmapFlow(f)] }
+	isGone := func(f Flow) bool { return gone[f] }
 	kept := make([]Override, 0, len(r.Overrides)+1)
 	for _, o := range r.Overrides {
 		if o.Until.IsZero() != timed && slices.ContainsFunc(o.Flows, isGone) {

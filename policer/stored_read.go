@@ -113,7 +113,8 @@ func (d *decoder) rule() Rule {
 	}
 	rate, pool := func() Rate { return decodeIndex(d, rates) }, func() string { return decodeIndex(d, r.Pools).Name }
 	r.Overrides = decodeList(d, maxOverrides, func() Override { return d.override(r.Per, rate, pool) })
-	r.unmap(new(origin))
+	r.unmapOverrides(new(origin))
+	r.unmap()
 	return r
 }
 

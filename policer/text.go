@@ -14,6 +14,7 @@ func (p *Policy) MarshalText() ([]byte, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
+	p = p.Unmapped()
 	w := textWriter{rates: map[Rate][]string{}}
 	if p.Monitor {
 		w.WriteString("monitor: true\n")

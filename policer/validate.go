@@ -12,7 +12,7 @@ func (p *Policy) Validate() error {
 	if p == nil {
 		return invalidf("there is no policy")
 	}
-	return p.validate(make([]origin, len(p.Rules)))
+	return p.Unmapped().validate(make([]origin, len(p.Rules)))
 }
 
 // An origin says where the parts of a rule were written. It is zero for a rule built in Go.

@@ -74,7 +74,6 @@ func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
 
 // flowsUnder returns how many of the rule's flows a name covers.
 func (r *Rule) flowsUnder(f Flow) float64 {
-	f = r.unmapFlow(f)
 	freeBits := 0
 	for _, prefix := range [...]netip.Prefix{f.Src, f.Dst} {
 		if prefix.IsValid() {

@@ -89,7 +89,6 @@ func (c *overrideCheck) check(i int) error {
 		return err
 	}
 	for j, f := range o.Flows {
-		f = c.rule.unmapFlow(f)
 		if err := c.rule.checkFlow(f); err != nil {
 			return err
 		}
@@ -117,12 +116,11 @@ func (c *overrideCheck) check(i int) error {
 // or lasting as that one is. It returns -1 if there is none.
 func (c *overrideCheck) firstWith(f Flow, i, j int) int {
 	all := c.rule.Overrides
-	same := func(other Flow) bool { return c.rule.unmapFlow(other) == f }
-	if slices.ContainsFunc(all[i].Flows[:j], same) {
+	if slices.Contains(all[i].Flows[:j], f) {
 		return i
 	}
 	return slices.IndexFunc(all[:i], func(o Override) bool {
-		return o.Until.IsZero() == all[i].Until.IsZero() && slices.ContainsFunc(o.Flows, same)
+		return o.Until.IsZero() == all[i].Until.IsZero() && slices.Contains(o.Flows, f)
 	})
 }
 

@@ -157,7 +157,6 @@ func (b *builder) addAddresses(field int) {
 		}
 		b.index.Fields |= 1 << field
 		for _, prefix := range prefixes {
-			prefix = packet.Unmap(prefix)
 			first, family := packet.AddressOf(prefix.Masked().Addr())
 			mask := packet.Mask(prefix.Bits())
 			sweeps[family].add(i, first, packet.Address{first[0] | ^mask[0], first[1] | ^mask[1]})

@@ -35,7 +35,7 @@ type Engine struct {
 func New(policy *policer.Policy) (*Engine, error) {
 	e := &Engine{program: compile.Start(compile.ReplaySeed)}
 	e.totals = &share.State{Layout: &e.program.Layout}
-	if err := e.run(policy.Clone()); err != nil {
+	if err := e.run(policy.Clone().Unmapped()); err != nil {
 		return nil, err
 	}
 	return e, nil
@@ -56,7 +56,7 @@ func (e *Engine) Update(change func(*policer.Policy) error) error {
 	if err := change(policy); err != nil {
 		return err
 	}
-	return e.run(policy.Clone())
+	return e.run(policy.Clone().Unmapped())
 }
 
 func (e *Engine) run(policy *policer.Policy) error {

@@ -18,7 +18,7 @@ type Batch struct {
 	flows     int
 }
 
-// Add appends an override, whose flows are unmapped, with the number of its group's account.
+// Add appends an override, with the number of its group's account.
 func (b *Batch) Add(rule int, format *table.KeyFormat, o *policer.Override, group uint32) (err error) {
 	id, start := uint32(len(b.records)), len(b.text)
 	if b.text, err = o.AppendBinary(b.text); err != nil {

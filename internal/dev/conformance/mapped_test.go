@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/weir/weir/policer"
@@ -21,5 +22,12 @@ func TestMappedAddressesBuiltInGoMeanIPv4(t *testing.T) {
 		s.want("pass drop", frame{src: "192.0.2.3"})
 		must(t, s.engine.Reset("b", policer.Flow{Fields: policer.PerSrc, Src: mapped("192.0.2.3")}))
 		s.want("pass drop", frame{src: "192.0.2.3"})
+		must(t, s.engine.Update(func(p *policer.Policy) error {
+			i := slices.IndexFunc(p.Rules, func(r policer.Rule) bool { return r.Name == "b" })
+			p.Rules[i].Overrides[0].Flows[0].Src = mapped("192.0.2.4")
+			return nil
+		}))
+		s.want("drop", frame{src: "192.0.2.4"})
+		s.want("pass", frame{src: "192.0.2.2"})
 	})
 }

@@ -72,7 +72,6 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 			return nil, ErrNotInPlace
 		}
 	}
-	next = unmapped(next)
 	c := &Change{d: d, edits: view.editsTo(next), promised: map[int]ledger.Promises{}, terms: map[compile.OverrideKey]*stagedTerms{}}
 	if c.IsEmpty() {
 		return c, nil

@@ -49,8 +49,7 @@ func (l *loading) giveJournal(policy *policer.Policy) (err error) {
 	if !slices.ContainsFunc(l.compiled.Rules, func(r compile.Rule) bool { return r.HasOverrides }) {
 		return nil
 	}
-	// A ledger finds flows by their unmapped names.
-	policy, batch := unmapped(policy), new(ledger.Batch)
+	batch := new(ledger.Batch)
 	for rule := range policy.Rules {
 		for i := range policy.Rules[rule].Overrides {
 			if err := batch.Add(rule, &l.compiled.Rules[rule].Key, &policy.Rules[rule].Overrides[i], l.compiled.GroupOf[rule][i]); err != nil {
@@ -98,20 +97,4 @@ func (d *Datapath) books() (journal, *ledger.Ledger, error) {
 		return nil, nil, err
 	}
 	return j, ledger.Open(s.memory, &x.Sizes, s.reach), nil
-}
-
-// unmapped returns the policy with its overrides' IPv4-mapped addresses as IPv4, and shares the rest.
-func unmapped(p *policer.Policy) *policer.Policy {
-	plain := *p
-	plain.Rules = slices.Clone(p.Rules)
-	isMapped := func(f policer.Flow) bool { return f.Src.Addr().Is4In6() || f.Dst.Addr().Is4In6() }
-	for i, r := range p.Rules {
-		if slices.ContainsFunc(r.Overrides, func(o policer.Override) bool { return slices.ContainsFunc(o.Flows, isMapped) }) {
-			plain.Rules[i].Overrides = slices.Clone(r.Overrides)
-			for j, o := range r.WithDefaults().Overrides {
-				plain.Rules[i].Overrides[j].Flows = o.Flows
-			}
-		}
-	}
-	return &plain
 }

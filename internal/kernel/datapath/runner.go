@@ -35,6 +35,7 @@ type Runner struct {
 
 // NewRunner loads the XDP or the TC program for a copy of the policy.
 func NewRunner(policy *policer.Policy, target Target) (*Runner, error) {
+	policy = policy.Unmapped()
 	m, err := ebpf.NewMap(&ebpf.MapSpec{
 		Name: "weir_probe", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bytesOf([]probe{{}}))),
 		MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE,
@@ -118,6 +119,7 @@ func (r *Runner) Update(change func(*policer.Policy) error) error {
 		if err := change(policy); err != nil {
 			return err
 		}
+		policy = policy.Unmapped()
 		if err := r.changeInPlace(policy); !errors.Is(err, ErrNotInPlace) {
 			return err
 		}

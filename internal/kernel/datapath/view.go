@@ -104,7 +104,7 @@ func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 
 // Whole returns the whole policy that results if a part is changed to next.
 func (d *Datapath) Whole(part *View, next *policer.Policy) (*policer.Policy, error) {
-	view, err := readWith(d.program, part.editsTo(unmapped(next)))
+	view, err := readWith(d.program, part.editsTo(next))
 	if err != nil {
 		return nil, err
 	}
