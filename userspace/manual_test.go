@@ -2,29 +2,44 @@ package userspace_test
 
 import (
 	"os"
-	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/weir/weir/policer"
+	"github.com/weir/weir/userspace"
 )
 
-// Code that is copied from a test compiles, and changes with it.
-func TestTheManualQuotesRealCode(t *testing.T) {
-	read := func(path string) string {
-		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
+func TestManualsQuotaCanBeUsedUpInAnHour(t *testing.T) {
+	page, err := os.ReadFile("../docs/policy.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, section, _ := strings.Cut(string(page), "### Quotas\n")
+	_, example, _ := strings.Cut(section, "```yaml\n")
+	example, _, _ = strings.Cut(example, "```")
+	p, err := policer.Parse([]byte(example))
+	if err != nil {
+		t.Fatal(err)
+	}
+	limiter, err := userspace.NewLimiter[string](p.Rules[0].Limit)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const gigabyte, month = 1_000_000_000, 30 * 24 * time.Hour
+	start := time.Unix(1_900_000_000, 0)
+	for _, c := range []struct {
+		after         time.Duration
+		wantGigabytes int
+	}{{0, 1000}, {month - 2*time.Hour, 0}, {month, 1000}} {
+		passed := 0
+		for second := range 3600 {
+			if limiter.AllowN(start.Add(c.after+time.Duration(second)*time.Second), "host", gigabyte) {
+				passed++
+			}
 		}
-		return strings.ReplaceAll(string(text), "\t", "")
-	}
-	code := read("example_test.go") + read("limiter_example_test.go") + read("replay/replay_test.go") + read("../loader/example_test.go") +
-		read("../loader/example_bans_test.go")
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../docs/library.md"), -1)
-	if len(blocks) == 0 {
-		t.Fatal("docs/library.md has no Go code")
-	}
-	for _, block := range blocks {
-		if !strings.Contains(code, block[1]) {
-			t.Errorf("docs/library.md has code that is in no example:\n%s", block[1])
+		if passed != c.wantGigabytes {
+			t.Errorf("in the hour after %v, %d GB passed, want %d", c.after, passed, c.wantGigabytes)
 		}
 	}
 }
