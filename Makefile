@@ -58,12 +58,14 @@ lint:
 	$(GOLANGCI_LINT) run --build-tags soak
 	$(GOLANGCI_LINT) run --build-tags guest
 
-# apidiff exits with 0 whatever it finds, so any output is a failure.
+# apidiff exits with 0 whatever it finds, so any output is a failure, but for the lines of breaks.txt.
+# Each of those has its upgrade step in CHANGELOG.md.
 apidiff: $(RELEASE_TREE)
 	GOBIN='$(CURDIR)/bin' $(GO) install $(APIDIFF)
 	@set -e; status=0; for package in $(PUBLIC_PACKAGES); do \
 		(cd $(RELEASE_TREE) && '$(CURDIR)/bin/apidiff' -w ../released.api ./$$package); \
 		breaks=$$(bin/apidiff -incompatible .cache/released.api ./$$package); \
+		breaks=$$(echo "$$breaks" | grep -vxFf internal/dev/release/breaks.txt || true); \
 		[ -z "$$breaks" ] || { printf '%s breaks the release:\n%s\n' $$package "$$breaks"; status=1; }; \
 	done; exit $$status
 

@@ -65,6 +65,8 @@ enum packet_flags {
 	HAS_IP = 1 << 4,
 	UNPARSED = 1 << 5,
 	NON_IP = 1 << 6,
+	/* Beside UNPARSED: the header was on the wire, and a capture left it out. */
+	UNCAPTURED = 1 << 7,
 };
 
 /* Addresses are 128-bit numbers, high word first. IPv4 fills the top 32 bits. */
@@ -358,7 +360,7 @@ struct decision {
 	bool banned;
 };
 
-#define DATAGRAM_SET_BITS 12
+#define DATAGRAM_SET_BITS 10
 #define DATAGRAM_WAYS	  4
 
 /* The note that a first fragment leaves for the later ones. See fragments.h. */

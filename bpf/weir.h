@@ -45,7 +45,7 @@ GLOBAL int classify_unusual(context *ctx, struct work *work)
 	if (!work)
 		return 0;
 	work->rules = (struct rule_set){};
-	if (config.drop_unparsed && work->packet.flags & UNPARSED)
+	if (config.drop_unparsed && is_malformed(&work->packet))
 		work->decision.verdict = VERDICT_DROP;
 	else if (!(work->packet.flags & NON_IP))
 		classify(ctx, work);

@@ -52,5 +52,6 @@ func TestStoredMappedAddressesOpenAsIPv4(t *testing.T) {
 	wantEqual(t, bytes.Contains(stored, []byte("::ffff:10.0.0.1")), true)
 	p := new(Policy)
 	wantEqual(t, p.UnmarshalBinary(stored), nil)
-	wantEqual(t, p, mustParse(t, oneRule(head+"match: {dst: 10.0.0.1}, overrides: [{flow: 198.51.100.0, block: true}, {flow: 192.0.2.1, rate: 5pps}]")))
+	want := mustRule(t, head+"prefix6: 128, match: {dst: 10.0.0.1}, overrides: [{flow: 198.51.100.0, block: true}, {flow: 192.0.2.1, rate: 5pps}]")
+	wantEqual(t, p.Rules, []Rule{want})
 }

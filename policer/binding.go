@@ -70,7 +70,7 @@ func either[T any](field func(*T) *bool, no, yes string) *binding[T] {
 		i, err := parseChoice("value", text, []string{no, yes})
 		return i == 1, err
 	}
-	return one(field, parse, func(bool) string { return yes })
+	return one(field, parse, func(on bool) string { return map[bool]string{false: no, true: yes}[on] })
 }
 
 func named[T any](field func(*T) *string) *binding[T] {

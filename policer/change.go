@@ -80,7 +80,14 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 		if !ok {
 			continue
 		}
-		if err := rd.set(&changed, &from, k, value); err != nil {
+		set := func() error { return rd.set(&changed, &from, k, value) }
+		// A rule that has flows may be running, and another prefix6 would start them all afresh.
+		if k.Name == keyOverridesFile && r.Per == 0 {
+			err = rd.fitPrefix6(&changed, set)
+		} else {
+			err = set()
+		}
+		if err != nil {
 			return err
 		}
 		if value != "" {

@@ -18,6 +18,9 @@ const (
 
 	defaultMaxDelay = 100 * time.Millisecond
 	defaultMaxFlows = 65_536
+
+	// One IPv6 host can send from every address of its /64.
+	hostPrefix6, wholePrefix6 = 64, 128
 )
 
 // WithDefaults returns a valid rule with every default that applies to it filled in.
@@ -84,7 +87,38 @@ func (r *Rule) prefixLength(addr netip.Addr) int {
 	if addr.Is4() {
 		return cmp.Or(r.Prefix4, 32)
 	}
-	return cmp.Or(r.Prefix6, 128)
+	if r.Per&PerFlow == PerFlow {
+		return cmp.Or(r.Prefix6, wholePrefix6)
+	}
+	return cmp.Or(r.Prefix6, hostPrefix6)
+}
+
+// defaultsToHosts reports whether the rule cuts IPv6 addresses to a /64 only because it has no prefix6.
+func (r *Rule) defaultsToHosts() bool {
+	return r.Prefix6 == 0 && r.Per.hasAddress() && r.Per&PerFlow != PerFlow
+}
+
+// fitPrefix6 calls read, which gives a new rule its overrides. If they tell apart the addresses of
+// a /64 and the rule has no prefix6, it gets 128: cut to a /64, they would clash or cover other hosts.
+func (rd *reader) fitPrefix6(r *Rule, read func() error) error {
+	if !r.defaultsToHosts() {
+		return read()
+	}
+	r.Prefix6 = wholePrefix6
+	if err := read(); err != nil {
+		return err
+	}
+	for i := range r.Overrides {
+		for _, f := range r.Overrides[i].Flows {
+			if max(f.Src.Bits(), f.Dst.Bits()) > hostPrefix6 {
+				rd.notef("rule %s overrides %s, so its prefix6 is 128, and an IPv6 host gets an allowance for each address "+
+					"that it uses: write prefix6: 64 to count by /64, or prefix6: 128 to keep this", quote(r.Name), f)
+				return nil
+			}
+		}
+	}
+	r.Prefix6 = 0
+	return nil
 }
 
 // limitOf returns the limit of an override's flows, with defaults filled in. A missing burst

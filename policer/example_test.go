@@ -46,11 +46,10 @@ func ExamplePolicy_MarshalText() {
 		log.Fatal(err)
 	}
 	p := &policer.Policy{Rules: []policer.Rule{{
-		Name:    "ssh",
-		Match:   policer.Match{DstPort: []policer.Range{{First: 22, Last: 22}}, SYN: new(true)},
-		Per:     policer.PerSrc,
-		Prefix6: 64,
-		Limit:   policer.Limit{Rate: rate, Algorithm: policer.SlidingWindow},
+		Name:  "ssh",
+		Match: policer.Match{DstPort: []policer.Range{{First: 22, Last: 22}}, SYN: new(true)},
+		Per:   policer.PerSrc,
+		Limit: policer.Limit{Rate: rate, Algorithm: policer.SlidingWindow},
 	}}}
 	text, err := p.MarshalText()
 	if err != nil {
@@ -58,6 +57,8 @@ func ExamplePolicy_MarshalText() {
 	}
 	fmt.Print(string(text))
 	// Output:
+	// unparsed: drop
+	// fragments: together
 	// rules:
 	//   - name: ssh
 	//     match:
@@ -83,7 +84,7 @@ func ExampleRule_Change() {
 }
 
 func ExampleRule_ParseFlow() {
-	rule := policer.Rule{Per: policer.PerSrc, Prefix6: 64}
+	rule := policer.Rule{Per: policer.PerSrc}
 	flow, err := rule.ParseFlow("2001:db8:0:1::7")
 	if err != nil {
 		log.Fatal(err)

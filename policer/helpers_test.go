@@ -81,7 +81,7 @@ func wantRoundTrips(t testing.TB, p *Policy) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, mustParse(t, string(text)), p)
+	wantEqual(t, mustParse(t, string(text)), asShown(p))
 	stored, err := p.MarshalBinary()
 	if err != nil {
 		t.Fatal(err)
@@ -91,4 +91,13 @@ func wantRoundTrips(t testing.TB, p *Policy) {
 		t.Fatal(err)
 	}
 	wantEqual(t, read, p)
+}
+
+// asShown returns the policy with prefix6 spelled out, as its text has it.
+func asShown(p *Policy) *Policy {
+	p = p.Clone()
+	for i := range p.Rules {
+		p.Rules[i].Prefix6 = p.Rules[i].WithDefaults().Prefix6
+	}
+	return p
 }

@@ -62,8 +62,8 @@ func (d *document) at(n *yaml.Node) place { return place{d.path, n.Line} }
 
 var (
 	monitorBinding   = boolean(func(p *Policy) *bool { return &p.Monitor })
-	unparsedBinding  = either(func(p *Policy) *bool { return &p.DropUnparsed }, "pass", "drop")
-	fragmentsBinding = either(func(p *Policy) *bool { return &p.FragmentsTogether }, "apart", "together")
+	unparsedBinding  = either(func(p *Policy) *bool { return &p.PassUnparsed }, "drop", "pass")
+	fragmentsBinding = either(func(p *Policy) *bool { return &p.FragmentsApart }, "together", "apart")
 )
 
 const examplePolicy = "rules: [{name: clients, per: src, rate: 10mbit}]"

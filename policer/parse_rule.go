@@ -37,6 +37,10 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 		}
 	}
 	// Overrides come last, as the names of their flows depend on per and the prefix lengths.
+	return d.fitPrefix6(r, func() error { return d.allOverrides(r, from, overrides) })
+}
+
+func (d *document) allOverrides(r *Rule, from *origin, overrides []entry) error {
 	for _, e := range overrides {
 		if err := r.checkTakesOverrides(e.name); err != nil {
 			return r.fault(e.at, err)

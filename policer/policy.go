@@ -8,12 +8,14 @@ import (
 // A Policy is a list of rules that judge each packet together.
 type Policy struct {
 	Rules []Rule
-	// Monitor judges, charges and counts as usual, then passes every packet unchanged.
+	// Monitor judges, charges and counts as usual, then passes every packet unchanged, unless it is banned.
 	Monitor bool
-	// DropUnparsed drops packets whose headers are cut short or nested too deeply.
-	DropUnparsed bool
-	// FragmentsTogether gives the later fragments of a datagram the rules, flow and verdict of its first.
-	FragmentsTogether bool
+	// PassUnparsed leaves to the rules the packets whose headers are cut short or nested too deeply.
+	// Without it they are dropped.
+	PassUnparsed bool
+	// FragmentsApart judges each fragment by itself. Without it, the later fragments of a datagram
+	// get the rules, flow and verdict of its first.
+	FragmentsApart bool
 }
 
 // A Rule exempts, blocks or limits the packets that it matches.
@@ -29,6 +31,7 @@ type Rule struct {
 	// Per holds the fields that tell one flow from another.
 	Per Fields
 	// Prefix4 and Prefix6 are the leading bits of an address that name a flow.
+	// The defaults are 32 and 64, or 32 and 128 if Per holds all of PerFlow.
 	Prefix4, Prefix6 int
 	Limit
 	// OverheadBytes is charged on top of each packet under a byte rate.

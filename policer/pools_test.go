@@ -143,7 +143,7 @@ func TestChangePools(t *testing.T) {
 
 func TestATotalStandsInForTheRate(t *testing.T) {
 	r := mustRule(t, "per: src, total: 8mbit, total-burst: 1s, pools: [{name: a, total: 4mbit}], overrides: [{flow: 10.0.0.1, pool: a}, {flow: 10.0.0.2, rate: 4mbit, block: true}]")
-	wantEqual(t, r.WithDefaults(), mustRule(t, `per: src, prefix4: 32, prefix6: 128, max-flows: 65536, rate: 8mbit, burst: 1MB, total: 8mbit, total-burst: 1MB,
+	wantEqual(t, r.WithDefaults(), mustRule(t, `per: src, prefix4: 32, prefix6: 64, max-flows: 65536, rate: 8mbit, burst: 1MB, total: 8mbit, total-burst: 1MB,
 		pools: [{name: a, total: 4mbit, total-burst: 125kB}],
 		overrides: [{flow: 10.0.0.1, pool: a, rate: 8mbit, burst: 1MB, weight: 1}, {flow: 10.0.0.2, rate: 4mbit, burst: 125kB, weight: 1, block: true}]`))
 }

@@ -127,7 +127,7 @@ func TestRandomPoliciesComeBackEqual(t *testing.T) {
 	used := map[string]bool{keyOverridesFile: true}
 	for seed := range uint64(400) {
 		d := draw{rand.New(rand.NewPCG(seed, 0))}
-		p := &Policy{Monitor: d.IntN(2) == 0, DropUnparsed: d.IntN(2) == 0, FragmentsTogether: seed%2 == 0}
+		p := &Policy{Monitor: d.IntN(2) == 0, PassUnparsed: d.IntN(2) == 0, FragmentsApart: seed%2 == 0}
 		for i := range d.IntN(4) {
 			r := d.rule([]string{d.name(), d.name() + "1", d.name() + "2"}[i])
 			p.Rules = append(p.Rules, r)

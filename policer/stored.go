@@ -5,7 +5,7 @@ import (
 	"net/netip"
 )
 
-// The stored form, version 2. A number is an unsigned varint, text is a length and its
+// The stored form, version 3. A number is an unsigned varint, text is a length and its
 // bytes, and a list is a length and its items.
 //
 //	policy    "weir" version flags list(rule)
@@ -18,10 +18,10 @@ import (
 //
 // Keys and their values are spelled as in a policy file, which is a promise already.
 // Overrides are binary, as there may be a million. Every later release must read this,
-// and version 1, which has no list of pools.
+// version 2, in which a rule without prefix6 has 128, and version 1, which also has no list of pools.
 const (
 	storedMagic   = "weir"
-	storedVersion = 2
+	storedVersion = 3
 )
 
 // The flags of a stored policy.
@@ -52,7 +52,7 @@ func (p *Policy) MarshalBinary() ([]byte, error) {
 	}
 	e := encoder(storedMagic)
 	e.number(storedVersion)
-	e.flags(p.Monitor, p.DropUnparsed, p.FragmentsTogether)
+	e.flags(p.Monitor, !p.PassUnparsed, !p.FragmentsApart)
 	e.count(len(p.Rules))
 	for i := range p.Rules {
 		e.rule(&p.Rules[i])

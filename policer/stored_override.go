@@ -6,9 +6,10 @@ import (
 	"sync"
 )
 
-// One override by itself, in the terms of stored.go. It is a part of version 2.
+// One override by itself, in the terms of stored.go. Its form is that of version 2.
 //
 //	override  version fields flags [rate] [burst] [text(group)] [Unix nanoseconds] [text(pool)] [weight] [rate] list(flow)
+const storedOverrideVersion = 2
 
 // spelledRates spares spelling the same few rates a million times, which is slow.
 var spelledRates = sync.Pool{New: func() any { return map[Rate]string{} }}
@@ -22,7 +23,7 @@ func (o *Override) AppendBinary(data []byte) ([]byte, error) {
 		return nil, invalidf("an override names no flow")
 	}
 	e := encoder(data)
-	e.number(storedVersion)
+	e.number(storedOverrideVersion)
 	e.number(uint64(o.Flows[0].Fields))
 	spelled, _ := spelledRates.Get().(map[Rate]string)
 	defer spelledRates.Put(spelled)
@@ -41,7 +42,7 @@ func (o *Override) AppendBinary(data []byte) ([]byte, error) {
 // UnmarshalBinary reads what [Override.AppendBinary] wrote. After an error, o is as it was.
 func (o *Override) UnmarshalBinary(data []byte) error {
 	d := decoder{rest: data}
-	d.version = d.number(storedVersion)
+	d.version = d.number(storedOverrideVersion)
 	read := d.override(Fields(d.number(math.MaxUint8)), d.rate, d.text)
 	if len(d.rest) > 0 {
 		d.fail(errors.New("bytes follow its end"))

@@ -25,7 +25,9 @@ func (p *Policy) UnmarshalBinary(data []byte) error {
 		d.fail(errors.New("it has no version"))
 	}
 	flags := d.number(storedMonitor | storedDropUnparsed | storedFragmentsTogether)
-	read := Policy{Monitor: flags&storedMonitor != 0, DropUnparsed: flags&storedDropUnparsed != 0, FragmentsTogether: flags&storedFragmentsTogether != 0}
+	read := Policy{
+		Monitor: flags&storedMonitor != 0, PassUnparsed: flags&storedDropUnparsed == 0, FragmentsApart: flags&storedFragmentsTogether == 0,
+	}
 	read.Rules = decodeList(&d, maxRules, d.rule)
 	if len(d.rest) > 0 {
 		d.fail(errors.New("bytes follow its end"))
@@ -104,6 +106,9 @@ func (d *decoder) rule() Rule {
 		for n := d.count(maxPrefixes); n > 0 && d.err == nil; n-- {
 			d.fail(k.rule.add(&r, d.text()))
 		}
+	}
+	if d.version < 3 && r.defaultsToHosts() {
+		r.Prefix6 = wholePrefix6
 	}
 	rates := decodeList(d, 2*maxOverrides+maxPools, d.rate)
 	if d.version > 1 {

@@ -13,7 +13,7 @@ import (
 
 var update = flag.Bool("update", false, "write the fixture of the stored form's unreleased version anew")
 
-const newestFixture = "testdata/stored-v2.bin"
+const newestFixture = "testdata/stored-v3.bin"
 
 func everyKey(t testing.TB) *Policy { return mustParseFile(t, "testdata/every-key.yaml") }
 
@@ -42,11 +42,13 @@ func TestVersion1StaysReadable(t *testing.T) {
 	if err := p.UnmarshalBinary(mustRead(t, "testdata/stored-v1.bin")); err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, p, mustParseFile(t, "testdata/stored-v1.yaml"))
+	want := mustParseFile(t, "testdata/stored-v1.yaml")
+	want.FragmentsApart = true // the default when the file was written
+	wantEqual(t, p, want)
 
 	// Both sides above share the key table, so the fields are also spelled out.
 	prefix := netip.MustParsePrefix
-	wantEqual(t, p.Monitor && p.DropUnparsed, true)
+	wantEqual(t, p.Monitor && !p.PassUnparsed && p.FragmentsApart, true)
 	wantEqual(t, p.Rules[0], Rule{Name: "office", Exempt: true, Match: Match{
 		Src: []netip.Prefix{prefix("192.0.2.0/24"), prefix("2001:db8:1::/48")}, Dst: []netip.Prefix{prefix("198.51.100.1/32")}, Fragment: new(false),
 	}})
@@ -86,13 +88,36 @@ func TestEqualPoliciesAreStoredAlike(t *testing.T) {
 	wantEqual(t, stored, storedFixture(t))
 }
 
-func TestVersion2StaysReadable(t *testing.T) {
+func TestVersion3StaysReadable(t *testing.T) {
 	p := new(Policy)
-	wantEqual(t, p.UnmarshalBinary(storedFixture(t)), nil)
+	wantEqual(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v3.bin")), nil)
 	wantEqual(t, p, everyKey(t))
+	wantEqual(t, p.Rules[7].WithDefaults().Prefix6, 64)
+}
+
+func TestEarlierVersionsKeepTheirDefaults(t *testing.T) {
+	const keys = "\x01\x01r\x02\x03per\x01\x03src\x04rate\x01\x041pps"
+	for _, stored := range []string{"weir\x01\x00" + keys + "\x00\x00", "weir\x02\x00" + keys + "\x00\x00\x00"} {
+		p := new(Policy)
+		wantEqual(t, p.UnmarshalBinary([]byte(stored)), nil)
+		wantEqual(t, p, &Policy{PassUnparsed: true, FragmentsApart: true, Rules: []Rule{mustRule(t, "per: src, prefix6: 128, rate: 1pps")}})
+		wantRoundTrips(t, p)
+	}
+}
+
+func TestVersion2StaysReadable(t *testing.T) {
+	p, want := new(Policy), everyKey(t)
+	wantEqual(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v2.bin")), nil)
+	for i := range want.Rules {
+		if want.Rules[i].defaultsToHosts() {
+			want.Rules[i].Prefix6 = 128
+		}
+	}
+	wantEqual(t, p, want)
 	const tower = "tower 7, east"
 	wantEqual(t, p.Rules[7], Rule{
-		Name: "shared", Per: PerDst, Total: mustRate(t, "1gbit"), TotalBurst: Burst{Time: 100 * time.Millisecond}, Share: ShareByRate,
+		Name: "shared", Per: PerDst, Prefix6: 128,
+		Total: mustRate(t, "1gbit"), TotalBurst: Burst{Time: 100 * time.Millisecond}, Share: ShareByRate,
 		Pools: []Pool{{tower, mustRate(t, "200mbit"), Burst{Bytes: 2e6}, "north"}, {Name: "north", Total: mustRate(t, "400mbit")}},
 		Overrides: []Override{{
 			Flows: []Flow{{Dst: netip.MustParsePrefix("100.64.0.10/32"), Fields: PerDst}}, Block: true,
@@ -118,7 +143,7 @@ func TestUnreadableStoredPolicies(t *testing.T) {
 	stored := storedFixture(t)
 	cases := map[string]string{
 		"rules: []":             "not a stored weir policy",
-		"weir\x03anything":      "stored by a newer weir, in format 3",
+		"weir\x04anything":      "stored by a newer weir, in format 4",
 		"weir\x00\x00\x00":      "damaged",
 		string(stored) + "\x00": "damaged",
 		strings.Replace(string(stored), "slotted", "office\n", 1): "damaged",

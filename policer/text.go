@@ -2,14 +2,16 @@ package policer
 
 import (
 	"bytes"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// MarshalText returns a valid policy as YAML that [Parse] reads as an equal policy.
-// It names no other file, and leaves out the keys that are not set. Overrides of flows that their
-// rule never sees, which Parse would refuse, become comments.
+// MarshalText returns a valid policy as YAML that [Parse] reads with the same meaning.
+// It names no other file. It leaves out the keys that are not set, except unparsed, fragments and
+// prefix6, whose defaults differ between releases. Overrides of flows that their rule never sees,
+// which Parse would refuse, become comments.
 func (p *Policy) MarshalText() ([]byte, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
@@ -19,19 +21,15 @@ func (p *Policy) MarshalText() ([]byte, error) {
 	if p.Monitor {
 		w.WriteString("monitor: true\n")
 	}
-	if p.DropUnparsed {
-		w.WriteString("unparsed: drop\n")
-	}
-	if p.FragmentsTogether {
-		w.WriteString("fragments: together\n")
-	}
+	w.line("", "unparsed", unparsedBinding.values(p))
+	w.line("", "fragments", fragmentsBinding.values(p))
 	if len(p.Rules) == 0 {
 		w.WriteString("rules: []\n")
 	} else {
 		w.WriteString("rules:\n")
 	}
 	for i := range p.Rules {
-		w.rule(&p.Rules[i])
+		w.rule(p.Rules[i])
 	}
 	return w.Bytes(), nil
 }
@@ -42,11 +40,14 @@ type textWriter struct {
 	rates map[Rate][]string // spelled once, as many overrides share a few
 }
 
-func (w *textWriter) rule(r *Rule) {
+func (w *textWriter) rule(r Rule) {
+	if r.Per.hasAddress() {
+		r.Prefix6 = r.prefixLength(netip.IPv6Unspecified())
+	}
 	w.line("  - ", "name", []string{r.Name})
 	inMatch, inNot := false, false
 	for _, k := range allKeys {
-		if k.rule == nil || !k.rule.isSet(r) {
+		if k.rule == nil || !k.rule.isSet(&r) {
 			continue
 		}
 		if k.Name == keyPools {
@@ -67,10 +68,10 @@ func (w *textWriter) rule(r *Rule) {
 			}
 			indent, name, inNot = "        ", k.match.Name, true
 		}
-		w.line(indent, name, k.rule.values(r))
+		w.line(indent, name, k.rule.values(&r))
 	}
 	if len(r.Overrides) > 0 {
-		w.overrides(r)
+		w.overrides(&r)
 	}
 }
 

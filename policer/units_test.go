@@ -142,7 +142,7 @@ func TestDefaults(t *testing.T) {
 	}
 	for written, full := range map[string]string{
 		"block: true":                           "block: true",
-		"per: src, rate: 100pps, action: delay": "per: src, rate: 100pps, action: delay, burst: 25, max-delay: 100ms, max-flows: 65536, prefix4: 32, prefix6: 128",
+		"per: src, rate: 100pps, action: delay": "per: src, rate: 100pps, action: delay, burst: 25, max-delay: 100ms, max-flows: 65536, prefix4: 32, prefix6: 64",
 		"per: all, rate: 10/min, algorithm: fixed-window, action: mark=7": "per: all, rate: 10/min, algorithm: fixed-window, action: mark=7/0xffffffff, window: 1min",
 	} {
 		wantEqual(t, mustRule(t, written).WithDefaults(), mustRule(t, full))

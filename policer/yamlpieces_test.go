@@ -31,7 +31,7 @@ func TestLongListsAreReadInPieces(t *testing.T) {
 			"  match:\n    src: &nets\n" + strings.TrimSuffix(longList("    - %s\n"), "\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantEqual(t, mustParse(t, text), want)
+			wantEqual(t, asShown(mustParse(t, text)), asShown(want))
 			if atOnce, _ := cutLongLists(text).mostAtOnce(); atOnce > 1400 {
 				t.Errorf("%d of %d lines and values are held at once", atOnce, countValues(text))
 			}

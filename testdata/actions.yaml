@@ -1,4 +1,6 @@
 # For awkward.pcapng and link-*.pcap: gives every verdict.
+unparsed: pass
+fragments: apart
 rules:
   - name: office
     match: {src: 192.0.2.17}
@@ -11,7 +13,6 @@ rules:
   - name: dns
     match: {proto: udp, dport: 53}
     per: src
-    prefix6: 64
     rate: 100pps
     burst: 2
     action: dscp=cs1

@@ -12,9 +12,12 @@
 /* A TCP header up to its flags. */
 #define TCP_FLAG_BYTES 14
 
-INLINE bool has(const struct frame *f, u32 bytes)
+INLINE bool has(struct frame *f, u32 bytes)
 {
-	return f->offset + bytes <= f->end && was_captured(f->offset + bytes);
+	bool on_wire = f->offset + bytes <= f->end;
+
+	f->uncaptured = on_wire && !was_captured(f->offset + bytes);
+	return on_wire && !f->uncaptured;
 }
 
 INLINE bool is_vlan(u16 ether_type)
@@ -22,7 +25,7 @@ INLINE bool is_vlan(u16 ether_type)
 	return ether_type == ETH_P_8021Q || ether_type == ETH_P_8021AD || ether_type == ETH_P_QINQ1;
 }
 
-INLINE bool peek(context *ctx, const struct frame *f, void *to, u32 bytes)
+INLINE bool peek(context *ctx, struct frame *f, void *to, u32 bytes)
 {
 	return has(f, bytes) && !load_bytes(ctx, f->offset, to, bytes);
 }
@@ -149,7 +152,7 @@ struct transport {
 	u16 tcp_flags;
 };
 
-INLINE bool read_icmpv6(struct packet *p, const struct frame *f, u8 type)
+INLINE bool read_icmpv6(struct packet *p, struct frame *f, u8 type)
 {
 	if (!has(f, 4))
 		return false;
@@ -222,7 +225,7 @@ GLOBAL int parse_headers(context *ctx, struct packet *p, struct frame *f)
 	if (type != ETH_P_IP && type != ETH_P_IPV6 && type != CUT_SHORT)
 		p->flags = NON_IP;
 	else if (next == NEXT_UNREADABLE || (next == NEXT_TRANSPORT && !parse_transport(ctx, p, f)))
-		p->flags |= UNPARSED;
+		p->flags |= f->uncaptured ? UNPARSED | UNCAPTURED : UNPARSED;
 	return 0;
 }
 

@@ -27,7 +27,15 @@ struct frame {
 	u16 ether_type;
 	/* A tag that the driver took off. */
 	u16 has_tag, tag;
+	/* The last bytes that were asked for were on the wire, and a capture left them out. */
+	bool uncaptured;
 };
+
+/* Whether the packet is unparsed by a fault of its own, and not of its capture. */
+INLINE bool is_malformed(const struct packet *p)
+{
+	return (p->flags & (UNPARSED | UNCAPTURED)) == UNPARSED;
+}
 
 INLINE u16 be16(const u8 *bytes)
 {

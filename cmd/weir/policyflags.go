@@ -25,8 +25,8 @@ type policyFlags struct {
 	path    string
 	monitor bool
 	// These are nil unless --unparsed and --fragments are given.
-	dropUnparsed, fragmentsTogether *bool
-	rule                            *ruleFlags
+	passUnparsed, fragmentsApart *bool
+	rule                         *ruleFlags
 
 	stdin []byte // kept, as it can be read only once
 	read  []string
@@ -46,8 +46,10 @@ func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 	f := &policyFlags{cmd: cmd, note: notingParser(cmd).Note}
 	cmd.Flags().VarP((*pathFlag)(&f.path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
 	cmd.Flags().BoolVar(&f.monitor, "monitor", false, "judge and count, but pass every packet unchanged")
-	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: pass them to the rules (default), or drop", eitherWord(&f.dropUnparsed, "pass", "drop"))
-	cmd.Flags().Func("fragments", "`HOW` a datagram's fragments are judged: apart (default), or together with the first", eitherWord(&f.fragmentsTogether, "apart", "together"))
+	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: drop (default), or pass them to the rules",
+		eitherWord(&f.passUnparsed, "drop", "pass"))
+	cmd.Flags().Func("fragments", "`HOW` a datagram's fragments are judged: together with the first (default), or apart",
+		eitherWord(&f.fragmentsApart, "together", "apart"))
 	f.rule = addRuleFlags(cmd)
 	return f
 }
@@ -115,11 +117,11 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	if f.cmd.Flags().Changed("monitor") {
 		p.Monitor = f.monitor
 	}
-	if f.fragmentsTogether != nil {
-		p.FragmentsTogether = *f.fragmentsTogether
+	if f.fragmentsApart != nil {
+		p.FragmentsApart = *f.fragmentsApart
 	}
-	if f.dropUnparsed != nil {
-		p.DropUnparsed = *f.dropUnparsed
+	if f.passUnparsed != nil {
+		p.PassUnparsed = *f.passUnparsed
 	}
 	return p, nil
 }

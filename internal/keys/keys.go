@@ -48,7 +48,7 @@ var settings = []Key{
 	{Name: "block", Help: "drop all of these packets"},
 	{Name: "per", Value: "FIELD...", Help: "who gets an allowance: flow, all, or any of src,dst,proto,sport,dport,vlan,interface"},
 	{Name: "prefix4", Value: "BITS", Help: "bits of an IPv4 address that name a flow (default 32)"},
-	{Name: "prefix6", Value: "BITS", Help: "bits of an IPv6 address that name a flow (default 128)"},
+	{Name: "prefix6", Value: "BITS", Help: "bits of an IPv6 address that name a flow (default 64; 128 with --per flow)"},
 	{Name: "rate", Value: "RATE", Help: "each flow's rate, such as 10mbit, 1GiB/h, 100pps or 10/min"},
 	{Name: "algorithm", Value: "NAME", Help: "token-bucket (default), leaky-bucket, fixed-window or sliding-window"},
 	{Name: "burst", Value: "BURST", Help: "a bucket's size: a count (20), a size (64kB) or a time (default 250ms)"},

@@ -63,7 +63,12 @@ const (
 	HasIP
 	Unparsed
 	NonIP
+	// Uncaptured goes with Unparsed: the header was on the wire, and a capture left it out.
+	Uncaptured
 )
+
+// IsMalformed reports whether the packet is unparsed by a fault of its own, and not of its capture.
+func (f Flags) IsMalformed() bool { return f&(Unparsed|Uncaptured) == Unparsed }
 
 // IP protocol numbers.
 const (

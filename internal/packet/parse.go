@@ -22,6 +22,8 @@ type parser struct {
 	jumboBytes int
 	// statedBytes is the size that the IP header states.
 	statedBytes int
+	// uncaptured says that the header that could not be read was on the wire, but is not in data.
+	uncaptured bool
 }
 
 // Parse fills info from the frame.
@@ -35,7 +37,8 @@ func Parse(info *Info, f Frame) {
 	if ok {
 		p.headers(etherType)
 	} else {
-		info.Flags = Unparsed
+		p.uncaptured = p.end >= ethernetBytes
+		p.giveUp()
 	}
 	info.Bytes = uint32(p.end - int(info.IPOffset))
 	info.FirstBytes = info.Bytes
@@ -65,13 +68,21 @@ func (p *parser) headers(etherType uint16) {
 		ok = p.transport(hopLimit)
 	}
 	if !ok {
-		info.Flags |= Unparsed
+		p.giveUp()
+	}
+}
+
+func (p *parser) giveUp() {
+	p.info.Flags |= Unparsed
+	if p.uncaptured {
+		p.info.Flags |= Uncaptured
 	}
 }
 
 // peek returns the next n bytes, or nil if the packet or its capture ends first.
 func (p *parser) peek(n int) []byte {
 	if p.offset+n > min(len(p.data), p.end) {
+		p.uncaptured = p.offset+n <= p.end
 		return nil
 	}
 	return p.data[p.offset : p.offset+n]
@@ -80,8 +91,11 @@ func (p *parser) peek(n int) []byte {
 // encapsulation skips VLAN tags, PPPoE and MPLS labels.
 func (p *parser) encapsulation(etherType uint16) (carried uint16, ok bool) {
 	for tags := 0; etherType == etherVLAN || etherType == etherQinQ || etherType == etherOldQinQ; tags++ {
+		if tags == maxTags {
+			return 0, false
+		}
 		tag := p.peek(4)
-		if tag == nil || tags == maxTags {
+		if tag == nil {
 			return 0, false
 		}
 		if tags == 0 {
@@ -175,8 +189,11 @@ func (p *parser) extensions() (hasTransport, ok bool) {
 		if kind != protoHopByHop && kind != protoRouting && kind != protoFragment && kind != protoDestination {
 			return true, true
 		}
+		if seen == maxExtensions {
+			return false, false
+		}
 		header := p.peek(8)
-		if header == nil || seen == maxExtensions {
+		if header == nil {
 			return false, false
 		}
 		p.info.Proto = header[0]

@@ -88,7 +88,7 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 			8*uint64(StemWords(int(flows))) + uint64(hintRowsFor(int(flows)))*uint64(unsafe.Sizeof(HintRow{}))
 	}
 	f.Program += matchBytes(p.Rules)
-	if p.FragmentsTogether {
+	if !p.FragmentsApart {
 		f.Program += DatagramSets * DatagramSetBytes
 	}
 	if slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Per&policer.PerInterface != 0 }) {

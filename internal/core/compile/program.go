@@ -85,7 +85,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 	next := &Program{
 		Layout:       Layout{Epoch: table.NextEpoch(p.Epoch), Seed: p.Seed, Tables: p.Tables, Monitor: policy.Monitor},
 		Classifier:   classify.New(policy.Rules),
-		DropUnparsed: policy.DropUnparsed, FragmentsTogether: policy.FragmentsTogether,
+		DropUnparsed: !policy.PassUnparsed, FragmentsTogether: !policy.FragmentsApart,
 	}
 	next.GroupOf = make([][]uint32, len(policy.Rules))
 	limits, err := newLimitIDs(&p.Registry, tables, clock.NowNanos)

@@ -34,7 +34,7 @@ func (e *Engine) judgeParsed(info *packet.Info, frame []byte, arrival time.Time,
 	case len(e.bans.shapes) > 0 && e.bans.holds(info, e.nowNanos):
 		d.Verdict, d.Banned = policer.Drop, true
 		add(&e.counters.Banned, info)
-	case info.Flags&packet.Unparsed != 0 && e.program.DropUnparsed:
+	case info.Flags.IsMalformed() && e.program.DropUnparsed:
 		d.Verdict = policer.Drop
 	case info.Flags&packet.Fragment != 0 && e.program.FragmentsTogether:
 		e.judgeFragment(info, frame, d)

@@ -49,7 +49,7 @@ func (d *draw) frame() frame {
 // policy draws rules on one time scale, so that they bind together.
 func (d *draw) policy(count int) *policer.Policy {
 	d.idle = oneOf(d, 10*ms, time.Second, time.Minute)
-	p := &policer.Policy{Monitor: d.chance(8), DropUnparsed: d.chance(4), FragmentsTogether: d.chance(2)}
+	p := &policer.Policy{Monitor: d.chance(8), PassUnparsed: !d.chance(4), FragmentsApart: !d.chance(2)}
 	for i := range count {
 		p.Rules = append(p.Rules, d.anyRule(fmt.Sprint("r", i), count > 1))
 	}
@@ -70,7 +70,7 @@ func (d *draw) anyRule(name string, mayNotLimit bool) policer.Rule {
 		r.Per = policer.PerInterface | oneOf(d, 0, 0, policer.PerSrc, policer.PerDst|policer.PerProto, policer.PerDstPort)
 	}
 	if r.Per&(policer.PerSrc|policer.PerDst) != 0 && d.chance(3) {
-		r.Prefix4, r.Prefix6 = 24, 64
+		r.Prefix4, r.Prefix6 = 24, map[bool]int{false: 128, true: 64}[r.Per == policer.PerFlow]
 	}
 	if r.Per == policer.PerAll {
 		r.MaxFlows = 0

@@ -5,15 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/weir/weir/policer"
 )
-
-func together(t *testing.T, each ...string) *policer.Policy {
-	p := rules(t, each...)
-	p.FragmentsTogether = true
-	return p
-}
 
 func (f frame) asLater() frame {
 	f.fragment = laterFragment
@@ -21,7 +13,7 @@ func (f frame) asLater() frame {
 }
 
 func TestLaterFragmentsFollowTheirFirst(t *testing.T) {
-	p := together(t, "match: {dport: 1}, exempt: true", "match: {dport: 53}, per: flow, rate: 1/day, burst: 3", "match: {dport: 2}, block: true",
+	p := rules(t, "match: {dport: 1}, exempt: true", "match: {dport: 53}, per: flow, rate: 1/day, burst: 3", "match: {dport: 2}, block: true",
 		"match: {dport: 3}, per: all, rate: 10/s, burst: 1, action: delay", "match: {dport: 4}, per: all, rate: 1/day, burst: 1, action: dscp=cs1")
 	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
 		for _, src := range []string{"192.0.2.1", host6} {
@@ -46,7 +38,7 @@ func TestLaterFragmentsFollowTheirFirst(t *testing.T) {
 }
 
 func TestADatagramEndsBySizeAndByTime(t *testing.T) {
-	onEveryEngine(t, together(t, "match: {dport: 53}, block: true"), func(_ *testing.T, s *subject) {
+	onEveryEngine(t, rules(t, "match: {dport: 53}, block: true"), func(_ *testing.T, s *subject) {
 		first := frame{dport: 53, fragment: firstFragment, size: 20 + 13107}
 		s.want("drop", first)
 		s.want("drop drop drop drop pass", first.asLater())
@@ -62,7 +54,7 @@ func TestADatagramEndsBySizeAndByTime(t *testing.T) {
 func TestWholeDatagramsGetTheRate(t *testing.T) {
 	const datagramBytes, gap = 8192, 8192 * 8 * time.Second / 20e6
 	for _, match := range []string{"", "match: {dport: 9}, "} {
-		onEveryEngine(t, together(t, match+"per: src, rate: 10mbit"), func(t *testing.T, s *subject) {
+		onEveryEngine(t, rules(t, match+"per: src, rate: 10mbit"), func(t *testing.T, s *subject) {
 			s.withoutOracle()
 			length, delivered := time.Duration(scaled(6000, 600))*ms, 0
 			for f := (frame{dport: 9}); f.at < length; f.at, f.id = f.at+gap, f.id+1 {
@@ -87,7 +79,7 @@ func TestWholeDatagramsGetTheRate(t *testing.T) {
 }
 
 func TestRacingFragmentsShareOneDatagram(t *testing.T) {
-	onEachEngineAlone(t, together(t, "match: {dport: 53}, exempt: true", "block: true"), func(t *testing.T, s *subject) {
+	onEachEngineAlone(t, rules(t, "match: {dport: 53}, exempt: true", "block: true"), func(t *testing.T, s *subject) {
 		s.withoutOracle()
 		first := frame{dport: 53, fragment: firstFragment, size: 20 + 64}
 		s.want("pass", first)
@@ -119,12 +111,12 @@ func TestRacingFragmentsShareOneDatagram(t *testing.T) {
 
 func TestLaterFragmentsOverdrawATotalAndEarnNoPenalty(t *testing.T) {
 	first := frame{fragment: firstFragment}
-	onEveryEngine(t, together(t, "per: src, total: 1/s, total-burst: 2"), func(_ *testing.T, s *subject) {
+	onEveryEngine(t, rules(t, "per: src, total: 1/s, total-burst: 2"), func(_ *testing.T, s *subject) {
 		s.want("pass", first)
 		s.want("pass pass pass", first.asLater())
 		s.want("drop", frame{src: host6, at: 2 * time.Second})
 	})
-	onEveryEngine(t, together(t, "per: src, rate: 1/s, burst: 1, penalty: 1h, penalty-after: 2"), func(_ *testing.T, s *subject) {
+	onEveryEngine(t, rules(t, "per: src, rate: 1/s, burst: 1, penalty: 1h, penalty-after: 2"), func(_ *testing.T, s *subject) {
 		s.want("pass drop", first)
 		s.want("drop drop drop", first.asLater())
 		s.want("pass", frame{at: time.Second})
@@ -133,11 +125,11 @@ func TestLaterFragmentsOverdrawATotalAndEarnNoPenalty(t *testing.T) {
 
 func TestAChangeInPlaceEndsTheDatagramsUnderWay(t *testing.T) {
 	const rule = "match: {dport: 53}, per: src, rate: 1/s, overrides: [{flow: 192.0.2.1, block: true}"
-	onEveryEngine(t, together(t, rule+"]"), func(t *testing.T, s *subject) {
+	onEveryEngine(t, rules(t, rule+"]"), func(t *testing.T, s *subject) {
 		first := frame{dport: 53, fragment: firstFragment}
 		s.want("drop", first)
 		s.want("drop", first.asLater())
-		s.change(together(t, rule+", {flow: 192.0.2.2, block: true}]"))
+		s.change(rules(t, rule+", {flow: 192.0.2.2, block: true}]"))
 		s.want("pass", first.asLater())
 	})
 }

@@ -128,6 +128,7 @@ func (f frame) addDetails(p *oracle.Packet, ipBytes, headerBytes int, data []byt
 func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) oracle.Packet {
 	size := f.size + f.padding
 	p := oracle.Packet{Time: epoch.Add(f.at), Interface: f.device, FirstBytes: uint64(size), Size: policer.Count{Packets: 1, Bytes: uint64(size)}}
+	p.Uncaptured = f.captured != 0
 	if len(f.vlans) > 0 {
 		p.VLAN = f.vlans[0]
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestMappedAddressesBuiltInGoMeanIPv4(t *testing.T) {
 	mapped := func(address string) netip.Prefix { return netip.MustParsePrefix("::ffff:" + address + "/128") }
-	p := rules(t, "block: true", "per: src, prefix6: 64, rate: 1/day, burst: 1")
+	p := rules(t, "block: true", "per: src, rate: 1/day, burst: 1")
 	p.Rules[0].Match.Src = []netip.Prefix{mapped("192.0.2.1"), netip.MustParsePrefix("::ffff:0:0/96")}
 	p.Rules[1].Overrides = []policer.Override{{Flows: []policer.Flow{{Fields: policer.PerSrc, Src: mapped("192.0.2.2")}}, Block: true}}
 	onEveryEngine(t, p, func(t *testing.T, s *subject) {

@@ -101,7 +101,9 @@ func TestMatchKeys(t *testing.T) {
 		"proto: icmpv6":   {in: []frame{{src: host6, proto: icmpv6, icmpType: 135, hopLimit: 255}}, out: []frame{{src: host6}}},
 	} {
 		t.Run(match, func(t *testing.T) {
-			onEveryEngine(t, rules(t, "block: true, match: {"+match+"}"), func(_ *testing.T, s *subject) {
+			p := rules(t, "block: true, match: {"+match+"}")
+			p.FragmentsApart = true
+			onEveryEngine(t, p, func(_ *testing.T, s *subject) {
 				for _, f := range c.in {
 					s.want("drop", f)
 				}

@@ -117,8 +117,6 @@ func TestUnparsed(t *testing.T) {
 		"short UDP":            cut(frame{}, ethernet+20+7),
 		"short SCTP":           cut(frame{proto: sctp}, ethernet+20+11),
 		"short ICMPv6":         cut(frame{src: host6, proto: icmpv6}, ethernet+40+3),
-		"ports not captured":   built(frame{captured: 20 + 3}),
-		"flags not captured":   built(frame{proto: tcp, captured: 20 + 13}),
 		"wrong version":        with(frame{}, 0, 0x55),
 		"IPv4 under IPv6 type": with(frame{src: host6}, 0, 0x45),
 		"header length of 16":  with(frame{}, 0, 0x44),
@@ -126,9 +124,14 @@ func TestUnparsed(t *testing.T) {
 	for _, want := range []policer.Verdict{policer.Pass, policer.Drop} {
 		t.Run(want.String(), func(t *testing.T) {
 			p := rules(t, "per: src, rate: 1/s, burst: 100")
-			p.DropUnparsed = want == policer.Drop
+			p.PassUnparsed = want == policer.Pass
 			onEveryEngine(t, p, func(t *testing.T, s *subject) {
-				s.want("pass", frame{proto: tcp, captured: 20 + 14})
+				// What only a capture has cut short is counted, and never dropped for that.
+				for _, captured := range []int{1, 20 + 3, 20 + 13, 20 + 14} {
+					s.want("pass", frame{proto: tcp, captured: captured})
+				}
+				s.want("pass", frame{src: host6, extensions: []uint8{hopByHop}, captured: 41})
+				equal(t, "unparsed", s.stats().Unparsed.Packets, 4)
 				s.withoutOracle()
 				for name, packet := range packets {
 					before := s.stats().Unparsed.Packets

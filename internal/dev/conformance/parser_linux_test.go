@@ -24,7 +24,7 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 		r.Name = match
 		p.Rules = append(p.Rules, r)
 	}
-	p.FragmentsTogether = true
+	p.PassUnparsed = true
 	twin := inGo.start(t, p).engine
 	runners := []*datapath.Runner{newRunner(t, p, true), newRunner(t, p, false)}
 	return func(t testing.TB, p policer.Packet) {

@@ -111,7 +111,7 @@ func largestPolicy(t *testing.T) (*draw, *policer.Policy) {
 	const mostRules, ports = 256, 64
 	d := newDraw(0, mostRules)
 	p := d.policy(mostRules)
-	p.DropUnparsed, p.FragmentsTogether, p.Monitor = true, true, false
+	p.PassUnparsed, p.FragmentsApart, p.Monitor = false, false, false
 	for i := range p.Rules {
 		if m := &p.Rules[i].Match; m.ICMPType != nil || m.Not != nil && m.Not.SrcPort != nil {
 			m.ICMPType, m.Not = nil, nil // These could contradict the port below.

@@ -94,7 +94,7 @@ func TestADroppedPacketIsChargedToNoTotal(t *testing.T) {
 		equal(t, "passed in the pool", s.onceEach(0, 20, 0), 4)
 		passed := 0
 		for i := range 20 {
-			passed += s.passes(1, frame{src: fmt.Sprintf("2001:db8::%d", 1+i), dst: host6})
+			passed += s.passes(1, frame{src: fmt.Sprintf("2001:db8:0:%d::1", 1+i), dst: host6})
 		}
 		equal(t, "passed outside it", passed, 6)
 	})
@@ -106,7 +106,7 @@ func TestAFillingPoolAddsAQuarterToThePriceOfTheTotalAbove(t *testing.T) {
 	onEveryEngine(t, p, func(t *testing.T, s *subject) {
 		s.onceEach(0, 300, 0)
 		for i := range 300 {
-			s.want("pass", frame{src: fmt.Sprintf("2001:db8::%d", 1+i), dst: host6})
+			s.want("pass", frame{src: fmt.Sprintf("2001:db8:0:%d::1", 1+i), dst: host6})
 		}
 		pools := s.stats().Pools
 		equal(t, "the share outside the pool, in per cent of that in it", math.Round(100*pools[0].SharePerSecond/pools[1].SharePerSecond), 125)

@@ -8,7 +8,11 @@ import (
 )
 
 func prefixBits(r policer.Rule) (bits4, bits6 int) {
-	return cmp.Or(r.Prefix4, 32), cmp.Or(r.Prefix6, 128)
+	bits6 = 64
+	if r.Per&policer.PerFlow == policer.PerFlow {
+		bits6 = 128
+	}
+	return cmp.Or(r.Prefix4, 32), cmp.Or(r.Prefix6, bits6)
 }
 
 func isBucket(r policer.Rule) bool {

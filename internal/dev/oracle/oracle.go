@@ -94,9 +94,9 @@ func (m *Model) Judge(p Packet) policer.Decision {
 	case m.isBanned(p):
 		d.Verdict, d.Banned = policer.Drop, true
 		add(&m.stats.Banned, p.Size)
-	case p.Unparsed && m.policy.DropUnparsed:
+	case p.Unparsed && !p.Uncaptured && !m.policy.PassUnparsed:
 		d.Verdict = policer.Drop
-	case p.Fragment && m.policy.FragmentsTogether:
+	case p.Fragment && !m.policy.FragmentsApart:
 		d = m.judgeFragment(p)
 	case !p.NonIP:
 		d = m.askRules(p)

@@ -43,6 +43,8 @@ type Packet struct {
 	Payload []byte
 
 	NonIP, Unparsed, NeighbourDiscovery bool
+	// Uncaptured says that the packet is Unparsed only because a capture cut it short.
+	Uncaptured bool
 }
 
 func (p Packet) matches(m policer.Match) bool {

@@ -160,7 +160,7 @@ func (r *Runner) decision() policer.Decision {
 	if d.Verdict != policer.Drop {
 		d.Delay, d.Mark, d.MarkMask, d.TOS, d.TOSMask = time.Duration(found.DelayNanos), found.Mark, found.MarkMask, found.TOS, found.TOSMask
 	}
-	if d.Verdict != policer.Pass && !d.Banned && (!r.policy.DropUnparsed || info.Flags&packet.Unparsed == 0) {
+	if d.Verdict != policer.Pass && !d.Banned && (r.policy.PassUnparsed || !info.Flags.IsMalformed()) {
 		d.Rule = r.policy.Rules[found.Rule].Name
 	}
 	return d

@@ -20,11 +20,11 @@ func Changes(before, after *policer.Policy) []string {
 	if before.Monitor != after.Monitor {
 		lines = append(lines, choose(after.Monitor, "monitor is now on: every packet passes", "monitor is now off: verdicts are enforced"))
 	}
-	if before.FragmentsTogether != after.FragmentsTogether {
-		lines = append(lines, "fragments are now judged "+choose(after.FragmentsTogether, "together", "apart"))
+	if before.FragmentsApart != after.FragmentsApart {
+		lines = append(lines, "fragments are now judged "+choose(after.FragmentsApart, "apart", "together"))
 	}
-	if before.DropUnparsed != after.DropUnparsed {
-		lines = append(lines, choose(after.DropUnparsed, "unparsed packets are now dropped", "unparsed packets are no longer dropped"))
+	if before.PassUnparsed != after.PassUnparsed {
+		lines = append(lines, choose(after.PassUnparsed, "unparsed packets are no longer dropped", "unparsed packets are now dropped"))
 	}
 	for _, r := range before.Rules {
 		if indexOf(after, r.Name) < 0 {
@@ -56,6 +56,10 @@ func indexOf(p *policer.Policy, name string) int {
 func keyChanges(before, after policer.Rule) []string {
 	before.Overrides, after.Overrides = nil, nil
 	fullBefore, fullAfter := before.WithDefaults(), after.WithDefaults()
+	if fullBefore.Prefix6 == fullAfter.Prefix6 {
+		// What show writes has the default spelled out, and that is no change.
+		before.Prefix6 = after.Prefix6
+	}
 	var lines []string
 	for _, k := range keys.All() {
 		if k.Name != "pools" && before.Get(k.Name) != after.Get(k.Name) {

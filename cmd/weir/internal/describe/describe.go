@@ -22,11 +22,11 @@ func Policy(p *policer.Policy) string {
 	if len(p.Rules) == 0 {
 		text.WriteString("There are no rules.\n")
 	}
-	if p.DropUnparsed {
-		text.WriteString("Packets with cut-short or too deeply nested headers are dropped.\n")
+	if p.PassUnparsed {
+		text.WriteString("Packets with cut-short or too deeply nested headers are left to the rules.\n")
 	}
-	if p.FragmentsTogether {
-		text.WriteString("Later fragments get the rules, flow and verdict of their datagram's first.\n")
+	if p.FragmentsApart {
+		text.WriteString("Each fragment is judged by itself, so rules with ports see only a datagram's first.\n")
 	}
 	if p.Monitor {
 		text.WriteString("Monitor: packets are judged and counted, and then all pass unchanged.\n")

@@ -31,7 +31,7 @@ func TestRule(t *testing.T) {
 		"block: true, match: {proto: [200, 201, 202, 203, 204, 205, 206]}": `r: all packets of protocol 200, 201, 202, 203, 204 or 2 more
   blocked: all are dropped
 `,
-		"per: [src, dport], prefix6: 64, rate: 10mbit, overhead: 38, action: delay, start: empty": `r: all IP packets
+		"per: [src, dport], rate: 10mbit, overhead: 38, action: delay, start: empty": `r: all IP packets
   each source and destination port (IPv4 /32, IPv6 /64) gets 10mbit; excess is delayed by up to 100ms, or else dropped
   token bucket with a burst of 312,500 bytes, starting empty; each packet costs 38 bytes extra; room for 65,536 flows
 `,
@@ -77,7 +77,8 @@ func TestChanges(t *testing.T) {
 		want          []string
 	}{
 		{oneRule(limit), oneRule("per: dport, rate: 100/s"), nil},
-		{"rules: []", "{monitor: true, unparsed: drop, rules: []}", []string{"monitor is now on: every packet passes", "unparsed packets are now dropped"}},
+		{oneRule("per: src, rate: 1pps, prefix6: 64"), oneRule("per: src, rate: 1pps"), nil},
+		{"{unparsed: pass, rules: []}", "{monitor: true, rules: []}", []string{"monitor is now on: every packet passes", "unparsed packets are now dropped"}},
 		{
 			"rules: [{name: a, block: true}, {name: b, block: true}, {name: c, block: true}]",
 			"rules: [{name: c, block: true}, {name: d, block: true}, {name: a, block: true}]",
@@ -114,7 +115,7 @@ func TestChanges(t *testing.T) {
 func TestHints(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for text, want := range map[string]string{
-		oneRule("per: src, rate: 1pps"):                                                                    "prefix6: 64 in rule r",
+		oneRule("per: src, rate: 1pps"):                                                                    "",
 		oneRule("per: src, rate: 1pps, prefix6: 128"):                                                      "",
 		oneRule("per: src, rate: 1pps, match: {dst: 10.0.0.0/8}"):                                          "",
 		oneRule("per: flow, rate: 1pps"):                                                                   "",

@@ -17,11 +17,8 @@ const commonMTU = 1500
 
 // Hints returns a line for each thing in a policy that is allowed but probably not meant.
 func Hints(p *policer.Policy, now time.Time) []string {
-	var hints, perAddress []string
+	var hints []string
 	for i, r := range p.Rules {
-		if isPerHost(r.Per) && r.Prefix6 == 0 && seesIPv6(r.Match.Src) && seesIPv6(r.Match.Dst) {
-			perAddress = append(perAddress, r.Name)
-		}
 		if r.Exempt && i == len(p.Rules)-1 && i > 0 {
 			hints = append(hints, fmt.Sprintf("exempt rule %s has no effect, as it only hides packets from later rules: move it up", r.Name))
 		}
@@ -39,21 +36,10 @@ func Hints(p *policer.Policy, now time.Time) []string {
 			hints = append(hints, fmt.Sprintf("rule %s has %s with an until that has passed", r.Name, figures.Counted(n, "override")))
 		}
 	}
-	if len(perAddress) > 0 {
-		hints = append(hints, fmt.Sprintf("one IPv6 host usually owns a whole /64, and gets an allowance for each address that it uses: consider prefix6: 64 in %s %s",
-			choose(len(perAddress) == 1, "rule", "rules"), join(perAddress, "and")))
-	}
 	if reason := compile.TooSmall(p, commonMTU); reason != "" {
 		hints = append(hints, reason)
 	}
 	return hints
-}
-
-// isPerHost reports whether a rule limits hosts. One that is per connection gives a host
-// many allowances anyway.
-func isPerHost(per policer.Fields) bool {
-	const ports = policer.PerSrcPort | policer.PerDstPort
-	return per&(policer.PerSrc|policer.PerDst) != 0 && per&ports != ports
 }
 
 func seesIPv4(prefixes []netip.Prefix) bool {
