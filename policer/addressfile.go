@@ -161,14 +161,15 @@ func checkRemark(line, first, remark string) error {
 	_, err := parseAddresses(first)
 	for word := range strings.FieldsFuncSeq(remark, isListSeparator) {
 		switch {
-		case !strings.ContainsAny(word, ".:") || !isPrefix(word):
+		case !strings.ContainsAny(word, ".:") || !isAddresses(word):
 		case err != nil:
 			return invalidf("%s stands before the address %s: put the addresses in the first column", quote(first), word)
 		default:
 			return invalidf("%s follows the address in %s: %s", quote(word), quote(line), advice)
 		}
 	}
-	if word, _ := cutListWord(remark); err == nil && (meantAsExtent.MatchString(remark) || mayEndRange(first, remark) || mayBeLength(first, word)) {
+	word, _ := cutListWord(remark)
+	if err == nil && (meantAsExtent.MatchString(remark) || mayEndRange(first, remark) || mayBeLength(first, word)) {
 		return invalidf("%s follows the address in %s: %s", quote(remark), quote(line), advice)
 	}
 	return err
@@ -211,5 +212,10 @@ func isListSeparator(r rune) bool {
 
 func isPrefix(word string) bool {
 	_, err := parsePrefix(word)
+	return err == nil
+}
+
+func isAddresses(word string) bool {
+	_, err := parseAddresses(word)
 	return err == nil
 }

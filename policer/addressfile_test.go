@@ -73,6 +73,7 @@ func TestListLinesThatCouldBeMisreadAreRefused(t *testing.T) {
 		"192.0.2.7/0.0.0.0":               "has no netmask",
 		"192.0.2.0/255.0.255.0":           "has no netmask",
 		"Some org:192.0.2.2-192.0.2.1":    "is not a range",
+		"192.0.2.7,192.0.2.10-192.0.2.20": "follows the address",
 		"192.0.2.10-20":                   `"192.0.2.10-20" is not a range`,
 		"192.0.2.20-192.0.2.10":           "is not a range",
 		"192.0.2.1-2001:db8::1":           "is not a range",

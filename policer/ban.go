@@ -144,11 +144,9 @@ var banTerms = []string{"dst", "until"}
 // skipping that would ban the wrong side, or for ever. Scores, comments and other columns pass.
 func checkBanRemark(addresses, remark string) error {
 	second, _ := cutListWord(remark)
-	if second == "" || isPrefix(second) {
+	// Titles, bad addresses and second ones are left to splitListLine.
+	if second == "" || isAddresses(second) || !isAddresses(addresses) {
 		return nil
-	}
-	if _, err := parseAddresses(addresses); err != nil {
-		return nil //nolint:nilerr // The line is a title, or splitListLine says what is wrong with it.
 	}
 	for inText := false; ; {
 		word, tail := cutListWord(remark)

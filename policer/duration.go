@@ -47,7 +47,7 @@ func parseDuration(text string) (time.Duration, error) {
 		rest = strings.TrimLeftFunc(tail, unicode.IsLetter)
 		word := tail[:len(tail)-len(rest)]
 		if slices.Contains([]string{"mo", "mon", "month", "months", "monthly"}, strings.ToLower(word)) {
-			return 0, invalidf("months differ in length, so write days, such as 30day; for a quota and not a steady rate, add algorithm fixed-window")
+			return 0, invalidf("months differ in length, so write days, such as 30day; a quota also needs algorithm fixed-window")
 		}
 		length, ok := timeUnit(word)
 		if number == nil || !ok {

@@ -141,7 +141,8 @@ func (s *sheet) checkThousands(key, cell string) error {
 			continue
 		}
 		if len(fraction) == 3 && len(whole) >= 1 && len(whole) <= 3 && whole[0] != '0' {
-			return invalidf("%s: %s is ambiguous in a file that is parted by %q: write %s%s if the point marks thousands, or %[4]s.%[5]s0 for decimals",
+			return invalidf("%s: %s is ambiguous in a file that is parted by %q: "+
+				"write %s%s if the point marks thousands, or %[4]s.%[5]s0 for decimals",
 				key, quote(cell), s.rows.Comma, whole, fraction)
 		}
 	}
@@ -174,7 +175,8 @@ func (rr *rowReader) checkTitles(above string) error {
 		at.line++
 		cells, err := newRows(line, rr.sheet.rows.Comma).Read()
 		if err == nil && !trimCells(cells) && rr.isRow(cells) {
-			return at.wrap(invalidf("this row stands above the header, which is on line %d: move the header to the top", rr.sheet.linesAbove+1))
+			return at.wrap(invalidf("this row stands above the header, which is on line %d: move the header to the top",
+				rr.sheet.linesAbove+1))
 		}
 	}
 	return nil
@@ -209,7 +211,8 @@ func (rr *rowReader) checkQuotes(next row) error {
 		}
 	}
 	if rows > 1 {
-		return invalidf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell", at.line)
+		return invalidf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell",
+			at.line)
 	}
 	return nil
 }

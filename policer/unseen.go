@@ -75,7 +75,8 @@ func newAddressScope(taken, not []netip.Prefix) addressScope {
 func (s *scope) leavesOut(f *Flow) string {
 	m := &s.match
 	lacks := func(field Fields, ranges []Range, n uint16) bool {
-		return f.Fields&field != 0 && len(ranges) > 0 && !slices.ContainsFunc(ranges, func(r Range) bool { return r.First <= n && n <= r.Last })
+		holds := func(r Range) bool { return r.First <= n && n <= r.Last }
+		return f.Fields&field != 0 && len(ranges) > 0 && !slices.ContainsFunc(ranges, holds)
 	}
 	lacksProto := func(protocols []uint8) bool {
 		return f.Fields&PerProto != 0 && len(protocols) > 0 && !slices.Contains(protocols, f.Proto)

@@ -43,7 +43,8 @@ func checkLockout(list banList, bans []policer.Ban) error {
 				return err
 			}
 			if locks {
-				return usageErrorf("this would leave every public %s address banned, perhaps yours too: if you mean that, add --force", net.name)
+				return usageErrorf("this would leave every public %s address banned, perhaps yours too: if you mean that, add --force",
+					net.name)
 			}
 		}
 	}

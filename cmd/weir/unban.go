@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,14 +36,14 @@ An ADDRESS of - reads a list from standard input.`,
 				bans[i].Until = time.Time{}
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %v: unbanned %s\n", args[0], direction(), nameBans(bans))
-			return noteWiderBans(cmd.OutOrStdout(), a, bans)
+			return noteOtherBans(cmd.OutOrStdout(), a, bans)
 		})
 	}
 	return cmd
 }
 
-// noteWiderBans says what still holds the addresses of a short list.
-func noteWiderBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) error {
+// noteOtherBans says what still holds the addresses of a short list.
+func noteOtherBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) error {
 	const shortList = 16
 	if len(unbanned) > shortList {
 		return nil
@@ -56,6 +57,26 @@ func noteWiderBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) er
 			if b.Prefix.Bits() <= gone.Prefix.Bits() {
 				fmt.Fprintf(w, "note: another ban still covers %v: %v\n", gone, b)
 			}
+		}
+	}
+	return noteNarrowerBans(w, a, unbanned)
+}
+
+func noteNarrowerBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) error {
+	prefixes := slices.DeleteFunc(slices.Clone(unbanned), func(b policer.Ban) bool { return b.Prefix.IsSingleIP() })
+	if len(prefixes) == 0 {
+		return nil
+	}
+	all, err := a.Bans()
+	if err != nil {
+		return err
+	}
+	for _, gone := range prefixes {
+		i := slices.IndexFunc(all, func(b policer.Ban) bool {
+			return b.Dst == gone.Dst && b.Prefix.Bits() > gone.Prefix.Bits() && gone.Prefix.Overlaps(b.Prefix)
+		})
+		if i >= 0 {
+			fmt.Fprintf(w, "note: bans within %v remain, first %v\n", gone, all[i])
 		}
 	}
 	return nil
