@@ -70,6 +70,7 @@ func (d *Datapath) WantNoCapture() { d.wanted.noCapture = true }
 
 func (l *loading) giveCapture() error {
 	var state *capture
+	var shared []*array
 	switch s := l.previous.wanted.capture; {
 	case s != Selection{}:
 		const burst = 100 * time.Millisecond
@@ -96,10 +97,7 @@ func (l *loading) giveCapture() error {
 		if running.DeadlineNanos() <= l.clock().NowNanos {
 			return nil
 		}
-		if err := l.giveShared(running.maps...); err != nil {
-			return err
-		}
-		state = running.state
+		state, shared = running.state, running.maps
 	}
 	names := make([]ruleName, len(l.compiled.Names))
 	for i, name := range l.compiled.Names {
@@ -109,6 +107,9 @@ func (l *loading) giveCapture() error {
 	if rule < 0 && state.Rule != (ruleName{}) {
 		// The rule has gone, and the capture ends with it.
 		return nil
+	}
+	if err := l.giveShared(shared...); err != nil {
+		return err
 	}
 	l.attached.CaptureVerdicts, l.attached.CapturesOneRule, l.attached.CapturedRule = state.Verdicts, rule >= 0, uint8(max(rule, 0))
 	return l.giveFrozen("weir_rule_names", bytesOf(names))
