@@ -26,13 +26,13 @@ type hierarchy struct {
 	// controller is its name in /proc/self/cgroup.
 	controller, mount    string
 	limitFile, usageFile string
-	// cacheLabel marks the page cache in memory.stat, which the kernel gives back on demand.
-	cacheLabel string
+	// statPrefix starts the labels in memory.stat that include the groups below.
+	statPrefix string
 }
 
 var hierarchies = []hierarchy{
-	{"", "sys/fs/cgroup", "memory.max", "memory.current", "file "},
-	{"memory", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache "},
+	{"", "sys/fs/cgroup", "memory.max", "memory.current", ""},
+	{"memory", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"},
 }
 
 func free(root fs.FS) uint64 {
@@ -53,13 +53,20 @@ func (h hierarchy) free(root fs.FS) uint64 {
 		dir := path.Join(h.mount, group)
 		if limit, ok := numberAfter(root, path.Join(dir, h.limitFile), ""); ok {
 			used, _ := numberAfter(root, path.Join(dir, h.usageFile), "")
-			cache, _ := numberAfter(root, path.Join(dir, "memory.stat"), h.cacheLabel)
-			least = min(least, remainder(limit, remainder(used, cache)))
+			least = min(least, remainder(limit, remainder(used, h.reclaimable(root, dir))))
 		}
 		if group == "/" {
 			return least
 		}
 	}
+}
+
+// reclaimable returns the page cache that the kernel gives back on demand. The figure for all of the
+// cache would include tmpfs and locked pages, which have nowhere to go.
+func (h hierarchy) reclaimable(root fs.FS, dir string) uint64 {
+	active, _ := numberAfter(root, path.Join(dir, "memory.stat"), h.statPrefix+"active_file ")
+	inactive, _ := numberAfter(root, path.Join(dir, "memory.stat"), h.statPrefix+"inactive_file ")
+	return active + inactive
 }
 
 func (h hierarchy) ownGroup(root fs.FS) string {

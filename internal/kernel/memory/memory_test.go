@@ -24,12 +24,18 @@ func TestFreeIsTheLeastOfTheMachineAndTheCgroups(t *testing.T) {
 		4000: {
 			"proc/meminfo": meminfo, "proc/self/cgroup": "1:name=x:/\n0::/a/b\n",
 			"sys/fs/cgroup/a/b/memory.max": "9000\n", "sys/fs/cgroup/a/memory.max": "5000\n",
-			"sys/fs/cgroup/a/memory.current": "3000\n", "sys/fs/cgroup/a/memory.stat": "file_mapped 7\nfile 2000\n",
+			"sys/fs/cgroup/a/memory.current": "3000\n", "sys/fs/cgroup/a/memory.stat": "file 2000\ninactive_file 1500\nactive_file 500\n",
 		},
 		4500: {
 			"proc/meminfo": meminfo, "proc/self/cgroup": "5:cpu:/b\n4:memory,pids:/a\n0::/\n",
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n", "sys/fs/cgroup/memory/a/memory.limit_in_bytes": "5000\n",
-			"sys/fs/cgroup/memory/a/memory.usage_in_bytes": "3000\n", "sys/fs/cgroup/memory/a/memory.stat": "cache 7\ntotal_cache 2500\n",
+			"sys/fs/cgroup/memory/a/memory.usage_in_bytes": "3000\n",
+			"sys/fs/cgroup/memory/a/memory.stat":           "active_file 7\ntotal_cache 2900\ntotal_shmem 400\ntotal_active_file 2500\n",
+		},
+		// Most of what counts as file is a tmpfs.
+		1100: {
+			"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "9000\n", "sys/fs/cgroup/memory.current": "8000\n",
+			"sys/fs/cgroup/memory.stat": "file 7100\nshmem 7000\ninactive_file 60\nactive_file 40\n",
 		},
 		// A container under version 1 sees its group's name on the host, and its figures at the mount.
 		700: {"proc/self/cgroup": "4:memory:/docker/1f\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "700\n"},
