@@ -70,7 +70,7 @@ func (f Folder) holder(name string) string {
 			return string(text)
 		}
 	}
-	return "a process that left no name, such as an earlier release of weir"
+	return "a process that left no name"
 }
 
 // OpenLocked opens a file for reading if some process has it locked, and otherwise returns nil.

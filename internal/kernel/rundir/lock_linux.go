@@ -38,8 +38,7 @@ type Lock struct {
 // Lock takes the lock of the interface with that Key. While another writer has it, Lock keeps
 // calling wait with a description of that writer, and gives up with wait's first error.
 //
-// The lock is the byte of the file "lock" at the key. Every release uses that byte, so old and
-// new processes take turns during an upgrade.
+// The lock is the byte of the file "lock" at the key.
 func (f Folder) Lock(key int64, wait func(holder string) error) (*Lock, error) {
 	file, err := f.Open("lock", os.O_RDWR|os.O_CREATE)
 	if err != nil {

@@ -44,24 +44,13 @@ func TestWaiterLearnsWhoHasTheLockAndGetsItNext(t *testing.T) {
 	}
 }
 
-func TestLockTakesTurnsWithTheFirstRelease(t *testing.T) {
+func TestTheNameThatAKilledHolderLeftIsNotGiven(t *testing.T) {
 	f := newFolder(t)
-	const key = 5<<31 | 2
-	asReleased := unix.Flock_t{Type: unix.F_WRLCK, Start: key, Len: 1}
-	lock, err := f.Lock(key, giveUp)
+	hold, err := f.Hold("writer")
 	must(t, err)
-	file, err := os.OpenFile(f.Path("lock"), os.O_RDWR, 0)
-	must(t, err)
-	defer file.Close()
-	if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &asReleased); !errors.Is(err, unix.EAGAIN) {
-		t.Errorf("the release's lock, while ours is held: %v", err)
-	}
-	must(t, lock.Close())
-
-	must(t, unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLKW, &asReleased))
-	must(t, os.WriteFile(f.Path(fmt.Sprintf("writer-%x", key)), []byte("pid 1, killed long ago"), 0o600))
-	if _, err := f.Lock(key, giveUp); err == nil || !strings.Contains(err.Error(), "earlier release") {
-		t.Errorf("our lock, while the release's is held: %v", err)
+	must(t, hold.file.Close())
+	if got := f.holder("writer"); got != "a process that left no name" {
+		t.Errorf("the holder is %s", got)
 	}
 }
 

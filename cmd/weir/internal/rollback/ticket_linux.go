@@ -86,7 +86,7 @@ func lookUpOwn(dev string, d loader.Direction) (index int, s Subject, err error)
 
 // These begin the names of a subject's files in the run folder.
 const (
-	// waitingFile is a ticket. The first release looks for it under this name too.
+	// waitingFile is a ticket.
 	waitingFile = "confirm"
 	// undoingFile is a ticket whose change is being undone at this moment.
 	undoingFile = "undoing"
