@@ -1,9 +1,8 @@
-package main
+//go:build !guest
+
+package main_test
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,47 +10,64 @@ import (
 	"github.com/weir/weir/internal/dev/testnet"
 )
 
-// The released command attaches, at each hook, and today's takes over.
+const takeoverPolicy = `rules:
+  - {name: office, match: {src: 198.51.100.0/24, proto: tcp, dport: [22, 8000-8099]}, exempt: true}
+  - {name: users, per: src, prefix6: 56, rate: 1/day, burst: 3, max-flows: 64, new-flows: 1000/s, overrides: [
+      {flow: [192.0.2.1, "2001:db8::/56"], group: ann, rate: 5/day, burst: 5}, {flow: 192.0.2.2, block: true, until: 2099-01-01T00:00:00Z}]}
+`
+
+// The released command attaches, changes the policy and bans, and today's takes over by each kind of change.
 func TestTakeoverFromTheRelease(t *testing.T) {
 	testnet.RequireRoot(t)
 	released, err := release.Build()
 	if err != nil {
 		t.Fatal(err)
 	}
-	policy := filepath.Join(t.TempDir(), "policy.yaml")
-	if err := os.WriteFile(policy, []byte(`rules:
-  - {name: office, match: {src: 192.0.2.0/24, proto: tcp, dport: [22, 8000-8099]}, exempt: true}
-  - {name: users, per: src, prefix6: 56, rate: 1/day, burst: 3, overrides: [
-      {flow: [203.0.113.1, "2001:db8::/56"], group: ann, rate: 5/day}, {flow: 203.0.113.2, block: true, until: 2099-01-01T00:00:00Z}]}
-`), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	for _, way := range []struct{ hook, direction, change string }{
-		{"xdp", "", "attach eth0 -f " + policy},
-		{"tc", "", "set eth0 office --dport 22,8000-8099"},
-		{"tc", "--egress", "attach eth0 -f " + policy},
+	for name, way := range map[string]struct{ attach, change string }{
+		"attach":   {"eth0 --hook xdp", "weir show eth0 | weir attach eth0 -f -"},
+		"set":      {"eth0", "weir set eth0 office --dport 22,8000-8099"},
+		"together": {"eth1 eth0 --together", "weir set eth1 users --flow 192.0.2.4 --burst 7"},
 	} {
-		pair := testnet.New(t, testnet.Options{})
-		run := func(program, line string, status int, says string) string {
-			t.Helper()
-			var out strings.Builder
-			cmd := exec.CommandContext(t.Context(), program, strings.Fields(line+" "+way.direction)...)
-			cmd.Stdout, cmd.Stderr = &out, &out
-			if err := pair.Host.Run(cmd); cmd.ProcessState.ExitCode() != status || !strings.Contains(out.String(), says) {
-				t.Fatalf("%s %s: got %v and\n%swant status %d and %q", program, line, err, &out, status, says)
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			h.addLink("eth1")
+			// The release cannot change overrides in place under new-flows.
+			h.save("policy.yaml", strings.Replace(takeoverPolicy, " new-flows: 1000/s,", "", 1))
+			h.sh(released + " attach -f policy.yaml " + way.attach)
+			h.sh(released + " ban eth0 192.0.2.3 --for 1h")
+			h.sh(released + " set eth0 users --flow 192.0.2.4 --burst 7")
+			h.expectDelivered("192.0.2.1", 5)
+			bans, stored := h.sh(released+" bans eth0"), h.sh("weir show eth0")
+			for _, line := range []string{"group: ann", "192.0.2.4", "2099-01-01"} {
+				if !strings.Contains(stored, line) {
+					t.Errorf("the policy lacks %q:\n%s", line, stored)
+				}
 			}
-			return out.String()
-		}
-		run(released, "attach eth0 --hook "+way.hook+" -f "+policy, 0, "")
-		stored := run(released, "show eth0", 0, "group: ann")
-		run("weir", "show eth0", 0, stored)
-		run("weir", "status eth0", 1, "another table layout")
-		run("weir", way.change, 0, "start afresh")
-		run("weir", "show eth0", 0, stored)
-		run("weir", "status eth0 --json", 0, `"hook": "`+way.hook+`"`)
-		run("weir", "detach eth0", 0, "detached")
 
-		run(released, "attach eth0 --block --hook "+way.hook, 0, "")
-		run("weir", "detach eth0", 0, "detached")
+			status, _ := h.try("weir status eth0")
+			afresh, said := strings.Contains(status, "another table layout"), h.sh(way.change)
+			if afresh != strings.Contains(said, "start afresh") {
+				t.Errorf("status said\n%sand the change\n%s", status, said)
+			}
+			h.expectDelivered("192.0.2.1", map[bool]int{true: 5, false: 0}[afresh])
+			for source, want := range map[string]int{"192.0.2.2": 0, "192.0.2.3": 0, "192.0.2.4": 7, "192.0.2.5": 3} {
+				h.expectDelivered(source, want)
+			}
+			if got := h.sh("weir show eth0; weir bans eth0"); got != stored+bans {
+				t.Errorf("got\n%swant\n%s", got, stored+bans)
+			}
+			h.sh("weir status eth0; weir detach --all")
+			h.expectDelivered("192.0.2.2", 50)
+		})
 	}
+	t.Run("ban", func(t *testing.T) {
+		h := newHost(t)
+		h.save("policy.yaml", takeoverPolicy)
+		h.sh(released + " attach eth0 -f policy.yaml; " + released + " attach eth0 --egress --dport 7 --block")
+		h.sh("weir ban eth0 192.0.2.3; weir set eth0 users --flow 192.0.2.4 --burst 7; weir detach eth0 --egress")
+		for source, want := range map[string]int{"192.0.2.1": 5, "192.0.2.3": 0, "192.0.2.4": 7} {
+			h.expectDelivered(source, want)
+		}
+		h.expectPoliced("eth0:office")
+	})
 }
