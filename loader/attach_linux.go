@@ -37,7 +37,10 @@ func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, err
 	if err := h.checkRequest(p, o); err != nil {
 		return nil, err
 	}
-	p = p.Unmapped()
+	p, err := withPrimaryNames(p.Unmapped(), nil)
+	if err != nil {
+		return nil, err
+	}
 	a, err := newAttachment(dev, o.Direction)
 	if err != nil {
 		return nil, err
@@ -117,9 +120,9 @@ func checkInterface(plan *Plan, dev *device, o Options) error {
 	}
 	wayToTC := "use --hook tc"
 	if plan.Attached {
-		wayToTC = "detach first and attach with --hook tc"
+		wayToTC = reattachAtTC
 	}
-	warnings, err := checkFit(dev, o.Direction, plan.Hook, plan.Policy, wayToTC)
+	warnings, err := checkFit(dev, o.Direction, plan, wayToTC)
 	plan.Notes = append(plan.Notes, warnings...)
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/policer"
 )
 
@@ -87,6 +88,10 @@ func (a *Attachment) Flows(rule string, visit func(policer.FlowStats) error) err
 // means all rules.
 func (a *Attachment) Reset(rule string, flows ...policer.Flow) error {
 	return a.write(func(*device) error {
+		flows := slices.Clone(flows)
+		for i := range flows {
+			flows[i].Interface = ifname.Primary(flows[i].Interface)
+		}
 		if err := a.withTables(func(tables *datapath.Datapath) error { return tables.Reset(rule, flows...) }); err != nil {
 			return callerError{err}
 		}

@@ -34,7 +34,11 @@ func (a *Attachment) Ban(bans ...policer.Ban) error {
 		case len(bans) == 0:
 			return nil
 		}
-		if err := a.refit(dev, (*datapath.Datapath).WantBans); err != nil {
+		err = a.refit(dev, (*datapath.Datapath).WantBans)
+		if errors.Is(err, ErrLayout) {
+			err = a.refitAfresh(dev, (*datapath.Datapath).WantBans)
+		}
+		if err != nil {
 			return err
 		}
 		return a.withBans(dev, add)

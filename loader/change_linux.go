@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,10 +36,11 @@ func (a *Attachment) Update(change func(*policer.Policy) error) error {
 // grow with the number of others. flows names them by rule, as [policer.Rule.ParseFlow] takes them.
 //
 // The rules that change is given have the overrides that name those flows or groups, and all that
-// share a flow or a group with these. They may lack the others, and their Match. Only changes to
-// overrides count.
+// share a flow or a group with these. They lack the others, and may lack their Match. A change to
+// anything but overrides is an error.
 func (a *Attachment) UpdateOverrides(flows map[string][]string, change func(*policer.Policy) error) error {
 	return a.writeRunning(func(dev *device, now *running) error {
+		flows := primaryFlowNames(flows)
 		tables, err := openTables(now)
 		var view *datapath.View
 		if errors.Is(err, ErrLayout) {
@@ -54,7 +54,7 @@ func (a *Attachment) UpdateOverrides(flows map[string][]string, change func(*pol
 		if err != nil {
 			return err
 		}
-		plan, err := planChange(view, func(p *policer.Policy) error { return changeOverrides(p, change) })
+		plan, err := planChange(view, func(p *policer.Policy) error { return changeOverrides(p, view.IsPart, flows, change) })
 		if err != nil {
 			return err
 		}
@@ -68,21 +68,6 @@ func (a *Attachment) UpdateOverrides(flows map[string][]string, change func(*pol
 		}
 		return a.takeOver(dev, now, view, plan, Options{Direction: a.direction})
 	})
-}
-
-// changeOverrides takes over only what change does to the overrides.
-func changeOverrides(p *policer.Policy, change func(*policer.Policy) error) error {
-	changed := p.Clone()
-	if err := change(changed); err != nil {
-		return err
-	}
-	if !slices.EqualFunc(p.Rules, changed.Rules, func(a, b policer.Rule) bool { return a.Name == b.Name }) {
-		return errorOf(policer.ErrInvalid, "UpdateOverrides cannot add, remove or move rules: use Update")
-	}
-	for i := range p.Rules {
-		p.Rules[i].Overrides = changed.Rules[i].Overrides
-	}
-	return nil
 }
 
 func (a *Attachment) writeRunning(f func(*device, *running) error) error {
@@ -106,7 +91,11 @@ func planChange(view *datapath.View, change func(*policer.Policy) error) (Plan, 
 	if err := next.Validate(); err != nil {
 		return Plan{}, callerError{err}
 	}
-	return Plan{Policy: withoutEnded(next), Previous: previous}, nil
+	next, err := withPrimaryNames(withoutEnded(next), previous)
+	if err != nil {
+		return Plan{}, callerError{err}
+	}
+	return Plan{Policy: next, Previous: previous}, nil
 }
 
 func (a *Attachment) changePart(dev *device, now *running, tables *datapath.Datapath, part *datapath.View, next *policer.Policy) error {
@@ -114,7 +103,8 @@ func (a *Attachment) changePart(dev *device, now *running, tables *datapath.Data
 	if err != nil {
 		return err
 	}
-	return a.commit(dev, change, Plan{Policy: next, Attached: true, Hook: now.site.hook()}, Options{Direction: a.direction})
+	plan := Plan{Policy: next, Previous: part.Policy, Attached: true, Hook: now.site.hook()}
+	return a.commit(dev, change, plan, Options{Direction: a.direction})
 }
 
 // widen turns a change to a part of the policy into one to the whole.
@@ -154,14 +144,16 @@ func (a *Attachment) attachOver(dev *device, now *running, p *policer.Policy, o 
 	return a.takeOver(dev, now, view, plan, o)
 }
 
+const afreshNote = "flows and counters start afresh, because another release of weir laid out the running tables"
+
 // takeOver keeps the running program if it can, or else its tables, unless another release laid
 // them out. The view is nil if the running policy cannot be read.
 func (a *Attachment) takeOver(dev *device, now *running, view *datapath.View, plan Plan, o Options) error {
 	plan.Attached, plan.Hook = true, now.site.hook()
 	tables, err := openTables(now)
 	if errors.Is(err, ErrLayout) {
-		plan.Notes = append(plan.Notes, "flows and counters start afresh, because another release of weir laid out the running tables")
-		return a.swap(dev, now, nil, plan, o)
+		plan.Notes = append(plan.Notes, afreshNote)
+		return a.swap(dev, now, datapath.Foreign(now.program), plan, o)
 	}
 	if err != nil {
 		return err
@@ -198,11 +190,11 @@ func (a *Attachment) commit(dev *device, change *datapath.Change, plan Plan, o O
 	return nil
 }
 
-// swap loads a new program over the running one's tables, if any, and trades the two.
+// swap loads a new program over the running one's tables, and trades the two.
 func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, plan Plan, o Options) error {
 	plan.Attached, plan.Hook = true, now.site.hook()
 	kept := plan.Previous
-	if tables == nil {
+	if tables.IsForeign() {
 		kept = nil
 	}
 	if plan.Hook == XDP {
@@ -212,7 +204,7 @@ func (a *Attachment) swap(dev *device, now *running, tables *datapath.Datapath, 
 		return err
 	}
 	a.setNotes(plan.Notes)
-	path, err := load(&plan, dev, o.Direction, cmp.Or(tables, datapath.Foreign(now.program)))
+	path, err := load(&plan, dev, o.Direction, tables)
 	if err != nil {
 		return err
 	}

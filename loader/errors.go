@@ -18,7 +18,7 @@ var (
 	// ErrTogether says that an interface cannot join, because it is together with others.
 	ErrTogether = errors.New("it is together with other interfaces already")
 	// ErrLayout says that another release attached the program, with tables that this one
-	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach and Update replace it.
+	// cannot read. It keeps policing. Info, Policy and Detach work, and Attach, Update and a first Ban replace it.
 	ErrLayout = errors.New("attached by a release of weir with another table layout")
 )
 

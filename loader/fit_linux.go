@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/text/shell"
 	"github.com/weir/weir/policer"
 )
@@ -24,9 +25,7 @@ func needsOf(p *policer.Policy) needs {
 			return r.Action.Kind == policer.ActionMark || r.Conform.Kind == policer.ActionMark
 		}),
 		delay: some(func(r policer.Rule) bool { return r.Action.Kind == policer.ActionDelay }),
-		vlan: some(func(r policer.Rule) bool {
-			return len(r.Match.VLAN) > 0 || r.Get("not-vlan") != "" || r.Per&policer.PerVLAN != 0
-		}),
+		vlan:  datapath.ReadsVLAN(p),
 		names: some(func(r policer.Rule) bool { return r.Per&policer.PerInterface != 0 }),
 	}
 }
@@ -61,13 +60,18 @@ func markingKey(p *policer.Policy) string {
 	return "conform"
 }
 
-// checkFit refuses a policy that the interface could not enforce at the hook, and returns
-// warnings. wayToTC tells the operator how to get from XDP to TC.
-func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {
+// checkFit refuses a plan that the interface could not enforce at the hook, and returns warnings.
+// What the previous policy asked for is not refused: the interface has changed under that, which
+// Warnings reports, and other changes must go on. wayToTC tells the operator how to get from XDP to TC.
+func checkFit(dev *device, d Direction, plan *Plan, wayToTC string) (warnings []string, err error) {
 	if dev.team != nil {
-		return dev.team.checkFit(h, p, wayToTC)
+		return dev.team.checkFit(plan, wayToTC)
 	}
-	n := needsOf(p)
+	p, h, accepted := plan.Policy, plan.Hook, plan.Previous
+	if accepted == nil || accepted.Monitor && !p.Monitor {
+		accepted = new(policer.Policy)
+	}
+	n, had := needsOf(p), needsOf(accepted)
 	switch {
 	case n.delay && d == Ingress:
 		return nil, errors.New("action delay works only on egress, where packets can wait in a qdisc: use --egress, or another action")
@@ -75,11 +79,10 @@ func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC strin
 		return nil, fmt.Errorf("%s mark needs the TC hook, not XDP: %s", markingKey(p), wayToTC)
 	case h == XDP && n.names && dev.Type() == "bond":
 		return nil, fmt.Errorf("on a bond XDP sees the interfaces under it, so per interface needs the TC hook: %s", wayToTC)
-	case h == XDP && n.vlan && stripsVLAN(dev):
-		return nil, fmt.Errorf("the interface strips VLAN tags before XDP sees them: %s, or run: ethtool -K %s rxvlan off",
-			wayToTC, shell.Word(dev.name))
+	case h == XDP && n.vlan && !had.vlan && stripsVLAN(dev):
+		return nil, errors.New(strippedText(dev, wayToTC))
 	}
-	if err := compile.CheckMTU(p, dev.Attrs().MTU); err != nil || !n.delay {
+	if err := checkMTU(p, accepted, dev.Attrs().MTU); err != nil || !n.delay {
 		return nil, err
 	}
 	qdiscs, err := qdiscsOf(dev)
@@ -87,11 +90,33 @@ func checkFit(dev *device, d Direction, h Hook, p *policer.Policy, wayToTC strin
 		return nil, err
 	}
 	warning, err := checkFQ(dev, qdiscs, backlogOf(p, dev.Attrs().MTU))
+	if err != nil && had.delay {
+		return []string{err.Error()}, nil
+	}
 	if warning != "" {
 		warnings = []string{warning}
 	}
 	return warnings, err
 }
+
+// checkMTU refuses a rule that does not fit the MTU, unless its namesake in accepted fitted no better.
+func checkMTU(p, accepted *policer.Policy, mtu int) error {
+	for i, rule := range p.Rules {
+		fits := compile.LargestMTU(rule)
+		old := slices.IndexFunc(accepted.Rules, func(r policer.Rule) bool { return r.Name == rule.Name })
+		if fits < mtu && (old < 0 || fits < compile.LargestMTU(accepted.Rules[old])) {
+			return compile.CheckMTU(&policer.Policy{Rules: p.Rules[i : i+1]}, mtu)
+		}
+	}
+	return nil
+}
+
+func strippedText(dev *device, wayToTC string) string {
+	return fmt.Sprintf("the interface strips VLAN tags before XDP sees them: %s, or run: ethtool -K %s rxvlan off",
+		wayToTC, shell.Word(dev.name))
+}
+
+const reattachAtTC = "detach first and attach with --hook tc"
 
 // stripsVLAN reports whether receive VLAN offload is on. If that cannot be read, it may be.
 func stripsVLAN(dev *device) bool {

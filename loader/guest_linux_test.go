@@ -151,9 +151,10 @@ func TestTheAdviceForFQWorksAsPrintedAndItsLossIsReported(t *testing.T) {
 				QdiscAttrs: netlink.QdiscAttrs{LinkIndex: tun.Index, Parent: leaves[0].Attrs().Parent}, QdiscType: "pfifo",
 			}))
 			r.warned(a, "no_fq")
-			_, err = attach("5000pps")
-			r.refused(err, "needs the fq qdisc")
-			r.follow(err.Error())
+			again, err := attach("5000pps")
+			r.check(err)
+			r.noted(again, "needs the fq qdisc")
+			r.follow(again.Notes()[0])
 			r.warned(a)
 		})
 	}

@@ -78,7 +78,7 @@ func (t *team) admit(index int, p *policer.Policy) error {
 				return err
 			}
 			if p != nil {
-				if _, err := checkFit(dev, d, hook, p, "attach them all with --hook tc"); err != nil {
+				if _, err := checkFit(dev, d, &Plan{Policy: p, Hook: hook}, "attach them all with --hook tc"); err != nil {
 					return err
 				}
 				checked := noticeOf(p, max(notice.FitMTU, uint32(dev.Attrs().MTU)))

@@ -2,8 +2,12 @@ package loader
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/ifname"
+	"github.com/weir/weir/policer"
 )
 
 // A program sees only an interface's index, and a flow under per: interface goes by the name. The
@@ -32,4 +36,70 @@ func noteName(dev *device, now *running) error {
 	}
 	defer roster.Close()
 	return roster.List(dev.index, dev.name)
+}
+
+// withPrimaryNames returns a valid policy with each interface's own name in place of an alternative
+// one, which no packet's flow would have. It shares all else with p. previous may be nil.
+func withPrimaryNames(p, previous *policer.Policy) (*policer.Policy, error) {
+	next, changed := renamed(p, map[string]string{})
+	if !changed {
+		return p, nil
+	}
+	err := next.Validate()
+	if err != nil && previous != nil {
+		// Two names that the running policy has may have become one interface's. That stops no other change.
+		kept := map[string]string{}
+		for _, r := range previous.Rules {
+			for _, o := range r.Overrides {
+				for _, f := range o.Flows {
+					kept[f.Interface] = f.Interface
+				}
+			}
+		}
+		next, _ = renamed(p, kept)
+		err = next.Validate()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; an interface's alternative name stands for that interface", err)
+	}
+	return next, nil
+}
+
+// renamed looks up each name that is not in primary, and adds it there.
+func renamed(p *policer.Policy, primary map[string]string) (next *policer.Policy, changed bool) {
+	next = p
+	for i, r := range p.Rules {
+		if r.Per&policer.PerInterface == 0 {
+			continue
+		}
+		for j := range r.Overrides {
+			for k, f := range r.Overrides[j].Flows {
+				if primary[f.Interface] == "" {
+					primary[f.Interface] = ifname.Primary(f.Interface)
+				}
+				if primary[f.Interface] == f.Interface {
+					continue
+				}
+				if next == p {
+					next = p.Clone()
+				}
+				next.Rules[i].Overrides[j].Flows[k].Interface = primary[f.Interface]
+			}
+		}
+	}
+	return next, next != p
+}
+
+// primaryFlowNames adds the names that the flows of these rules go by in the running policy.
+func primaryFlowNames(flows map[string][]string) map[string][]string {
+	all := make(map[string][]string, len(flows))
+	for rule, names := range flows {
+		all[rule] = slices.Clip(names)
+		for _, name := range names {
+			if primary := ifname.InFlow(name); primary != name {
+				all[rule] = append(all[rule], primary)
+			}
+		}
+	}
+	return all
 }

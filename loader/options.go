@@ -100,8 +100,10 @@ type BansRevision struct {
 
 // A Warning is a reason why an attachment may not be policing as its policy says.
 type Warning struct {
-	// Kind is "filter_ahead" when another tool's TC filter or tcx program runs before weir's, and
-	// "no_fq" when the fq qdisc has gone from under a rule that delays. Later releases may add kinds.
+	// Kind is "filter_ahead" when another tool's TC filter or tcx program runs before weir's,
+	// "redirected" when packets may skip the hook, "no_fq" when the fq qdisc has gone from under a rule
+	// that delays, "mtu" when the MTU has outgrown an allowance, and "vlan_stripped" when XDP no longer
+	// sees the tags that a rule needs. Later releases may add kinds.
 	Kind string `json:"kind"`
 	// Text is for people.
 	Text string `json:"text"`

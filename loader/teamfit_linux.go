@@ -36,7 +36,8 @@ func fitsAnywhere(hook Hook, p *policer.Policy) bool {
 
 // checkFit refuses a policy that one of the team could not enforce. Since the change may yet fail,
 // it leaves a notice that admits only interfaces which fit both the running policy and this one.
-func (t *team) checkFit(hook Hook, p *policer.Policy, wayToTC string) (warnings []string, err error) {
+func (t *team) checkFit(plan *Plan, wayToTC string) (warnings []string, err error) {
+	hook, p := plan.Hook, plan.Policy
 	if fitsAnywhere(hook, p) {
 		return nil, nil
 	}
@@ -50,13 +51,14 @@ func (t *team) checkFit(hook Hook, p *policer.Policy, wayToTC string) (warnings 
 			if !checked.Delays && surelyFits(m.dev, hook, checked) {
 				continue
 			}
-			own, err := checkFit(m.dev, t.handle.direction, hook, p, wayToTC)
+			own, err := checkFit(m.dev, t.handle.direction, plan, wayToTC)
 			if err != nil {
 				return fmt.Errorf("on %s: %w", m.dev.name, err)
 			}
 			warnings, checked.FitMTU = append(warnings, own...), max(checked.FitMTU, uint32(m.dev.Attrs().MTU))
 		}
-		notice.FitMTU = min(notice.FitMTU, checked.FitMTU)
+		// An interface whose MTU has outgrown the policy stays, but lets no other like it in.
+		notice.FitMTU = min(notice.FitMTU, checked.FitMTU, uint32(compile.LargestMTU(p.Rules...)))
 		notice.Delays, notice.ReadsVLAN = notice.Delays || checked.Delays, notice.ReadsVLAN || checked.ReadsVLAN
 		return nil
 	})

@@ -89,23 +89,24 @@ func checkFounder(name string, p *policer.Policy, o Options) error {
 	if err != nil {
 		return err
 	}
-	hook := cmp.Or(o.Hook, TC)
+	plan := Plan{Policy: p, Hook: cmp.Or(o.Hook, TC)}
 	if now, err := find(dev, o.Direction); err == nil {
 		defer now.program.Close()
 		if id, err := teamOf(now); id.Roster != 0 || err != nil {
 			return err
 		}
-		hook = now.site.hook()
-		if err := checkSameHook(hook, o.Hook); err != nil {
+		plan.Hook = now.site.hook()
+		plan.Previous, _ = storedPolicy(now) // Without it, the policy is checked as a new one.
+		if err := checkSameHook(plan.Hook, o.Hook); err != nil {
 			return err
 		}
-	} else if err := checkXDPFree(dev, hook); err != nil {
+	} else if err := checkXDPFree(dev, plan.Hook); err != nil {
 		return err
 	}
-	if err := checkLink(dev, hook); err != nil {
+	if err := checkLink(dev, plan.Hook); err != nil {
 		return err
 	}
-	_, err = checkFit(dev, o.Direction, hook, p, "use --hook tc")
+	_, err = checkFit(dev, o.Direction, &plan, "use --hook tc")
 	return err
 }
 
@@ -215,7 +216,7 @@ func (a *Attachment) found(dev *device) error {
 	var fitMTU uint32
 	if fitsAnywhere(now.site.hook(), p) {
 		fitMTU = largestMTU
-	} else if _, err := checkFit(dev, a.direction, now.site.hook(), p, ""); err == nil {
+	} else if _, err := checkFit(dev, a.direction, &Plan{Policy: p, Hook: now.site.hook()}, ""); err == nil {
 		fitMTU = uint32(dev.Attrs().MTU)
 	}
 	if err = errors.Join(roster.List(dev.index, dev.name), roster.Post(noticeOf(p, fitMTU))); err == nil {

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
+
+	"github.com/weir/weir/internal/kernel/datapath"
 )
 
 // Warnings says why weir may not be policing as the policy says, now. Other tools can cause
@@ -11,22 +14,38 @@ import (
 func (a *Attachment) Warnings() ([]Warning, error) { return retry(a.readWarnings) }
 
 func (a *Attachment) readWarnings() (warnings []Warning, err error) {
-	var delays bool
+	var tables *openedTables
 	err = a.read(func(_ *device, now *running) (err error) {
-		delays, err = a.delays(now)
+		tables, err = a.cache.take(now)
 		return err
 	})
-	if err == nil {
-		err = a.eachInterface(func(dev *device, at occupant) error {
-			own, err := warningsAt(dev, at, delays)
-			for _, w := range own {
-				if a.Together() {
-					w.Text = "on " + dev.name + ", " + w.Text
-				}
-				warnings = append(warnings, w)
+	// Stats reports another layout, and what needs no tables is worth knowing even so.
+	if err != nil && !errors.Is(err, ErrLayout) {
+		a.cache.drop()
+		return nil, err
+	}
+	hasCilium := sync.OnceValue(func() bool {
+		_, err := indexOf(ciliumDevice)
+		return err == nil
+	})
+	err = a.eachInterface(func(dev *device, at occupant) error {
+		own, err := warningsAhead(at)
+		own = append(own, warningsOfRedirects(dev, a.direction, hasCilium)...)
+		if err == nil && tables.Datapath != nil {
+			var misfits []Warning
+			misfits, err = warningsOfFit(dev, at.site.hook(), tables.Datapath)
+			own = append(own, misfits...)
+		}
+		for _, w := range own {
+			if a.Together() {
+				w.Text = "on " + dev.name + ", " + w.Text
 			}
-			return err
-		})
+			warnings = append(warnings, w)
+		}
+		return err
+	})
+	if tables.Datapath != nil {
+		a.cache.keep(tables)
 	}
 	if err != nil {
 		// The cached tables may be those of a program that has been detached.
@@ -35,13 +54,51 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 	return warnings, err
 }
 
-func warningsAt(dev *device, at occupant, delays bool) (warnings []Warning, err error) {
+func warningsAhead(at occupant) ([]Warning, error) {
 	ahead, err := at.site.ahead(at.id)
-	if len(ahead) > 0 {
-		warnings = append(warnings, Warning{Kind: "filter_ahead", Text: aheadText(ahead)})
+	if len(ahead) == 0 {
+		return nil, err
 	}
-	if err != nil || !delays {
-		return warnings, err
+	return []Warning{{Kind: "filter_ahead", Text: aheadText(ahead)}}, err
+}
+
+// ciliumDevice is an interface that Cilium makes on each node.
+const ciliumDevice = "cilium_host"
+
+// warningsOfRedirects tells where packets may cross a pair of interfaces without meeting this end's hooks.
+// The programs that do that run elsewhere, and the kernel keeps no count, so it goes by signs.
+func warningsOfRedirects(dev *device, d Direction, hasCilium func() bool) []Warning {
+	const advice = ", so weir does not police those; attach to the other end, in the pod's network namespace"
+	switch {
+	case dev.Type() == "netkit":
+		return []Warning{{Kind: "redirected", Text: "packets that BPF programs redirect from or to a netkit device skip its TC hooks" + advice}}
+	case dev.Type() == "veth" && d == Egress && dev.Attrs().NetNsID >= 0 && hasCilium():
+		return []Warning{{Kind: "redirected", Text: "Cilium runs here, and its BPF host routing, if on, hands packets to a pod " +
+			"past this end of the veth" + advice}}
+	}
+	return nil
+}
+
+// warningsOfFit tells how the interface has changed so that checkFit would not accept the running policy as a new one.
+func warningsOfFit(dev *device, h Hook, tables *datapath.Datapath) (warnings []Warning, err error) {
+	reason, err := tables.TooSmall(dev.Attrs().MTU)
+	if err != nil {
+		return nil, kernelError("read the running policy", err)
+	}
+	if reason != "" {
+		warnings = append(warnings, Warning{Kind: "mtu", Text: "the MTU has outgrown the policy: " + reason})
+	}
+	if h == XDP {
+		reads, err := tables.ReadsVLAN()
+		if err != nil {
+			return nil, kernelError("read the running policy", err)
+		}
+		if reads && stripsVLAN(dev) {
+			warnings = append(warnings, Warning{Kind: "vlan_stripped", Text: strippedText(dev, reattachAtTC)})
+		}
+	}
+	if !tables.Delays() {
+		return warnings, nil
 	}
 	qdiscs, err := qdiscsOf(dev)
 	if err == nil && !allFQ(leafQdiscs(qdiscs)) {
@@ -59,21 +116,4 @@ func aheadText(ahead []string) string {
 		names += fmt.Sprintf(" and %d more", len(ahead)-mostNamed)
 	}
 	return fmt.Sprintf("other TC filters run before weir's (%s), and weir does not see the packets that they accept, drop or redirect", names)
-}
-
-// delays reports whether the running program gives packets departure times.
-func (a *Attachment) delays(now *running) (bool, error) {
-	if a.direction != Egress {
-		return false, nil
-	}
-	tables, err := a.cache.take(now)
-	if errors.Is(err, ErrLayout) {
-		// Stats reports this, and the filters ahead are worth knowing even so.
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	defer a.cache.keep(tables)
-	return tables.Delays(), nil
 }

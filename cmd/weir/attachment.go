@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/loader"
 )
 
@@ -56,7 +57,7 @@ func addHookFlags(cmd *cobra.Command) func() loader.Options {
 func addFlowFlag(cmd *cobra.Command, help string) func() ([]string, error) {
 	var names []string
 	cmd.Flags().Func("flow", help, func(name string) error {
-		names = append(names, strings.TrimSpace(name))
+		names = append(names, ifname.InFlow(strings.TrimSpace(name)))
 		return nil
 	})
 	return func() ([]string, error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/inspect"
 	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -87,7 +88,7 @@ func (c *inspectCommand) run(args []string) error {
 // source tells an interface from captures.
 func (c *inspectCommand) source(args []string) (none inspect.Source, err error) {
 	for _, name := range args {
-		dev, _ := net.InterfaceByName(name)
+		dev, _ := net.InterfaceByName(ifname.Primary(name))
 		file, err := os.Stat(name)
 		switch {
 		case dev == nil && errors.Is(err, os.ErrNotExist) && name != "-":

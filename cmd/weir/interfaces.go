@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/cmd/weir/internal/selector"
+	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/loader"
 )
@@ -18,7 +19,7 @@ import (
 func expandInterfaces(args []string) (names, unmatched []string, err error) {
 	listLinks, seen := sync.OnceValues(net.Interfaces), map[string]bool{}
 	for _, arg := range args {
-		selected := []string{arg}
+		selected := []string{ifname.Primary(arg)}
 		if selector.IsGlob(arg) {
 			links, err := listLinks()
 			if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/poolrank"
 	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -98,7 +99,8 @@ func attachmentsOf(args []string, directions []loader.Direction) (all []*loader.
 			}
 		})
 	}
-	where := nameSome(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return all != nil && bare[arg] < len(directions) }))
+	isPoliced := func(arg string) bool { return all != nil && bare[ifname.Primary(arg)] < len(directions) }
+	where := nameSome(slices.DeleteFunc(slices.Clone(args), isPoliced))
 	if failure != nil || where == "" {
 		return all, failure
 	}

@@ -2,6 +2,7 @@ package compile
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
@@ -50,4 +51,29 @@ func TooSmall(p *policer.Policy, mtu int) string {
 		}
 	}
 	return ""
+}
+
+// LargestMTU returns the largest MTU that [CheckMTU] accepts for these rules.
+func LargestMTU(rules ...policer.Rule) int {
+	largest := math.MaxInt32
+	for _, r := range rules {
+		if !r.InBytes() {
+			continue
+		}
+		r = r.WithDefaults()
+		least := min(Allowance(r.Limit), math.MaxInt32/2)
+		if r.Total != (policer.Rate{}) {
+			least = min(least, r.TotalBurst.Bytes)
+		}
+		for _, pool := range r.Pools {
+			least = min(least, pool.TotalBurst.Bytes)
+		}
+		for _, o := range r.Overrides {
+			if !o.Exempt && !o.Block {
+				least = min(least, OverrideAllowance(r, o))
+			}
+		}
+		largest = min(largest, max(int(least)-r.OverheadBytes, 0))
+	}
+	return largest
 }

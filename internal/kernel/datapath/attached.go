@@ -32,6 +32,9 @@ func Foreign(program *ebpf.Program) *Datapath {
 	return &Datapath{program: program, compiled: compile.Start(compile.NewSeed(rand.Uint64)), hasRegistry: true}
 }
 
+// IsForeign reports whether the Datapath has no tables for Load to take over.
+func (d *Datapath) IsForeign() bool { return d.index.Limits == 0 }
+
 // findMaps opens a program's maps with these names, or none if there is no program or it lacks one.
 func findMaps(program *ebpf.Program, names ...string) (found []*array, err error) {
 	if program == nil {

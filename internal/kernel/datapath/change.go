@@ -37,6 +37,10 @@ type Change struct {
 	// overrides and limits are the program's own.
 	overrides *sparse
 	limits    []compile.Limit
+	// bounds are the program's, with an MTU that the new overrides fit too.
+	bounds bounds
+	// firstLimit is the id of the first of newLimits.
+	firstLimit uint32
 
 	edits    []ledger.Edit
 	encoded  []byte
@@ -79,6 +83,7 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 	if err := c.open(); err != nil {
 		return nil, err
 	}
+	c.bounds.MTU = min(c.bounds.MTU, uint32(compile.LargestMTU(next.Rules...)))
 	flows := int(c.books.Flows)
 	for i := range c.edits {
 		edit := &c.edits[i]
@@ -126,6 +131,10 @@ func (c *Change) open() (err error) {
 	if err := errors.Join(errOverrides, errLimits); err != nil {
 		return err
 	}
+	if c.bounds, err = c.d.bounds(); err != nil {
+		return err
+	}
+	c.firstLimit = max(c.books.Limits, c.bounds.Limits)
 	for id := range c.books.Limits {
 		if id < recentLimits || c.books.Limits-id <= recentLimits {
 			c.limitIDs[c.limits[id]] = id
@@ -236,7 +245,7 @@ func (c *Change) accountOf(rule int, owner table.Owner, finder *ledger.Finder) u
 func (c *Change) limitID(limit compile.Limit) uint32 {
 	id, known := c.limitIDs[limit]
 	if !known {
-		id = c.books.Limits + uint32(len(c.newLimits))
+		id = c.firstLimit + uint32(len(c.newLimits))
 		c.limitIDs[limit], c.newLimits = id, append(c.newLimits, limit)
 	}
 	c.usedIDs = append(c.usedIDs, id)
@@ -283,7 +292,7 @@ func (c *Change) fits() bool {
 	}
 	return c.books.Fits(&c.batch) && int(c.books.Begun)+len(c.encoded) <= len(c.journal.edits()) &&
 		int(c.books.Keys)+len(c.newKeys) <= len(valuesIn[override](c.overrides.memory)) &&
-		int(c.books.Limits)+len(c.newLimits) <= min(len(c.limits), 1<<table.LimitIDBits)
+		int(c.firstLimit)+len(c.newLimits) <= min(len(c.limits), 1<<table.LimitIDBits)
 }
 
 func (c *Change) accountsOf(rule int) (table.Table, *sparse, error) {

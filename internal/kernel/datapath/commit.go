@@ -3,6 +3,7 @@
 package datapath
 
 import (
+	"cmp"
 	"sync/atomic"
 	"unsafe"
 
@@ -15,10 +16,14 @@ func (c *Change) Commit() error {
 		return nil
 	}
 	revision, epoch := c.journal.committed()
+	c.bounds.Epoch = table.NextEpoch(cmp.Or(c.bounds.Epoch, epoch))
+	if err := c.d.setBounds(c.bounds); err != nil {
+		return err
+	}
 	if err := c.write(revision); err != nil {
 		return err
 	}
-	c.journal.commit(c.books.Begun, table.NextEpoch(epoch))
+	c.journal.commit(c.books.Begun, c.bounds.Epoch)
 	return nil
 }
 
@@ -41,7 +46,7 @@ func (c *Change) write(revision uint32) error {
 			accounts.Clear(int(books.Accounts[edit.Rule]))
 		}
 	}
-	books.Limits += uint32(copy(c.limits[books.Limits:], c.newLimits))
+	books.Limits = c.firstLimit + uint32(copy(c.limits[c.firstLimit:], c.newLimits))
 	for _, id := range c.usedIDs {
 		books.LimitInUse[id] = true
 	}

@@ -47,19 +47,12 @@ type Datapath struct {
 	clock    func() compile.Clock
 	// wanted is what the next program must have, and this one has not.
 	wanted wishes
+	// mtuChecks are by MTU.
+	mtuChecks map[int]mtuCheck
 }
 
 func newDatapath(clock func() compile.Clock) *Datapath {
-	return &Datapath{maps: map[ebpf.MapID]*array{}, clock: clock}
-}
-
-// kernelClock is that of bpf_ktime_get_ns.
-func kernelClock() compile.Clock {
-	var monotonic, wall unix.Timespec
-	// These fail only for an unknown clock.
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic)
-	_ = unix.ClockGettime(unix.CLOCK_REALTIME, &wall)
-	return compile.Clock{NowNanos: uint64(monotonic.Nano()), UnixOffsetNanos: wall.Nano() - monotonic.Nano()}
+	return &Datapath{maps: map[ebpf.MapID]*array{}, clock: clock, mtuChecks: map[int]mtuCheck{}}
 }
 
 // Program returns the program. It stays the Datapath's own.

@@ -54,15 +54,13 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 	}
 	steps := []func() error{
 		l.previous.readRegistry,
-		func() (err error) {
-			l.compiled, err = l.previous.compiled.Next(policy, l.clock(), l.previous.allFlows)
-			return err
-		},
+		func() error { return l.compileNext(policy) },
 		l.readSpec, l.giveTables, l.giveCounters, l.givePools, l.giveLimits, l.giveClassifier, l.giveDatagrams, l.giveOverrides,
 		l.giveBans, l.giveCapture,
 		func() error { return l.giveJournal(policy) },
 		l.loadProgram,
 		func() error { return l.store(policy) },
+		func() error { return l.bindBounds(boundsOf(policy)) },
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -158,16 +156,23 @@ func (l *loading) loadProgram() error {
 // bindMaps makes every map that can be found by id or by name live as long as the program. The kernel
 // holds only those that the code names, and a policy may have switched that code off.
 func (l *loading) bindMaps() error {
-	all := slices.Collect(maps.Values(l.given))
-	for _, id := range l.index.mapIDs() {
+	info, err := l.program.Info()
+	if err != nil {
+		return err
+	}
+	held, _ := info.MapIDs()
+	ids, given := l.index.mapIDs(), slices.Collect(maps.Values(l.given))
+	for id, m := range l.maps {
+		if slices.Contains(given, m.Map) && !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	for _, id := range slices.DeleteFunc(ids, func(id ebpf.MapID) bool { return slices.Contains(held, id) }) {
 		m, err := l.open(id)
 		if err != nil {
 			return err
 		}
-		all = append(all, m.Map)
-	}
-	for _, m := range all {
-		if err := l.program.BindMap(m); err != nil {
+		if err := l.program.BindMap(m.Map); err != nil {
 			return fmt.Errorf("bind a map to the program: %w", err)
 		}
 	}

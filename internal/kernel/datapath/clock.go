@@ -1,0 +1,36 @@
+//go:build linux
+
+package datapath
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/core/compile"
+)
+
+// namespaceOffset is how far this process's time namespace is ahead of the machine's monotonic clock.
+// It is read at the start, because the file describes the namespace that children will get.
+var namespaceOffset = readNamespaceOffset()
+
+func readNamespaceOffset() time.Duration {
+	// A kernel without time namespaces has no such file, and no offset.
+	text, _ := os.ReadFile("/proc/self/timens_offsets")
+	var clock string
+	var seconds, nanos time.Duration
+	_, _ = fmt.Sscan(string(text), &clock, &seconds, &nanos) // The first line is the monotonic clock's.
+	return seconds*time.Second + nanos
+}
+
+// kernelClock is that of bpf_ktime_get_ns, which knows no time namespace.
+func kernelClock() compile.Clock {
+	var monotonic, wall unix.Timespec
+	// These fail only for an unknown clock.
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic)
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME, &wall)
+	nowNanos := monotonic.Nano() - namespaceOffset.Nanoseconds()
+	return compile.Clock{NowNanos: uint64(nowNanos), UnixOffsetNanos: wall.Nano() - nowNanos}
+}
