@@ -110,12 +110,9 @@ func (c *inspectCommand) source(args []string) (none inspect.Source, err error) 
 }
 
 func (c *inspectCommand) captures(paths []string) inspect.Source {
-	isStream := func(path string) bool {
-		file, err := os.Stat(path)
-		return path == "-" || err != nil || !file.Mode().IsRegular()
-	}
-	return inspect.Source{Repeats: !slices.ContainsFunc(paths, isStream), Read: func(visit inspect.Visit) error {
-		timeline, err := capture.OpenTimeline(paths, c.cmd.InOrStdin(), fifo.NewOpener(c.cmd.ErrOrStderr()).ForReading, capture.Options{})
+	return inspect.Source{Repeats: capture.Repeatable(paths), Read: func(visit inspect.Visit) error {
+		options := capture.Options{MTU: capture.UsualMTU}
+		timeline, err := capture.OpenTimeline(paths, c.cmd.InOrStdin(), fifo.NewOpener(c.cmd.ErrOrStderr()).ForReading, options)
 		if err != nil {
 			return err
 		}

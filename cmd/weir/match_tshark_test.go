@@ -87,9 +87,17 @@ func hitsIn(t *testing.T, path, match string) (hits []bool) {
 	file, err := os.Open(path)
 	check(err)
 	defer file.Close()
-	check(replay.Run(file, engine, func(_ policer.Packet, d policer.Decision) error {
+	check(replay.Run(file, unsplit{engine}, func(_ policer.Packet, d policer.Decision) error {
 		hits = append(hits, d.Verdict == policer.Drop)
 		return nil
 	}))
 	return hits
+}
+
+// unsplit takes a packet that offloads merged for one, as tshark does.
+type unsplit struct{ policer.Engine }
+
+func (e unsplit) Judge(p policer.Packet) (policer.Decision, error) {
+	p.MTU = 0
+	return e.Engine.Judge(p)
 }

@@ -49,9 +49,10 @@ func addReplayFlags(flags *pflag.FlagSet) *replay.Options {
 	flags.StringArrayVar(&o.Only.Dst, "only-dst", nil, "replay only packets to these `PREFIX...`, or @FILE")
 	flags.StringArrayVar(&o.Only.Interfaces, "only-interface", nil,
 		"replay only packets captured on these `INTERFACE...`, by the capture's names or indexes")
-	flags.StringVar(&o.Only.Direction, "only-direction", "", "replay only packets captured in this `DIRECTION`: in or out")
+	flags.StringVar(&o.Only.Direction, "only-direction", "",
+		"replay only packets captured in this `DIRECTION`: in, out or both (default in, if there are any)")
 	flags.BoolVar(&o.Mirrored, "mirrored", false, "replay the packets inside an ERSPAN or TZSP mirror, and no others")
-	flags.IntVar(&o.MTU, "mtu", 0, "count longer TCP, UDP and SCTP packets as segments of `N` bytes")
+	flags.IntVar(&o.MTU, "mtu", 0, "count longer TCP, UDP and SCTP packets as segments of `N` bytes, or with 0 as one (default 1500)")
 	flags.StringVar(&o.Engine, "engine", "userspace", "judge with this `ENGINE`: userspace, or as root the kernel's xdp or tc program")
 	return o
 }

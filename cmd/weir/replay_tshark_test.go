@@ -52,7 +52,7 @@ func csvFrom(t *testing.T, program string, args ...string) (rows []csvRow) {
 
 func replayTrace(t *testing.T, args ...string) []csvRow {
 	t.Helper()
-	return csvFrom(t, "weir", append([]string{"replay", "--trace", "-"}, args...)...)
+	return csvFrom(t, "weir", append([]string{"replay", "--trace", "-", "--mtu", "0", "--only-direction", "both"}, args...)...)
 }
 
 // tshark returns fields of each packet, from the outermost header that has them.

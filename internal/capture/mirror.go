@@ -2,6 +2,7 @@ package capture
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/weir/weir/internal/packet"
 )
@@ -21,6 +22,8 @@ type mirroredFrame struct {
 	data []byte
 	// bareIP says that data starts at an IP header, and not at an Ethernet header.
 	bareIP bool
+	// tag is the VLAN tag that the device took out of the frame, if it did.
+	tag []byte
 }
 
 // readMirror sets Mirror, and if asked replaces the record by the frame that it carries.
@@ -42,6 +45,9 @@ func (r *Record) readMirror(unwrap bool) {
 		if len(frame.data) > 0 && frame.data[0]>>4 == 6 {
 			binary.BigEndian.PutUint16(header[12:], etherIPv6)
 		}
+	}
+	if addressBytes := 12; frame.tag != nil && len(frame.data) >= addressBytes {
+		header, frame.data = slices.Concat(frame.data[:addressBytes], frame.tag), frame.data[addressBytes:]
 	}
 	r.unwrap(LinkTypeEthernet, header, frame.data, len(frame.data)+r.Length-len(r.Data))
 }
@@ -76,6 +82,7 @@ func parseERSPAN(gre []byte) (frame mirroredFrame, ok bool) {
 		hasChecksum, hasRouting, hasKey, hasSequence = 0x80, 0x40, 0x20, 0x10
 		typeIOrII, typeIII                           = 0x88be, 0x22eb
 		typeIIBytes, typeIIIBytes, subheaderBytes    = 8, 12, 8
+		wasTagged                                    = 2
 		frameEthernet, frameIP                       = 0, 2
 	)
 	if len(gre) < 4 || gre[0]&hasRouting != 0 || gre[1]&7 != 0 {
@@ -92,6 +99,9 @@ func parseERSPAN(gre []byte) (frame mirroredFrame, ok bool) {
 	case protocol == typeIOrII && gre[0]&hasSequence == 0: // Type I has no header of its own.
 	case protocol == typeIOrII:
 		headerBytes = typeIIBytes
+		if len(rest) >= typeIIBytes && rest[2]>>3&3 == wasTagged {
+			frame.tag = []byte{0x81, 0, rest[2]&0xe0 | rest[0]&0x0f, rest[1]}
+		}
 	case protocol == typeIII && len(rest) >= typeIIIBytes:
 		frameType := rest[10] >> 2 & 31
 		if frameType != frameEthernet && frameType != frameIP {

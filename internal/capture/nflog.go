@@ -1,6 +1,10 @@
 package capture
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+	"time"
+)
 
 // An NFLOG record is a header and then attributes, as in linux/netfilter/nfnetlink_log.h.
 // An attribute's length and type are in the file's byte order, and its numbers big-endian.
@@ -8,6 +12,7 @@ const (
 	nflogHeaderBytes, attributeHeaderBytes = 4, 4
 
 	attributePacketHeader = 1
+	attributeTimestamp    = 3
 	attributeInIndex      = 4
 	attributeOutIndex     = 5
 	attributePayload      = 9
@@ -24,6 +29,8 @@ type loggedPacket struct {
 	etherType         uint16
 	hook              uint8
 	inIndex, outIndex uint32
+	// stamp is zero if the record has no time of its own.
+	stamp time.Time
 	// payload starts at the network header, and payloadBytes is its length before any snap.
 	payload      []byte
 	payloadBytes int
@@ -43,6 +50,11 @@ func parseNFLOG(data []byte, order byteOrder) loggedPacket {
 		case len(value) < 4:
 		case kind == attributePacketHeader:
 			logged.etherType, logged.hook = binary.BigEndian.Uint16(value), value[2]
+		case kind == attributeTimestamp && len(value) == 16:
+			seconds, micros := binary.BigEndian.Uint64(value), binary.BigEndian.Uint64(value[8:])
+			if seconds <= math.MaxUint32 && micros < 1e6 {
+				logged.stamp = time.Unix(int64(seconds), int64(micros)*1000)
+			}
 		case kind == attributeInIndex:
 			logged.inIndex = binary.BigEndian.Uint32(value)
 		case kind == attributeOutIndex:
@@ -72,12 +84,46 @@ func (l *loggedPacket) cookedHeader() (header [sll2Bytes]byte) {
 	return header
 }
 
-// unwrapNFLOG replaces an NFLOG record by the packet that it logs.
-func (r *Record) unwrapNFLOG(order byteOrder) {
+// unwrapNFLOG replaces an NFLOG record by the packet that it logs, and returns its own time, if it has one.
+func (r *Record) unwrapNFLOG(order byteOrder) (stamp time.Time) {
 	logged := parseNFLOG(r.Data, order)
 	header := logged.cookedHeader()
 	r.unwrap(LinkTypeSLL2, header[:], logged.payload, logged.payloadBytes)
 	if logged.inIndex != 0 || logged.outIndex != 0 {
 		r.Origin.readSLL2(r.Data)
 	}
+	return logged.stamp
+}
+
+// An nflogClock finds when logged packets came. The kernel hands them over in batches, so the file's
+// time is that of the batch. A record has the wall-clock time of its packet's arrival only up to the
+// forward hook, and in older kernels only while some socket asks for timestamps.
+type nflogClock struct {
+	// latest is zero until a record has had a time of its own.
+	latest time.Time
+}
+
+const (
+	// nflogFlushTime is how long the kernel keeps a batch by default.
+	nflogFlushTime = time.Second
+	// A stamp that is further than this from its batch is by another clock. Older kernels stamp at every
+	// hook, and what their own TCP sends carries the time since boot.
+	nflogOtherClock = 24 * time.Hour
+)
+
+// retime replaces the time of the record's batch.
+func (c *nflogClock) retime(r *Record, stamp time.Time) {
+	if !stamp.IsZero() && (r.Untimed || r.Time.Sub(stamp).Abs() < nflogOtherClock) {
+		r.Time, r.Untimed, c.latest = stamp, false, stamp
+		return
+	}
+	r.Batched = true
+	if c.latest.IsZero() {
+		return
+	}
+	// The batch's time would be ahead of the stamped packets that follow, so take the earliest that can be true.
+	if earliest := r.Time.Add(-nflogFlushTime); earliest.After(c.latest) {
+		c.latest = earliest
+	}
+	r.Time = c.latest
 }

@@ -105,32 +105,33 @@ func (r *Reader) startSection(body []byte) error {
 }
 
 func (r *Reader) setTimedPacket(interfaceID uint32, body []byte) error {
-	captured, length := r.order.uint32(body[12:]), r.order.uint32(body[16:])
-	from, err := r.setNGPacket(interfaceID, body[packetFieldBytes:], captured, length, true)
+	from, err := r.packetInterface(interfaceID)
 	if err != nil {
 		return err
 	}
 	at, known := from.time(uint64(r.order.uint32(body[4:]))<<32 | uint64(r.order.uint32(body[8:])))
-	r.record.Untimed = !known
 	if known {
 		r.latest = at
 	}
-	r.record.Time = r.latest
-	return nil
+	r.record.Time, r.record.Untimed = r.latest, !known
+	return r.setNGPacket(from, body[packetFieldBytes:], r.order.uint32(body[12:]), r.order.uint32(body[16:]), true)
 }
 
 func (r *Reader) setSimplePacket(body []byte) error {
+	from, err := r.packetInterface(0)
+	if err != nil {
+		return err
+	}
 	length := r.order.uint32(body)
 	captured := length
-	if len(r.interfaces) > 0 && r.interfaces[0].snapBytes != 0 {
-		captured = min(length, r.interfaces[0].snapBytes)
+	if from.snapBytes != 0 {
+		captured = min(length, from.snapBytes)
 	}
 	r.record.Time, r.record.Untimed = r.latest, true
-	_, err := r.setNGPacket(0, body[simpleFieldBytes:], captured, length, false)
-	return err
+	return r.setNGPacket(from, body[simpleFieldBytes:], captured, length, false)
 }
 
-func (r *Reader) setNGPacket(interfaceID uint32, data []byte, captured, length uint32, hasOptions bool) (*captureInterface, error) {
+func (r *Reader) packetInterface(interfaceID uint32) (*captureInterface, error) {
 	if interfaceID >= uint32(len(r.interfaces)) {
 		return nil, corruptf("a packet is on interface %d, which the file does not describe", interfaceID)
 	}
@@ -139,18 +140,22 @@ func (r *Reader) setNGPacket(interfaceID uint32, data []byte, captured, length u
 	if !from.readable && (r.options.Ignores == nil || !r.options.Ignores(from.identity)) {
 		return nil, from.refusal()
 	}
+	return from, nil
+}
+
+func (r *Reader) setNGPacket(from *captureInterface, data []byte, captured, length uint32, hasOptions bool) error {
 	if err := checkLengths(captured, length); err != nil {
-		return nil, err
+		return err
 	}
 	if int(captured) > len(data) {
-		return nil, corruptf("a packet claims %d bytes in a block that holds %d", captured, len(data))
+		return corruptf("a packet claims %d bytes in a block that holds %d", captured, len(data))
 	}
 	direction := DirectionUnknown
 	if options := skip(data, padded(int(captured))); hasOptions && len(options) > 0 {
 		direction = r.packetDirection(options)
 	}
 	r.setPacket(from, direction, data[:captured], int(length))
-	return from, nil
+	return nil
 }
 
 // packetDirection reads a packet's flags. Options that are damaged do not spoil the packet.

@@ -16,6 +16,10 @@ import (
 	"github.com/weir/weir/internal/packet"
 )
 
+// UsualMTU is Ethernet's. A capture does not record its link's, and most packets that are longer
+// were merged by offloads (GRO, TSO), which are on by default.
+const UsualMTU = 1500
+
 // Options says how to hand over packets. The zero Options will do.
 type Options struct {
 	// MTU goes into every packet.
@@ -56,6 +60,7 @@ type Reader struct {
 	// record is the one being read, and latest the time of the one before.
 	record *Record
 	latest time.Time
+	nflog  nflogClock
 
 	// recordHeaderBytes and only describe a pcap file, and interfaces the current pcapng section.
 	recordHeaderBytes int
@@ -153,7 +158,7 @@ func (r *Reader) readBatch() {
 	r.ready, r.batch[0].Batch = r.batch[:n], r.infos[:n]
 }
 
-// setPacket fills in the record but for its time, once checkLengths has passed the lengths.
+// setPacket fills in the record, once it has the file's time and checkLengths has passed the lengths.
 func (r *Reader) setPacket(from *captureInterface, direction Direction, data []byte, length int) {
 	// A frame check sequence is no part of what a kernel receives.
 	if from.fcsBytes > 0 && length > from.fcsBytes {
@@ -163,14 +168,14 @@ func (r *Reader) setPacket(from *captureInterface, direction Direction, data []b
 	record := r.record
 	record.Data, record.Length = data[:len(data):len(data)], length
 	record.Link, record.LinkType, record.MTU = from.link, from.linkType, r.options.MTU
-	record.Origin.Interface, record.Origin.Direction, record.Mirror = from.identity, direction, false
+	record.Origin.Interface, record.Origin.Direction, record.Mirror, record.Batched = from.identity, direction, false, false
 	switch from.linkType {
 	case LinkTypeSLL:
 		record.Origin.readSLL(data)
 	case LinkTypeSLL2:
 		record.Origin.readSLL2(data)
 	case LinkTypeNFLOG:
-		record.unwrapNFLOG(r.order)
+		r.nflog.retime(record, record.unwrapNFLOG(r.order))
 	}
 	record.parse()
 	if mayBeMirror(&record.Info) {

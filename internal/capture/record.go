@@ -15,6 +15,8 @@ type Record struct {
 	// Untimed says that the file holds no time from 1970 to 2106 for the packet,
 	// so it has that of the one before.
 	Untimed bool
+	// Batched says that NFLOG gave the packet no time of its own, so Time is only good to about a second.
+	Batched bool
 	// Mirror says that the captured packet is ERSPAN or TZSP. Under Options.Mirrored the
 	// record is then the frame inside it, except that Time and Origin are the captured packet's.
 	Mirror bool

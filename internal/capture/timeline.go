@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"sort"
 	"time"
@@ -48,6 +49,14 @@ func OpenTimeline(paths []string, stdin io.Reader, open func(path string) (fs.Fi
 	}
 	sort.Slice(t.inputs, func(i, j int) bool { return t.inputs[i].before(t.inputs[j]) })
 	return t, nil
+}
+
+// Repeatable reports whether the paths can be read a second time, as pipes cannot.
+func Repeatable(paths []string) bool {
+	return !slices.ContainsFunc(paths, func(path string) bool {
+		file, err := os.Stat(path)
+		return path == "-" || err != nil || !file.Mode().IsRegular()
+	})
 }
 
 func (t *Timeline) add(in *input, stdin io.Reader) error {

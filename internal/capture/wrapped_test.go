@@ -95,6 +95,14 @@ func TestAMirrorGivesItsFrameOnlyWhenAsked(t *testing.T) {
 	}
 }
 
+func TestAMirroredFrameGetsItsVLANTagBack(t *testing.T) {
+	header := slices.Concat(erspanII[:8], []byte{0x11, 0x2c, 5<<5 | 2<<3, 1, 0, 0, 0, 0})
+	got := firstRecord(t, pcapOf(le, 101, ip4(47, 0, header, queryFrame)), Options{Mirrored: true})
+	if want := slices.Concat(queryFrame[:12], []byte{0x81, 0, 0xa1, 0x2c}, queryFrame[12:]); !bytes.Equal(got.Data, want) {
+		t.Errorf("the frame starts with %x, and should have VLAN 300 at priority 5", got.Data[:20])
+	}
+}
+
 func TestWhatOnlyLooksLikeAMirror(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"a GRE tunnel":             ip4(47, 0, []byte{0, 0, 8, 0}, query4),

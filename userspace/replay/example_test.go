@@ -35,11 +35,11 @@ func ExampleRun() {
 	// Output: map[192.0.2.66 drop:781 192.0.2.66 pass:419 192.0.2.7 pass:120] <nil>
 }
 
-// segmenting counts the frames that offloads merged as packets of 1,500 bytes.
-type segmenting struct{ policer.Engine }
+// jumbo is for a capture from a link whose MTU is 9,000 bytes.
+type jumbo struct{ policer.Engine }
 
-func (e segmenting) Judge(p policer.Packet) (policer.Decision, error) {
-	p.MTU = 1500
+func (e jumbo) Judge(p policer.Packet) (policer.Decision, error) {
+	p.MTU = 9000
 	return e.Engine.Judge(p)
 }
 
@@ -57,12 +57,12 @@ func ExampleRun_mtu() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := replay.Run(capture, segmenting{engine}, nil); err != nil {
+	if err := replay.Run(capture, jumbo{engine}, nil); err != nil {
 		log.Fatal(err)
 	}
 	_ = capture.Close()
 
 	stats, err := engine.Stats()
 	fmt.Printf("%+v %v\n", stats.Rules[0].Matched, err)
-	// Output: {Packets:352 Bytes:528000} <nil>
+	// Output: {Packets:64 Bytes:516480} <nil>
 }

@@ -21,6 +21,8 @@ import (
 // Run has the engine judge each packet of a capture, at the time that the capture gives it.
 // The capture is pcap or pcapng, plain or under gzip, zstd or lz4, on the links of
 // [policer.Link] or NFLOG. The packets of an NFLOG capture are given a [policer.LinkSLL2] header.
+// Each packet has an MTU of 1500, so that one which offloads merged counts as its segments, as in the
+// kernel. For a link with jumbo frames, wrap the engine as in the example.
 // Run streams: its memory does not grow with the capture.
 //
 // Unless visit is nil, Run calls it with each packet and its decision. The packet's Data is
@@ -31,7 +33,7 @@ import (
 func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.Decision) error) error {
 	own, _ := engine.(*userspace.Engine)
 	feed, decision := core.NewFeed(engine, (*core.Engine)(own)), new(policer.Decision)
-	packets, err := capture.NewReader(r, capture.Options{})
+	packets, err := capture.NewReader(r, capture.Options{MTU: capture.UsualMTU})
 	if err != nil {
 		return fmt.Errorf("reading the capture: %w", err)
 	}

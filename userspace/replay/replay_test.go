@@ -24,6 +24,14 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func TestAPacketThatOffloadsMergedCountsAsItsSegments(t *testing.T) {
+	engine := must(userspace.New(must(policer.Parse([]byte("rules: [{name: tcp, match: {src: 192.0.2.13}, per: flow, rate: 1gbit}]")))))
+	err := replay.Run(bytes.NewReader(must(os.ReadFile("../../testdata/awkward.pcapng"))), engine, nil)
+	if got := must(engine.Stats()).Rules[0].Matched; err != nil || got != (policer.Count{Packets: 8 * 44, Bytes: 8 * 44 * 1500}) {
+		t.Errorf("matched %+v; error %v", got, err)
+	}
+}
+
 // docs/library.md shows this test.
 func TestPolicySparesTheLightSender(t *testing.T) {
 	engine := must(userspace.New(must(policer.ParseFile("../../testdata/demo.yaml"))))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/cmd/weir/internal/trial"
+	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/policer"
 )
@@ -54,8 +55,8 @@ type Job struct {
 // New also limits the heap, so call it before the policy is read.
 func New(o *Options, parser policer.Parser) (*Job, error) {
 	limitHeap()
-	if o.Given("mtu") && (o.MTU < minMTU || o.MTU > maxMTU) {
-		return nil, usageErrorf("--mtu %d is out of range: give %d to %d bytes", o.MTU, minMTU, maxMTU)
+	if o.MTU != 0 && (o.MTU < minMTU || o.MTU > maxMTU) {
+		return nil, usageErrorf("--mtu %d is out of range: give %d to %d bytes, or 0 to split no packet", o.MTU, minMTU, maxMTU)
 	}
 	if err := checkStdin(o); err != nil {
 		return nil, err
@@ -89,6 +90,10 @@ func (j *Job) Run(policy *policer.Policy, policyFiles []string) error {
 		return err
 	}
 	t := &trial.Trial{Policy: policy, Engine: engine, MTU: o.MTU, Mirrored: o.Mirrored, Only: j.only}
+	// A mirror copies frames from the wire, where nothing is merged.
+	if !o.Given("mtu") && !o.Mirrored {
+		t.MTU, t.MTUAssumed = capture.UsualMTU, true
+	}
 	timeline, err := t.Open(o.Captures, o.Stdin, o.Stderr)
 	if err != nil {
 		return err

@@ -25,14 +25,16 @@ func (s *Selection) parse(parser policer.Parser, hasDirection bool) (only trial.
 			return only, usageErrorf("--only-interface has an empty item: give a name or an index, or leave it out")
 		}
 	}
+	only.PreferIncoming = !hasDirection
 	if hasDirection {
 		switch strings.ToLower(s.Direction) {
 		case "in", "ingress":
 			only.Direction = capture.DirectionIn
 		case "out", "egress":
 			only.Direction = capture.DirectionOut
+		case "both":
 		default:
-			return only, usageErrorf("--only-direction %q is unknown: give in or out", s.Direction)
+			return only, usageErrorf("--only-direction %q is unknown: give in, out or both", s.Direction)
 		}
 	}
 	if s.Src == nil && s.Dst == nil {

@@ -10,10 +10,12 @@ import (
 
 // inputFacts gathers what is odd about a capture and could skew the result.
 type inputFacts struct {
-	firstNanos, latestNanos int64
-	judged, leftOut         uint64
-	untimed, late, oversize uint64
-	latestByNanos           int64
+	firstNanos, latestNanos       int64
+	judged, leftOut               uint64
+	untimed, batched, late, split uint64
+	// sent counts the outgoing packets that were left out though no direction was asked for.
+	sent          uint64
+	latestByNanos int64
 	// unknownOrigin counts the packets that were left out for want of an interface or a direction.
 	unknownOrigin                       uint64
 	mirrors, leftOutMirrors, notMirrors uint64
@@ -39,8 +41,11 @@ func (f *inputFacts) add(j *Judged) (arrivalNanos int64) {
 	if j.Untimed {
 		f.untimed++
 	}
-	if j.MTU == 0 && j.Size.Bytes > usualMTU {
-		f.oversize++
+	if j.Batched {
+		f.batched++
+	}
+	if j.Info.Segments > 1 {
+		f.split++
 	}
 	if j.Mirror {
 		f.mirrors++
@@ -82,6 +87,10 @@ func (f *inputFacts) selectionNotes(t *Trial) (notes []string) {
 		notes = append(notes, "left out "+packets(f.unknownOrigin)+" whose interface or direction the capture does not record; "+
 			"tcpdump -i any -y LINUX_SLL2 records both, and --only-src and --only-dst work on any capture")
 	}
+	if f.sent > 0 {
+		notes = append(notes, "left out "+packets(f.sent)+" that the capturing host sent, as an attachment on ingress would; "+
+			"--only-direction out or both takes them")
+	}
 	if mixed := f.origins.mixNote(t.Policy); mixed != "" {
 		notes = append(notes, mixed)
 	}
@@ -95,7 +104,11 @@ func (f *inputFacts) selectionNotes(t *Trial) (notes []string) {
 	return notes
 }
 
-func (f *inputFacts) notes() (notes []string) {
+func (f *inputFacts) notes(t *Trial) (notes []string) {
+	if f.batched > 0 {
+		notes = append(notes, packets(f.batched)+" had no time but that of an NFLOG batch, and so may seem to come in bursts; "+
+			"log with --nflog-threshold 1 (nftables: queue-threshold 1)")
+	}
 	if f.untimed > 0 {
 		notes = append(notes, packets(f.untimed)+" had no usable timestamp and took that of the packet before")
 	}
@@ -103,9 +116,9 @@ func (f *inputFacts) notes() (notes []string) {
 		notes = append(notes, fmt.Sprintf("%s came out of time order, by up to %s, and counted as arriving at the latest time seen; "+
 			"reordercap sorts a capture", packets(f.late), span(by)))
 	}
-	if f.oversize > 0 {
-		notes = append(notes, fmt.Sprintf("%s of over %d bytes counted as one each; if offloads (GRO, TSO) merged them, "+
-			"--mtu %[2]d counts their segments", packets(f.oversize), usualMTU))
+	if f.split > 0 && t.MTUAssumed {
+		notes = append(notes, fmt.Sprintf("%s of over %d bytes counted as the segments that offloads (GRO, TSO) merge; "+
+			"on a link with jumbo frames, give its --mtu", packets(f.split), t.MTU))
 	}
 	return notes
 }

@@ -16,7 +16,10 @@ type Selection struct {
 	// Interfaces holds names or indexes, as the capture has them.
 	Interfaces []string
 	Direction  capture.Direction
-	addresses  *classify.Classifier
+	// PreferIncoming leaves out what the capturing host sent, unless that is all there is. An attachment
+	// sees one direction, and a router's capture has each packet in both.
+	PreferIncoming bool
+	addresses      *classify.Classifier
 	// decided spares comparing text for each packet.
 	decided map[capture.Interface]bool
 }

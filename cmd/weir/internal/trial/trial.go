@@ -46,6 +46,8 @@ type Trial struct {
 	// Engine holds Policy and has judged nothing yet.
 	Engine Engine
 	MTU    int
+	// MTUAssumed says that the user did not give the MTU.
+	MTUAssumed bool
 	// Mirrored judges the frames inside ERSPAN and TZSP packets, and leaves out other packets.
 	Mirrored  bool
 	Only      Selection
@@ -54,16 +56,37 @@ type Trial struct {
 	Progress func(packets uint64)
 }
 
-const (
-	progressPackets = 1 << 12
-	usualMTU        = 1500
-)
+const progressPackets = 1 << 12
 
 // Open returns the timeline to give to Run. The path "-" stands for stdin, and notes is told of
 // a long wait for a named pipe.
 func (t *Trial) Open(paths []string, stdin io.Reader, notes io.Writer) (*capture.Timeline, error) {
 	options := capture.Options{MTU: t.MTU, Mirrored: t.Mirrored, Ignores: t.Only.ignores}
-	return capture.OpenTimeline(paths, stdin, fifo.NewOpener(notes).ForReading, options)
+	open := func() (*capture.Timeline, error) {
+		return capture.OpenTimeline(paths, stdin, fifo.NewOpener(notes).ForReading, options)
+	}
+	if t.Only.PreferIncoming && capture.Repeatable(paths) {
+		ahead, err := open()
+		if err != nil {
+			return nil, err
+		}
+		t.Only.PreferIncoming = !t.allOutgoing(ahead)
+		ahead.Close()
+	}
+	return open()
+}
+
+// allOutgoing reads up to the first selected packet that the capturing host did not send. Run reports any error.
+func (t *Trial) allOutgoing(timeline *capture.Timeline) bool {
+	for {
+		record, err := timeline.Next()
+		if err != nil {
+			return true
+		}
+		if record.Origin.Direction != capture.DirectionOut && (record.Mirror || !t.Mirrored) && t.Only.has(record) {
+			return false
+		}
+	}
 }
 
 // Run judges the whole timeline.
@@ -92,6 +115,10 @@ func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 			input.leaveOut(record, &t.Only)
 			continue
 		}
+		if t.Only.PreferIncoming && record.Origin.Direction == capture.DirectionOut {
+			input.sent++
+			continue
+		}
 		judged.Record = record
 		if err := feed.Judge(&record.Packet, &record.Info, record.Batch, &judged.Decision); err != nil {
 			return nil, fmt.Errorf("packet %d: %w", judged.Number, err)
@@ -106,6 +133,9 @@ func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 }
 
 func (t *Trial) finish(input *inputFacts, warnings []error) (*Result, error) {
+	if input.judged == 0 && input.sent > 0 {
+		return nil, errors.New("the capturing host sent every packet, and a pipe cannot be read again for those: give --only-direction out")
+	}
 	result, err := sumUp(t.Policy, t.Engine)
 	if err != nil {
 		return nil, err
@@ -114,7 +144,7 @@ func (t *Trial) finish(input *inputFacts, warnings []error) (*Result, error) {
 	for _, warning := range warnings {
 		result.Notes = append(result.Notes, warning.Error()+"; those were replayed")
 	}
-	result.Notes = slices.Concat(result.Notes, input.selectionNotes(t), input.notes(), result.tableNotes())
+	result.Notes = slices.Concat(result.Notes, input.selectionNotes(t), input.notes(t), result.tableNotes())
 	for _, observer := range t.Observers {
 		if err := observer.Finish(result); err != nil {
 			return nil, err
