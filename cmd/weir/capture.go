@@ -7,9 +7,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -149,14 +151,21 @@ func writeCaptured(w *capture.Writer, p loader.CapturedPacket) error {
 	if p.Segments > 1 {
 		comment += fmt.Sprint(" segments=", p.Segments)
 	}
-	// A name may hold spaces, so it comes last.
 	if p.Rule != "" {
-		comment += " rule=" + p.Rule
+		comment += " rule=" + commentValue(p.Rule)
 	}
 	if err := w.WriteCommented(&record, comment); err != nil {
 		return err
 	}
 	return w.Flush()
+}
+
+// commentValue quotes a name that could pass for further fields of a comment.
+func commentValue(name string) string {
+	if strings.ContainsAny(name, `="\`) || strings.ContainsFunc(name, unicode.IsSpace) {
+		return strconv.QuoteToGraphic(name)
+	}
+	return name
 }
 
 func printCaptureStats(w io.Writer, subject string, s loader.CaptureStats) {

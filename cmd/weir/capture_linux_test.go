@@ -38,7 +38,8 @@ func TestCaptureOfDropsAtXDPAddsUpToStatus(t *testing.T) {
 		t.Errorf("captured %d and missed %d of %d", captured, missed, dropped)
 	}
 	read := h.sh("tshark -n -r dropped.pcapng -T fields -e ip.src -e ip.len -e frame.comment 2>/dev/null")
-	byRule, byBan := strings.Count(read, "10.1.0.1\t100\tverdict=drop rule=ten a day\n"), strings.Count(read, "10.1.0.2\t100\tverdict=drop banned\n")
+	byRule := strings.Count(read, "10.1.0.1\t100\tverdict=drop rule=\"ten a day\"\n")
+	byBan := strings.Count(read, "10.1.0.2\t100\tverdict=drop banned\n")
 	if byRule == 0 || byBan == 0 || byRule+byBan != captured || strings.Count(read, "\n") != captured {
 		t.Errorf("of %d packets, tshark read:\n%s", captured, read)
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/weir/weir/internal/text/terminal"
 )
 
 // A Timeline merges captures by time, whatever the order of their names. A file is held
@@ -109,7 +111,7 @@ func (t *Timeline) start(in *input, source io.Reader) (err error) {
 	in.reader, err = NewReader(countingReader{source, &t.readBytes}, t.options)
 	if err != nil {
 		in.close()
-		return fmt.Errorf("%s: %w", in.name, err)
+		return in.blame(err)
 	}
 	return nil
 }
@@ -122,7 +124,7 @@ func (t *Timeline) advance(in *input) (more bool, err error) {
 		return true, nil
 	}
 	in.close()
-	err = fmt.Errorf("%s: %w", in.name, err)
+	err = in.blame(err)
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		t.warnings = append(t.warnings, err)
@@ -185,6 +187,9 @@ func (t *Timeline) Close() {
 	}
 	t.inputs = nil
 }
+
+// blame names the input, on one line whatever the name holds.
+func (in *input) blame(err error) error { return fmt.Errorf("%s: %w", terminal.Escape(in.name), err) }
 
 func (in *input) before(other *input) bool {
 	order := in.next.Compare(other.next)
