@@ -21,10 +21,15 @@ import (
 //
 // A Limiter is safe for concurrent use, and has no goroutine to stop. Make one with [NewLimiter].
 type Limiter[K comparable] struct {
-	rule compile.Rule
-	keys keyTable[K]
+	// rules holds the limit in force and the one before or after it. A set of keys says which is its own,
+	// so read one only under that set's lock.
+	rules [2]compile.Rule
+	keys  keyTable[K]
+	// changing serializes changes of the limit, and guards side, the index of the latest rule.
+	changing sync.Mutex
+	side     uint8
 
-	// origin is the time of the first request. It keeps a monotonic reading if that had one.
+	// origin is the time of the first call. It keeps a monotonic reading if that had one.
 	origin  time.Time
 	started sync.Once
 }
@@ -39,24 +44,38 @@ func MaxKeys(n int) LimiterOption {
 }
 
 // NewLimiter returns a limiter that gives every key the limit, with the defaults of a policy's
-// rule. Under StartEmpty, tokens accrue from the first request for any key.
+// rule. Under StartEmpty, tokens accrue from the first request or change of limit.
 // The error for a wrong limit is a [policer.ErrInvalid].
 func NewLimiter[K comparable](limit policer.Limit, options ...LimiterOption) (*Limiter[K], error) {
-	rule := policer.Rule{Name: "limiter", Per: policer.PerSrc, Limit: limit}
+	rule := limiterRule(limit)
 	for _, option := range options {
 		if option.apply != nil {
 			option.apply(&rule)
 		}
 	}
-	if err := (&policer.Policy{Rules: []policer.Rule{rule}}).Validate(); err != nil {
+	compiled, err := compileRule(rule)
+	if err != nil {
 		return nil, err
 	}
-	rule = rule.WithDefaults()
-	l := &Limiter[K]{rule: compile.NewRule(&rule)}
-	l.rule.BornNanos = originNanos
-	l.keys = newKeyTable[K](&l.rule, maphash.MakeSeed())
-	return l, nil
+	return &Limiter[K]{rules: [2]compile.Rule{compiled}, keys: newKeyTable[K](&compiled, maphash.MakeSeed())}, nil
 }
+
+func limiterRule(limit policer.Limit) policer.Rule {
+	return policer.Rule{Name: "limiter", Per: policer.PerSrc, Limit: limit}
+}
+
+func compileRule(rule policer.Rule) (compile.Rule, error) {
+	if err := (&policer.Policy{Rules: []policer.Rule{rule}}).Validate(); err != nil {
+		return compile.Rule{}, err
+	}
+	rule = rule.WithDefaults()
+	compiled := compile.NewRule(&rule)
+	compiled.BornNanos = originNanos
+	return compiled, nil
+}
+
+// ruleOf returns the rule of a set, which must be locked.
+func (l *Limiter[K]) ruleOf(set *keySet[K]) *compile.Rule { return &l.rules[set.side&1] }
 
 // Allow reports whether the key may have one unit now, and charges it if so. It allocates nothing.
 func (l *Limiter[K]) Allow(key K) bool {
@@ -70,16 +89,20 @@ func (l *Limiter[K]) Allow(key K) bool {
 // allowed, and a negative number never. While callers of [Limiter.Wait] are in line for the
 // key, others are refused.
 func (l *Limiter[K]) AllowN(now time.Time, key K, n int) bool {
-	if n <= 0 || uint64(n) > l.rule.Limit.Allowance {
+	if n <= 0 {
 		return n == 0
 	}
-	l.started.Do(func() { l.origin = now })
-	return l.allow(nanosSinceOrigin(now.Sub(l.origin)), l.keys.locate(key), key, uint64(n))
+	return l.allow(l.nanosAt(now), l.keys.locate(key), key, uint64(n))
 }
 
 func (l *Limiter[K]) allow(nowNanos uint64, place keyPlace[K], key K, units uint64) bool {
-	m := meter.Meter{Rule: &l.rule, Limit: &l.rule.Limit}
 	place.set.mu.Lock()
+	rule := l.ruleOf(place.set)
+	if units > rule.Limit.Allowance {
+		place.set.mu.Unlock()
+		return false
+	}
+	m := meter.Meter{Rule: rule, Limit: &rule.Limit}
 	entry := l.keys.bind(&m, place, key, nowNanos)
 	nowNanos = entry.offer(nowNanos)
 	_, allowed := m.Ask(nowNanos, units)
@@ -96,6 +119,11 @@ func (l *Limiter[K]) allow(nowNanos uint64, place keyPlace[K], key K, units uint
 func (l *Limiter[K]) now() uint64 {
 	l.started.Do(func() { l.origin = time.Now() })
 	return nanosSinceOrigin(time.Since(l.origin))
+}
+
+func (l *Limiter[K]) nanosAt(at time.Time) uint64 {
+	l.started.Do(func() { l.origin = at })
+	return nanosSinceOrigin(at.Sub(l.origin))
 }
 
 // originNanos puts the origin where times may lie 146 years to either side of it.

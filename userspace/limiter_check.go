@@ -25,12 +25,12 @@ type Result struct {
 // While callers of [Limiter.Wait] are in line for the key nothing is left, and RetryAfter is an
 // estimate: the time that the rate takes to earn the units, at least.
 func (l *Limiter[K]) Check(now time.Time, key K, n int) Result {
-	l.started.Do(func() { l.origin = now })
-	askedAtNanos, units := nanosSinceOrigin(now.Sub(l.origin)), uint64(n)
-	m := meter.Meter{Rule: &l.rule, Limit: &l.rule.Limit}
+	askedAtNanos, units := l.nanosAt(now), uint64(n)
 	place := l.keys.locate(key)
 	place.set.mu.Lock()
 	defer place.set.mu.Unlock()
+	rule := l.ruleOf(place.set)
+	m := meter.Meter{Rule: rule, Limit: &rule.Limit}
 	entry := l.keys.bind(&m, place, key, askedAtNanos)
 	nowNanos, othersWait := entry.offer(askedAtNanos), place.set.lineFor(key) != nil
 
@@ -38,7 +38,7 @@ func (l *Limiter[K]) Check(now time.Time, key K, n int) Result {
 	switch {
 	case n == 0:
 		result.Allowed = true
-	case n < 0 || units > l.rule.Limit.Allowance:
+	case n < 0 || units > rule.Limit.Allowance:
 		result.RetryAfter = Never
 	case othersWait:
 		result.RetryAfter = time.Duration(max(m.FirstFit(nowNanos, units)-askedAtNanos, m.Limit.TimeFor(units).Ceil()))
@@ -52,7 +52,7 @@ func (l *Limiter[K]) Check(now time.Time, key K, n int) Result {
 	}
 	if !othersWait {
 		// Whatever fits, less does too, so a search spares each algorithm an inverse of its own.
-		result.Remaining = sort.Search(int(min(l.rule.Limit.Allowance, math.MaxInt)), func(fewer int) bool {
+		result.Remaining = sort.Search(int(min(rule.Limit.Allowance, math.MaxInt)), func(fewer int) bool {
 			_, fits := m.Ask(nowNanos, uint64(fewer)+1)
 			return !fits
 		})

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"log"
 	"math"
-	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strconv"
 	"time"
 
@@ -75,10 +75,17 @@ func ExampleLimiter_Wait() {
 	// Output: 10 ms apart: true
 }
 
-func limitByClient(limiter *userspace.Limiter[string], next http.Handler) http.Handler {
+// clientOf names an IPv6 client by its /64, since one host can use every address of that.
+func clientOf(r *http.Request) netip.Prefix {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // The peers of a Unix socket share the zero Prefix.
+	address := peer.Addr().Unmap()
+	client, _ := address.Prefix(min(address.BitLen(), 64))
+	return client
+}
+
+func limitByClient(limiter *userspace.Limiter[netip.Prefix], next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		client, _, _ := net.SplitHostPort(r.RemoteAddr)
-		result := limiter.Check(time.Now(), client, 1)
+		result := limiter.Check(time.Now(), clientOf(r), 1)
 		w.Header().Set("X-RateLimit-Remaining", strconv.Itoa(result.Remaining))
 		if !result.Allowed {
 			// The header takes whole seconds, and rounding down would invite a retry that fails.
@@ -96,7 +103,7 @@ func ExampleLimiter_Check() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	limiter, err := userspace.NewLimiter[string](policer.Limit{Rate: rate, Algorithm: policer.FixedWindow})
+	limiter, err := userspace.NewLimiter[netip.Prefix](policer.Limit{Rate: rate, Algorithm: policer.FixedWindow})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -26,7 +26,9 @@ type keyTable[K comparable] struct {
 type keySet[K comparable] struct {
 	mu sync.Mutex
 	// tags holds a byte of each way's hash, and zero for a way not yet taken.
-	tags  [table.Ways]uint8
+	tags [table.Ways]uint8
+	// side is the index of the Limiter's rule that the set's records are under.
+	side  uint8
 	lines *line[K]
 	table.Eviction
 }
@@ -76,6 +78,10 @@ func (t *keyTable[K]) bind(m *meter.Meter, p keyPlace[K], key K, nowNanos uint64
 	if p.set.tags[p.home] != p.tag || t.entries[index].key != key {
 		index = p.first + t.findOrInsert(p, key, nowNanos, nowNanos+m.BusyNanos(1))
 	}
+	return t.bindAt(m, index)
+}
+
+func (t *keyTable[K]) bindAt(m *meter.Meter, index int) *keyEntry[K] {
 	entry := &t.entries[index]
 	m.Record = &entry.record
 	if t.windows != nil {
