@@ -36,7 +36,9 @@ func (d *Datapath) Standings(rule string, questions []Question) ([]Standing, err
 	indexes, _ := d.compiled.Select(rule)
 	flows, standings, asked := selected[0], make([]Standing, len(questions)), map[policer.Flow][]int{}
 	for i := range questions {
-		asked[questions[i].Flow], standings[i].Left = append(asked[questions[i].Flow], i), questions[i].Limit.Allowance
+		asked[questions[i].Flow] = append(asked[questions[i].Flow], i)
+		// Under start: empty, a flow without a record has less than its allowance.
+		standings[i].Left = d.unitsLeft(&d.compiled.Rules[indexes[0]], new(table.Entry), &questions[i].Limit, flows.NowNanos)
 	}
 	for entry, flow := range flows.Entries() {
 		for _, i := range asked[*flow] {
