@@ -4,6 +4,8 @@ GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
 CLANG_FORMAT  ?= clang-format-19
 FUZZTIME      ?= 30s
+CROSSING_TIME ?= 1m
+CROSSING_SEED ?= 1
 # Extra flags for go test, such as -v or -run.
 TESTFLAGS     ?=
 # Flags and sections for the benchmark, such as xdp tc.
@@ -19,7 +21,7 @@ APIDIFF         := golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c8
 export CGO_ENABLED ?= 0
 export GOFLAGS     := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS 2>/dev/null)) -trimpath
 
-.PHONY: build test test-race test-fences demo bench generate lint apidiff cross fuzz mutants guest-test test-kernels
+.PHONY: build test test-race test-fences test-crossing demo bench generate lint apidiff cross fuzz mutants guest-test test-kernels
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/weir ./cmd/weir
@@ -41,6 +43,10 @@ test-race:
 # Runs the kernel programs with the memory fences that arm64 needs, whatever this machine is.
 test-fences:
 	$(GO) test ./internal/dev/conformance -short -fences $(TESTFLAGS)
+
+# Every wait in the test has a limit of its own.
+test-crossing:
+	$(GO) test ./internal/dev/crossing -count 1 -timeout 0 -run Crossing -duration $(CROSSING_TIME) -seed $(CROSSING_SEED) $(TESTFLAGS)
 
 demo:
 	$(GO) run ./internal/dev/demo

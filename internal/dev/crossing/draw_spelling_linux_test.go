@@ -1,0 +1,121 @@
+package crossing
+
+import (
+	"encoding/csv"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/policer"
+)
+
+// A speller writes policies and edits in the forms that an operator has: inline, or in lists and CSV files.
+type speller struct {
+	*draw
+	// newFile saves a file under a name that no other has, and returns that.
+	newFile func(extension, text string) string
+}
+
+func (s speller) policyFile(p *policy) string {
+	p = p.clone()
+	for _, r := range p.rules {
+		r.keys = s.withLists(r.keys)
+		// An override of less than a /64 says as much.
+		isNarrow := func(o override) bool { return max(o.flow.Src.Bits(), o.flow.Dst.Bits()) > 64 }
+		if r.per() != policer.PerFlow && slices.ContainsFunc(r.overrides, isNarrow) && s.chance(2) {
+			r.keys.remove("prefix6")
+		}
+		if len(r.overrides) > 0 && s.chance(2) {
+			r.keys["overrides-file"], r.overrides = s.overridesFile(r.overrides), nil
+		}
+	}
+	return p.text()
+}
+
+func (s speller) withLists(given settings) settings {
+	spelled := maps.Clone(given)
+	for _, name := range given.names() {
+		if keysByName[name].Value == keys.Addresses && given.has(name) && s.chance(3) {
+			spelled[name] = "@" + s.newFile(".txt", strings.ReplaceAll(given[name], ",", "\n")+"\n")
+		}
+	}
+	return spelled
+}
+
+// overridesFile returns a value of that key: a plain file, or an export with titles of its own.
+func (s speller) overridesFile(overrides []override) string {
+	used := settings{}
+	for _, o := range overrides {
+		used.merge(o.keys)
+	}
+	names := append([]string{"flow"}, used.names()...)
+	isExport := s.chance(2)
+	titles := make([]string, len(names))
+	var columns []string
+	for i, name := range names {
+		titles[i] = name
+		if isExport {
+			titles[i] = "Their " + name
+			columns = append(columns, name+": "+titles[i])
+		}
+	}
+	rows := [][]string{titles}
+	for _, o := range overrides {
+		row := []string{o.flow.String()}
+		for _, name := range names[1:] {
+			cell := o.keys[name]
+			if isExport && (name == "rate" || name == "guarantee") {
+				cell = strings.TrimSuffix(cell, "000B/day")
+			}
+			row = append(row, cell)
+		}
+		rows = append(rows, row)
+	}
+	var text strings.Builder
+	_ = csv.NewWriter(&text).WriteAll(rows)
+	path := s.newFile(".csv", text.String())
+	if !isExport {
+		return path
+	}
+	return fmt.Sprintf("{path: %s, columns: %s, unit: kB/day, min-rows: %d}", path, object(columns), len(overrides))
+}
+
+// words returns an edit as a line of a batch has it.
+func (s speller) words(e edit) []string {
+	words := []string{"set", e.rule}
+	if e.unset {
+		words[0] = "unset"
+	}
+	for _, flow := range e.flows {
+		words = append(words, "--flow", flow.String())
+	}
+	given := s.withLists(e.keys)
+	for _, name := range given.names() {
+		switch {
+		case given.clears(name):
+			words = append(words, "--clear", name)
+		case name == "until" && e.lifetime != "":
+			words = append(words, "--for", e.lifetime)
+		default:
+			words = append(words, "--"+name+"="+given[name])
+		}
+	}
+	for _, pool := range e.pools {
+		value := "name=" + pool["name"]
+		for _, name := range pool.names() {
+			if name != "name" {
+				value += "," + strings.TrimSuffix(name+"="+pool[name], "=true")
+			}
+		}
+		words = append(words, "--pools", value)
+	}
+	if e.overrides != nil {
+		words = append(words, "--overrides-file", s.overridesFile(e.overrides))
+	}
+	if e.before != "" {
+		words = append(words, "--before", e.before)
+	}
+	return words
+}

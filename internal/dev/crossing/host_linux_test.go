@@ -1,0 +1,247 @@
+package crossing
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/weir/weir/internal/dev/testnet"
+)
+
+// patience bounds every wait. Only a fault uses it up.
+const patience = time.Minute
+
+// A host is a throwaway namespace and folder, with a script of all that was done there.
+type host struct {
+	t          *testing.T
+	program    string
+	dir        string
+	near, far  *testnet.Namespace
+	wires      map[string]*wire
+	script     []string
+	filesSaved int
+	// refusals counts the commands that were refused.
+	refusals int
+}
+
+func newHost(t *testing.T, program string) *host {
+	h := &host{t: t, program: program, dir: t.TempDir(), wires: map[string]*wire{}}
+	for _, namespace := range []**testnet.Namespace{&h.near, &h.far} {
+		var err error
+		*namespace, err = testnet.NewNamespace()
+		h.must(err)
+		t.Cleanup((*namespace).Close)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("To repeat it, run the test with -seed, or this in an empty folder under unshare -n:\n%s", strings.Join(h.script, "\n"))
+		}
+		// This also ends the processes that wait to undo a change.
+		if out, err := h.combinedOutput("detach", "--all"); err != nil {
+			t.Errorf("weir detach --all: %v\n%s", err, out)
+		}
+		for _, w := range h.wires {
+			w.close()
+		}
+	})
+	return h
+}
+
+func (h *host) must(err error) {
+	h.t.Helper()
+	if err != nil {
+		h.t.Fatal(err)
+	}
+}
+
+// note adds a line to the script.
+func (h *host) note(format string, args ...any) {
+	h.script = append(h.script, fmt.Sprintf(format, args...))
+}
+
+func (h *host) await(what string, holds func() bool) {
+	h.t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			h.t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// save replaces a file by a rename.
+func (h *host) save(name, text string) {
+	h.note("cat > %s <<'EOF'\n%sEOF", name, text)
+	path := filepath.Join(h.dir, name)
+	h.must(os.WriteFile(path+".new", []byte(text), 0o600))
+	h.must(os.Rename(path+".new", path))
+}
+
+func (h *host) newFile(extension, text string) string {
+	h.filesSaved++
+	name := fmt.Sprint("f", h.filesSaved, extension)
+	h.save(name, text)
+	return name
+}
+
+// A command is the words after weir, and what it reads.
+type command struct {
+	words []string
+	input string
+}
+
+func (c command) with(words ...string) command {
+	c.words = slices.Concat(c.words, words)
+	return c
+}
+
+func (c command) line(suffix string) string {
+	line := "weir " + shellquote.Join(c.words...)
+	if c.input != "" {
+		return line + " <<'EOF'" + suffix + "\n" + c.input + "EOF"
+	}
+	return line + suffix
+}
+
+func (h *host) prepare(c command) *exec.Cmd {
+	cmd := exec.Command(h.program, c.words...)
+	cmd.Dir, cmd.Env, cmd.Stdin = h.dir, append(os.Environ(), "NOTIFY_SOCKET="), strings.NewReader(c.input)
+	return cmd
+}
+
+func (h *host) combinedOutput(words ...string) (out []byte, err error) {
+	err = h.near.Do(func() (err error) {
+		out, err = h.prepare(command{words: words}).CombinedOutput()
+		return err
+	})
+	return out, err
+}
+
+// query runs a command that only reads, and so is left out of the script unless it fails.
+func (h *host) query(c command) []byte {
+	h.t.Helper()
+	var out, message strings.Builder
+	cmd := h.prepare(c)
+	cmd.Stdout, cmd.Stderr = &out, &message
+	if err := h.near.Run(cmd); err != nil {
+		h.t.Fatalf("%s: %v\n%s", c.line(""), err, &message)
+	}
+	return []byte(out.String())
+}
+
+// A process is a command that has been started.
+type process struct {
+	*host
+	cmd  *exec.Cmd
+	name string
+	// logPath has its standard error.
+	logPath string
+	done    chan struct{}
+	// family is a pipe that ends when the process and all that it has started have.
+	family *os.File
+}
+
+func (h *host) start(c command, suffix string) *process {
+	h.note("%s", c.line(suffix))
+	log, err := os.CreateTemp(h.dir, "log")
+	h.must(err)
+	defer log.Close()
+	family, inherited, err := os.Pipe()
+	h.must(err)
+	defer inherited.Close()
+	p := &process{h, h.prepare(c), c.line(""), log.Name(), make(chan struct{}), family}
+	// The pipe goes past the descriptors that weir hands to its own children.
+	p.cmd.Stderr, p.cmd.ExtraFiles = log, append(make([]*os.File, 6), inherited)
+	h.must(h.near.Start(p.cmd))
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.done)
+	}()
+	h.t.Cleanup(func() {
+		if !p.hasEnded() && h.t.Failed() {
+			h.t.Logf("%s:\n%s", p.name, p.log())
+		}
+		_ = p.cmd.Process.Kill()
+		<-p.done
+		_ = family.Close()
+	})
+	return p
+}
+
+func (p *process) log() string {
+	text, err := os.ReadFile(p.logPath)
+	p.must(err)
+	return string(text)
+}
+
+func (p *process) hasEnded() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// wait returns the exit status, which is -1 after a fatal signal.
+func (p *process) wait() int {
+	p.t.Helper()
+	select {
+	case <-p.done:
+	case <-time.After(patience):
+		p.t.Fatalf("%s does not end", p.name)
+	}
+	return p.cmd.ProcessState.ExitCode()
+}
+
+func (p *process) signal(s os.Signal) {
+	if err := p.cmd.Process.Signal(s); !errors.Is(err, os.ErrProcessDone) {
+		p.must(err)
+	}
+}
+
+// awaitFamily waits for what the command left running, such as the process that undoes a change.
+func (p *process) awaitFamily() {
+	p.must(p.family.SetReadDeadline(time.Now().Add(patience)))
+	_, err := io.ReadAll(p.family)
+	p.must(err)
+}
+
+// internalError matches what no operator can be blamed for.
+var internalError = regexp.MustCompile(`no such file|bad file descriptor|invalid argument|not permitted|verifier|panic|goroutine \d`)
+
+// succeeded waits for the command. It must succeed, or fail for one of the reasons.
+func (p *process) succeeded(refusals ...refusal) bool {
+	p.t.Helper()
+	status := p.wait()
+	message := p.log()
+	fits := func(r refusal) bool {
+		return (status == r.status || r.status == 0 && (status == 1 || status == 2)) && regexp.MustCompile(r.words).MatchString(message)
+	}
+	switch {
+	case status == 0 && slices.ContainsFunc(refusals, func(r refusal) bool { return !r.optional }):
+		p.t.Fatalf("%s\nsucceeded, and should have been refused: %+v", p.name, refusals)
+	case status == 0:
+		return true
+	case internalError.MatchString(message) || !slices.ContainsFunc(refusals, fits):
+		p.t.Fatalf("%s\nexited with %d: %sThe model's reasons for that: %+v", p.name, status, message, refusals)
+	}
+	p.refusals++
+	p.note("# refused: %s", strings.ReplaceAll(strings.TrimSpace(message), "\n", " "))
+	return false
+}
+
+// weir runs a command, and reports whether it succeeded. It may fail only for one of the reasons.
+func (h *host) weir(c command, refusals ...refusal) bool {
+	h.t.Helper()
+	return h.start(c, "").succeeded(refusals...)
+}

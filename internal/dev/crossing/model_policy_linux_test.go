@@ -1,0 +1,249 @@
+package crossing
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/internal/dev/oracle"
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/policer"
+)
+
+// settings are keys with their values, spelled as for flags.
+type settings map[string]string
+
+func (s settings) has(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return s[name] != "" })
+}
+
+func (s settings) remove(names ...string) {
+	for _, name := range names {
+		delete(s, name)
+	}
+}
+
+// merge takes over the given keys. An empty value clears its key.
+func (s settings) merge(given settings) {
+	maps.Copy(s, given)
+	maps.DeleteFunc(s, func(_, value string) bool { return value == "" })
+}
+
+func (s settings) names() []string { return slices.Sorted(maps.Keys(s)) }
+
+// A policy is kept as the keys that an operator wrote, so that the model can change it key by key.
+type policy struct {
+	keys  settings
+	rules []*rule
+}
+
+type rule struct {
+	name      string
+	keys      settings
+	pools     []settings
+	overrides []override
+}
+
+// An override names one flow. It is timed if it has the key until.
+type override struct {
+	flow policer.Flow
+	keys settings
+}
+
+func (o override) isTimed() bool { return o.keys.has("until") }
+
+func (p *policy) clone() *policy {
+	c := &policy{keys: maps.Clone(p.keys)}
+	for _, r := range p.rules {
+		c.rules = append(c.rules, r.clone())
+	}
+	return c
+}
+
+func (r *rule) clone() *rule {
+	c := &rule{name: r.name, keys: maps.Clone(r.keys)}
+	for _, pool := range r.pools {
+		c.pools = append(c.pools, maps.Clone(pool))
+	}
+	for _, o := range r.overrides {
+		c.overrides = append(c.overrides, override{o.flow, maps.Clone(o.keys)})
+	}
+	return c
+}
+
+func (p *policy) index(name string) int {
+	return slices.IndexFunc(p.rules, func(r *rule) bool { return r.name == name })
+}
+
+// parse also says whether the policy may run.
+func (p *policy) parse() (*policer.Policy, error) {
+	parsed, err := policer.Parse([]byte((&policy{keys: p.keys}).text()))
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range p.rules {
+		rule, err := r.parse()
+		if err != nil {
+			return nil, err
+		}
+		parsed.Rules = append(parsed.Rules, rule)
+	}
+	return parsed, parsed.Validate()
+}
+
+// parse reads the match apart from the overrides. A running rule may have some that it never sees, and a file may not.
+func (r *rule) parse() (policer.Rule, error) {
+	for _, o := range r.overrides {
+		// In a file a bare address would be read as the wider flow around it.
+		whole := r.flowOf(oracle.Packet{Src: o.flow.Src.Addr(), Dst: o.flow.Dst.Addr()})
+		if o.flow.Src.Bits() > whole.Src.Bits() || o.flow.Dst.Bits() > whole.Dst.Bits() {
+			return policer.Rule{}, fmt.Errorf("%v is narrower than the flows of rule %s", o.flow, r.name)
+		}
+	}
+	withMatch, withOverrides := r.clone(), r.clone()
+	withMatch.overrides = nil
+	maps.DeleteFunc(withOverrides.keys, func(name, _ string) bool { return isMatchKey(strings.TrimPrefix(name, keys.Not)) })
+	first, err := policer.Parse([]byte("rules: [" + withMatch.text() + "]"))
+	if err != nil {
+		return policer.Rule{}, err
+	}
+	second, err := policer.Parse([]byte("rules: [" + withOverrides.text() + "]"))
+	if err != nil {
+		return policer.Rule{}, err
+	}
+	first.Rules[0].Overrides = second.Rules[0].Overrides
+	return first.Rules[0], nil
+}
+
+// check says whether the rule may run, and sees these flows.
+func (r *rule) check(seen ...policer.Flow) error {
+	parsed, err := r.parse()
+	for _, flow := range seen {
+		err = cmp.Or(err, parsed.FlowCheck()(flow))
+	}
+	return err
+}
+
+// asFile returns the policy without the overrides that no file may have.
+func (p *policy) asFile() *policy {
+	p = p.clone()
+	for i, parsed := range p.parsed().Rules {
+		check := parsed.FlowCheck()
+		p.rules[i].overrides = slices.DeleteFunc(p.rules[i].overrides, func(o override) bool { return check(o.flow) != nil })
+	}
+	return p
+}
+
+func isMatchKey(name string) bool {
+	return slices.ContainsFunc(keys.Matches, func(k keys.Match) bool { return k.Name == name })
+}
+
+// parsed is parse for a policy that is known to be valid.
+func (p *policy) parsed() *policer.Policy {
+	parsed, err := p.parse()
+	if err != nil {
+		panic(fmt.Sprintf("%v in\n%s", err, p.text()))
+	}
+	return parsed
+}
+
+var fieldsByName = map[string]policer.Fields{
+	"src": policer.PerSrc, "dst": policer.PerDst, "proto": policer.PerProto, "sport": policer.PerSrcPort, "dport": policer.PerDstPort,
+	"vlan": policer.PerVLAN, "interface": policer.PerInterface, "flow": policer.PerFlow, "all": policer.PerAll,
+}
+
+func (r *rule) per() (per policer.Fields) {
+	for name := range strings.SplitSeq(r.keys["per"], ",") {
+		per |= fieldsByName[name]
+	}
+	return per
+}
+
+// flowOf names a packet's flow under the rule.
+func (r *rule) flowOf(p oracle.Packet) policer.Flow {
+	prefix4, _ := strconv.Atoi(r.keys["prefix4"])
+	prefix6, _ := strconv.Atoi(r.keys["prefix6"])
+	return p.Flow(policer.Rule{Per: r.per(), Prefix4: prefix4, Prefix6: prefix6})
+}
+
+// covers reports whether a flow is the named one, or lies under its prefixes.
+func covers(name, flow policer.Flow) bool {
+	within := func(inner, outer netip.Prefix) bool {
+		return inner == outer || outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
+	}
+	under := within(flow.Src, name.Src) && within(flow.Dst, name.Dst)
+	name.Src, name.Dst = flow.Src, flow.Dst
+	return under && name == flow
+}
+
+// text writes the policy as YAML, a rule on each line.
+func (p *policy) text() string {
+	var rules []string
+	for _, r := range p.rules {
+		rules = append(rules, "\n  "+r.text())
+	}
+	return strings.Join(append(p.keys.entries(), "rules: "+list(rules)), "\n") + "\n"
+}
+
+func (r *rule) text() string {
+	own, match, not := settings{}, settings{}, settings{}
+	for name, value := range r.keys {
+		plain, negated := strings.CutPrefix(name, keys.Not)
+		switch {
+		case negated:
+			not[plain] = value
+		case isMatchKey(name):
+			match[name] = value
+		default:
+			own[name] = value
+		}
+	}
+	var pools, overrides []string
+	for _, pool := range r.pools {
+		pools = append(pools, object(pool.entries()))
+	}
+	for _, o := range r.overrides {
+		overrides = append(overrides, "\n    "+object(append([]string{fmt.Sprintf("flow: %q", o.flow)}, o.keys.entries()...)))
+	}
+	return object(slices.Concat(
+		[]string{"name: " + r.name},
+		nested("match", object, append(match.entries(), nested("not", object, not.entries())...)),
+		own.entries(), nested("pools", list, pools), nested("overrides", list, overrides),
+	))
+}
+
+var keysByName = func() map[string]keys.Key {
+	byName := map[string]keys.Key{}
+	for _, k := range keys.All() {
+		byName[k.Name] = k
+	}
+	return byName
+}()
+
+func (s settings) entries() (entries []string) {
+	for _, name := range s.names() {
+		value := strconv.Quote(s[name])
+		if k := keysByName[name]; k.IsList() {
+			value = "[" + strings.ReplaceAll(value, k.Separator(), `", "`) + "]"
+		} else if strings.HasPrefix(s[name], "{") {
+			value = s[name]
+		}
+		entries = append(entries, name+": "+value)
+	}
+	return entries
+}
+
+func object(entries []string) string { return "{" + strings.Join(entries, ", ") + "}" }
+func list(items []string) string     { return "[" + strings.Join(items, ", ") + "]" }
+
+// nested returns the entry that holds the items, or none if there are no items.
+func nested(name string, join func([]string) string, items []string) []string {
+	if len(items) == 0 {
+		return nil
+	}
+	return []string{name + ": " + join(items)}
+}

@@ -1,0 +1,62 @@
+package oracle
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/weir/weir/policer"
+)
+
+// A Standing is what a flow is getting under a rule, as of the latest packet.
+type Standing struct {
+	// Override is the one that holds, or zero.
+	Override policer.Override
+	// Allowance is the most that the flow may send at once, and Left what it has not used of that.
+	Allowance, Left uint64
+	Penalized       bool
+}
+
+// Standing changes nothing.
+func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
+	r := *m.rules[ruleIndex]
+	o, _ := r.override(key, m.now)
+	if o.Group != "" {
+		key = policer.Flow{Group: o.Group}
+	}
+	l := limitOf(r.Rule, o)
+	s := Standing{Override: o, Allowance: l.allowance.r.Num().Uint64()}
+	record := r.flows[key]
+	r.flows = map[policer.Flow]*flow{}
+	if record != nil {
+		s.Penalized = m.now.Before(record.heldUntil)
+		r.flows[key] = new(*record)
+		r.flows[key].meter = clone(record.meter)
+	}
+	used := r.flow(key, l, m.now, m.changed).advance(l, instant(m.now))
+	left := l.allowance.sub(used).atLeast(number{}).floor()
+	s.Left = left.r.Num().Uint64()
+	return s
+}
+
+// Flows returns the rule's flows and groups that have a record, in no order.
+func (m *Model) Flows(ruleIndex int) []policer.Flow {
+	return slices.Collect(maps.Keys(m.rules[ruleIndex].flows))
+}
+
+// ChangeLosingLeases is Change at its worst in the kernel. There a total that gets other figures
+// loses what the CPUs had leased ahead, which is at most a 64th of its burst.
+func (m *Model) ChangeLosingLeases(p *policer.Policy) {
+	before := map[string][]*total{}
+	for _, r := range m.rules {
+		before[r.Name] = r.totals
+	}
+	m.Change(p)
+	for _, r := range m.rules {
+		for _, t := range r.totals {
+			was := totalNamed(before[r.Name], t.stats.Name)
+			if was != nil && !was.limit.equal(t.limit) && !t.level.isZero() {
+				t.level = t.level.add(t.limit.allowance.div(whole(64))).atMost(t.limit.allowance)
+			}
+		}
+	}
+}
