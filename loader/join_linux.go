@@ -46,7 +46,7 @@ func (t *team) join(name string) error {
 	return t.admit(index, p)
 }
 
-// withProgram runs f on any of the team's interfaces. The caller has the roster's lock.
+// withProgram runs f on any of the team's interfaces. Without the roster's lock it may return errStale.
 func (t *team) withProgram(f func(*device, *running) error) error {
 	m, err := t.anyone(t.handle.index)
 	if err != nil {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/policer"
@@ -102,4 +104,26 @@ func primaryFlowNames(flows map[string][]string) map[string][]string {
 		}
 	}
 	return all
+}
+
+// overridesAltName reports whether the team's policy names an interface by one of its alternative
+// names, as it does if the override came before the interface.
+func (t *team) overridesAltName(name string) (bool, error) {
+	link, _ := netlink.LinkByName(name) // One that has gone again needs no override.
+	if link == nil || len(link.Attrs().AltNames) == 0 {
+		return false, nil
+	}
+	isAlt := func(f policer.Flow) bool { return slices.Contains(link.Attrs().AltNames, f.Interface) }
+	namesAlt := func(o policer.Override) bool { return slices.ContainsFunc(o.Flows, isAlt) }
+	return retry(func() (found bool, err error) {
+		err = t.withProgram(func(_ *device, now *running) error {
+			p, err := storedPolicy(now)
+			if err != nil {
+				return err
+			}
+			found = slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return slices.ContainsFunc(r.Overrides, namesAlt) })
+			return nil
+		})
+		return found, err
+	})
 }

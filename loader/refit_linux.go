@@ -29,7 +29,8 @@ func (a *Attachment) refitAfresh(dev *device, want func(*datapath.Datapath)) err
 		}
 		foreign := datapath.Foreign(now.program)
 		want(foreign)
-		return a.swap(dev, now, foreign, Plan{Policy: policy, Previous: policy, Notes: []string{afreshNote}}, Options{Direction: a.direction})
+		plan := Plan{Policy: policy, Previous: policy, Notes: []string{afreshNote}}
+		return a.swap(dev, now, foreign, plan, Options{Direction: a.direction})
 	})
 }
 

@@ -112,16 +112,21 @@ func checkFounder(name string, p *policer.Policy, o Options) error {
 
 // Join puts the interface named dev together with those of the Attachment, in place of any policy
 // that it has alone. It loads nothing, and does not wait for a change of policy that is loading.
-// For an interface that has joined already, it only takes note of a new name.
+// For an interface that has joined already, it only takes note of a new name. If an override names
+// the interface by an alternative name, Join also updates that, and so may wait.
 //
 // The error is a [*JoinError] if the interface has another link type or hook, is together with others,
 // or could not enforce the policy, as with an MTU above a burst. It is [ErrNotAttached] if no
 // interface is left to join.
 func (a *Attachment) Join(dev string) error {
-	return a.withTeam(func(t *team) error {
+	var isRenamed bool
+	err := a.withTeam(func(t *team) error {
 		err := t.join(dev)
 		switch {
-		case err == nil || errors.Is(err, errTeamGone):
+		case err == nil:
+			isRenamed, err = t.overridesAltName(dev)
+			return err
+		case errors.Is(err, errTeamGone):
 			return err
 		case errors.Is(err, ErrNoInterface):
 			// Unlike the handle's own interface, this one does not take the policy with it.
@@ -129,6 +134,11 @@ func (a *Attachment) Join(dev string) error {
 		}
 		return callerError{&JoinError{dev, err}}
 	})
+	if !isRenamed {
+		return err
+	}
+	// Every change puts interfaces' own names in place of alternative ones.
+	return a.Update(func(*policer.Policy) error { return nil })
 }
 
 // Together reports whether the interface was together with others when the handle last looked. That

@@ -71,7 +71,7 @@ func warningsOfRedirects(dev *device, d Direction, hasCilium func() bool) []Warn
 	const advice = ", so weir does not police those; attach to the other end, in the pod's network namespace"
 	switch {
 	case dev.Type() == "netkit":
-		return []Warning{{Kind: "redirected", Text: "packets that BPF programs redirect from or to a netkit device skip its TC hooks" + advice}}
+		return []Warning{{Kind: "redirected", Text: "packets that BPF programs redirect on netkit skip its TC hooks" + advice}}
 	case dev.Type() == "veth" && d == Egress && dev.Attrs().NetNsID >= 0 && hasCilium():
 		return []Warning{{Kind: "redirected", Text: "Cilium runs here, and its BPF host routing, if on, hands packets to a pod " +
 			"past this end of the veth" + advice}}

@@ -20,9 +20,9 @@ func readNamespaceOffset() time.Duration {
 	// A kernel without time namespaces has no such file, and no offset.
 	text, _ := os.ReadFile("/proc/self/timens_offsets")
 	var clock string
-	var seconds, nanos time.Duration
+	var seconds, nanos int64
 	_, _ = fmt.Sscan(string(text), &clock, &seconds, &nanos) // The first line is the monotonic clock's.
-	return seconds*time.Second + nanos
+	return time.Duration(seconds)*time.Second + time.Duration(nanos)
 }
 
 // kernelClock is that of bpf_ktime_get_ns, which knows no time namespace.
