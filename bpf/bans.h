@@ -36,7 +36,7 @@ struct ban_end {
 
 struct ban_filter {
 	u64 version, seed;
-	/* Only Go uses these. */
+	/* Go keeps its books here. The count includes bans that have ended since the last sweep. */
 	u64 first_end_ns;
 	u32 count, changes_left;
 	/* By family. A shape never moves, so a packet cannot miss one while another goes. */
@@ -128,19 +128,29 @@ INLINE bool is_banned(const struct ban_filter *filter, const struct packet *p, e
 }
 
 /* A banned packet is dropped, and no rule sees it. */
+INLINE void drop_as_banned(struct work *work)
+{
+	work->rules = (struct rule_set){};
+	work->decision.verdict = VERDICT_DROP;
+	work->decision.banned = true;
+}
+
+/* Bans are not the policy's, so they hold under monitor. */
+INLINE bool is_monitored(const struct decision *d)
+{
+	return config.monitor && !(config.has_bans && d->banned);
+}
+
 GLOBAL int search_bans(struct work *work)
 {
 	const struct ban_filter *filter = element(&weir_ban_filter, 0);
 
-	if (unlikely(!work || !filter || !(work->packet.flags & HAS_IP)))
+	if (unlikely(!work || !filter))
 		return 0;
 	const struct packet *p = &work->packet;
 
-	if (likely(p->family == IPV4) ? is_banned(filter, p, IPV4) : is_banned(filter, p, IPV6)) {
-		work->rules = (struct rule_set){};
-		work->decision.verdict = VERDICT_DROP;
-		work->decision.banned = true;
-	}
+	if (likely(p->family == IPV4) ? is_banned(filter, p, IPV4) : is_banned(filter, p, IPV6))
+		drop_as_banned(work);
 	return 0;
 }
 
@@ -149,8 +159,19 @@ INLINE bool is_near_ban(const struct ban_filter *filter, u64 address)
 	return filter->networks[address >> 46] >> (address >> 40 & 63) & 1;
 }
 
+/* Headers that hide the addresses could hide a banned one. */
+INLINE void ban_unknown_source(struct work *work)
+{
+	const struct ban_filter *filter = config.has_bans ? element(&weir_ban_filter, 0) : NULL;
+
+	if (filter && READ_ONCE(filter->count))
+		drop_as_banned(work);
+}
+
 INLINE void apply_bans(struct work *work)
 {
+	if (!config.has_bans)
+		return;
 	const struct ban_filter *filter = element(&weir_ban_filter, 0);
 	const struct packet *p = &work->packet;
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "bans.h"
 #include "parse/headers.h"
 #include "rule_set.h"
 #include "work.h"
@@ -110,7 +111,7 @@ GLOBAL int take_sample(context *ctx, struct work *work)
 	sample->tag = removed_tag(ctx);
 	sample->verdict = work->decision.verdict;
 	sample->banned = work->decision.banned;
-	sample->monitor = config.monitor;
+	sample->monitor = is_monitored(&work->decision);
 	/* The verifier must see that the length is not zero. */
 	u64 bytes = opaque(sample->frame_bytes - 1);
 

@@ -165,6 +165,20 @@ GLOBAL int match_negated(context *ctx, struct work *work)
 	return 0;
 }
 
+INLINE void end_at_exempt(struct rule_set *rules)
+{
+	u64 seen = ~0ULL;
+
+	if (!config.has_exempt)
+		return;
+	FOR_EACH_WORD (i) {
+		u64 exempt = rules->words[i] & config.classifier.exempt.words[i];
+
+		rules->words[i] &= seen & (exempt ^ (exempt - 1));
+		seen &= one_if(exempt) - 1;
+	}
+}
+
 /* Finds the rules that match, up to the first exempt one. */
 INLINE void classify(context *ctx, struct work *work)
 {
@@ -175,14 +189,49 @@ INLINE void classify(context *ctx, struct work *work)
 		match_details(ctx, work);
 	if (config.has_negated)
 		match_negated(ctx, work);
-	if (!config.has_exempt)
-		return;
-	u64 seen = ~0ULL;
+	end_at_exempt(rules);
+}
 
-	FOR_EACH_WORD (i) {
-		u64 exempt = rules->words[i] & config.classifier.exempt.words[i];
+/* Goes by the fields that all fragments of a datagram must share. */
+INLINE void match_datagram(const struct classifier *c, struct rule_set *rules,
+			   const struct packet *p)
+{
+	FOR_EACH_WORD (i)
+		rules->words[i] = p->family == IPV4 ? c->for_orphans[IPV4].words[i]
+						    : c->for_orphans[IPV6].words[i];
+	if (p->family == IPV4)
+		keep_by_value(c, rules, FIELD_PROTO, p->proto);
+	asm volatile("" ::: "memory");
+	keep_by_value(c, rules, FIELD_VLAN, p->vlan);
+	keep_by_address(c, rules, FIELD_SRC, p->family, p->src);
+	keep_by_address(c, rules, FIELD_DST, p->family, p->dst);
+}
 
-		rules->words[i] &= seen & (exempt ^ (exempt - 1));
-		seen &= one_if(exempt) - 1;
-	}
+GLOBAL int spare_orphan(struct work *work)
+{
+	if (!work)
+		return 0;
+	match_datagram(&config.negated, &work->spared, &work->packet);
+	remove_rules(&work->unmet, &work->spared);
+	return 0;
+}
+
+/*
+ * An orphan is a later fragment whose first is not known. This adds the rules that count bytes and
+ * might have seen the first. internal/core/classify/orphans.go says why.
+ */
+GLOBAL int classify_orphan(struct work *work)
+{
+	if (!work)
+		return 0;
+	/* No pattern is being looked for, so that set is free. */
+	struct rule_set *more = &work->unmet;
+
+	match_datagram(&config.classifier, more, &work->packet);
+	if (config.has_negated)
+		spare_orphan(work);
+	end_at_exempt(more);
+	FOR_EACH_WORD (i)
+		work->rules.words[i] |= more->words[i] & config.limiting.words[i];
+	return 0;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "actions.h"
-#include "parse/details.h"
+#include "classify.h"
 #include "share/share.h"
 #include "table/lock.h"
 
@@ -48,8 +48,8 @@ INLINE u64 wait_as_first(const struct turn *t)
 
 INLINE void note_for_later_fragments(const struct turn *t)
 {
-	if (!config.fragments_together || likely(t->work->fragment_role != LEADS) ||
-	    t->v->answer == ANSWER_CONFORM)
+	if (!config.fragments_together || t->v->answer == ANSWER_CONFORM ||
+	    likely(READ_ONCE(t->work->fragment_role) != LEADS))
 		return;
 	add_rule(&t->work->datagram.exceeded, t->index);
 	if (shares(t->rule) && t->v->by_total)
@@ -114,7 +114,7 @@ GLOBAL int name_datagram(context *ctx, struct work *work)
 	return f.is_last ? ALONE : LEADS;
 }
 
-/* Returns NULL if another CPU keeps the lock too long. The fragment is then judged by itself. */
+/* Returns NULL if another CPU keeps the lock too long. A later fragment is then an orphan. */
 INLINE struct datagram_set *lock_datagrams(const struct datagram *d)
 {
 	u64 sum = 0;
@@ -157,7 +157,7 @@ GLOBAL int follow_first(struct work *work)
 		if (!is_same_datagram(first, &work->datagram))
 			continue;
 		if (now_ns < first->until_ns && first->revision == work->datagram.revision &&
-		    data_bytes <= MAX_DATAGRAM_BYTES) {
+		    !first->is_ambiguous && data_bytes <= MAX_DATAGRAM_BYTES) {
 			first->data_bytes = data_bytes;
 			work->rules = first->rules;
 			work->datagram.exceeded = first->exceeded;
@@ -172,6 +172,20 @@ GLOBAL int follow_first(struct work *work)
 	}
 	unlock(&set->lock);
 	return role;
+}
+
+/*
+ * A receiver keeps one of two first fragments with the same name, and weir cannot know which. If
+ * the later note held, a decoy could lead the rest of a datagram past the rules of the real first.
+ */
+INLINE bool contradicts(const struct datagram *old, const struct datagram *d)
+{
+	u64 difference = old->is_ambiguous | (old->dst_port ^ d->dst_port);
+
+	FOR_EACH_WORD (i)
+		difference |= old->rules.words[i] ^ d->rules.words[i];
+	return opaque(difference) && old->revision == d->revision &&
+	       d->until_ns - DATAGRAM_NS < old->until_ns;
 }
 
 /* The note replaces an earlier one of the same name, or else the oldest of its set. */
@@ -202,6 +216,7 @@ GLOBAL int leave_note(struct work *work)
 		if (set->ways[way].until_ns < chosen->until_ns)
 			chosen = &set->ways[way];
 	}
+	d->is_ambiguous = is_same_datagram(chosen, d) && contradicts(chosen, d);
 	*chosen = *d;
 	unlock(&set->lock);
 	return 0;
@@ -210,19 +225,24 @@ GLOBAL int leave_note(struct work *work)
 /* A packet that is dropped before any rule is asked neither leads nor follows. */
 INLINE void join_datagram(context *ctx, struct work *work)
 {
-	if (!config.fragments_together)
+	if (!config.fragments_together || !(work->packet.flags & FRAGMENT) ||
+	    work->decision.verdict == VERDICT_DROP)
 		return;
-	work->fragment_role = ALONE;
-	if (unlikely(work->packet.flags & FRAGMENT) && work->decision.verdict != VERDICT_DROP) {
-		work->datagram.exceeded = work->datagram.by_total = (struct rule_set){};
-		work->fragment_role = name_datagram(ctx, work);
-		if (work->fragment_role == FOLLOWS)
-			work->fragment_role = follow_first(work);
-	}
+	work->datagram.exceeded = work->datagram.by_total = (struct rule_set){};
+	work->fragment_role = name_datagram(ctx, work);
+	if (work->fragment_role != FOLLOWS)
+		return;
+	work->fragment_role = follow_first(work);
+	if (config.limits_bytes && work->fragment_role == ALONE)
+		classify_orphan(work);
 }
 
-INLINE void lead_datagram(struct work *work)
+/* Between packets the role is ALONE, so that a packet which is no fragment need not set it. */
+INLINE void leave_datagram(struct work *work)
 {
-	if (config.fragments_together && unlikely(work->fragment_role == LEADS))
+	if (!config.fragments_together || likely(work->fragment_role == ALONE))
+		return;
+	if (work->fragment_role == LEADS)
 		leave_note(work);
+	work->fragment_role = ALONE;
 }

@@ -106,6 +106,8 @@ struct pattern {
 struct classifier {
 	struct rule_set by_flags[UNPARSED];
 	struct rule_set exempt, with_payload;
+	/* By family, the rules that classify_orphan starts from. */
+	struct rule_set for_orphans[2];
 	struct range_span spans[16][2];
 	u32 fields, search_steps;
 };
@@ -373,6 +375,8 @@ struct datagram {
 	u32 revision, data_bytes;
 	u16 src_port, dst_port;
 	u8 proto;
+	/* First fragments of this name have disagreed, so no later one follows. */
+	bool is_ambiguous;
 };
 
 struct datagram_set {

@@ -16,6 +16,7 @@
 
 #include "bans.h"
 #include "capture.h"
+#include "discovery.h"
 #include "interface.h"
 #include "judge.h"
 #include "parse/any.h"
@@ -29,7 +30,7 @@ INLINE int carry_out(context *ctx, struct work *work)
 	if (config.has_bans && unlikely(d->banned))
 		add(&work->totals.banned, p);
 	offer_to_capture(ctx, work);
-	if (config.monitor)
+	if (is_monitored(d))
 		return FORWARD;
 	if (d->verdict == VERDICT_DROP)
 		return discard(ctx, p);
@@ -40,15 +41,28 @@ INLINE int carry_out(context *ctx, struct work *work)
 	return FORWARD;
 }
 
-GLOBAL int classify_unusual(context *ctx, struct work *work)
+/* Drops what no rule is to see. */
+GLOBAL int screen_unusual(struct work *work)
 {
 	if (!work)
 		return 0;
 	work->rules = (struct rule_set){};
+	if (work->packet.flags & HAS_IP)
+		apply_bans(work);
+	else if (is_malformed(&work->packet))
+		ban_unknown_source(work);
 	if (config.drop_unparsed && is_malformed(&work->packet))
 		work->decision.verdict = VERDICT_DROP;
-	else if (!(work->packet.flags & NON_IP))
-		classify(ctx, work);
+	return 0;
+}
+
+GLOBAL int classify_unusual(context *ctx, struct work *work)
+{
+	if (!work || work->decision.verdict == VERDICT_DROP || work->packet.flags & NON_IP)
+		return 0;
+	if (work->packet.flags & DISCOVERY)
+		limit_discovery(&work->packet);
+	classify(ctx, work);
 	return 0;
 }
 
@@ -64,17 +78,17 @@ SEC(SECTION) int weir(context *ctx)
 	if (likely(parse_usual(ctx, p))) {
 		work->is_usual = true;
 		classify(ctx, work);
+		apply_bans(work);
 	} else {
 		work->is_usual = false;
 		parse_any(ctx, p);
+		screen_unusual(work);
 		classify_unusual(ctx, work);
+		join_datagram(ctx, work);
 	}
-	if (config.has_bans)
-		apply_bans(work);
-	join_datagram(ctx, work);
 	name_interface(ctx, p);
 	judge(ctx, work);
-	lead_datagram(work);
+	leave_datagram(work);
 	report(p, &work->decision);
 	return carry_out(ctx, work);
 }

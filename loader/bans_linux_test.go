@@ -56,7 +56,8 @@ func TestBansOutlastPolicies(t *testing.T) {
 		r.check(a.Unban(banOf("10.1.0.1/32", never)))
 		equal(r, "what is left of its burst", r.through("10.1.0.1", 10), 6)
 		r.check(a.Update(func(p *policer.Policy) error { p.Monitor = true; return nil }))
-		equal(r, "under monitor", r.through("10.2.7.7", 2), 2)
+		equal(r, "under monitor", r.through("10.2.7.7", 2), 0)
+		equal(r, "over the rate under monitor", r.through("10.1.0.1", 2), 2)
 		equal(r, "banned under monitor", r.stats(a).Banned.Packets, 7)
 
 		r.check(a.Detach())

@@ -47,7 +47,8 @@ type Decision struct {
 	// then two of ECN), and TOSMask selects them.
 	TOS, TOSMask uint8
 	Verdict      Verdict
-	// Monitor says that the decision is only counted: the packet passes unchanged.
+	// Monitor says that the decision is only counted: the packet passes unchanged. It is
+	// never set with Banned.
 	Monitor bool
 	// Banned says that a [Ban] dropped the packet, so that no rule saw it.
 	Banned bool

@@ -5,12 +5,16 @@
 #include "parse/tunnel.h"
 
 #define MAX_TAGS       4
-#define MAX_LABELS     8
+#define MAX_LABELS     16
 #define MAX_EXTENSIONS 8
 #define CUT_SHORT      (-1)
 #define PORT_BYTES     4
 /* A TCP header up to its flags. */
 #define TCP_FLAG_BYTES 14
+
+#define ROUTER_ADVERTISEMENT	134
+#define MAX_ADVERTISEMENT_BYTES 1280
+#define DISCOVERY_BYTES		128
 
 INLINE bool has(struct frame *f, u32 bytes)
 {
@@ -30,16 +34,29 @@ INLINE bool peek(context *ctx, struct frame *f, void *to, u32 bytes)
 	return has(f, bytes) && !load_bytes(ctx, f->offset, to, bytes);
 }
 
-/* MPLS does not name its payload, so the IP version must tell. */
+/*
+ * MPLS does not name its payload, and a pseudowire's MAC address may start like an IP version. So
+ * the lengths must fit too.
+ */
+INLINE int labelled_type(context *ctx, struct frame *f, u8 version, u8 *header)
+{
+	u32 room = f->end - f->offset;
+
+	if (version != 4 && version != 6)
+		return ETH_P_OTHER;
+	if (!peek(ctx, f, header, 6))
+		return CUT_SHORT;
+	if (version == 6)
+		return 40 + be16(header + 4) <= room ? ETH_P_IPV6 : ETH_P_OTHER;
+	return (header[0] & 15) >= 5 && be16(header + 2) <= room ? ETH_P_IP : ETH_P_OTHER;
+}
+
 INLINE int skip_labels(context *ctx, struct frame *f, u8 *label)
 {
 	for (int i = 0; i < MAX_LABELS && peek(ctx, f, label, 5); i++) {
 		f->offset += 4;
-		if (!(label[2] & 1))
-			continue;
-		if (label[4] >> 4 == 4)
-			return ETH_P_IP;
-		return label[4] >> 4 == 6 ? ETH_P_IPV6 : ETH_P_OTHER;
+		if (label[2] & 1)
+			return labelled_type(ctx, f, label[4] >> 4, label);
 	}
 	return CUT_SHORT;
 }
@@ -53,7 +70,13 @@ INLINE u16 ppp_type(u16 protocol)
 	return protocol == 0x0281 || protocol == 0x0283 ? ETH_P_MPLS_UC : ETH_P_OTHER;
 }
 
-/* Skips the link header, VLAN tags, PPPoE and MPLS labels, and returns the type behind them. */
+/* An LLC header that is followed by an EtherType, as in RFC 1042 and IEEE 802.1H. */
+INLINE bool is_snap(const u8 *header)
+{
+	return be32(header) == 0xaaaa0300 && (be16(header + 4) == 0 || be16(header + 4) == 0xf8);
+}
+
+/* Skips the link header, VLAN tags, SNAP, PPPoE and MPLS labels, and returns the type behind. */
 GLOBAL int skip_encapsulation(context *ctx, struct packet *p, struct frame *f)
 {
 	u8 header[16] __attribute__((aligned(8)));
@@ -71,16 +94,24 @@ GLOBAL int skip_encapsulation(context *ctx, struct packet *p, struct frame *f)
 	for (int i = 0; i <= MAX_TAGS && is_vlan(type); i++) {
 		if (i + f->has_tag >= MAX_TAGS || !peek(ctx, f, header, 4))
 			return CUT_SHORT;
-		if (i + f->has_tag == 0)
+		/* A tag of VLAN 0 gives only a priority, and the receiver goes on to the next. */
+		if (!p->vlan)
 			p->vlan = be16(header) & 0xfff;
 		type = be16(header + 2);
 		f->offset += 4;
 	}
+	if (type <= ETH_DATA_LEN && peek(ctx, f, header, 8) && is_snap(header)) {
+		type = be16(header + 6);
+		f->offset += 8;
+		if (is_vlan(type))
+			return CUT_SHORT;
+	}
 	if (type == ETH_P_PPP_SES) {
 		if (!peek(ctx, f, header, 8))
 			return CUT_SHORT;
-		type = ppp_type(be16(header + 6));
-		f->offset += 8;
+		/* An odd byte is a whole protocol number, compressed. */
+		type = ppp_type(header[6] & 1 ? header[6] : be16(header + 6));
+		f->offset += 8 - (header[6] & 1);
 	}
 	if (type == ETH_P_MPLS_UC || type == ETH_P_MPLS_MC)
 		return skip_labels(ctx, f, header);
@@ -106,9 +137,12 @@ INLINE enum next parse_ipv4(context *ctx, struct packet *p, struct frame *f, u8 
 	if (be16(header + 6) & 0x3fff)
 		p->flags |= FRAGMENT;
 	f->offset += (header[0] & 15) * 4;
-	if (f->offset > f->end)
+	u16 place = be16(header + 6) & 0x1fff;
+
+	/* A fragment that starts 8 bytes into TCP's header would replace the flags (RFC 1858). */
+	if (f->offset > f->end || (place == 1 && p->proto == IPPROTO_TCP))
 		return NEXT_UNREADABLE;
-	return be16(header + 6) & 0x1fff ? NEXT_NOTHING : NEXT_TRANSPORT;
+	return place ? NEXT_NOTHING : NEXT_TRANSPORT;
 }
 
 INLINE enum next parse_ipv6(context *ctx, struct packet *p, struct frame *f, u8 *header)
@@ -130,6 +164,8 @@ INLINE enum next parse_ipv6(context *ctx, struct packet *p, struct frame *f, u8 
 			return NEXT_UNREADABLE;
 		p->proto = header[0];
 		if (kind == IPPROTO_FRAGMENT) {
+			if (p->flags & FRAGMENT)
+				return NEXT_UNREADABLE;
 			p->flags |= FRAGMENT;
 			f->offset += 8;
 			if (be16(header + 2) >> 3)
@@ -152,11 +188,33 @@ struct transport {
 	u16 tcp_flags;
 };
 
+/*
+ * No router forwards to a link's multicast group, or from or to a link-local address. Neighbours
+ * also ask and answer between their global addresses, which then share a /64.
+ */
+INLINE bool stays_on_link(const struct packet *p)
+{
+	const u64 link_local = 0xfe80 >> 6;
+
+	return (p->dst[0] >> 48 & 0xff0f) == 0xff02 || p->src[0] >> 54 == link_local ||
+	       p->dst[0] >> 54 == link_local || p->src[0] == p->dst[0];
+}
+
+/* Only a router's advertisement needs much room. An extension header could route the packet on. */
+INLINE bool is_discovery(const struct packet *p, const struct frame *f, u8 type)
+{
+	u32 most_bytes = type == ROUTER_ADVERTISEMENT ? MAX_ADVERTISEMENT_BYTES : DISCOVERY_BYTES;
+
+	return type >= 133 && type <= 137 && f->hop_limit == 255 &&
+	       f->offset == p->ip_offset + 40 && f->end - p->ip_offset <= most_bytes &&
+	       stays_on_link(p);
+}
+
 INLINE bool read_icmpv6(struct packet *p, struct frame *f, u8 type)
 {
 	if (!has(f, 4))
 		return false;
-	if (type >= 133 && type <= 137 && f->hop_limit == 255 && !(p->flags & FRAGMENT))
+	if (is_discovery(p, f, type))
 		p->flags |= DISCOVERY;
 	return true;
 }
@@ -203,7 +261,14 @@ GLOBAL int parse_transport(context *ctx, struct packet *p, struct frame *f)
 		return false;
 	if (!peek(ctx, f, header, TCP_FLAG_BYTES))
 		peek(ctx, f, header, PORT_BYTES);
-	return read_transport(p, f, (struct transport){be32(header), be16(header + 12)});
+	u32 least_end = f->offset + 8;
+
+	if (!read_transport(p, f, (struct transport){be32(header), be16(header + 12)}))
+		return false;
+	f->uncaptured = false;
+	/* A first fragment's trailer must not stand in for a header that the second one brings. */
+	return !(p->flags & FRAGMENT) ||
+	       max(f->offset, least_end) <= p->ip_offset + f->stated_bytes;
 }
 
 /* Reads the headers from the frame's offset on, into a packet that starts as zeros. */

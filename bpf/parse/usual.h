@@ -74,7 +74,7 @@ INLINE bool parse_usual(context *ctx, struct packet *p)
 		return false;
 	if (likely(types[0] != bpf_htons(ETH_P_8021Q)))
 		return usual_ip(p, types[0], start, ETH_HLEN, end);
-	if (!f.has_tag)
+	if (!p->vlan)
 		p->vlan = be16(start + ETH_HLEN) & 0xfff;
 	return usual_ip(p, types[2], start, ETH_HLEN + 4, end);
 }

@@ -53,9 +53,6 @@ detach. Banning again keeps the later end. If one address is wrong, nothing is b
 			if ended := given - len(bans); ended > 0 {
 				fmt.Fprintf(w, "note: skipped %s whose end has passed\n", figures.Counted(uint64(ended), "ban"))
 			}
-			if info, err := a.Info(); err == nil && info.Monitor {
-				fmt.Fprintln(w, "note: the policy only monitors, so banned packets are counted and pass")
-			}
 			printLines(w, "note: ", a.Notes())
 			if wait != 0 {
 				printUndoing(w, "this ban", dev, d, wait)

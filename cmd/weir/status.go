@@ -156,7 +156,7 @@ func (e statusEntry) name() string {
 func (e statusEntry) print(w io.Writer) {
 	fmt.Fprintf(w, "%s, at %s\n", e.name(), strings.ToUpper(e.Hook.String()))
 	if e.Monitor {
-		fmt.Fprintln(w, "monitor: verdicts are only counted, and every packet passes")
+		fmt.Fprintln(w, "monitor: verdicts are only counted, and every packet passes that is not banned")
 	}
 	for _, warning := range e.Warnings {
 		fmt.Fprintln(w, "warning:", warning.Text)

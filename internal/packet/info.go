@@ -57,7 +57,7 @@ const (
 	Fragment
 	// HasPorts is set for TCP, UDP and SCTP, unless the ports are missing.
 	HasPorts
-	// Discovery marks IPv6 neighbour discovery.
+	// Discovery marks IPv6 neighbour discovery that is of a usual size and stays on its link.
 	Discovery
 	// HasIP says that the IP header could be read.
 	HasIP

@@ -31,6 +31,15 @@ const (
 
 const ethernetBytes = 14
 
+func isVLAN(etherType uint16) bool {
+	return etherType == etherVLAN || etherType == etherQinQ || etherType == etherOldQinQ
+}
+
+// isSNAP reports whether an LLC header, which may be nil, is followed by an EtherType, as in RFC 1042 and IEEE 802.1H.
+func isSNAP(header []byte) bool {
+	return header != nil && string(header[:5]) == "\xaa\xaa\x03\x00\x00" && (header[5] == 0 || header[5] == 0xf8)
+}
+
 // Header returns the EtherType of what follows the link header, and the header's length.
 // It reports false if the header is cut short.
 func (l Link) Header(data []byte) (etherType uint16, length int, ok bool) {

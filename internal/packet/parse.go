@@ -4,12 +4,14 @@ import "encoding/binary"
 
 const (
 	maxTags       = 4
-	maxLabels     = 8
+	maxLabels     = 16
 	maxExtensions = 8
 	// paddedBytes is Ethernet's least payload: only so short a packet can carry padding.
 	paddedBytes = 46
 	jumboBytes  = 8
 	sctpBytes   = 12
+	// A type up to maxFrameLength is the length of an IEEE 802.3 frame.
+	maxFrameLength = 1500
 )
 
 // A parser walks a frame's headers. Each step reports false if its header cannot be read.
@@ -65,7 +67,12 @@ func (p *parser) headers(etherType uint16) {
 		info.Flags = NonIP
 	}
 	if hasTransport {
+		leastEnd := p.offset + 8
 		ok = p.transport(hopLimit)
+		// A first fragment's trailer must not stand in for a header that the second one brings.
+		if ok && info.Flags&Fragment != 0 {
+			ok = max(p.offset, leastEnd) <= int(info.IPOffset)+p.statedBytes
+		}
 	}
 	if !ok {
 		p.giveUp()
@@ -88,9 +95,9 @@ func (p *parser) peek(n int) []byte {
 	return p.data[p.offset : p.offset+n]
 }
 
-// encapsulation skips VLAN tags, PPPoE and MPLS labels.
+// encapsulation skips VLAN tags, SNAP, PPPoE and MPLS labels.
 func (p *parser) encapsulation(etherType uint16) (carried uint16, ok bool) {
-	for tags := 0; etherType == etherVLAN || etherType == etherQinQ || etherType == etherOldQinQ; tags++ {
+	for tags := 0; isVLAN(etherType); tags++ {
 		if tags == maxTags {
 			return 0, false
 		}
@@ -98,11 +105,19 @@ func (p *parser) encapsulation(etherType uint16) (carried uint16, ok bool) {
 		if tag == nil {
 			return 0, false
 		}
-		if tags == 0 {
+		// A tag of VLAN 0 gives only a priority, and the receiver goes on to the next.
+		if p.info.VLAN == 0 {
 			p.info.VLAN = binary.BigEndian.Uint16(tag) & 0xfff
 		}
 		etherType = binary.BigEndian.Uint16(tag[2:])
 		p.offset += 4
+	}
+	if etherType <= maxFrameLength && isSNAP(p.peek(8)) {
+		etherType = binary.BigEndian.Uint16(p.data[p.offset+6:])
+		p.offset += 8
+		if isVLAN(etherType) {
+			return 0, false
+		}
 	}
 	if etherType == etherPPPoE {
 		session := p.peek(8)
@@ -111,6 +126,11 @@ func (p *parser) encapsulation(etherType uint16) (carried uint16, ok bool) {
 		}
 		etherType = pppType(binary.BigEndian.Uint16(session[6:]))
 		p.offset += 8
+		// An odd byte is a whole protocol number, compressed.
+		if session[6]&1 == 1 {
+			etherType = pppType(uint16(session[6]))
+			p.offset--
+		}
 	}
 	if etherType == etherMPLS || etherType == etherMPLSMulticast {
 		return p.labels()
@@ -118,7 +138,7 @@ func (p *parser) encapsulation(etherType uint16) (carried uint16, ok bool) {
 	return etherType, true
 }
 
-// labels skips a label stack. MPLS does not name its payload, so the IP version must tell.
+// labels skips a label stack.
 func (p *parser) labels() (etherType uint16, ok bool) {
 	for range maxLabels {
 		label := p.peek(5)
@@ -126,18 +146,29 @@ func (p *parser) labels() (etherType uint16, ok bool) {
 			break
 		}
 		p.offset += 4
-		if label[2]&1 == 0 {
-			continue
+		if label[2]&1 == 1 {
+			return p.labelledType(label[4] >> 4)
 		}
-		switch label[4] >> 4 {
-		case 4:
-			return etherIPv4, true
-		case 6:
-			return etherIPv6, true
-		}
-		return etherOther, true
 	}
 	return 0, false
+}
+
+// labelledType tells what follows the labels. MPLS does not name its payload, and a pseudowire's MAC
+// address may start like an IP version. So the lengths must fit too.
+func (p *parser) labelledType(version uint8) (etherType uint16, ok bool) {
+	if version != 4 && version != 6 {
+		return etherOther, true
+	}
+	header, room := p.peek(6), p.end-p.offset
+	switch {
+	case header == nil:
+		return 0, false
+	case version == 6 && 40+int(binary.BigEndian.Uint16(header[4:])) <= room:
+		return etherIPv6, true
+	case version == 4 && header[0]&15 >= 5 && int(binary.BigEndian.Uint16(header[2:])) <= room:
+		return etherIPv4, true
+	}
+	return etherOther, true
 }
 
 func (p *parser) trimPadding() {
@@ -163,7 +194,8 @@ func (p *parser) ipv4() (hasTransport, ok bool) {
 		p.info.Flags |= Fragment
 	}
 	p.offset += int(header[0]&15) * 4
-	ok = p.offset <= p.end
+	// A fragment that starts 8 bytes into TCP's header would replace the flags (RFC 1858).
+	ok = p.offset <= p.end && (fragment&0x1fff != 1 || p.info.Proto != ProtoTCP)
 	return ok && fragment&0x1fff == 0, ok
 }
 
@@ -198,6 +230,9 @@ func (p *parser) extensions() (hasTransport, ok bool) {
 		}
 		p.info.Proto = header[0]
 		if kind == protoFragment {
+			if p.info.Flags&Fragment != 0 {
+				return false, false
+			}
 			p.info.Flags |= Fragment
 			p.offset += 8
 			if binary.BigEndian.Uint16(header[2:])>>3 != 0 {
@@ -219,7 +254,7 @@ func (p *parser) transport(hopLimit uint8) bool {
 	proto := p.info.Proto
 	if proto == ProtoICMPv6 && p.info.Family == IPv6 {
 		header := p.peek(4)
-		if header != nil && header[0] >= 133 && header[0] <= 137 && hopLimit == 255 && p.info.Flags&Fragment == 0 {
+		if header != nil && p.isDiscovery(header[0], hopLimit) {
 			p.info.Flags |= Discovery
 		}
 		return header != nil

@@ -40,6 +40,7 @@ func New(rules []policer.Rule) *Classifier {
 			}
 		}
 	}
+	b.addOrphans(rules)
 	b.addFields(&b.Index, matches)
 	if b.HasNegated {
 		b.addFields(&b.Negated, negated)

@@ -5,6 +5,7 @@
 package classify
 
 import (
+	"iter"
 	"math/bits"
 
 	"github.com/weir/weir/internal/keys"
@@ -22,6 +23,18 @@ func (s *RuleSet) Has(rule int) bool { return s[rule/64]>>(rule%64)&1 == 1 }
 
 // Add puts the rule with this index into the set.
 func (s *RuleSet) Add(rule int) { s[rule/64] |= 1 << (rule % 64) }
+
+func (s *RuleSet) all() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i, word := range s {
+			for ; word != 0; word &= word - 1 {
+				if !yield(i*64 + bits.TrailingZeros64(word)) {
+					return
+				}
+			}
+		}
+	}
+}
 
 func (s *RuleSet) flip(rule int) { s[rule/64] ^= 1 << (rule % 64) }
 
@@ -51,6 +64,8 @@ type Index struct {
 	Exempt  RuleSet
 	// WithPayload holds the rules that list patterns.
 	WithPayload RuleSet
+	// ForOrphans holds, by family, the rules that MatchOrphan starts from.
+	ForOrphans [2]RuleSet
 	// Spans locates each field's Ranges by family or, in its first element, its Classes or Patterns.
 	Spans [maxFields][2]Span
 	// Fields has a bit for each of keys.Matches that some rule asks about.
@@ -102,16 +117,16 @@ func (c *Classifier) narrow(rules *RuleSet, p *packet.Info, frame []byte) {
 	if c.needsDetails {
 		details = p.Details(frame)
 	}
-	c.keepMatching(&c.Index, rules, p, &details)
+	c.keepMatching(&c.Index, c.Fields, rules, p, &details)
 	if c.HasNegated {
 		spared := c.Negated.ByFlags[p.Flags%packet.Unparsed]
-		c.keepMatching(&c.Negated, &spared, p, &details)
+		c.keepMatching(&c.Negated, c.Negated.Fields, &spared, p, &details)
 		rules.remove(&spared)
 	}
 }
 
-func (c *Classifier) keepMatching(index *Index, rules *RuleSet, p *packet.Info, details *packet.Details) {
-	for fields := index.Fields; fields != 0; fields &= fields - 1 {
+func (c *Classifier) keepMatching(index *Index, fields uint32, rules *RuleSet, p *packet.Info, details *packet.Details) {
+	for ; fields != 0; fields &= fields - 1 {
 		field := bits.TrailingZeros32(fields)
 		switch k, spans := &keys.Matches[field], &index.Spans[field]; {
 		case k.Address != nil:

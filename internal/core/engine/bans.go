@@ -17,7 +17,8 @@ type banList struct {
 
 func (l *banList) holds(p *packet.Info, nowNanos uint64) bool {
 	if p.Flags&packet.HasIP == 0 {
-		return false
+		// Headers that hide the addresses could hide a banned one.
+		return p.Flags.IsMalformed() && len(l.endNanos) > 0
 	}
 	for _, shape := range l.shapes {
 		if shape.Family() == p.Family && nowNanos < l.endNanos[shape.Key(p.Src, p.Dst)] {

@@ -26,6 +26,7 @@ type Engine struct {
 	datagrams []datagramSet
 	first     *datagram
 	bans      banList
+	discovery discoveryBuckets
 
 	started                  bool
 	nowNanos, changedAtNanos uint64

@@ -26,6 +26,8 @@ type datagram struct {
 	dataBytes                uint32
 	srcPort, dstPort         uint16
 	proto                    uint8
+	// isAmbiguous says that first fragments of this name have disagreed, so no later one follows.
+	isAmbiguous bool
 }
 
 type datagramSet [compile.DatagramWays]datagram
@@ -34,15 +36,26 @@ type datagramSet [compile.DatagramWays]datagram
 func (e *Engine) judgeFragment(p *packet.Info, frame []byte, d *policer.Decision) {
 	piece := p.Piece(frame)
 	note := e.noteFor(&piece.Datagram)
-	if !piece.IsFirst && note.key == piece.Datagram && e.nowNanos < note.untilNanos && note.dataBytes+piece.DataBytes <= math.MaxUint16 {
+	isKnown := note.key == piece.Datagram && e.nowNanos < note.untilNanos
+	switch {
+	case piece.IsFirst && piece.IsLast:
+		e.judge(p, e.match(p, frame), d)
+	case piece.IsFirst:
+		old := *note
+		e.lead(note, &piece, p, e.match(p, frame), d)
+		// A receiver keeps one of two first fragments with the same name, and weir cannot know which. If
+		// the later note held, a decoy could lead the rest of a datagram past the rules of the real first.
+		note.isAmbiguous = isKnown && (old.isAmbiguous || old.rules != note.rules || old.dstPort != note.dstPort)
+	case isKnown && !note.isAmbiguous && note.dataBytes+piece.DataBytes <= math.MaxUint16:
 		note.dataBytes += piece.DataBytes
 		e.follow(note, *p, d)
-		return
+	default:
+		e.judge(p, e.program.Classifier.MatchOrphan(e.matched[:0], p, frame), d)
 	}
-	rules := e.match(p, frame)
-	if e.judge(p, rules, d); !piece.IsFirst || piece.IsLast {
-		return
-	}
+}
+
+func (e *Engine) lead(note *datagram, piece *packet.Piece, p *packet.Info, rules []int, d *policer.Decision) {
+	e.judge(p, rules, d)
 	*note = datagram{
 		key: piece.Datagram, untilNanos: e.nowNanos + datagramNanos, decision: *d,
 		dataBytes: piece.DataBytes, srcPort: p.SrcPort, dstPort: p.DstPort, proto: p.Proto,

@@ -32,13 +32,17 @@ func (e *Engine) judgeParsed(info *packet.Info, frame []byte, arrival time.Time,
 	d.Monitor = e.program.Monitor
 	switch {
 	case len(e.bans.shapes) > 0 && e.bans.holds(info, e.nowNanos):
-		d.Verdict, d.Banned = policer.Drop, true
+		// Bans are not the policy's, so they hold under monitor.
+		d.Verdict, d.Banned, d.Monitor = policer.Drop, true, false
 		add(&e.counters.Banned, info)
 	case info.Flags.IsMalformed() && e.program.DropUnparsed:
 		d.Verdict = policer.Drop
 	case info.Flags&packet.Fragment != 0 && e.program.FragmentsTogether:
 		e.judgeFragment(info, frame, d)
 	default:
+		if info.Flags&packet.Discovery != 0 {
+			e.discovery.limit(info, e.nowNanos)
+		}
 		e.judge(info, e.match(info, frame), d)
 	}
 	add(&e.counters.ByVerdict[d.Verdict], info)

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/core/compile"
 )
 
 func (f frame) asLater() frame {
@@ -50,13 +52,13 @@ func TestADatagramEndsBySizeAndByTime(t *testing.T) {
 	})
 }
 
-// 20 Mbit/s of datagrams of 8,192 bytes meet a limit of 10 Mbit/s for six seconds.
+// 40 Mbit/s of datagrams of 8,192 bytes meet a limit of 10 Mbit/s for six seconds.
 func TestWholeDatagramsGetTheRate(t *testing.T) {
-	const datagramBytes, gap = 8192, 8192 * 8 * time.Second / 20e6
+	const datagramBytes, gap = 8192, 8192 * 8 * time.Second / 40e6
 	for _, match := range []string{"", "match: {dport: 9}, "} {
 		onEveryEngine(t, rules(t, match+"per: src, rate: 10mbit"), func(t *testing.T, s *subject) {
 			s.withoutOracle()
-			length, delivered := time.Duration(scaled(6000, 600))*ms, 0
+			length, delivered := time.Duration(scaled(6000, 300))*ms, 0
 			for f := (frame{dport: 9}); f.at < length; f.at, f.id = f.at+gap, f.id+1 {
 				passed := 0
 				for left := datagramBytes + 8; left > 0; left -= 1480 {
@@ -131,5 +133,46 @@ func TestAChangeInPlaceEndsTheDatagramsUnderWay(t *testing.T) {
 		s.want("drop", first.asLater())
 		s.change(rules(t, rule+", {flow: 192.0.2.2, block: true}]"))
 		s.want("pass", first.asLater())
+	})
+}
+
+// The rule's burst holds a first fragment and two later ones.
+const twoLaterFragments = "match: {proto: udp, dport: 9}, per: src, rate: 1kB/day, burst: 2500B"
+
+func TestFragmentsBeforeTheirFirstAreCharged(t *testing.T) {
+	p := rules(t, "match: {src: 192.0.2.9}, exempt: true", "match: {sport: 7}, exempt: true", twoLaterFragments,
+		"match: {dport: 22}, per: src, rate: 1/day, burst: 1", "match: {dport: 23}, block: true")
+	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
+		for _, src := range []string{"192.0.2.1", host6} {
+			s.want("pass pass drop", frame{src: src, fragment: laterFragment, size: 1000})
+			s.want("pass drop", frame{src: src, dport: 9, fragment: firstFragment, size: 500})
+		}
+		s.want("pass pass pass", frame{src: "192.0.2.9", fragment: laterFragment, size: 1000})
+		// An IPv4 receiver tells datagrams apart by their protocol, and an IPv6 receiver does not.
+		s.want("pass", frame{proto: gre, fragment: laterFragment, size: 1000, id: 1})
+		s.want("drop", frame{src: host6, proto: gre, fragment: laterFragment, size: 1000, id: 1})
+	})
+}
+
+func TestAFloodOfFirstFragmentsFreesNoLaterOnes(t *testing.T) {
+	onEveryEngine(t, rules(t, twoLaterFragments), func(_ *testing.T, s *subject) {
+		s.withoutOracle()
+		first := frame{dport: 9, fragment: firstFragment}
+		s.want("pass", first)
+		for id := range uint16(3 * compile.DatagramSets * compile.DatagramWays) {
+			s.want("pass", frame{src: "192.0.2.2", fragment: firstFragment, id: id, at: ms})
+		}
+		first.size = 1000
+		s.want("pass pass drop", first.asLater())
+	})
+}
+
+func TestADecoyFirstFragmentLeadsNoLaterOnes(t *testing.T) {
+	onEveryEngine(t, rules(t, twoLaterFragments), func(_ *testing.T, s *subject) {
+		s.want("pass", frame{dport: 9, fragment: firstFragment})
+		s.want("pass pass", frame{dport: 10, fragment: firstFragment})
+		s.want("pass pass drop", frame{fragment: laterFragment, size: 1000})
+		s.want("pass", frame{dport: 10, fragment: firstFragment, at: 30 * time.Second})
+		s.want("pass", frame{fragment: laterFragment, size: 1000})
 	})
 }

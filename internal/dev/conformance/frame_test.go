@@ -129,8 +129,12 @@ func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) or
 	size := f.size + f.padding
 	p := oracle.Packet{Time: epoch.Add(f.at), Interface: f.device, FirstBytes: uint64(size), Size: policer.Count{Packets: 1, Bytes: uint64(size)}}
 	p.Uncaptured = f.captured != 0
-	if len(f.vlans) > 0 {
-		p.VLAN = f.vlans[0]
+	p.VLAN = cmp.Or(f.vlans[:min(len(f.vlans), 4)]...)
+	if len(f.vlans) > 4 {
+		// All that follows the fourth tag counts.
+		p.FirstBytes += uint64(4 * (len(f.vlans) - 4))
+		p.Unparsed, p.Size.Bytes = true, p.FirstBytes
+		return p
 	}
 	if p.NonIP = f.arp; p.NonIP {
 		return p
@@ -142,6 +146,10 @@ func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) or
 		p.FirstBytes, p.Size.Bytes = uint64(f.size), uint64(f.size)
 	}
 	p.Src, p.Dst, p.Proto, p.TOS, p.Fragment = src, dst, f.proto, f.tos, f.fragment != 0
+	if len(f.extensions) > 8 {
+		p.Unparsed, p.Proto = true, f.extensions[8]
+		return p
+	}
 	if f.fragment == laterFragment {
 		return p
 	}
@@ -153,7 +161,7 @@ func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) or
 		return p
 	}
 	p.SYN = f.proto == tcp && f.tcpFlags&(flagSYN|flagACK) == flagSYN
-	p.NeighbourDiscovery = src.Is6() && f.proto == icmpv6 && f.hopLimit == 255 && 133 <= f.icmpType && f.icmpType <= 137
+	p.NeighbourDiscovery = src.Is6() && f.proto == icmpv6 && f.hopLimit == 255 && 133 <= f.icmpType && f.icmpType <= 137 && len(f.extensions) == 0
 	if f.mtu != 0 && size > f.mtu && p.HasPorts && f.fragment == 0 {
 		p.FirstBytes, p.Size = uint64(f.mtu), policer.Count{}
 		for left := size - headerBytes; left > 0; left -= f.mtu - headerBytes {

@@ -40,8 +40,8 @@ func TestMatchKeys(t *testing.T) {
 			out: []frame{{sport: 53}, {dport: 53, proto: tcp}, {dport: 53, fragment: laterFragment}, {dport: 53, src: host6, fragment: laterFragment}},
 		},
 		"vlan: [0, 100-101]": {
-			in:  []frame{{}, {vlans: []uint16{100}}, {vlans: []uint16{101, 7}}},
-			out: []frame{{vlans: []uint16{102}}, {vlans: []uint16{7, 100}}, {arp: true}},
+			in:  []frame{{}, {vlans: []uint16{100}}, {vlans: []uint16{101, 7}}, {vlans: []uint16{0, 100}}},
+			out: []frame{{vlans: []uint16{102}}, {vlans: []uint16{7, 100}}, {vlans: []uint16{0, 7}}, {arp: true}},
 		},
 		"has-dscp: [ef, 0]": {
 			in:  []frame{{tos: 46 << 2}, {tos: 46<<2 | 3, src: host6}, {tos: 1}},

@@ -71,8 +71,8 @@ func TestNeighboursAreFoundThroughAnEmptyBucket(t *testing.T) {
 		s.want("pass drop", frame{})
 		s.want("pass", frame{arp: true})
 		for icmpType, verdict := range map[uint8]string{132: "drop", 133: "pass", 135: "pass", 137: "pass", 138: "drop"} {
-			s.want(verdict, frame{src: host6, proto: icmpv6, icmpType: icmpType, hopLimit: 255})
-			s.want("drop", frame{src: host6, proto: icmpv6, icmpType: icmpType, hopLimit: 254})
+			s.want(verdict, frame{src: host6, dst: "ff02::1", proto: icmpv6, icmpType: icmpType, hopLimit: 255})
+			s.want("drop", frame{src: host6, dst: "ff02::1", proto: icmpv6, icmpType: icmpType, hopLimit: 254})
 			s.want("drop", frame{proto: icmpv6, icmpType: icmpType, hopLimit: 255})
 		}
 		equal(t, "non-IP packets", s.stats().NonIP.Packets, 1)
@@ -105,21 +105,24 @@ func TestUnparsed(t *testing.T) {
 		return policer.Packet{Time: epoch, Data: built(f).Data[:length]}
 	}
 	packets := map[string]policer.Packet{
-		"five tags":            built(frame{vlans: []uint16{1, 2, 3, 4, 5}}),
-		"nine labels":          built(frame{labels: 9}),
-		"nine extensions":      built(frame{src: host6, extensions: bytes.Repeat([]byte{destinationOpt}, 9)}),
-		"cut Ethernet":         cut(frame{}, ethernet-1),
-		"cut tag":              cut(frame{vlans: []uint16{1}}, ethernet+3),
-		"cut IPv4":             cut(frame{}, ethernet+19),
-		"cut IPv6":             cut(frame{src: host6}, ethernet+39),
-		"cut extension":        cut(frame{src: host6, extensions: []uint8{hopByHop}}, ethernet+41),
-		"short TCP":            cut(frame{proto: tcp}, ethernet+20+19),
-		"short UDP":            cut(frame{}, ethernet+20+7),
-		"short SCTP":           cut(frame{proto: sctp}, ethernet+20+11),
-		"short ICMPv6":         cut(frame{src: host6, proto: icmpv6}, ethernet+40+3),
-		"wrong version":        with(frame{}, 0, 0x55),
-		"IPv4 under IPv6 type": with(frame{src: host6}, 0, 0x45),
-		"header length of 16":  with(frame{}, 0, 0x44),
+		"five tags":                 built(frame{vlans: []uint16{1, 2, 3, 4, 5}}),
+		"17 labels":                 built(frame{labels: 17}),
+		"two fragment headers":      built(frame{src: host6, extensions: []uint8{fragmentHeader}, fragment: firstFragment}),
+		"flags in a trailer":        with(frame{proto: tcp, fragment: firstFragment}, 3, 28),
+		"flags in a later fragment": with(frame{proto: tcp, fragment: laterFragment}, 7, 1),
+		"nine extensions":           built(frame{src: host6, extensions: bytes.Repeat([]byte{destinationOpt}, 9)}),
+		"cut Ethernet":              cut(frame{}, ethernet-1),
+		"cut tag":                   cut(frame{vlans: []uint16{1}}, ethernet+3),
+		"cut IPv4":                  cut(frame{}, ethernet+19),
+		"cut IPv6":                  cut(frame{src: host6}, ethernet+39),
+		"cut extension":             cut(frame{src: host6, extensions: []uint8{hopByHop}}, ethernet+41),
+		"short TCP":                 cut(frame{proto: tcp}, ethernet+20+19),
+		"short UDP":                 cut(frame{}, ethernet+20+7),
+		"short SCTP":                cut(frame{proto: sctp}, ethernet+20+11),
+		"short ICMPv6":              cut(frame{src: host6, proto: icmpv6}, ethernet+40+3),
+		"wrong version":             with(frame{}, 0, 0x55),
+		"IPv4 under IPv6 type":      with(frame{src: host6}, 0, 0x45),
+		"header length of 16":       with(frame{}, 0, 0x44),
 	}
 	for _, want := range []policer.Verdict{policer.Pass, policer.Drop} {
 		t.Run(want.String(), func(t *testing.T) {

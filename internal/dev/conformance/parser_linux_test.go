@@ -3,7 +3,9 @@ package conformance
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/packet"
@@ -27,10 +29,13 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 	p.PassUnparsed = true
 	twin := inGo.start(t, p).engine
 	runners := []*datapath.Runner{newRunner(t, p, true), newRunner(t, p, false)}
+	now := epoch
 	return func(t testing.TB, p policer.Packet) {
 		var want packet.Info
 		packet.Parse(&want, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
-		p.Time = epoch
+		// Neighbour discovery that came too often would lose its flag.
+		now = now.Add(time.Second)
+		p.Time = now
 		decision, err := twin.Judge(p)
 		must(t, err)
 		_, err = twin.Judge(p)
@@ -64,14 +69,14 @@ func parserSeeds(t testing.TB) []policer.Packet {
 	seeds := readCapture(t, filepath.Join(testdata, "awkward.pcapng"))[:16]
 	for _, f := range []frame{
 		aggregate(0), {size: 28, padding: 18}, {vlans: []uint16{1, 2, 3, 4}, labels: 8, optionWords: 10, proto: tcp},
-		{src: host6, pppoe: true, proto: sctp}, {src: host6, proto: icmpv6, icmpType: 135, hopLimit: 255},
+		{src: host6, pppoe: true, proto: sctp}, {src: host6, dst: "ff02::1", proto: icmpv6, icmpType: 135, hopLimit: 255},
 		{src: host6, extensions: []uint8{hopByHop, routing, 60, 60, 60, 60, 60}, fragment: firstFragment},
 		{link: policer.LinkIP}, {link: policer.LinkSLL}, {link: policer.LinkSLL2}, {link: policer.LinkNull}, {link: policer.LinkPPP},
 	} {
 		p, _ := f.build()
 		seeds = append(seeds, p)
 	}
-	return append(seeds, tunnelSeeds()...)
+	return slices.Concat(seeds, tunnelSeeds(), []policer.Packet{inSNAP, inCompressedPPP})
 }
 
 // Each seed is cut at every length, and has each byte replaced by values that mean something.

@@ -17,6 +17,9 @@ func (m *Model) Unban(bans ...policer.Ban) {
 }
 
 func (m *Model) isBanned(p Packet) bool {
+	if p.Unparsed && !p.Uncaptured && !p.Src.IsValid() {
+		return len(m.bans) > 0
+	}
 	return slices.ContainsFunc(m.bans, func(b policer.Ban) bool {
 		address := p.Src
 		if b.Dst {

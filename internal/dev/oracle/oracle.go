@@ -18,6 +18,7 @@ type Model struct {
 	stats     policer.Stats
 	datagrams map[datagramName]*datagram
 	bans      []policer.Ban
+	discovery discoveryLimit
 	// now is the latest packet's time, and zero before the first.
 	now, changed time.Time
 }
@@ -99,9 +100,10 @@ func (m *Model) Judge(p Packet) policer.Decision {
 	case p.Fragment && !m.policy.FragmentsApart:
 		d = m.judgeFragment(p)
 	case !p.NonIP:
+		p.isHidden = p.isDiscovery() && m.discovery.admits(p, m.now)
 		d = m.askRules(p)
 	}
-	d.Size, d.Monitor = p.Size, m.policy.Monitor
+	d.Size, d.Monitor = p.Size, m.policy.Monitor && !d.Banned
 
 	add(&m.stats.Total, p.Size)
 	add([]*policer.Count{&m.stats.Passed, &m.stats.Marked, &m.stats.Delayed, &m.stats.Dropped}[d.Verdict], p.Size)
@@ -114,19 +116,31 @@ func (m *Model) Judge(p Packet) policer.Decision {
 	return d
 }
 
+// rulesFor returns the rules that see the packet.
+func (m *Model) rulesFor(p Packet) (seeing []*rule) {
+	exempted, surelyExempted := false, false
+	for _, r := range m.rules {
+		matches := !exempted && p.matches(r.Match)
+		maybe, surely := p.firstMatches(r.Match)
+		if matches || p.isOrphan && maybe && !surelyExempted && inBytes(r.Rule) {
+			seeing = append(seeing, r)
+		}
+		exempted = exempted || r.Exempt && matches
+		surelyExempted = surelyExempted || r.Exempt && surely
+	}
+	return seeing
+}
+
 func (m *Model) askRules(p Packet) (d policer.Decision) {
 	var charges []func()
 	var excessMarks []policer.Action
 	if p.follows != nil {
 		d = p.follows.decision
 	}
-	for _, r := range m.rules {
-		if !p.matches(r.Match) {
-			continue
-		}
+	for _, r := range m.rulesFor(p) {
 		add(&r.stats.Matched, p.Size)
 		if r.Exempt {
-			break
+			continue
 		}
 		a := r.answer(p, m.now, m.changed)
 		if p.leads != nil {

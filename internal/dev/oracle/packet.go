@@ -35,6 +35,8 @@ type Packet struct {
 	LaterFragment bool
 	// Under fragments: together, the model notes here the datagram that the packet leads or follows.
 	leads, follows *datagram
+	// It also notes a later fragment that follows none, and neighbour discovery that most rules do not see.
+	isOrphan, isHidden bool
 
 	TTL uint8
 	// TCPFlags and ICMPType are nil in a packet that has none.
@@ -42,7 +44,9 @@ type Packet struct {
 	// Payload is what was captured of the data after a TCP or UDP header.
 	Payload []byte
 
-	NonIP, Unparsed, NeighbourDiscovery bool
+	NonIP, Unparsed bool
+	// NeighbourDiscovery is ICMPv6 133 to 137 with a hop limit of 255 and no extension header.
+	NeighbourDiscovery bool
 	// Uncaptured says that the packet is Unparsed only because a capture cut it short.
 	Uncaptured bool
 }
@@ -51,7 +55,7 @@ func (p Packet) matches(m policer.Match) bool {
 	if p.follows != nil {
 		return p.follows.first.matches(m)
 	}
-	if p.NeighbourDiscovery && !slices.Contains(m.Proto, protoICMPv6) && len(m.ICMPType) == 0 {
+	if p.isHidden && !slices.Contains(m.Proto, protoICMPv6) && len(m.ICMPType) == 0 {
 		return false
 	}
 	return p.fits(m) && (m.Not == nil || !p.fits(*m.Not))

@@ -92,3 +92,14 @@ func TestWhatIsRetiredIsFreed(t *testing.T) {
 		t.Errorf("a small policy takes %d bytes after large ones, and %d on its own", after, fresh)
 	}
 }
+
+func TestDefaultsAddUnderAMegabyte(t *testing.T) {
+	testnet.RequireRoot(t)
+	p := policyOf(t, "per: src, rate: 10mbit, max-flows: 16")
+	p.PassUnparsed, p.FragmentsApart = true, true
+	without := mapBytes(t, change(t, nil, p))
+	p.PassUnparsed, p.FragmentsApart = false, false
+	if added := mapBytes(t, change(t, nil, p)) - without; added == 0 || added > 1e6 {
+		t.Errorf("the defaults add %d bytes", added)
+	}
+}

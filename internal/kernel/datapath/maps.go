@@ -64,3 +64,13 @@ func (l *loading) giveDatagrams() (err error) {
 	}
 	return err
 }
+
+// giveDiscovery hands on the buckets of neighbour discovery, so that a change does not refill them.
+func (l *loading) giveDiscovery() (err error) {
+	const name = "weir_discovery"
+	l.index.Discovery, err = l.keepOrCreate(l.spec.Maps[name], l.previous.index.Discovery, 1, func(uint32) bool { return true })
+	if err == nil {
+		_, err = l.give(name, l.index.Discovery)
+	}
+	return err
+}

@@ -60,6 +60,7 @@ type index struct {
 	// Build tells the programs of one release from another's.
 	Build             uint32
 	Limits, ChangedAt ebpf.MapID
+	Discovery         ebpf.MapID
 	Tables            []tableIDs
 	// PoolBuckets and Leases are zero in a policy without totals.
 	PoolBuckets, Leases ebpf.MapID
@@ -79,7 +80,7 @@ type inPlaceIndex struct {
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane, which weir_tables holds.
 func (x *index) mapIDs() []ebpf.MapID {
 	ids := []ebpf.MapID{x.Limits, x.ChangedAt, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
-	ids = append(ids, x.PoolBuckets, x.Leases)
+	ids = append(ids, x.Discovery, x.PoolBuckets, x.Leases)
 	ids = append(ids, x.InPlace.Overrides, x.InPlace.Terms, x.InPlace.Stems, x.InPlace.Hints, x.InPlace.Journal, x.InPlace.Ledger)
 	for _, rule := range x.Own.Lanes {
 		ids = append(ids, x.Tables[rule][:]...)

@@ -24,6 +24,7 @@ const (
 	tcMapWeirChangedAt = "weir_changed_at"
 	tcMapWeirClasses   = "weir_classes"
 	tcMapWeirDatagrams = "weir_datagrams"
+	tcMapWeirDiscovery = "weir_discovery"
 	tcMapWeirFlows     = "weir_flows"
 	tcMapWeirHints     = "weir_hints"
 	tcMapWeirJournal   = "weir_journal"
@@ -107,6 +108,7 @@ type tcMapSpecs struct {
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
+	WeirDiscovery *ebpf.MapSpec `ebpf:"weir_discovery"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
@@ -166,6 +168,7 @@ type tcMaps struct {
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
+	WeirDiscovery *ebpf.Map `ebpf:"weir_discovery"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
@@ -199,6 +202,7 @@ func (m *tcMaps) Close() error {
 		m.WeirChangedAt,
 		m.WeirClasses,
 		m.WeirDatagrams,
+		m.WeirDiscovery,
 		m.WeirFlows,
 		m.WeirHints,
 		m.WeirJournal,

@@ -154,7 +154,7 @@ func parsesAlike(p policer.Packet, keptBytes int) bool {
 func (r *Runner) decision() policer.Decision {
 	found, info := &r.probe.Decision, &r.probe.Packet
 	d := policer.Decision{
-		Verdict: found.Verdict, Banned: found.Banned, Monitor: r.policy.Monitor,
+		Verdict: found.Verdict, Banned: found.Banned, Monitor: r.policy.Monitor && !found.Banned,
 		Size: policer.Count{Packets: uint64(info.Segments), Bytes: uint64(info.Bytes)},
 	}
 	if d.Verdict != policer.Drop {

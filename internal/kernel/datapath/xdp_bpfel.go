@@ -24,6 +24,7 @@ const (
 	xdpMapWeirChangedAt = "weir_changed_at"
 	xdpMapWeirClasses   = "weir_classes"
 	xdpMapWeirDatagrams = "weir_datagrams"
+	xdpMapWeirDiscovery = "weir_discovery"
 	xdpMapWeirFlows     = "weir_flows"
 	xdpMapWeirHints     = "weir_hints"
 	xdpMapWeirJournal   = "weir_journal"
@@ -107,6 +108,7 @@ type xdpMapSpecs struct {
 	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
+	WeirDiscovery *ebpf.MapSpec `ebpf:"weir_discovery"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
@@ -166,6 +168,7 @@ type xdpMaps struct {
 	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
+	WeirDiscovery *ebpf.Map `ebpf:"weir_discovery"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
@@ -199,6 +202,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirChangedAt,
 		m.WeirClasses,
 		m.WeirDatagrams,
+		m.WeirDiscovery,
 		m.WeirFlows,
 		m.WeirHints,
 		m.WeirJournal,

@@ -29,7 +29,7 @@ func Policy(p *policer.Policy) string {
 		text.WriteString("Each fragment is judged by itself, so rules with ports see only a datagram's first.\n")
 	}
 	if p.Monitor {
-		text.WriteString("Monitor: packets are judged and counted, and then all pass unchanged.\n")
+		text.WriteString("Monitor: packets are judged and counted, and then all pass unchanged. Bans still hold.\n")
 	}
 	return text.String()
 }
