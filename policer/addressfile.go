@@ -28,7 +28,7 @@ var (
 )
 
 // addAddressFile reads a list that has an address, a prefix or a range on each line.
-func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
+func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
 	text, err := rd.readFile(path)
 	if err != nil {
 		return err
@@ -39,7 +39,7 @@ func (rd *reader) addAddressFile(r *Rule, k *key, path string) error {
 		at.line++
 		addresses, rest, err := splitListLine(strings.TrimSpace(line), found)
 		if err == nil && addresses != "" {
-			found, err = true, rd.addAddresses(r, k, addresses)
+			found, err = true, rd.addAddresses(list, addresses)
 		}
 		if err != nil {
 			return at.wrap(err)

@@ -30,24 +30,24 @@ func one[T any, V comparable](field func(*T) *V, parse func(string) (V, error), 
 }
 
 // many binds a field that holds a list.
-func many[V any](field func(*Rule) *[]V, parse func(string) (V, error), format func(V) string) *binding[Rule] {
-	return &binding[Rule]{
-		add: func(r *Rule, text string) error {
+func many[T, V any](field func(*T) *[]V, parse func(string) (V, error), format func(V) string) *binding[T] {
+	return &binding[T]{
+		add: func(r *T, text string) error {
 			value, err := parse(text)
 			if err == nil {
 				*field(r) = append(*field(r), value)
 			}
 			return err
 		},
-		values: func(r *Rule) []string {
+		values: func(r *T) []string {
 			texts := make([]string, len(*field(r)))
 			for i, value := range *field(r) {
 				texts[i] = format(value)
 			}
 			return texts
 		},
-		isSet: func(r *Rule) bool { return len(*field(r)) > 0 },
-		clear: func(r *Rule) { *field(r) = nil },
+		isSet: func(r *T) bool { return len(*field(r)) > 0 },
+		clear: func(r *T) { *field(r) = nil },
 	}
 }
 

@@ -156,9 +156,18 @@ func (o *Override) set(k *key, value string) error {
 
 func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }
 
+// Get returns a key's value as [Override.Change] takes it, or "" if the key is not set.
+func (o Override) Get(key string) string {
+	k, err := findOverrideKey(key)
+	if err != nil || !k.override.isSet(&o) {
+		return ""
+	}
+	return k.override.values(&o)[0]
+}
+
 // Change sets keys, spelled as for [Rule.Set]. Block keeps the other terms, and clearing it brings
 // them back. Exempt ends them all. A rate, burst or group ends exempt and, unless block is given
-// too, block. After an error the override is as it was.
+// too, block. Covers ends with block. After an error the override is as it was.
 // Its flows come from [Rule.ParseFlow], and [Policy.Validate] says whether it suits its rule.
 func (o *Override) Change(values map[string]string) error {
 	given, err := resolveKeys(values, findOverrideKey)
@@ -179,6 +188,9 @@ func (o *Override) Change(values map[string]string) error {
 		if !ok && changed.Exempt && k.ofOverride() && (isLimitKey(k.Name) || isShareKey(k.Name)) {
 			k.override.clear(&changed)
 		}
+	}
+	if _, ok := given["covers"]; !ok && !changed.Block {
+		changed.Covers = false
 	}
 	*o = changed
 	return nil

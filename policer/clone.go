@@ -5,6 +5,7 @@ import "slices"
 // Clone returns a copy that shares no memory with p.
 func (p *Policy) Clone() *Policy {
 	clone := *p
+	clone.Protect = slices.Clone(p.Protect)
 	clone.Rules = slices.Clone(p.Rules)
 	for i := range clone.Rules {
 		r := &clone.Rules[i]

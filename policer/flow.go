@@ -86,11 +86,13 @@ func checkInterface(name string) error {
 
 func parsePort(text string) (uint16, error) { return parseNumber[uint16](text, 0, math.MaxUint16) }
 
+const groupPrefix = "group="
+
 // String returns the flow's name, such as src=192.0.2.7,dport=53 or group=NAME. The one
 // flow of a rule with [PerAll] is named all, and the zero Flow has an empty name.
 func (f Flow) String() string {
 	if f.Group != "" {
-		return "group=" + f.Group
+		return groupPrefix + f.Group
 	}
 	if f.Fields == PerAll {
 		return "all"

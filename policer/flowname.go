@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -148,8 +149,14 @@ func exampleFlow(per Fields) Flow {
 }
 
 // splitFlows splits several names in one text. Semicolons and line ends part any names;
-// commas and spaces part only those that cannot hold any themselves.
+// commas and spaces part only those that cannot hold any themselves. A group whose name holds
+// a separator stands alone, as in group="Doe, J.".
 func splitFlows(text string, per Fields) []string {
+	if quoted, ok := strings.CutPrefix(text, groupPrefix+`"`); ok {
+		if name, err := strconv.Unquote(`"` + quoted); err == nil {
+			return []string{groupPrefix + name}
+		}
+	}
 	separators := ";\n"
 	if per.isSingle() {
 		separators = ";\n,"

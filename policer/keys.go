@@ -146,6 +146,7 @@ var settingKeys = map[string]key{
 	keyPool:          {override: named(func(o *Override) *string { return &o.Pool })},
 	"weight":         {override: number(func(o *Override) *int { return &o.Weight }, 1, maxWeight)},
 	keyGuarantee:     {override: one(func(o *Override) *Rate { return &o.Guarantee }, parseRate, Rate.String)},
+	"covers":         {override: boolean(func(o *Override) *bool { return &o.Covers })},
 	"until":          {override: one(func(o *Override) *time.Time { return &o.Until }, parseUntil, formatUntil)},
 }
 

@@ -10,7 +10,7 @@ import (
 // times and allowances.
 const (
 	maxRules     = 256
-	maxPrefixes  = 1_000_000 // in all matches together
+	maxPrefixes  = 1_000_000 // in all matches and protect together
 	maxOverrides = keys.MaxOverrides
 	maxValues    = 65_536 // in a list of anything but addresses
 	maxPatterns  = 256    // of payload, in all matches together

@@ -17,6 +17,7 @@ func (p *Policy) Unmapped() *Policy {
 		return nil
 	}
 	plain := *p
+	plain.Protect = unmapPrefixes(p.Protect)
 	plain.Rules = slices.Clone(p.Rules)
 	for i := range plain.Rules {
 		plain.Rules[i].unmap()
@@ -106,7 +107,7 @@ func (r *Rule) unmapOverrides(from *origin) (dropped []Flow) {
 	named := map[target]bool{}
 	for _, o := range r.Overrides {
 		for _, f := range o.Flows {
-			named[targetOf(&f, !o.Until.IsZero())] = true
+			named[targetOf(&f, o.layer())] = true
 		}
 	}
 	all, places := r.Overrides, from.overrides
@@ -115,7 +116,7 @@ func (r *Rule) unmapOverrides(from *origin) (dropped []Flow) {
 		var flows []Flow
 		for _, f := range o.Flows {
 			plain := r.unmapFlow(f)
-			if t := targetOf(&plain, !o.Until.IsZero()); plain != f && named[t] {
+			if t := targetOf(&plain, o.layer()); plain != f && named[t] {
 				dropped = append(dropped, f)
 			} else {
 				named[t], flows = true, append(flows, plain)

@@ -60,12 +60,6 @@ type document struct {
 
 func (d *document) at(n *yaml.Node) place { return place{d.path, n.Line} }
 
-var (
-	monitorBinding   = boolean(func(p *Policy) *bool { return &p.Monitor })
-	unparsedBinding  = either(func(p *Policy) *bool { return &p.PassUnparsed }, "drop", "pass")
-	fragmentsBinding = either(func(p *Policy) *bool { return &p.FragmentsApart }, "together", "apart")
-)
-
 const examplePolicy = "rules: [{name: clients, per: src, rate: 10mbit}]"
 
 func (d *document) policy(text string) (*Policy, error) {
@@ -83,20 +77,15 @@ func (d *document) policy(text string) (*Policy, error) {
 	p := new(Policy)
 	var rules *yaml.Node
 	for _, e := range entries {
-		switch e.name {
-		case "rules":
+		if e.name == "rules" {
 			rules = e.value
-		case "monitor":
-			err = d.eachValue(e, false, func(text string) error { return blame(e.name, monitorBinding.add(p, text)) })
-		case "unparsed":
-			err = d.eachValue(e, false, func(text string) error { return blame(e.name, unparsedBinding.add(p, text)) })
-		case "fragments":
-			err = d.eachValue(e, false, func(text string) error { return blame(e.name, fragmentsBinding.add(p, text)) })
-		default:
-			_, err = findKey(e.name, func(*key) bool { return false }, "rules", "monitor", "unparsed", "fragments")
-			err = e.at.wrap(err)
+			continue
 		}
+		k, err := findPolicyKey(e.name, "rules")
 		if err != nil {
+			return nil, e.at.wrap(err)
+		}
+		if err := d.eachValue(e, k.IsList(), func(text string) error { return d.addToPolicy(p, k, text) }); err != nil {
 			return nil, err
 		}
 	}

@@ -13,6 +13,9 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 	}
 	var overrides []entry
 	for _, e := range entries {
+		if k := policyKeyNamed(e.name); k != nil {
+			return e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; %s", k.Name, k.inRule))
+		}
 		switch e.name {
 		case "name":
 			err = d.eachValue(e, false, func(text string) (err error) {
@@ -25,10 +28,6 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 			err = d.pools(r, from, e)
 		case keyOverrides, keyOverridesFile:
 			overrides = append(overrides, e)
-		case "fragments":
-			err = e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; a rule for fragments has match: {fragment: true}", e.name))
-		case "monitor", "unparsed":
-			err = e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; a rule that only watches has action: count", e.name))
 		default:
 			err = d.ruleKey(r, from, e, func(k *key) bool { return k.ofRule() && !k.ofMatch() }, "name", "match", keyOverrides)
 		}

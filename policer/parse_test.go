@@ -111,7 +111,7 @@ func TestRuleRefusals(t *testing.T) {
 		bytes + "overhead: 1025":                                                        "0 to 1024",
 		packets + "overrides: [{rate: 1pps}]":                                           "names no flow",
 		packets + "overrides: [{flow: 10.0.0.1}]":                                       "changes nothing",
-		packets + "overrides: [{flow: group=a, block: true}]":                           "names a group",
+		packets + "overrides: [{flow: group=a, block: true}]":                           "add covers: true",
 		packets + "overrides: [{flow: 10.0.0.1, rate: 1mbit}]":                          "same unit",
 		packets + "overrides: [{flow: 10.0.0.1, exempt: true, rate: 1pps}]":             "has no rate",
 		packets + "overrides: [{flow: 10.0.0.1, block: true, exempt: true}]":            "contradict",

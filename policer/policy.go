@@ -16,6 +16,9 @@ type Policy struct {
 	// FragmentsApart judges each fragment by itself. Without it, the later fragments of a datagram
 	// get the rules, flow and verdict of its first.
 	FragmentsApart bool
+	// Protect lists addresses that no ban, blocking override or penalty touches, if that names a
+	// packet by one of them. Blocking rules and limits still apply.
+	Protect []netip.Prefix
 }
 
 // A Rule exempts, blocks or limits the packets that it matches.
@@ -165,6 +168,10 @@ const (
 // An Override treats some flows of a rule differently from the rest.
 type Override struct {
 	// Flows may name addresses by prefix. The longest Src wins, then the longest Dst.
+	//
+	// A flow may also be a group, whether or not that has members. Without Until the override then
+	// gives the group's terms, with which its members' must agree. With Until, its terms or Exempt
+	// hold in place of those, on the same allowance. Only a block that Covers can block a group.
 	Flows []Flow
 	Rate  Rate
 	Burst Burst
@@ -172,6 +179,9 @@ type Override struct {
 	Exempt bool
 	// Block drops the flows' packets. It lies over the other terms, which hold again without it.
 	Block bool
+	// Covers makes Block hold for every flow under the override, whatever other overrides those
+	// have, and leaves their terms and counters as they are. Such an override has no other terms.
+	Covers bool
 	// Group names one allowance that all of its flows share.
 	Group string
 	// Pool names the one of the rule's pools that the flows lie in.

@@ -110,36 +110,47 @@ func (rd *reader) add(r *Rule, k *key, text string) error {
 	if !k.IsList() {
 		return blame(k.Name, k.rule.add(r, text))
 	}
-	for item := range strings.SplitSeq(text, k.Separator()) {
-		var err error
-		switch item = strings.TrimSpace(item); {
-		case item == "":
-			err = invalidf("%s has an empty item: remove the spare %s", quote(text), strings.Replace(k.Separator(), ",", "comma", 1))
-		case k.Value != keys.Addresses:
-			err = k.rule.add(r, item)
-		case item[0] == '@':
-			err = rd.addAddressFile(r, k, rd.resolve(strings.TrimSpace(item[1:])))
-		default:
-			err = rd.addAddresses(r, k, item)
+	return eachItem(k.Key, text, func(item string) error {
+		if k.Value != keys.Addresses {
+			return k.rule.add(r, item)
 		}
-		if err != nil {
+		m := &r.Match
+		if k.negated {
+			m = m.ownNot()
+		}
+		return rd.addAddressItem(keys.Values[[]netip.Prefix](k.match, m), item)
+	})
+}
+
+// eachItem splits the text of a key that takes a list.
+func eachItem(k keys.Key, text string, use func(item string) error) error {
+	for item := range strings.SplitSeq(text, k.Separator()) {
+		item = strings.TrimSpace(item)
+		if item == "" {
+			separator := strings.Replace(k.Separator(), ",", "comma", 1)
+			return blame(k.Name, invalidf("%s has an empty item: remove the spare %s", quote(text), separator))
+		}
+		if err := use(item); err != nil {
 			return blame(k.Name, err)
 		}
 	}
 	return nil
 }
 
-// addAddresses gives a rule's src or dst an address, a prefix or a range.
-func (rd *reader) addAddresses(r *Rule, k *key, text string) error {
+// addAddressItem is addAddresses that also takes @FILE.
+func (rd *reader) addAddressItem(list *[]netip.Prefix, item string) error {
+	if name, isFile := strings.CutPrefix(item, "@"); isFile {
+		return rd.addAddressFile(list, rd.resolve(strings.TrimSpace(name)))
+	}
+	return rd.addAddresses(list, item)
+}
+
+// addAddresses extends a list by an address, a prefix or a range.
+func (rd *reader) addAddresses(list *[]netip.Prefix, text string) error {
 	prefixes, err := parseAddresses(text)
 	if err != nil {
 		return err
 	}
-	m := &r.Match
-	if k.negated {
-		m = m.ownNot()
-	}
-	list := keys.Values[[]netip.Prefix](k.match, m)
 	*list = append(*list, prefixes...)
 	return rd.held.addPrefixes(len(prefixes))
 }

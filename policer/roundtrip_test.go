@@ -108,12 +108,18 @@ func (d draw) rule(name string) Rule {
 			is4 := d.IntN(2) == 0
 			f := Flow{d.prefix(is4), d.prefix(is4), "", fmt.Sprint("veth", d.IntN(1000)), uint16(d.Uint32()), uint16(d.Uint32()), uint16(d.IntN(4096)), uint8(d.Uint32()), r.Per}
 			f, _ = r.ParseFlow(f.String())
+			if d.IntN(6) == 0 {
+				f = Flow{Group: d.name()}
+			}
 			o.Flows = append(o.Flows, f)
 		}
 		for _, k := range allKeys {
 			if k.override != nil && d.IntN(3) == 0 {
 				_ = o.set(k, d.value(k))
 			}
+		}
+		if o.Covers {
+			o = Override{Flows: o.Flows, Block: true, Covers: true, Until: o.Until}
 		}
 		more := r
 		if more.Overrides = append(more.Overrides, o); more.Change(nil) == nil && more.unseenFlows() == nil {
@@ -128,6 +134,9 @@ func TestRandomPoliciesComeBackEqual(t *testing.T) {
 	for seed := range uint64(400) {
 		d := draw{rand.New(rand.NewPCG(seed, 0))}
 		p := &Policy{Monitor: d.IntN(2) == 0, PassUnparsed: d.IntN(2) == 0, FragmentsApart: seed%2 == 0}
+		if seed%3 == 0 {
+			wantEqual(t, p.Set("protect", d.value(&key{Key: keys.Key{Value: keys.Addresses}})), nil)
+		}
 		for i := range d.IntN(4) {
 			r := d.rule([]string{d.name(), d.name() + "1", d.name() + "2"}[i])
 			p.Rules = append(p.Rules, r)

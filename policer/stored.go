@@ -3,22 +3,26 @@ package policer
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 )
 
 // The stored form, version 3. A number is an unsigned varint, text is a length and its
 // bytes, and a list is a length and its items.
 //
-//	policy    "weir" version flags list(rule)
+//	policy    "weir" version flags [list(prefix)] list(rule)
 //	rule      text(name) list(text(key) list(text(value))) list(rate) list(pool) list(override)
 //	rate      text, as ParseRate reads it
 //	pool      text(name) index(rate) burst text(pool)
 //	burst     packets bytes nanoseconds
 //	override  flags [index(rate)] [burst] [text(group)] [Unix nanoseconds] [index(pool)] [weight] [index(rate)] list(flow)
-//	flow      the rule's fields in their order: a number, or for an address text(bytes) and its length
+//	flow      the rule's fields in their order: a number, or a prefix. In an override that
+//	          names groups, text(group) comes first, and stands alone unless it is empty
+//	prefix    text(bytes) length
 //
 // Keys and their values are spelled as in a policy file, which is a promise already.
 // Overrides are binary, as there may be a million. Every later release must read this,
-// version 2, in which a rule without prefix6 has 128, and version 1, which also has no list of pools.
+// version 2, in which a rule without prefix6 has 128 and nothing is protected, covers or names a group,
+// and version 1, which also has no list of pools.
 const (
 	storedMagic   = "weir"
 	storedVersion = 3
@@ -29,9 +33,10 @@ const (
 	storedMonitor = 1 << iota
 	storedDropUnparsed
 	storedFragmentsTogether
+	storedProtect
 )
 
-// The flags of a stored override. All but the first two say which of its parts follow.
+// The flags of a stored override. Those from storedRate to storedGuarantee say which of its parts follow.
 const (
 	storedExempt = 1 << iota
 	storedBlock
@@ -42,6 +47,8 @@ const (
 	storedPool
 	storedWeight
 	storedGuarantee
+	storedCovers
+	storedNamesGroups
 )
 
 // MarshalBinary returns a valid policy in the form in which an attachment keeps it: compact,
@@ -52,7 +59,13 @@ func (p *Policy) MarshalBinary() ([]byte, error) {
 	}
 	e := encoder(storedMagic)
 	e.number(storedVersion)
-	e.flags(p.Monitor, !p.PassUnparsed, !p.FragmentsApart)
+	e.flags(p.Monitor, !p.PassUnparsed, !p.FragmentsApart, len(p.Protect) > 0)
+	if len(p.Protect) > 0 {
+		e.count(len(p.Protect))
+		for _, prefix := range unmapPrefixes(p.Protect) {
+			e.prefix(prefix)
+		}
+	}
 	e.count(len(p.Rules))
 	for i := range p.Rules {
 		e.rule(&p.Rules[i])
@@ -145,7 +158,7 @@ func (e *encoder) burst(b Burst) {
 
 func (e *encoder) override(o *Override, rate func(Rate), pool func(string)) {
 	flags := e.flags(o.Exempt, o.Block, o.Rate != Rate{}, o.Burst != Burst{}, o.Group != "", !o.Until.IsZero(),
-		o.Pool != "", o.Weight != 0, o.Guarantee != Rate{})
+		o.Pool != "", o.Weight != 0, o.Guarantee != Rate{}, o.Covers, slices.ContainsFunc(o.Flows, isGroup))
 	if flags&storedRate != 0 {
 		rate(o.Rate)
 	}
@@ -169,15 +182,22 @@ func (e *encoder) override(o *Override, rate func(Rate), pool func(string)) {
 	}
 	e.count(len(o.Flows))
 	for _, f := range o.Flows {
+		if flags&storedNamesGroups != 0 {
+			e.text(f.Group)
+		}
 		e.flow(f)
 	}
+}
+
+func (e *encoder) prefix(p netip.Prefix) {
+	e.text(string(p.Addr().AsSlice()))
+	e.count(p.Bits())
 }
 
 func (e *encoder) flow(f Flow) {
 	for i, prefix := range [...]netip.Prefix{f.Src, f.Dst} {
 		if f.Fields&(PerSrc<<i) != 0 {
-			e.text(string(prefix.Addr().AsSlice()))
-			e.count(prefix.Bits())
+			e.prefix(prefix)
 		}
 	}
 	for i, value := range [...]uint16{uint16(f.Proto), f.SrcPort, f.DstPort, f.VLAN} {

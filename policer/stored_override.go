@@ -6,10 +6,10 @@ import (
 	"sync"
 )
 
-// One override by itself, in the terms of stored.go. Its form is that of version 2.
+// One override by itself, in the terms of stored.go. Version 2 cannot cover or name a group.
 //
 //	override  version fields flags [rate] [burst] [text(group)] [Unix nanoseconds] [text(pool)] [weight] [rate] list(flow)
-const storedOverrideVersion = 2
+const storedOverrideVersion = 3
 
 // spelledRates spares spelling the same few rates a million times, which is slow.
 var spelledRates = sync.Pool{New: func() any { return map[Rate]string{} }}
@@ -24,7 +24,11 @@ func (o *Override) AppendBinary(data []byte) ([]byte, error) {
 	}
 	e := encoder(data)
 	e.number(storedOverrideVersion)
-	e.number(uint64(o.Flows[0].Fields))
+	var fields Fields
+	for i := range o.Flows {
+		fields |= o.Flows[i].Fields
+	}
+	e.number(uint64(fields))
 	spelled, _ := spelledRates.Get().(map[Rate]string)
 	defer spelledRates.Put(spelled)
 	e.override(o, func(rate Rate) {

@@ -24,9 +24,12 @@ func (p *Policy) UnmarshalBinary(data []byte) error {
 	case d.version == 0:
 		d.fail(errors.New("it has no version"))
 	}
-	flags := d.number(storedMonitor | storedDropUnparsed | storedFragmentsTogether)
+	flags := d.number(storedProtect<<1 - 1)
 	read := Policy{
 		Monitor: flags&storedMonitor != 0, PassUnparsed: flags&storedDropUnparsed == 0, FragmentsApart: flags&storedFragmentsTogether == 0,
+	}
+	if flags&storedProtect != 0 {
+		read.Protect = decodeList(&d, maxPrefixes, d.prefix)
 	}
 	read.Rules = decodeList(&d, maxRules, d.rule)
 	if len(d.rest) > 0 {
@@ -143,8 +146,8 @@ func (d *decoder) rate() Rate {
 }
 
 func (d *decoder) override(per Fields, rate func() Rate, pool func() string) Override {
-	flags := d.number(storedGuarantee<<1 - 1)
-	o := Override{Exempt: flags&storedExempt != 0, Block: flags&storedBlock != 0}
+	flags := d.number(storedNamesGroups<<1 - 1)
+	o := Override{Exempt: flags&storedExempt != 0, Block: flags&storedBlock != 0, Covers: flags&storedCovers != 0}
 	if flags&storedRate != 0 {
 		o.Rate = rate()
 	}
@@ -166,8 +169,20 @@ func (d *decoder) override(per Fields, rate func() Rate, pool func() string) Ove
 	if flags&storedGuarantee != 0 {
 		o.Guarantee = rate()
 	}
-	o.Flows = decodeList(d, maxOverrides, func() Flow { return d.flow(per) })
+	o.Flows = decodeList(d, maxOverrides, func() Flow {
+		if flags&storedNamesGroups != 0 {
+			if group := d.text(); group != "" {
+				return Flow{Group: group}
+			}
+		}
+		return d.flow(per)
+	})
 	return o
+}
+
+func (d *decoder) prefix() netip.Prefix {
+	addr, _ := netip.AddrFromSlice(d.bytes()) // Validate refuses the zero address
+	return netip.PrefixFrom(addr, int(d.number(128)))
 }
 
 func (d *decoder) flow(per Fields) Flow {
@@ -175,8 +190,7 @@ func (d *decoder) flow(per Fields) Flow {
 		if per&field == 0 {
 			return netip.Prefix{}
 		}
-		addr, _ := netip.AddrFromSlice(d.bytes()) // Validate refuses the zero address
-		return netip.PrefixFrom(addr, int(d.number(128)))
+		return d.prefix()
 	}
 	number := func(field Fields, most uint64) uint16 {
 		if per&field == 0 {

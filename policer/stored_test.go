@@ -106,7 +106,7 @@ func TestEarlierVersionsKeepTheirDefaults(t *testing.T) {
 }
 
 func TestVersion2StaysReadable(t *testing.T) {
-	p, want := new(Policy), everyKey(t)
+	p, want := new(Policy), mustParseFile(t, "testdata/stored-v2.yaml")
 	wantEqual(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v2.bin")), nil)
 	for i := range want.Rules {
 		if want.Rules[i].defaultsToHosts() {
@@ -129,6 +129,7 @@ func TestVersion2StaysReadable(t *testing.T) {
 // A new key needs a new version of the stored form, and a fixture of that version beside this one.
 func TestFixtureUsesEveryKey(t *testing.T) {
 	rules := everyKey(t).Rules
+	wantEqual(t, len(everyKey(t).Protect), 2)
 	for _, k := range allKeys {
 		if k.rule != nil && !slices.ContainsFunc(rules, func(r Rule) bool { return k.rule.isSet(&r) }) {
 			t.Errorf("no rule has %s", k.Name)

@@ -18,11 +18,11 @@ func (p *Policy) MarshalText() ([]byte, error) {
 	}
 	p = p.Unmapped()
 	w := textWriter{rates: map[Rate][]string{}}
-	if p.Monitor {
-		w.WriteString("monitor: true\n")
+	for _, k := range policyKeys {
+		if k.alwaysWritten || k.isSet(p) {
+			w.line("", k.Name, k.values(p))
+		}
 	}
-	w.line("", "unparsed", unparsedBinding.values(p))
-	w.line("", "fragments", fragmentsBinding.values(p))
 	if len(p.Rules) == 0 {
 		w.WriteString("rules: []\n")
 	} else {
@@ -113,7 +113,11 @@ func (w *textWriter) pools(pools []Pool) {
 func (w *textWriter) override(before string, o *Override) {
 	names := make([]string, len(o.Flows))
 	for i, f := range o.Flows {
-		if names[i] = f.String(); f.Fields.isSingle() {
+		names[i] = f.String()
+		switch {
+		case strings.ContainsAny(f.Group, `,;"`):
+			names[i] = groupPrefix + strconv.Quote(f.Group)
+		case f.Fields.isSingle():
 			_, names[i], _ = strings.Cut(names[i], "=")
 		}
 	}

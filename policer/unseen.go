@@ -73,6 +73,9 @@ func newAddressScope(taken, not []netip.Prefix) addressScope {
 
 // leavesOut returns the key that keeps all of the flow's packets from the rule, or "".
 func (s *scope) leavesOut(f *Flow) string {
+	if f.Group != "" {
+		return ""
+	}
 	m := &s.match
 	lacks := func(field Fields, ranges []Range, n uint16) bool {
 		holds := func(r Range) bool { return r.First <= n && n <= r.Last }

@@ -28,6 +28,14 @@ func (p *Policy) validate(origins []origin) error {
 		return err
 	}
 	var held tally
+	for _, prefix := range p.Protect {
+		if err := checkPrefix(prefix); err != nil {
+			return fmt.Errorf("protect %w", err)
+		}
+	}
+	if err := held.addPrefixes(len(p.Protect)); err != nil {
+		return err
+	}
 	names := make(map[string]bool, len(p.Rules))
 	for i := range p.Rules {
 		r, from := &p.Rules[i], &origins[i]

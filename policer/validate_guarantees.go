@@ -1,6 +1,7 @@
 package policer
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"slices"
@@ -38,7 +39,7 @@ func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
 		}
 	}
 	sums := guaranteeSums{rule: r, tree: tree, inPool: make([]float64, len(r.Pools))}
-	groups := map[string]bool{}
+	groups := map[string]promise{}
 	for _, timed := range []bool{false, true} {
 		for i := range r.Overrides {
 			o := &r.Overrides[i]
@@ -46,17 +47,18 @@ func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
 				continue
 			}
 			for _, f := range o.Flows {
-				flows := r.flowsUnder(f)
-				if o.Group != "" {
-					if groups[o.Group] {
-						break
-					}
-					flows, groups[o.Group] = 1, true
+				flows, group := r.flowsUnder(f), cmp.Or(o.Group, f.Group)
+				if _, counted := groups[group]; counted || timed && isGroup(f) {
+					continue
+				}
+				if group != "" {
+					flows, groups[group] = 1, promise{o.Guarantee.perNanosecond(), o.Pool}
 				}
 				p := promise{flows * o.Guarantee.perNanosecond(), o.Pool}
 				hidden, covered := under[f]
 				if !timed {
-					if hidden = (promise{}); covered {
+					hidden = promise{}
+					if covered {
 						under[f] = p
 					}
 				}
@@ -66,6 +68,25 @@ func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
 					}
 					return r.overrideFault(from, i, err)
 				}
+			}
+		}
+	}
+	return sums.addTimedGroups(from, groups)
+}
+
+// addTimedGroups comes last, since any member's override may give the lasting promise that a timed one lies over.
+func (s *guaranteeSums) addTimedGroups(from *origin, lasting map[string]promise) error {
+	for i := range s.rule.Overrides {
+		o := &s.rule.Overrides[i]
+		if o.Guarantee == (Rate{}) || o.Until.IsZero() {
+			continue
+		}
+		for _, f := range o.Flows {
+			if !isGroup(f) {
+				continue
+			}
+			if err := s.add(promise{o.Guarantee.perNanosecond(), o.Pool}, lasting[f.Group]); err != nil {
+				return s.rule.overrideFault(from, i, err)
 			}
 		}
 	}

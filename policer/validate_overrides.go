@@ -19,10 +19,17 @@ type overrideCheck struct {
 	hashes map[uint64]struct{}
 	seed   maphash.Seed
 	groups map[string]int // the position of each one's first override
-	shapes map[shape]bool
-	pools  *poolTree
+	// namedGroups has the position of the override whose flow is a group, in each layer.
+	namedGroups map[groupLayer]int
+	shapes      map[shape]bool
+	pools       *poolTree
 	// checkSeen is set for overrides that were read from text just now.
 	checkSeen func(Flow) error
+}
+
+type groupLayer struct {
+	group string
+	layer layer
 }
 
 // A shape is what one lookup in an engine covers.
@@ -38,14 +45,14 @@ type target struct {
 	device                 packet.Interface
 	srcPort, dstPort, vlan uint16
 	proto                  uint8
-	timed                  bool
+	layer                  layer
 	shape
 }
 
-func targetOf(f *Flow, timed bool) target {
+func targetOf(f *Flow, l layer) target {
 	src, dst := f.Src.Addr(), f.Dst.Addr()
 	return target{
-		src.As16(), dst.As16(), packet.InterfaceOf(f.Interface), f.SrcPort, f.DstPort, f.VLAN, f.Proto, timed,
+		src.As16(), dst.As16(), packet.InterfaceOf(f.Interface), f.SrcPort, f.DstPort, f.VLAN, f.Proto, l,
 		shape{src.Is4() || dst.Is4(), uint8(f.Src.Bits()), uint8(f.Dst.Bits())},
 	}
 }
@@ -57,7 +64,10 @@ func (r *Rule) checkOverrides(from *origin, flows int, pools *poolTree) error {
 	if err := needsFlows.check(keyOverrides, r); err != nil {
 		return r.fault(from.rule, err)
 	}
-	c := overrideCheck{r, from, make(map[uint64]struct{}, flows), maphash.MakeSeed(), map[string]int{}, map[shape]bool{}, pools, nil}
+	c := overrideCheck{
+		rule: r, from: from, pools: pools, hashes: make(map[uint64]struct{}, flows), seed: maphash.MakeSeed(),
+		groups: map[string]int{}, namedGroups: map[groupLayer]int{}, shapes: map[shape]bool{},
+	}
 	if len(from.overrides) > 0 {
 		c.checkSeen = r.FlowCheck()
 	}
@@ -89,6 +99,12 @@ func (c *overrideCheck) check(i int) error {
 		return err
 	}
 	for j, f := range o.Flows {
+		if isGroup(f) {
+			if err := c.checkNamedGroup(i, f); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := c.rule.checkFlow(f); err != nil {
 			return err
 		}
@@ -97,11 +113,11 @@ func (c *overrideCheck) check(i int) error {
 				return err
 			}
 		}
-		t := targetOf(&f, !o.Until.IsZero())
+		t := targetOf(&f, o.layer())
 		known := len(c.hashes)
 		if c.hashes[maphash.Comparable(c.seed, t)] = struct{}{}; len(c.hashes) == known {
 			if first := c.firstWith(f, i, j); first >= 0 {
-				return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
+				return c.namedTwice(f, first)
 			}
 		}
 		c.shapes[t.shape] = true
@@ -109,34 +125,70 @@ func (c *overrideCheck) check(i int) error {
 			return invalidf("a rule's overrides use at most %d combinations of src and dst prefix length: use fewer lengths", maxShapes)
 		}
 	}
-	return c.checkGroup(i)
+	return c.checkGroup(i, o.Group)
 }
 
-// firstWith returns the override that names f before flow j of override i does, and is timed
-// or lasting as that one is. It returns -1 if there is none.
+func (c *overrideCheck) namedTwice(f Flow, first int) error {
+	if c.rule.Overrides[first].Covers {
+		return invalidf("flow %s has two blocks that cover, also %s: keep the one that lasts longer", f, c.where(first))
+	}
+	return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
+}
+
+// checkNamedGroup checks a group that is among the flows of override i.
+func (c *overrideCheck) checkNamedGroup(i int, f Flow) error {
+	o := &c.rule.Overrides[i]
+	if err := checkName(f.Group); err != nil {
+		return blame("group", err)
+	}
+	switch {
+	case f != Flow{Group: f.Group}:
+		return invalidf("flow %s names a group and has other fields: give it only its Group", f)
+	case o.Group != "":
+		return invalidf("flow %s is a group, and cannot be a member of group %s: name its flows instead", f, quote(o.Group))
+	case o.Block && !o.Covers:
+		return invalidf("flow %s is a group, which only a block that covers can block: add covers: true", f)
+	case o.Exempt && o.Until.IsZero():
+		return invalidf("flow %s is a group, which can be exempt only for a time: add until, or exempt its flows", f)
+	}
+	named := groupLayer{f.Group, o.layer()}
+	if first, known := c.namedGroups[named]; known {
+		return c.namedTwice(f, first)
+	}
+	c.namedGroups[named] = i
+	if named.layer != layerLasting {
+		return nil
+	}
+	return c.checkGroup(i, f.Group)
+}
+
+// firstWith returns the override that names f before flow j of override i does, in the same
+// layer. It returns -1 if there is none.
 func (c *overrideCheck) firstWith(f Flow, i, j int) int {
 	all := c.rule.Overrides
 	if slices.Contains(all[i].Flows[:j], f) {
 		return i
 	}
 	return slices.IndexFunc(all[:i], func(o Override) bool {
-		return o.Until.IsZero() == all[i].Until.IsZero() && slices.Contains(o.Flows, f)
+		return o.layer() == all[i].layer() && slices.Contains(o.Flows, f)
 	})
 }
 
-func (c *overrideCheck) checkGroup(i int) error {
+// checkGroup compares the terms that override i gives a group with those that it has already.
+func (c *overrideCheck) checkGroup(i int, group string) error {
 	o := &c.rule.Overrides[i]
-	if o.Group == "" {
+	if group == "" {
 		return nil
 	}
-	first, known := c.groups[o.Group]
+	first, known := c.groups[group]
 	if !known {
-		c.groups[o.Group] = i
-		return blame("group", checkName(o.Group))
+		c.groups[group] = i
+		return blame("group", checkName(group))
 	}
 	other := &c.rule.Overrides[first]
 	differs := func(name, here, there string) error {
-		return invalidf("group %s has %s %s here and %s %s: give all of its flows the same", quote(o.Group), name, cmp.Or(here, "none"), cmp.Or(there, "none"), c.where(first))
+		return invalidf("group %s has %s %s here and %s %s: give all of its flows the same",
+			quote(group), name, cmp.Or(here, "none"), cmp.Or(there, "none"), c.where(first))
 	}
 	switch here, there := cmp.Or(o.Weight, 1), cmp.Or(other.Weight, 1); {
 	case o.Pool != other.Pool:
@@ -166,9 +218,13 @@ func (c *overrideCheck) where(i int) string {
 	return "in the override of " + c.rule.Overrides[i].Flows[0].String()
 }
 
-// limits reports whether the override has terms other than exempt and block.
+// limits reports whether the override has terms other than exempt and block. One that names only
+// groups needs no key for that: it gives them the rule's own terms.
 func (o *Override) limits() bool {
-	return o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" || o.Pool != "" || o.Weight != 0 || o.Guarantee != Rate{}
+	if (o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" || o.Pool != "" || o.Weight != 0 || o.Guarantee != Rate{}) {
+		return true
+	}
+	return !o.Exempt && !o.Block && len(o.Flows) > 0 && !slices.ContainsFunc(o.Flows, func(f Flow) bool { return !isGroup(f) })
 }
 
 // checkOverride checks all of an override but its flows and its group.
@@ -183,6 +239,10 @@ func (r *Rule) checkOverride(o *Override) error {
 		return invalidf("an override names no flow: give it one, like %s", exampleFlow(r.Per))
 	case o.Exempt && o.Block:
 		return invalidf("exempt and block contradict each other: remove one")
+	case o.Covers && !o.Block:
+		return invalidf("covers goes with block: add block: true, or remove covers")
+	case o.Covers && o.limits():
+		return invalidf("a block that covers has no rate, burst, group, pool, weight or guarantee: give those an override of their own")
 	case o.Exempt && o.limits():
 		return invalidf("an exempt flow has no rate, burst, group, pool, weight or guarantee: remove one or the other")
 	case (o.Exempt || o.Block) && !o.limits():
@@ -199,9 +259,6 @@ func (r *Rule) checkOverride(o *Override) error {
 
 // checkFlow accepts exactly the flows that [Rule.ParseFlow] returns, but for groups.
 func (r *Rule) checkFlow(f Flow) error {
-	if f.Group != "" {
-		return invalidf("flow %s names a group: override the group's own flows instead", quote(f.String()))
-	}
 	if f.Fields != r.Per || f.valued()&^f.Fields != 0 {
 		return fmt.Errorf("flow %w", wrongFields(f.String(), r.Per))
 	}

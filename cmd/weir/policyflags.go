@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/policer"
 )
 
@@ -21,12 +22,10 @@ const maxStdinBytes = 512<<20 + 1
 
 // policyFlags gives a command its policy, from a file or from the flags of one rule.
 type policyFlags struct {
-	cmd     *cobra.Command
-	path    string
-	monitor bool
-	// These are nil unless --unparsed and --fragments are given.
-	passUnparsed, fragmentsApart *bool
-	rule                         *ruleFlags
+	cmd  *cobra.Command
+	path string
+	// own has the keys of the policy as a whole, which also go with a file.
+	own, rule *ruleFlags
 
 	stdin []byte // kept, as it can be read only once
 	read  []string
@@ -45,25 +44,9 @@ func notingParser(cmd *cobra.Command) policer.Parser {
 func addPolicyFlags(cmd *cobra.Command) *policyFlags {
 	f := &policyFlags{cmd: cmd, note: notingParser(cmd).Note}
 	cmd.Flags().VarP((*pathFlag)(&f.path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
-	cmd.Flags().BoolVar(&f.monitor, "monitor", false, "judge and count, but pass every packet unchanged")
-	cmd.Flags().Func("unparsed", "`ACTION` for packets whose headers cannot be read: drop (default), or pass them to the rules",
-		eitherWord(&f.passUnparsed, "drop", "pass"))
-	cmd.Flags().Func("fragments", "`HOW` a datagram's fragments are judged: together with the first (default), or apart",
-		eitherWord(&f.fragmentsApart, "together", "apart"))
+	f.own = addKeyFlags(cmd, keys.Policy)
 	f.rule = addRuleFlags(cmd)
 	return f
-}
-
-// eitherWord returns the setter of a flag that is one of two words.
-func eitherWord(target **bool, no, yes string) func(string) error {
-	return func(text string) error {
-		value, known := map[string]bool{no: false, yes: true}[strings.ToLower(text)]
-		if !known {
-			return fmt.Errorf("give %s or %s", no, yes)
-		}
-		*target = &value
-		return nil
-	}
 }
 
 // A pathFlag refuses a second file, which would silently replace the first.
@@ -93,7 +76,7 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 		return nil, err
 	}
 	known := f.noted
-	f.noted = nil
+	f.noted, f.read = nil, nil
 	parser := policer.Parser{Note: func(note string) {
 		if !slices.Contains(known, note) && !slices.Contains(f.noted, note) {
 			f.note(note)
@@ -114,16 +97,39 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.cmd.Flags().Changed("monitor") {
-		p.Monitor = f.monitor
-	}
-	if f.fragmentsApart != nil {
-		p.FragmentsApart = *f.fragmentsApart
-	}
-	if f.passUnparsed != nil {
-		p.PassUnparsed = *f.passUnparsed
+	if err := f.setOwnKeys(parser, p); err != nil {
+		return nil, err
 	}
 	return p, nil
+}
+
+func (f *policyFlags) setOwnKeys(parser policer.Parser, p *policer.Policy) error {
+	for _, flag := range f.own.flags {
+		if len(flag.texts) == 0 {
+			continue
+		}
+		name, value := flag.key.Name, flag.texts[len(flag.texts)-1]
+		if flag.key.IsList() {
+			value = flag.String()
+			f.noteLists(value)
+		}
+		if value == "" {
+			return usageErrorf("--%s is empty: give it a value, or leave it out", name)
+		}
+		if err := parser.Set(p, name, value); err != nil {
+			return fmt.Errorf("--%w", err)
+		}
+	}
+	return nil
+}
+
+// noteLists adds the files that a list of addresses names to those that were read.
+func (f *policyFlags) noteLists(addresses string) {
+	for item := range strings.SplitSeq(addresses, ",") {
+		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
+			f.read = append(f.read, strings.TrimSpace(path))
+		}
+	}
 }
 
 func (f *policyFlags) loadFile(parser policer.Parser) (p *policer.Policy, err error) {
@@ -143,11 +149,8 @@ func (f *policyFlags) loadFile(parser policer.Parser) (p *policer.Policy, err er
 }
 
 func (f *policyFlags) loadRule(parser policer.Parser, values map[string]string) (*policer.Policy, error) {
-	f.read = nil
-	for item := range strings.SplitSeq(values["src"]+","+values["dst"]+","+values["not-src"]+","+values["not-dst"], ",") {
-		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
-			f.read = append(f.read, strings.TrimSpace(path))
-		}
+	for _, name := range []string{"src", "dst", "not-src", "not-dst"} {
+		f.noteLists(values[name])
 	}
 	if path, ok := values["overrides-file"]; ok {
 		var export struct{ Path string }

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// A Key is a setting of a rule or an override.
+// A Key is a setting of a policy, a rule or an override.
 type Key struct {
 	Name string
 	// Value is a placeholder for the key's value, such as RATE. It is empty for a key that
@@ -32,7 +32,20 @@ func (k Key) Separator() string {
 	return ","
 }
 
-// All returns every key, in the order in which a policy is written.
+// IsSwitch reports whether the key of that name is true or false.
+func IsSwitch(name string) bool {
+	return slices.ContainsFunc(slices.Concat(Policy, All()), func(k Key) bool { return k.Name == name && k.Value == "" })
+}
+
+// Policy lists the keys of the policy as a whole.
+var Policy = []Key{
+	{Name: "monitor", Help: "judge and count, but pass every packet unchanged"},
+	{Name: "unparsed", Value: "ACTION", Help: "for packets whose headers cannot be read: drop (default), or pass them to the rules"},
+	{Name: "fragments", Value: "HOW", Help: "how a datagram's fragments are judged: together with the first (default), or apart"},
+	{Name: "protect", Value: Addresses, Help: "addresses, prefixes, ranges or @FILE that no ban, block override or penalty touches"},
+}
+
+// All returns every key of a rule or an override, in the order in which a policy is written.
 func All() []Key {
 	all := make([]Key, 2*len(Matches))
 	for i := range Matches {
@@ -72,6 +85,7 @@ var settings = []Key{
 	{Name: "pool", Value: "NAME", Help: "the pool that the flow lies in", OverrideOnly: true},
 	{Name: "weight", Value: "N", Help: "give the flow 1 to 100 times its share of a full total", OverrideOnly: true},
 	{Name: "guarantee", Value: "RATE", Help: "what the flow gets however full its totals are", OverrideOnly: true},
+	{Name: "covers", Help: "with block: also block the flows under it that have overrides of their own", OverrideOnly: true},
 	{Name: "until", Value: "DATE", Help: "end the override at this time, such as 2030-01-31T18:00:00Z", OverrideOnly: true},
 }
 

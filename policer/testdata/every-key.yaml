@@ -1,7 +1,8 @@
-# The policy that stored-v2.bin holds. Once that format is released, neither file changes.
+# The policy that stored-v3.bin holds. Once that format is released, neither file changes.
 monitor: true
 unparsed: drop
 fragments: together
+protect: [192.0.2.128/25, "2001:db8:9::1"]
 rules:
   - name: office
     match: {src: [192.0.2.0/24, "2001:db8:1::/48"], dst: 198.51.100.1, fragment: false}
@@ -46,6 +47,9 @@ rules:
       - {name: north, total: 400mbit}
     overrides:
       - {flow: 100.64.0.10, rate: 100mbit, group: A1001, pool: "tower 7, east", weight: 3, guarantee: 10mbit, block: true}
+      - {flow: group=A1001, rate: 100mbit, pool: "tower 7, east", weight: 3, guarantee: 10mbit}
+      - {flow: [group=A1001, 'group="Doe, J."'], rate: 300mbit, until: "2030-01-31T18:00:00Z"}
+      - {flow: [group=A1001, 100.64.0.0/24], block: true, covers: true}
   - name: signature
     match:
       length: [60, 1000-1500]

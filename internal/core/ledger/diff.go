@@ -29,7 +29,7 @@ func DiffPart(rule int, before []policer.Override, ids []uint32, after []policer
 	places := map[target]Place{}
 	for i := range before {
 		for _, f := range before[i].Flows {
-			places[target{f, !before[i].Until.IsZero()}] = afterID + Place(ids[i])
+			places[targetIn(&before[i], f)] = afterID + Place(ids[i])
 		}
 	}
 	edit, kept, last := Edit{Rule: rule}, match(before, after), atEnd
@@ -51,16 +51,15 @@ func DiffPart(rule int, before []policer.Override, ids []uint32, after []policer
 
 // A target is what at most one override of a rule applies to.
 type target struct {
-	flow  policer.Flow
-	timed bool
+	flow          policer.Flow
+	timed, covers bool
 }
 
-func targetOf(o *policer.Override) target { return target{o.Flows[0], !o.Until.IsZero()} }
-
-func same(a, b *policer.Override) bool {
-	return slices.Equal(a.Flows, b.Flows) && a.Rate == b.Rate && a.Burst == b.Burst && a.Exempt == b.Exempt && a.Block == b.Block &&
-		a.Group == b.Group && a.Pool == b.Pool && a.Weight == b.Weight && a.Guarantee == b.Guarantee && a.Until.Equal(b.Until)
+func targetIn(o *policer.Override, f policer.Flow) target {
+	return target{f, !o.Until.IsZero() && !o.Covers, o.Covers}
 }
+
+func targetOf(o *policer.Override) target { return targetIn(o, o.Flows[0]) }
 
 // match returns where each override of after stands in before, or -1. It reads the two side by side,
 // and hashes only those that are out of step.
@@ -68,14 +67,14 @@ func match(before, after []policer.Override) []int {
 	positions := slices.Repeat([]int{-1}, len(after))
 	passedBefore, passedAfter := map[target]int{}, map[target]int{}
 	for i, j := 0, 0; i < len(before) || j < len(after); {
-		if i < len(before) && j < len(after) && same(&before[i], &after[j]) {
+		if i < len(before) && j < len(after) && before[i].Equal(&after[j]) {
 			positions[j], i, j = i, i+1, j+1
 			continue
 		}
 		// If one side's override was passed on the other, only that side is behind.
 		if i < len(before) {
 			if k, passed := passedAfter[targetOf(&before[i])]; passed {
-				if same(&before[i], &after[k]) {
+				if before[i].Equal(&after[k]) {
 					positions[k] = i
 				}
 				i++
@@ -84,7 +83,7 @@ func match(before, after []policer.Override) []int {
 		}
 		if j < len(after) {
 			if k, passed := passedBefore[targetOf(&after[j])]; passed {
-				if same(&before[k], &after[j]) {
+				if before[k].Equal(&after[j]) {
 					positions[j] = k
 				}
 				j++

@@ -1,0 +1,88 @@
+package policer
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/weir/weir/internal/keys"
+)
+
+func TestLayersAndGroupsAsFlows(t *testing.T) {
+	const until, member = ", until: 2030-01-31T18:00:00Z}", "{flow: 192.0.2.7, group: g, rate: 5pps, guarantee: 60pps}, "
+	const cover, timedCover = "{flow: 192.0.2.7, block: true, covers: true}", "{flow: 192.0.2.7, block: true, covers: true" + until
+	for overrides, want := range map[string]string{
+		member + "{flow: 192.0.2.7, exempt: true" + until + ", " + timedCover: "",
+		"{flow: group=g}": "",
+		member + "{flow: group=g, rate: 5pps, guarantee: 60pps}": "",
+		member + "{flow: group=g, guarantee: 100pps" + until:     "",
+		"{flow: group=g, exempt: true" + until:                   "",
+
+		cover + ", " + timedCover:                                "two blocks that cover",
+		"{flow: 192.0.2.7, covers: true}":                        "covers goes with block",
+		"{flow: 192.0.2.7, block: true, covers: true, burst: 3}": "a block that covers has no rate",
+		"{flow: group=g, exempt: true}":                          "only for a time",
+		"{flow: group=g, group: h}":                              "cannot be a member",
+		"{flow: [group=g, 192.0.2.7]}":                           "changes nothing",
+		"{flow: group=g}, {flow: group=g}":                       "overridden twice",
+		member + "{flow: group=g, rate: 6pps, guarantee: 60pps}": "has rate 6pps here and 5pps",
+		member + "{flow: group=h, guarantee: 41pps" + until:      "101%",
+		member + "{flow: group=h, guarantee: 41pps}":             "101%",
+	} {
+		p, err := Parse([]byte("rules: [{name: r, per: src, total: 100pps, overrides: [" + overrides + "]}]"))
+		if want != "" {
+			wantInvalid(t, err, want)
+			continue
+		}
+		if err != nil {
+			t.Fatalf("%s: %v", overrides, err)
+		}
+		wantRoundTrips(t, p)
+	}
+}
+
+func TestOverridesComeOffFromTheTop(t *testing.T) {
+	r := mustRule(t, `per: src, rate: 1pps, overrides: [{flow: 192.0.2.7, group: g}, {flow: group=g},
+		{flow: group=g, rate: 9pps, until: 2030-01-31T18:00:00Z}, {flow: group=g, block: true, covers: true}]`)
+	all := r.Overrides
+	for _, left := range []int{3, 2, 0} {
+		wantEqual(t, r.RemoveOverride(Flow{Group: "g"}), true)
+		wantEqual(t, r.Overrides, append([]Override(nil), all[:left]...))
+	}
+}
+
+func TestEveryKeyOfAnOverrideIsGotAndCompared(t *testing.T) {
+	for _, r := range everyKey(t).Rules {
+		for _, o := range r.Overrides {
+			again := Override{Flows: o.Flows}
+			for _, k := range allKeys {
+				if value := o.Get(k.Name); value != "" {
+					before := again
+					wantEqual(t, again.set(k, value), nil)
+					wantEqual(t, again.Equal(&before), false)
+				}
+			}
+			wantEqual(t, again.Equal(&o), true)
+		}
+	}
+}
+
+func TestPolicyKeysAreSetAndGot(t *testing.T) {
+	p := new(Policy)
+	values := map[string]string{"monitor": "true", "unparsed": "pass", "fragments": "apart", "protect": "192.0.2.7,2001:db8::/48"}
+	for _, k := range keys.Policy {
+		wantEqual(t, p.Get(k.Name), "")
+		wantEqual(t, p.Set(k.Name, values[k.Name]), nil)
+		wantEqual(t, p.Get(k.Name), values[k.Name])
+		wantEqual(t, keys.IsSwitch(k.Name), k.Name == "monitor")
+	}
+	before := *p
+	wantInvalid(t, p.Set("protect", "10.0.0.1,bad"), "not an address")
+	wantEqual(t, *p, before)
+	wantEqual(t, p.Set("protect", "::ffff:10.0.0.0-::ffff:10.0.0.3"), nil)
+	wantEqual(t, p.Protect, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/30")})
+	wantEqual(t, before.Get("protect"), values["protect"])
+	for _, k := range keys.Policy {
+		wantEqual(t, p.Set(k.Name, ""), nil)
+	}
+	wantEqual(t, p, new(Policy))
+}
