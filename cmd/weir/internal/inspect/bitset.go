@@ -1,8 +1,6 @@
 package inspect
 
-import "math/bits"
-
-// A bitset has a bit for each packet of a sample.
+// A bitset has a bit for each of a sample's [rows].
 type bitset []uint64
 
 func bitsetOf(packets int, has func(packet int) bool) bitset {
@@ -27,13 +25,4 @@ func (s bitset) remove(other bitset) {
 	for i := range s {
 		s[i] &^= other[i]
 	}
-}
-
-func (s bitset) count() int { return s.countIn(s) }
-
-func (s bitset) countIn(other bitset) (n int) {
-	for i := range s {
-		n += bits.OnesCount64(s[i] & other[i])
-	}
-	return n
 }

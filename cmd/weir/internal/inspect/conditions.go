@@ -3,6 +3,7 @@ package inspect
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/weir/weir/internal/keys"
@@ -14,13 +15,24 @@ const (
 	baseline
 )
 
+const (
+	// noticeable is the least share that earns a value its place in a list.
+	noticeable = 0.002
+	// longestList is as many values as are still easy to read.
+	longestList = 8
+)
+
+// A span is the values from first to last.
+type span struct{ first, last int }
+
 // A condition is one key of a match with its values, or one byte of a payload.
 type condition struct {
-	*field
-	column *column
-	values []int
-	// isRange makes two values the ends of a range.
-	isRange, negated bool
+	*column
+	spans   []span
+	texts   []string
+	negated bool
+	// telling is how much it says of packets that they all meet the condition.
+	telling float64
 	// holds has the packets of each sample that the condition lets through.
 	holds [2]bitset
 }
@@ -28,78 +40,126 @@ type condition struct {
 // A column has one field's value for each packet of each sample.
 type column struct {
 	*field
+	rows   [2]*rows
 	values [2][]int32
 	// size is above every value.
 	size int
+	// addresses has the address that each value stands for, if the field is one.
+	addresses []netip.Addr
 }
 
-func newColumn(f *field, samples [2]*sample) *column {
-	c := &column{field: f}
-	for which, s := range samples {
-		c.values[which] = make([]int32, len(s.packets))
-		for i := range s.packets {
-			value := f.value(&s.packets[i])
-			c.values[which][i], c.size = int32(value), max(c.size, value+1)
-		}
+func newColumn(f *field, rows [2]*rows) *column {
+	c := &column{field: f, rows: rows}
+	if f.address != nil {
+		c.numberAddresses()
+	} else {
+		c.fill(f.value)
 	}
 	return c
 }
 
-// shares returns each value's share of a sample, counting only the packets given.
+func (c *column) fill(valueOf func(*sampled) int) {
+	for which, r := range c.rows {
+		c.values[which] = make([]int32, len(r.packets))
+		for i, p := range r.packets {
+			value := absent
+			if p != nil {
+				value = valueOf(p)
+			}
+			c.values[which][i], c.size = int32(value), max(c.size, value+1)
+		}
+	}
+}
+
+func (c *column) hasBaseline() bool { return c.rows[baseline].count > 0 }
+
+// shares returns each value's mean share of a sample, counting only the packets given.
 func (c *column) shares(which int, among bitset) []float64 {
 	shares := make([]float64, c.size)
 	for i, value := range c.values[which] {
 		if value != absent && among.has(i) {
-			shares[value] += 1 / float64(len(c.values[which]))
+			shares[value] += c.rows[which].weights[i/64].mean()
 		}
 	}
 	return shares
 }
 
+// counts returns how many of a sample's packets have each value.
+func (c *column) counts(which int) []float64 {
+	counts := make([]float64, c.size)
+	for _, value := range c.values[which] {
+		if value != absent {
+			counts[value]++
+		}
+	}
+	return counts
+}
+
 // conditions proposes those that might describe a cluster among the packets given.
 func (c *column) conditions(among [2]bitset) (found []*condition) {
 	now, before := c.shares(traffic, among[traffic]), c.shares(baseline, among[baseline])
-	propose := func(x condition) {
-		x.field, x.column = c.field, c
-		found = append(found, c.evaluate(&x))
-	}
-	for _, value := range commonest(now, func(v int) bool { return now[v] >= leastShare }) {
-		propose(condition{values: []int{value}})
-	}
-	if len(c.values[baseline]) == 0 || c.key == keyPayload {
-		return found
-	}
-	const noticeable = 0.002
-	grown := commonest(now, func(v int) bool { return now[v] >= noticeable && now[v] > 3*before[v] })
-	for n := 2; n <= len(grown); n++ {
-		propose(condition{values: grown[:n]})
-	}
-	if c.ordered {
-		for _, caution := range []float64{0.25, 1, 8} {
-			if first, last := bestRange(now, before, caution); first < last {
-				propose(condition{values: []int{first, last}, isRange: true})
-			}
-		}
+	if c.address != nil {
+		found = c.prefixConditions(now, before)
+	} else {
+		found = c.numberConditions(now, before)
 	}
 	if c.negatable {
 		usual := commonest(before, func(v int) bool { return before[v] >= noticeable && now[v] < before[v] })
 		for n := 1; n <= len(usual); n++ {
-			propose(condition{values: usual[:n], negated: true})
+			found = append(found, c.oneOf(usual[:n], true))
 		}
 	}
 	return found
 }
 
-// commonest returns as many values as are still easy to read in a list.
+func (c *column) numberConditions(now, before []float64) (found []*condition) {
+	for _, value := range commonest(now, func(v int) bool { return now[v] >= leastShare }) {
+		found = append(found, c.oneOf([]int{value}, false))
+	}
+	if !c.hasBaseline() || c.key == keyPayload {
+		return found
+	}
+	// A few large packets have a noticeable share, and may be missing from the baseline by chance.
+	const leastPackets = 16
+	counts := c.counts(traffic)
+	grown := commonest(now, func(v int) bool { return now[v] >= noticeable && now[v] > 3*before[v] && counts[v] >= leastPackets })
+	for n := 2; n <= len(grown); n++ {
+		found = append(found, c.oneOf(grown[:n], false))
+	}
+	for _, caution := range []float64{0.25, 1, 8} {
+		if first, last := bestRange(now, before, caution); c.ordered && first < last {
+			found = append(found, c.evaluate(&condition{column: c, spans: []span{{first, last}}, texts: []string{fmt.Sprint(first, "-", last)}}))
+		}
+	}
+	return found
+}
+
+func (c *column) oneOf(values []int, negated bool) *condition {
+	x := &condition{column: c, negated: negated, telling: c.telling}
+	for _, value := range slices.Sorted(slices.Values(values)) {
+		x.spans = append(x.spans, span{value, value})
+		if c.address != nil {
+			x.texts = append(x.texts, c.addresses[value].String())
+		} else if c.spell != nil {
+			x.texts = append(x.texts, c.spell(value))
+		}
+	}
+	// No VLAN and no DSCP say nothing.
+	if (c.key == "vlan" || c.key == "has-dscp") && values[0] == 0 {
+		x.telling = 0
+	}
+	return c.evaluate(x)
+}
+
+// commonest returns the values for a list, by their share.
 func commonest(shares []float64, qualifies func(value int) bool) (values []int) {
-	const most = 8
 	for value := range shares {
 		if qualifies(value) {
 			values = append(values, value)
 		}
 	}
 	slices.SortStableFunc(values, func(a, b int) int { return cmp.Compare(shares[b], shares[a]) })
-	return values[:min(len(values), most)]
+	return values[:min(len(values), longestList)]
 }
 
 // bestRange finds the values with the most traffic, less the baseline times caution, by Kadane's method.
@@ -119,14 +179,14 @@ func bestRange(now, before []float64, caution float64) (first, last int) {
 }
 
 func (c *column) evaluate(x *condition) *condition {
+	lets := make([]bool, 1+c.size)
+	for _, s := range x.spans {
+		for value := s.first; value <= s.last; value++ {
+			lets[value-absent] = true
+		}
+	}
 	for which, values := range c.values {
-		x.holds[which] = bitsetOf(len(values), func(i int) bool {
-			value := int(values[i])
-			if x.isRange {
-				return x.values[0] <= value && value <= x.values[1]
-			}
-			return slices.Contains(x.values, value) != x.negated
-		})
+		x.holds[which] = bitsetOf(len(values), func(i int) bool { return lets[values[i]-absent] != x.negated })
 	}
 	return x
 }
@@ -143,12 +203,7 @@ func (x *condition) goesWith(other *condition) bool {
 	return x.key != other.key
 }
 
-func (x *condition) texts() (texts []string) {
-	if x.isRange {
-		return []string{fmt.Sprintf("%d-%d", x.values[0], x.values[1])}
-	}
-	for _, value := range slices.Sorted(slices.Values(x.values)) {
-		texts = append(texts, x.spell(value))
-	}
-	return texts
+// isSingle reports whether the condition is one value, or one prefix.
+func (x *condition) isSingle() bool {
+	return len(x.spans) == 1 && (x.address != nil || x.spans[0].first == x.spans[0].last)
 }

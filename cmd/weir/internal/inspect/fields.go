@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"net/netip"
 	"strconv"
 	"strings"
 
@@ -23,11 +22,13 @@ type field struct {
 	ordered, negatable bool
 	// offset is that of a payload's byte.
 	offset int
+	// address takes the place of value, and shortest is then the least length of a prefix in each family.
+	address  func(packet.Info) packet.Address
+	shortest [2]int
 }
 
-const keyPayload = "payload"
+const keyPayload, keySrc, keyDst, keyTTL = "payload", "src", "dst", "ttl"
 
-// newFields returns fields for one search, since those of addresses number the prefixes that they meet.
 func newFields() []*field {
 	var fields []*field
 	telling := map[string]float64{"proto": 1, "sport": 3, "dport": 3, "vlan": 0.5, "has-dscp": 0.5, "length": 3, "ttl": 1}
@@ -39,9 +40,7 @@ func newFields() []*field {
 			f.negatable = k.Needs == packet.HasPorts
 			fields = append(fields, f)
 		case keys.Prefixes:
-			for _, bits := range [][2]int{{8, 32}, {16, 40}, {20, 48}, {22, 56}, {24, 64}, {28, 112}, {32, 128}} {
-				fields = append(fields, prefixField(k, bits))
-			}
+			fields = append(fields, addressField(k))
 		}
 	}
 	for offset := range keys.MaxPayloadBytes {
@@ -60,6 +59,11 @@ func newFields() []*field {
 		&field{key: "fragment", telling: 3, spell: func(int) string { return "true" }, value: func(p *sampled) int {
 			return when(p.info.Flags&packet.Fragment != 0, func() uint8 { return 1 })
 		}})
+}
+
+// unusualTTL has only the values that no distance explains, since clients start from 64 or 128.
+func unusualTTL(p *sampled) int {
+	return when(p.details.TTL > 128, func() uint8 { return uint8(p.details.TTL) })
 }
 
 func when(has bool, value func() uint8) int {
@@ -81,37 +85,13 @@ func numberOf(k *keys.Match) func(*sampled) int {
 	}
 }
 
-// prefixField takes a prefix length for each family.
-func prefixField(k *keys.Match, bits [2]int) *field {
-	type prefix struct {
-		packet.Address
-		packet.Family
+// addressField has no negation for sources: that would shut out all who are not in the baseline.
+func addressField(k *keys.Match) *field {
+	f := &field{key: k.Name, address: k.Address, telling: 2.7, shortest: [2]int{packet.IPv4: 16, packet.IPv6: 32}}
+	if k.Name == keyDst {
+		f.negatable, f.shortest = true, [2]int{packet.IPv4: 8, packet.IPv6: 24}
 	}
-	var met []prefix
-	numbers := map[prefix]int{}
-	return &field{
-		key: k.Name, telling: float64(bits[packet.IPv4]) / 12, negatable: true,
-		value: func(p *sampled) int {
-			x := prefix{k.Address(p.info).And(packet.Mask(bits[p.info.Family])), p.info.Family}
-			// A policy would read such a prefix as IPv4.
-			if x.Addr(x.Family).Is4In6() {
-				return absent
-			}
-			n, known := numbers[x]
-			if !known {
-				n = len(met)
-				numbers[x], met = n, append(met, x)
-			}
-			return n
-		},
-		spell: func(n int) string {
-			x := netip.PrefixFrom(met[n].Addr(met[n].Family), bits[met[n].Family])
-			if x.IsSingleIP() {
-				return x.Addr().String()
-			}
-			return x.String()
-		},
-	}
+	return f
 }
 
 func spellFlags(flags int) string {

@@ -23,9 +23,9 @@ func newMatch(chosen []*condition) (Match, error) {
 		case x.key == keyPayload:
 			bytes = append(bytes, x)
 		case x.negated:
-			values[keys.Not+x.key] = strings.Join(x.texts(), keys.Matches[i].Separator())
+			values[keys.Not+x.key] = strings.Join(x.texts, keys.Matches[i].Separator())
 		default:
-			values[x.key] = strings.Join(x.texts(), keys.Matches[i].Separator())
+			values[x.key] = strings.Join(x.texts, keys.Matches[i].Separator())
 		}
 	}
 	if len(bytes) > 0 {
@@ -40,7 +40,7 @@ func patternOf(bytes []*condition) policer.Pattern {
 	length := bytes[len(bytes)-1].offset - bytes[0].offset + 1
 	p := policer.Pattern{Offset: bytes[0].offset, Bytes: make([]byte, length), Mask: make([]byte, length)}
 	for _, x := range bytes {
-		p.Bytes[x.offset-p.Offset], p.Mask[x.offset-p.Offset] = byte(x.values[0]), 0xff
+		p.Bytes[x.offset-p.Offset], p.Mask[x.offset-p.Offset] = byte(x.spans[0].first), 0xff
 	}
 	if len(bytes) == length {
 		p.Mask = nil

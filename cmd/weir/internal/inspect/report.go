@@ -20,7 +20,7 @@ type Report struct {
 	Distinct *bool `json:"distinct,omitempty"`
 	// Estimated says that hits were scaled up from a sample, and that sources are the sample's.
 	Estimated bool `json:"estimated"`
-	// Clusters come largest first, and may overlap.
+	// Clusters come largest first, by the mean of their shares of packets and bytes, and may overlap.
 	Clusters []Cluster `json:"clusters"`
 	Notes    []string  `json:"notes,omitempty"`
 }
@@ -74,22 +74,32 @@ func Run(source Source, honest *Source) (r *Report, err error) {
 	}
 	// Rules overlook neighbour discovery unless they name it.
 	r.Clusters = slices.DeleteFunc(r.Clusters, func(c Cluster) bool { return c.Packets == 0 })
-	slices.SortStableFunc(r.Clusters, func(a, b Cluster) int { return cmp.Compare(b.Packets, a.Packets) })
+	slices.SortStableFunc(r.Clusters, func(a, b Cluster) int { return cmp.Compare(r.size(b), r.size(a)) })
 	return r, nil
 }
 
+func (r *Report) size(c Cluster) float64 {
+	return share{float64(c.Packets) / float64(r.Packets), float64(c.Bytes) / float64(max(r.Bytes, 1))}.mean()
+}
+
 func (r *Report) findMatches(samples [2]*sample) (matches []Match, err error) {
-	var clusters [][]*condition
-	if samples[baseline].offered > 0 {
-		clusters = findClusters(samples, true)
-		r.Distinct = new(len(clusters) > 0)
-		if !*r.Distinct {
-			r.Notes = append(r.Notes, "nothing tells this traffic from the baseline, so any match would hit honest packets alike; "+
-				"limit each source, or keep regular clients with new-flows")
+	s := newSearch(samples)
+	clusters, hasBaseline := s.findClusters(), samples[baseline].offered > 0
+	flood, covered := s.findFloating(clusters), false
+	if hasBaseline {
+		if flood.packets > 0 {
+			clusters, covered = s.dropSlices(clusters, flood)
 		}
+		r.Distinct = new(len(clusters) > 0)
 	}
-	if len(clusters) == 0 {
-		clusters = findClusters([2]*sample{samples[traffic], {}}, false)
+	if hasBaseline && len(clusters) == 0 {
+		r.Notes = append(r.Notes, "nothing tells this traffic from the baseline, so any match would hit honest packets alike; "+
+			"limit each source, or keep regular clients with new-flows")
+		clusters = newSearch([2]*sample{samples[traffic], {}}).findClusters()
+	}
+	if flood.packets > 0 && !covered {
+		r.Notes = append(r.Notes, fmt.Sprintf("about %.0f%% of packets have the same bytes at varying offsets, as queries for random names "+
+			"under one zone do; no match tells them apart, since a payload pattern has one offset", 100*flood.packets))
 	}
 	matches = make([]Match, len(clusters))
 	for i := 0; i < len(clusters) && err == nil; i++ {

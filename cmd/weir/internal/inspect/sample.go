@@ -38,6 +38,8 @@ type sampled struct {
 	details packet.Details
 	// frame ends with the last byte that a match can reach.
 	frame []byte
+	// folded is as much of the payload as a match can reach, in lower case.
+	folded []byte
 }
 
 // take uses reservoir sampling, with a fixed seed so that a capture always gives the same result.
@@ -58,11 +60,22 @@ func take(source Source) (*sample, error) {
 	})
 }
 
+// networks counts the IPv4 /16s and IPv6 /32s that the sample's packets come from.
+func (s *sample) networks() int {
+	seen := map[packet.Address]bool{}
+	for i := range s.packets {
+		info := &s.packets[i].info
+		seen[info.Src.And(packet.Mask([...]int{packet.IPv4: 16, packet.IPv6: 32}[info.Family]))] = true
+	}
+	return len(seen)
+}
+
 func (p *sampled) set(info *packet.Info, frame []byte) {
 	// Only a long chain of IPv6 extension headers needs more.
 	const headerBytes = 256
 	p.info, p.frame = *info, append(p.frame[:0], frame[:min(len(frame), int(info.IPOffset)+headerBytes+keys.MaxPayloadBytes)]...)
 	p.details = info.Details(p.frame)
+	p.folded = foldCase(p.folded[:0], p.details.Payload[:min(len(p.details.Payload), keys.MaxPayloadBytes)])
 }
 
 func add(count *policer.Count, p *packet.Info) {

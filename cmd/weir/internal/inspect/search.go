@@ -13,81 +13,102 @@ const (
 	tolerated, excessCost = 0.008, 10
 	// leastGain is what a condition must add to a score to be worth reading.
 	leastGain = 0.0005
+	// deviations is how many standard deviations are put down to chance.
+	deviations = 3
 )
 
 // A search looks for one cluster among the packets that earlier clusters have left. It climbs from
 // several starts, by adding, removing or replacing one condition at a time.
 type search struct {
 	among      [2]bitset
-	sizes      [2]float64
+	rows       [2]*rows
+	columns    []*column
 	conditions []*condition
 }
 
 // A score rates conditions by the shares of the traffic and of the baseline that they hit.
-type score func(chosen []*condition, now, before float64) float64
+type score func(chosen []*condition, now, before share) float64
 
 // growth is how much more of the traffic than of the baseline the conditions hit.
-func (s *search) growth(chosen []*condition, now, before float64) float64 {
+func (s *search) growth(chosen []*condition, now, before share) float64 {
+	gain := now.mean() - before.mean()
 	for _, x := range chosen {
-		now -= leastGain
-		if len(x.values) > 1 {
-			now -= leastGain
+		switch {
+		case x.negated:
+			// It also hits whatever neither sample shows.
+			gain -= 10 * leastGain
+		case x.isSingle():
+			gain -= leastGain
+		default:
+			gain -= 2 * leastGain
 		}
 	}
 	// Honest packets that the traffic has more of by chance must not pass for growth.
-	const deviations = 3
-	return now - before - deviations*math.Sqrt(before/s.sizes[traffic]+before/s.sizes[baseline])
+	return gain - deviations*math.Sqrt(before.mean()/s.rows[traffic].effective+before.mean()/s.rows[baseline].effective)
 }
 
 // sparing is growth for one who is about to drop what the conditions hit.
-func (s *search) sparing(chosen []*condition, now, before float64) float64 {
-	return s.growth(chosen, now, before) - excessCost*max(0, before-tolerated)
+func (s *search) sparing(chosen []*condition, now, before share) float64 {
+	return s.growth(chosen, now, before) - excessCost*max(0, before.packets-tolerated, before.bytes-tolerated)
 }
 
-// likeness needs no baseline: it prefers many packets that have much in common.
-func likeness(chosen []*condition, now, _ float64) float64 {
-	if now < leastShare {
+// likeness needs no baseline: it prefers much traffic that has much in common.
+func likeness(chosen []*condition, now, _ share) float64 {
+	if now.mean() < leastShare {
 		return 0
 	}
 	var telling float64
 	for _, x := range chosen {
-		// No VLAN and no DSCP say nothing.
-		if x.key != "vlan" && x.key != "has-dscp" || x.values[0] != 0 {
-			telling += x.telling
-		}
+		telling += x.telling
 	}
-	return now * (telling - leastGain*float64(len(chosen)))
+	return now.mean() * (telling - leastGain*float64(len(chosen)))
 }
 
-// findClusters returns the conditions of each cluster. With spare, they must set it apart from the baseline.
-func findClusters(samples [2]*sample, spare bool) (clusters [][]*condition) {
-	var columns []*column
-	for _, f := range newFields() {
-		columns = append(columns, newColumn(f, samples))
-	}
-	var s search
+func newSearch(samples [2]*sample) *search {
+	s := new(search)
 	for which, sample := range samples {
-		s.among[which], s.sizes[which] = bitsetOf(len(sample.packets), func(int) bool { return true }), float64(max(len(sample.packets), 1))
+		s.rows[which] = newRows(sample)
+		s.among[which] = s.rows[which].all
 	}
-	all, firstHits := s, 0
-	all.among[traffic] = slices.Clone(s.among[traffic])
-	for len(clusters) < maxClusters && float64(s.among[traffic].count()) >= leastShare*s.sizes[traffic] {
-		s.conditions = nil
-		for _, c := range columns {
-			s.conditions = append(s.conditions, c.conditions(s.among)...)
+	const enoughNetworks = 32
+	fewNetworks := len(samples[baseline].packets) > 0 && samples[baseline].networks() < enoughNetworks
+	for _, f := range newFields() {
+		// A TTL tells how far a source is. Against a baseline of few networks it would only pick those that are not in it.
+		if f.key == keyTTL && fewNetworks {
+			f.value = unusualTTL
 		}
-		chosen := s.best(spare)
+		s.columns = append(s.columns, newColumn(f, s.rows))
+	}
+	return s
+}
+
+func (s *search) column(key string) *column {
+	return s.columns[slices.IndexFunc(s.columns, func(c *column) bool { return c.key == key })]
+}
+
+// findClusters returns the conditions of each cluster. With a baseline, they must set it apart from that.
+func (s *search) findClusters() (clusters [][]*condition) {
+	spare, firstHits := s.rows[baseline].count > 0, 0.0
+	size := func(set bitset) float64 { return s.rows[traffic].share(set).mean() }
+	rest := *s
+	rest.among[traffic] = slices.Clone(s.among[traffic])
+	for len(clusters) < maxClusters && size(rest.among[traffic]) >= leastShare {
+		rest.conditions = nil
+		for _, c := range s.columns {
+			rest.conditions = append(rest.conditions, c.conditions(rest.among)...)
+		}
+		chosen := rest.best(spare)
 		if len(chosen) == 0 {
 			break
 		}
-		fresh, hits := s.hits(chosen)[traffic], all.hits(chosen)[traffic].count()
-		// A later cluster must not displace the best one for a flood, nor be mostly an earlier one again.
+		fresh, hits := rest.hits(chosen)[traffic], size(s.hits(chosen)[traffic])
+		// A later cluster that is mostly an earlier one again must not displace the best one for a flood.
 		if len(clusters) == 0 {
 			clusters, firstHits = append(clusters, chosen), hits
-		} else if spare && hits < firstHits || !spare && 2*fresh.count() > hits {
+		} else if 2*size(fresh) > hits || spare && hits < firstHits {
 			clusters = append(clusters, chosen)
 		}
-		s.among[traffic].remove(fresh)
+		rest.among[traffic].remove(fresh)
 	}
 	return clusters
 }
@@ -154,8 +175,9 @@ func (s *search) extend(chosen []*condition, by score) (best []*condition, bestR
 			continue
 		}
 		trial[len(chosen)] = x
-		now, before := hits[traffic].countIn(x.holds[traffic]), hits[baseline].countIn(x.holds[baseline])
-		if rating := by(trial, float64(now)/s.sizes[traffic], float64(before)/s.sizes[baseline]); rating > bestRating {
+		now := s.rows[traffic].shareOfBoth(hits[traffic], x.holds[traffic])
+		before := s.rows[baseline].shareOfBoth(hits[baseline], x.holds[baseline])
+		if rating := by(trial, now, before); rating > bestRating {
 			best, bestRating = slices.Clone(trial), rating
 		}
 	}
@@ -177,13 +199,15 @@ func (s *search) refine(chosen []*condition) []*condition {
 // baseline is only a moment of honest traffic, and such a match spares more of what it did not show.
 func (s *search) narrow(chosen []*condition) []*condition {
 	hasPattern := slices.ContainsFunc(chosen, func(x *condition) bool { return x.key == keyPayload })
-	free := func(_ []*condition, now, before float64) float64 { return s.sparing(nil, now, before) }
-	least := s.rate(chosen, free) - leastGain
-	// Backwards, the longest prefix comes first.
-	for _, x := range slices.Backward(s.conditions) {
-		wanted := x.key == "dst" || x.key == "proto" || x.key == "dport" || x.key == keyPayload && hasPattern
+	free := func(_ []*condition, now, before share) float64 { return s.sparing(nil, now, before) }
+	// Some of what the conditions hit is honest packets that the baseline lacks by chance.
+	const kept = 0.995
+	least := kept*s.rate(chosen, free) - leastGain
+	// Backwards, the destinations of these packets alone come first, and a prefix before those around it.
+	for _, x := range slices.Backward(slices.Concat(s.conditions, s.column(keyDst).conditions(s.hits(chosen)))) {
+		wanted := x.key == keyDst || x.key == "proto" || x.key == "dport" || x.key == keyPayload && hasPattern
 		with := append(slices.Clone(chosen), x)
-		if wanted && len(x.values) == 1 && !x.negated && fits(chosen, x) && s.rate(with, free) >= least {
+		if wanted && x.isSingle() && !x.negated && fits(chosen, x) && s.rate(with, free) >= least {
 			chosen = with
 		}
 	}
@@ -206,5 +230,5 @@ func (s *search) hits(chosen []*condition) (hits [2]bitset) {
 
 func (s *search) rate(chosen []*condition, by score) float64 {
 	hits := s.hits(chosen)
-	return by(chosen, float64(hits[traffic].count())/s.sizes[traffic], float64(hits[baseline].count())/s.sizes[baseline])
+	return by(chosen, s.rows[traffic].share(hits[traffic]), s.rows[baseline].share(hits[baseline]))
 }
