@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
+//nolint:misspell // The slips are what is tested.
 var banLists = map[string]string{
 	"":                                 "[]",
 	"# none until 2030\n":              "[]",
