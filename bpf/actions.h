@@ -7,13 +7,17 @@
 #define ECN_BITS  0x03
 #define DSCP_BITS 0xfc
 
-/* The answer for a packet that neither conforms nor can wait. */
-INLINE enum answer excess_answer(const struct rule *rule, const struct packet *p)
+INLINE bool may_mark_ecn(const struct rule *rule, const struct packet *p)
+{
+	return does(rule, ACTION_ECN) && p->tos & ECN_BITS;
+}
+
+/* The answer for a packet that the rule will not charge. */
+INLINE enum answer excess_answer(const struct rule *rule)
 {
 	if (does(rule, ACTION_COUNT))
 		return ANSWER_COUNT;
-	if (does(rule, ACTION_DSCP) || does(rule, ACTION_MARK) ||
-	    (does(rule, ACTION_ECN) && p->tos & ECN_BITS))
+	if (does(rule, ACTION_DSCP) || does(rule, ACTION_MARK))
 		return ANSWER_MARK;
 	return ANSWER_DROP;
 }
@@ -38,7 +42,7 @@ INLINE void note_answer(const struct turn *t)
 	if (does(rule, ACTION_DELAY) && t->v->answer == ANSWER_WAIT) {
 		raise_verdict(&t->work->decision, t->index, VERDICT_DELAY);
 	} else if (config.actions & MARKING_ACTIONS & 1 << rule->action &&
-		   t->v->answer == ANSWER_MARK) {
+		   t->v->answer == (does(rule, ACTION_ECN) ? ANSWER_ECN : ANSWER_MARK)) {
 		raise_verdict(&t->work->decision, t->index, VERDICT_MARK);
 		add_rule(&t->work->marking, t->index);
 	}

@@ -43,15 +43,32 @@ INLINE void add_atomically(struct entry *entry, u32 counter, u32 packets, u64 by
 }
 
 /* An account has no key, and counts there the part of its excess that was due to a total. */
-INLINE void count_in_account(const struct turn *t, struct entry *account, u32 counter)
+INLINE void count_excess(const struct turn *t, struct entry *account)
 {
 	const struct packet *p = &t->work->packet;
 
-	add_atomically(account, counter, segments_of(p), p->bytes);
-	if (t->rule->pools && counter == EXCEEDED && t->v->kind == LIMITING && t->v->by_total) {
+	add_atomically(account, EXCEEDED, segments_of(p), p->bytes);
+	if (t->rule->pools && t->v->kind == LIMITING && t->v->by_total) {
 		__sync_fetch_and_add(&account->key[0], segments_of(p));
 		__sync_fetch_and_add(&account->key[1], p->bytes);
 	}
+}
+
+/*
+ * Counts a conforming packet that is not charged. The caller must hold no lock, since rules after
+ * this one would have taken theirs first.
+ */
+GLOBAL int count_uncharged(struct visit *v, struct page *page, u32 packets, u32 bytes)
+{
+	if (!v || !page)
+		return 0;
+	struct entry *account = entry_in(page, v->entry);
+	bool locked = lock(v, &account->head);
+
+	add_atomically(account, CONFORMED, packets, bytes);
+	if (locked)
+		unlock(&account->head);
+	return 0;
 }
 
 INLINE bool counts_exactly(const struct turn *t)
@@ -82,7 +99,7 @@ INLINE void count_locked(const struct turn *t, struct entry *entry, u32 counter)
 
 	add(&t->v->counters.counts[counter], p);
 	if (counter == EXCEEDED && counts_exactly(t))
-		count_in_account(t, entry, counter);
+		count_excess(t, entry);
 	else
 		add_to_entry(entry, counter, segments_of(p), p->bytes);
 	/* This keeps the compiler from joining the two counters' code, with a variable offset. */
@@ -104,11 +121,14 @@ INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 	struct entry *entry = entry_in(page, v->entry);
 
 	if (counts_exactly(t)) {
-		bool locked = counter == CONFORMED && lock(v, &entry->head);
-
-		count_in_account(t, entry, counter);
-		if (locked)
-			unlock(&entry->head);
+		/*
+		 * find_terms has counted an exempt flow. A limited one was not held because the
+		 * packet had been dropped, and then no later rule was held either.
+		 */
+		if (counter == EXCEEDED)
+			count_excess(t, entry);
+		else if (v->kind == LIMITING)
+			count_uncharged(v, page, segments_of(p), p->bytes);
 		return;
 	}
 	u32 packets = entry->packets[counter];

@@ -37,7 +37,8 @@ GLOBAL int admitted_first(const struct work *work, struct visit *v, u64 clean_at
 		v->by_total = has_rule(&work->datagram.by_total, v->rule);
 	}
 	/* Had the first fragment not been let wait, the decision would be a drop already. */
-	return !has_rule(&work->datagram.exceeded, v->rule) || does(rule, ACTION_DELAY);
+	return !has_rule(&work->datagram.exceeded, v->rule) || does(rule, ACTION_DELAY) ||
+	       may_mark_ecn(rule, &work->packet);
 }
 
 /* The decision has the first fragment's wait already, so any wait but zero will do. */

@@ -45,8 +45,6 @@ MAPPED_ARRAY(struct hint_row) weir_hints SEC(".maps");
 
 /* Shared with the programs before and after, since entries refer to limits by id. */
 MAPPED_ARRAY(struct limit) weir_limits SEC(".maps");
-/* When the policy last changed. */
-MAPPED_ARRAY(u64) weir_changed_at SEC(".maps");
 MAPPED_ARRAY(struct probe) weir_probe SEC(".maps");
 
 INLINE void *element(void *map, u32 index)

@@ -78,13 +78,28 @@ INLINE void split_aggregate(context *skb, struct packet *p, struct frame *f)
 		split_at(p, f, device_mtu(skb));
 }
 
+/* As fq does, this takes any later timestamp for one of the real-time or the TAI clock. */
+#define LONGEST_UPTIME_NS (30 * 365 * 86400 * 1000000000ULL)
+
+INLINE void set_departure(context *skb, u64 departure_ns)
+{
+	/* The sender's own pacing may already have chosen a later departure. */
+	if (skb->tstamp > departure_ns && skb->tstamp <= LONGEST_UPTIME_NS)
+		return;
+	/*
+	 * fq warns of a monotonic time that is not typed as one. The helper refuses a frame whose
+	 * outer protocol is not IP, such as MPLS, and nothing else can set the type.
+	 */
+	if (bpf_skb_set_tstamp(skb, departure_ns, BPF_SKB_TSTAMP_DELIVERY_MONO))
+		skb->tstamp = departure_ns;
+}
+
 INLINE void schedule(context *skb, const struct decision *d, u64 now_ns)
 {
 	if ((config.actions & 1 << ACTION_MARK || config.conforms_mark) && d->mark_mask)
 		skb->mark = (skb->mark & ~d->mark_mask) | d->mark;
-	/* The sender's own pacing may already have chosen a later departure. */
-	if (config.actions & 1 << ACTION_DELAY && d->delay_ns && now_ns + d->delay_ns > skb->tstamp)
-		skb->tstamp = now_ns + d->delay_ns;
+	if (config.actions & 1 << ACTION_DELAY && d->delay_ns)
+		set_departure(skb, now_ns + d->delay_ns);
 }
 
 /*

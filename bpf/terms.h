@@ -67,8 +67,10 @@ GLOBAL int try_shape(struct visit *v, u32 shape_index, u64 now_ns, u64 *until_ns
 		v->account = terms->account;
 		v->is_own_account = true;
 	}
+	v->ended_at_ns = max(v->ended_at_ns, terms->ended_ns);
 	if (now_ns >= end_ns) {
-		v->ended_at_ns = max(v->ended_at_ns, end_ns);
+		if (treatment->kind == LIMITING && !treatment->group)
+			v->ended_at_ns = max(v->ended_at_ns, end_ns);
 		treatment = &terms->lasting;
 		end_ns = FOREVER;
 	}
@@ -85,6 +87,7 @@ GLOBAL int try_shape(struct visit *v, u32 shape_index, u64 now_ns, u64 *until_ns
 	if (group) {
 		v->account = group;
 		v->is_own_account = false;
+		v->ended_at_ns = 0;
 	}
 	return true;
 }
@@ -222,7 +225,10 @@ INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 	return page;
 }
 
-/* Returns the page to charge, or NULL for a flow that is exempt or blocked. */
+/*
+ * Returns the page to charge, or NULL for a flow that is exempt or blocked. An exempt flow is
+ * counted in its account here, before any rule holds a lock.
+ */
 INLINE struct page *find_terms(const struct turn *t, struct page *page)
 {
 	struct visit *v = t->v;
@@ -236,5 +242,9 @@ INLINE struct page *find_terms(const struct turn *t, struct page *page)
 	struct page *recalled = recall_terms(t, page);
 
 	page = likely(recalled) ? recalled : choose_terms(t, page);
-	return likely(v->kind == LIMITING) ? page : NULL;
+	if (likely(v->kind == LIMITING))
+		return page;
+	if (v->kind == EXEMPTING && v->in_account)
+		count_uncharged(v, page, segments_of(&t->work->packet), t->work->packet.bytes);
+	return NULL;
 }

@@ -167,6 +167,8 @@ struct limit {
 	/* The flow's part in its rule's totals. internal/core/compile/sharing.go explains it. */
 	u64 price, guaranteed_price;
 	u32 pool, weight;
+	/* When it came into force, and one more than the id of the limit that it replaced. */
+	u64 since_ns, previous;
 };
 
 /* The time that earns one new flow its entry, and the most that can be saved up. */
@@ -222,7 +224,7 @@ struct override_key {
 };
 
 struct terms {
-	u64 until_ns;
+	u64 until_ns, ended_ns;
 	struct treatment temporary, lasting;
 	/* The number of a single flow's own account, or zero. */
 	u32 account;

@@ -76,31 +76,55 @@ INLINE void give_answer(const struct turn *t, enum answer answer)
 INLINE void give_up(const struct turn *t)
 {
 	t->v->counters.contended += t->work->packet.segments;
-	give_answer(t, excess_answer(t->rule, &t->work->packet));
+	give_answer(t, excess_answer(t->rule));
 }
 
 INLINE void refuse_new_flow(const struct turn *t)
 {
 	t->v->counters.new_flows_refused += segments_of(&t->work->packet);
-	give_answer(t, excess_answer(t->rule, &t->work->packet));
+	give_answer(t, excess_answer(t->rule));
 }
 
-INLINE enum answer answer_of(const struct turn *t, const struct meter *m, u64 *wait_ns)
+/*
+ * Whether a packet that does not conform leaves its flow at most a further burst in debt, at its
+ * own rate and at its share. A total never goes into debt.
+ */
+GLOBAL int fits_as_debt(const struct visit *v, struct page *page, u64 now_ns, u64 units)
+{
+	const struct limit *limit = v ? element(&weir_limits, limit_id_for(v)) : NULL;
+
+	if (!limit || !page)
+		return false;
+	struct meter m = meter_for(rule_at(v->rule), limit, page, v->entry);
+	u64 wait_ns;
+
+	m.may_owe = true;
+	return ask(&m, now_ns, units, &wait_ns) &&
+	       (!shares(m.rule) || fits_quote(&v->quote, &m, now_ns));
+}
+
+INLINE enum answer answer_of(const struct turn *t, struct page *page, const struct meter *m,
+			     u64 *wait_ns)
 {
 	const struct packet *p = &t->work->packet;
 
 	*wait_ns = 0;
 	if (is_penalized(m, t->work->now_ns))
-		return excess_answer(t->rule, p);
+		return excess_answer(t->rule);
 	if (unlikely(follows(t->work))) {
 		if (!admitted_first(t->work, t->v, m->clean_at_ns))
-			return excess_answer(t->rule, p);
+			return excess_answer(t->rule);
+		if (does(t->rule, ACTION_ECN) && has_rule(&t->work->datagram.exceeded, t->index))
+			return ANSWER_ECN;
 		*wait_ns = wait_as_first(t);
 	} else if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
+		if (may_mark_ecn(t->rule, p) &&
+		    fits_as_debt(t->v, page, t->work->now_ns, first_units(t->rule, p)))
+			return ANSWER_ECN;
 		/* A full total is not the flow's fault. */
 		if (has_penalty(t->rule))
 			t->v->offends = !shares(t->rule) || !t->v->by_total;
-		return excess_answer(t->rule, p);
+		return excess_answer(t->rule);
 	}
 	return *wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
 }
@@ -140,7 +164,7 @@ INLINE void look(const struct turn *t)
 	get_quote(t, first_units(t->rule, &t->work->packet), all_units(t->rule, &t->work->packet));
 	struct meter m = meter_for(t->rule, limit, page, v->entry);
 	u64 wait_ns;
-	enum answer answer = answer_of(t, &m, &wait_ns);
+	enum answer answer = answer_of(t, page, &m, &wait_ns);
 
 	if (answer <= ANSWER_WAIT) {
 		v->answer = answer;
@@ -187,10 +211,10 @@ INLINE void hold(const struct turn *t)
 	v->locked = true;
 	struct meter m = locked_meter(t->rule, limit, page, v->entry);
 	u64 wait_ns;
-	enum answer answer = answer_of(t, &m, &wait_ns);
+	enum answer answer = answer_of(t, page, &m, &wait_ns);
 
-	if (answer == ANSWER_CONFORM && !pay(t))
-		answer = excess_answer(t->rule, &t->work->packet);
+	if (answer <= ANSWER_ECN && !pay(t))
+		answer = excess_answer(t->rule);
 	give_answer(t, answer);
 	if (answer == ANSWER_WAIT)
 		d->delay_ns = max(d->delay_ns, wait_ns);

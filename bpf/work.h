@@ -8,8 +8,10 @@
 
 #include "maps.h"
 
+/* A packet is charged for those up to ANSWER_WAIT. */
 enum answer {
 	ANSWER_CONFORM,
+	ANSWER_ECN,
 	ANSWER_WAIT,
 	ANSWER_COUNT,
 	ANSWER_MARK,
@@ -67,7 +69,7 @@ struct visit {
 	bool is_named;
 	/* The packet is over the limit of a flow that is not yet penalized. */
 	bool offends;
-	/* When the last override that would have won ended. */
+	/* When an override that would have won last stopped limiting the flow. */
 	u64 ended_at_ns;
 	/* Of the wait for a lock. */
 	u64 give_up_at_ns;

@@ -21,6 +21,12 @@ INLINE struct span backlog(const struct meter *m, u64 now_ns)
 	return (struct span){rest_at_ns - now_ns - one_if(remainder), remainder};
 }
 
+/* The ceiling, as a backlog. */
+INLINE struct span longest_backlog(const struct meter *m)
+{
+	return m->may_owe ? span_add(m->limit, m->limit->depth, m->limit->depth) : m->limit->depth;
+}
+
 INLINE void set_backlog(const struct meter *m, u64 now_ns, struct span s)
 {
 	m->entry->clean_at_ns = now_ns + span_ceil(s);
@@ -36,7 +42,8 @@ INLINE void charge_bucket(const struct meter *m, u64 now_ns, u64 units)
 /*
  * Keeps the tokens that the flow had, with the part of one that it had earned, so that a change
  * neither grants nor takes any. A queue keeps its level instead: more room must not delay the next
- * packet. The part is rounded against the flow, by less than a nanosecond's worth.
+ * packet. Only ecn keeps debt, up to the new burst. The part is rounded against the flow, by less
+ * than a nanosecond's worth.
  */
 INLINE void convert_bucket(const struct meter *m, const struct meter *old, u64 changed_at_ns)
 {
@@ -47,13 +54,15 @@ INLINE void convert_bucket(const struct meter *m, const struct meter *old, u64 c
 
 	if (uses(m->rule, LEAKY_BUCKET) && does(m->rule, ACTION_DELAY))
 		old_burst = burst;
-	if (used >= old_burst) {
-		used = burst;
+	u64 debt = does(m->rule, ACTION_ECN) ? burst : 0;
+
+	if (used >= old_burst + debt) {
+		used = burst + debt;
 		part = 0;
-	} else if (old_burst - used > burst) {
+	} else if (old_burst > used + burst) {
 		used = part = 0;
 	} else {
-		used = burst - (old_burst - used);
+		used = used + burst - old_burst;
 	}
 	part = divide(multiply(part, m->limit->ns), old->limit->ns, &rest);
 	s.ns = divide(add_wide(multiply(used, m->limit->ns), part + one_if(rest)), m->limit->units,

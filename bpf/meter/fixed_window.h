@@ -26,7 +26,7 @@ INLINE void set_fixed_window(const struct meter *m, struct window w)
 
 INLINE bool ask_fixed_window(const struct meter *m, u64 now_ns, u64 units)
 {
-	return fixed_window_at(m, now_ns).current + units <= m->limit->allowance;
+	return fixed_window_at(m, now_ns).current + units <= ceiling(m);
 }
 
 INLINE void charge_fixed_window(const struct meter *m, u64 now_ns, u64 units)

@@ -50,28 +50,66 @@ INLINE void charge(const struct meter *m, const struct visit *v, struct page *pa
 		charge_slotted(v->rule, page, v->entry, now_ns, units);
 }
 
+/* internal/core/compile/history.go explains the history of a limit. */
+#define MAX_HISTORY 16
+
+/* How many limits, back from the visit's, have held since a locked entry's record was made. */
+GLOBAL int limits_missed(const struct visit *v, struct page *page)
+{
+	const struct limit *from =
+		v && page ? element(&weir_limits, limit_id_of(entry_in(page, v->entry))) : NULL;
+
+	if (!from)
+		return 1;
+	u64 known_ns = max(from->since_ns, v->ended_at_ns);
+	u32 id = v->limit_id;
+
+	for (int count = 1; count < MAX_HISTORY; count++) {
+		const struct limit *limit = element(&weir_limits, id);
+
+		if (!limit || !limit->previous || limit->since_ns <= known_ns)
+			return count;
+		id = limit->previous - 1;
+	}
+	return MAX_HISTORY;
+}
+
+/* The id of the limit that lies so far back in the history of another. */
+GLOBAL u32 earlier_limit(u32 id, u32 back)
+{
+	for (u32 i = 0; i < MAX_HISTORY && i < back; i++) {
+		const struct limit *limit = element(&weir_limits, id);
+
+		if (!limit)
+			break;
+		id = limit->previous - 1;
+	}
+	return id;
+}
+
 /*
- * Restates a locked entry's record from its old limit to the visit's, as of the change. It fails
- * only for an old program that meets a limit which is too new for its map.
+ * Restates a locked entry's record from its limit to the next, as of the change. It fails only for
+ * an old program that meets a limit which is too new for its map.
  */
-GLOBAL int convert(const struct visit *v, struct page *page, u64 now_ns)
+GLOBAL int convert(const struct visit *v, struct page *page, u64 now_ns, u32 next_id)
 {
 	if (!v || !page)
 		return false;
-	const u64 *policy_changed_at_ns = element(&weir_changed_at, 0);
-
-	if (!policy_changed_at_ns)
-		return false;
-	u64 changed_at_ns = min(max(*policy_changed_at_ns, v->ended_at_ns), now_ns);
-	const struct limit *from = element(&weir_limits, limit_id_of(entry_in(page, v->entry)));
+	struct entry *entry = entry_in(page, v->entry);
+	const struct limit *from = element(&weir_limits, limit_id_of(entry));
 
 	if (!from)
 		return false;
-	const struct limit *to = element(&weir_limits, v->limit_id);
+	const struct limit *to = element(&weir_limits, next_id);
 
 	if (!to)
 		return false;
-	if (!opaque((from->units ^ to->units) | (from->ns ^ to->ns) |
+	u64 changed_at_ns =
+		opaque(min(max(max(from->since_ns, to->since_ns), v->ended_at_ns), now_ns));
+
+	set_limit_id(entry, next_id);
+	if (entry->clean_at_ns <= changed_at_ns ||
+	    !opaque((from->units ^ to->units) | (from->ns ^ to->ns) |
 		    (from->allowance ^ to->allowance)))
 		return true;
 	struct meter old = locked_meter(rule_at(v->rule), from, page, v->entry), m = old;
@@ -85,5 +123,16 @@ GLOBAL int convert(const struct visit *v, struct page *page, u64 now_ns)
 		convert_weighted_window(&m, &old, changed_at_ns);
 	else if (uses(m.rule, SLOTTED_WINDOW))
 		convert_slotted_window(&m, &old, changed_at_ns);
+	return true;
+}
+
+/* Takes a locked entry's record through every change up to the visit's limit. */
+INLINE bool catch_up(const struct visit *v, struct page *page, u64 now_ns)
+{
+	u32 missed = limits_missed(v, page);
+
+	for (u32 i = 0; i < MAX_HISTORY && opaque(i) < opaque(missed); i++)
+		if (!convert(v, page, now_ns, earlier_limit(v->limit_id, missed - 1 - i)))
+			return false;
 	return true;
 }

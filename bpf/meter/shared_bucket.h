@@ -11,7 +11,7 @@ INLINE bool affords(const struct meter *m, u64 now_ns, u64 cost_ns)
 {
 	u64 depth_ns = m->limit->depth.ns;
 
-	return span_ceil(backlog(m, now_ns)) <= depth_ns - min(cost_ns, depth_ns);
+	return span_ceil(backlog(m, now_ns)) <= (depth_ns << m->may_owe) - min(cost_ns, depth_ns);
 }
 
 /* What does not fit is debt. */

@@ -58,7 +58,7 @@ INLINE bool ask_slotted_window(const struct meter *m, u64 now_ns, u64 units)
 
 		units += owed_at(m, slot, windows, slot);
 	}
-	return units <= m->limit->allowance;
+	return units <= ceiling(m);
 }
 
 /* Ends the sub-windows that lie before a time. */

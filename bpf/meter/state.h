@@ -12,11 +12,24 @@ struct meter {
 	u32 *strikes;
 	/* Read once, since a reset writes it without the lock. Zero for a flow without an entry. */
 	u64 clean_at_ns;
+	/* Asking allows for a further burst of debt. */
+	bool may_owe;
 };
+
+/* The most that may be on record with the packet that is asked about. */
+INLINE u64 ceiling(const struct meter *m)
+{
+	return m->limit->allowance << m->may_owe;
+}
 
 INLINE u32 limit_id_of(const struct entry *entry)
 {
 	return entry->packed & LIMIT_ID_MASK;
+}
+
+INLINE void set_limit_id(struct entry *entry, u32 id)
+{
+	entry->packed = (entry->packed & ~(u64)LIMIT_ID_MASK) | id;
 }
 
 /* A flow with nothing on record is the same as a new one. */

@@ -9,7 +9,7 @@
 INLINE bool ask_token_bucket(const struct meter *m, u64 now_ns, u64 units, u64 *wait_ns)
 {
 	struct span needed = span_add(m->limit, backlog(m, now_ns), time_for(m->limit, units));
-	struct span depth = m->limit->depth;
+	struct span depth = longest_backlog(m);
 
 	if (!span_less(depth, needed))
 		return true;

@@ -35,9 +35,9 @@ INLINE bool ask_weighted_window(const struct meter *m, u64 now_ns, u64 units)
 	u64 elapsed_ns;
 	struct window w = weighted_window_at(m, now_ns, &elapsed_ns);
 
-	if (w.current + units > m->limit->allowance)
+	if (w.current + units > ceiling(m))
 		return false;
-	u64 room = m->limit->allowance - w.current - units;
+	u64 room = ceiling(m) - w.current - units;
 
 	if (w.previous <= room)
 		return true;

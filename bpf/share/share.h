@@ -97,9 +97,8 @@ GLOBAL int pay_totals(struct visit *v, u64 now_ns)
 	return true;
 }
 
-/* Takes back what was paid for a packet that is excess or dropped, and counts it if it is excess.
- */
-GLOBAL int refund_totals(const struct visit *v, u64 packets, u64 bytes)
+/* Takes back what was paid for a packet that is not charged, and counts one that is excess. */
+GLOBAL int refund_totals(const struct visit *v, u64 packets, u64 bytes, u32 verdict)
 {
 	for (u32 i = 0; v && i < MAX_LEVELS && i < v->quote.depth; i++) {
 		const struct pool *pool = element(&weir_pools, v->quote.levels[i].pool);
@@ -107,7 +106,8 @@ GLOBAL int refund_totals(const struct visit *v, u64 packets, u64 bytes)
 
 		if (unlikely(!pool || !lease))
 			break;
-		if (!(v->quote.unpaid >> i & 1))
+		if (!(v->quote.unpaid >> i & 1) &&
+		    (v->answer > ANSWER_WAIT || verdict == VERDICT_DROP))
 			refund(lease, &pool->limit, v->quote.units);
 		if (v->answer != ANSWER_CONFORM) {
 			lease->exceeded.packets += packets;
@@ -140,6 +140,11 @@ INLINE void get_quote(const struct turn *t, u64 first_units, u64 units)
 	quote_totals(t->v, t->work->now_ns, segments_of(&t->work->packet), t->work->packet.bytes);
 }
 
+INLINE bool fits_quote(const struct quote *q, const struct meter *m, u64 now_ns)
+{
+	return !q->is_full && (!q->first_cost_ns || affords(m, now_ns, q->first_cost_ns));
+}
+
 /* Turns what the flow's own rate says of the packet into what it and the quote say together. */
 INLINE bool fits_share(const struct turn *t, const struct meter *m, bool fits_rate)
 {
@@ -147,8 +152,7 @@ INLINE bool fits_share(const struct turn *t, const struct meter *m, bool fits_ra
 
 	if (!shares(t->rule))
 		return fits_rate;
-	if (likely(fits_rate && !q->is_full &&
-		   (!q->first_cost_ns || affords(m, t->work->now_ns, q->first_cost_ns)))) {
+	if (likely(fits_rate && fits_quote(q, m, t->work->now_ns))) {
 		t->v->by_total = false;
 		return true;
 	}
@@ -180,5 +184,5 @@ INLINE void settle_totals(const struct turn *t)
 
 	if (shares(t->rule) &&
 	    (v->answer != ANSWER_CONFORM || t->work->decision.verdict == VERDICT_DROP))
-		refund_totals(v, segments_of(p), p->bytes);
+		refund_totals(v, segments_of(p), p->bytes, t->work->decision.verdict);
 }

@@ -83,15 +83,15 @@ GLOBAL int agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 	v->limit_id = limit_id_for(v);
 	if (entry->head & MEMBER)
 		entry->clean_at_ns = 0;
+	set_label(entry, key_kind);
 	if (entry->clean_at_ns > now_ns && limit_id_of(entry) != v->limit_id) {
 		/* A penalty does not depend on the limit. */
-		if (!was_penalized(rule_at(v->rule), page, v->entry) && !convert(v, page, now_ns))
+		if (!was_penalized(rule_at(v->rule), page, v->entry) && !catch_up(v, page, now_ns))
 			return false;
 		if (!is_in_account(rule_at(v->rule), v))
 			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
 	}
-	set_label(entry, key_kind);
-	entry->packed = (entry->packed & ~(u64)LIMIT_ID_MASK) | v->limit_id;
+	set_limit_id(entry, v->limit_id);
 	set_label(entry, epoch_of(rule_at(v->rule), v) | key_kind);
 	return true;
 }

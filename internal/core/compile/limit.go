@@ -34,6 +34,7 @@ type Limit struct {
 	// UntilNanos is when the override that gave the limit ends, or Never.
 	UntilNanos uint64
 	Sharing
+	History
 }
 
 // Never is later than any time on an engine's clock.

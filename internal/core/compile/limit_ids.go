@@ -15,6 +15,17 @@ type limitIDs struct {
 	ids    map[Limit]uint32
 	// free is where the search for a free id goes on.
 	free int
+	// old holds the limits of the program before.
+	old      []Limit
+	nowNanos uint64
+	// carried holds, as a History's Previous, the new place of what has been carried over.
+	carried map[historyPart]uint64
+}
+
+// A historyPart is so many limits of the old program, from one back.
+type historyPart struct {
+	previous uint64
+	length   int
 }
 
 // fewLimits are so many that keeping them is cheaper than finding out whether they are needed.
@@ -42,7 +53,7 @@ func newLimitIDs(old *Registry, tables Tables, nowNanos uint64) (*limitIDs, erro
 			})
 		}
 	}
-	l := &limitIDs{ids: map[Limit]uint32{}}
+	l := &limitIDs{ids: map[Limit]uint32{}, old: old.Limits, nowNanos: nowNanos, carried: map[historyPart]uint64{}}
 	var kept []uint32
 	for id := range needed {
 		if needed[id] || retired <= fewLimits && old.Limits[id].Units != 0 {
@@ -60,6 +71,25 @@ func newLimitIDs(old *Registry, tables Tables, nowNanos uint64) (*limitIDs, erro
 	}
 	l.inUse = make([]bool, len(l.limits))
 	return l, nil
+}
+
+// replacing returns the id of a limit that takes the place of one of the old program's.
+func (l *limitIDs) replacing(limit Limit, previous uint64) uint32 {
+	return l.withHistory(limit.Replacing(l.old, previous, l.nowNanos), MaxHistory)
+}
+
+// withHistory gives ids to so many limits, from this one back.
+func (l *limitIDs) withHistory(limit Limit, length int) uint32 {
+	if length == 1 {
+		limit.Previous = 0
+	}
+	if from := (historyPart{limit.Previous, length - 1}); from.previous != 0 {
+		if l.carried[from] == 0 {
+			l.carried[from] = uint64(l.withHistory(l.old[from.previous-1], from.length)) + 1
+		}
+		limit.Previous = l.carried[from]
+	}
+	return l.id(limit)
 }
 
 func (l *limitIDs) id(limit Limit) uint32 {

@@ -35,7 +35,9 @@ type OverrideKey struct {
 // bpf/types.h.
 type Terms struct {
 	// UntilNanos is when Temporary ends and Lasting holds again.
-	UntilNanos         uint64
+	UntilNanos uint64
+	// EndedNanos is when a change last took a limit away from the flows. See EndedAt.
+	EndedNanos         uint64
 	Temporary, Lasting Treatment
 	// Account is the number of a single flow's own account, or zero. It outlasts the override that
 	// asked for it, since the flow's record lies there.
@@ -66,7 +68,8 @@ func hintRowsFor(flows int) uint32 { return uint32(256 + flows*3/8) }
 
 // A Numbering gives out the numbers by which terms refer to limits and accounts.
 type Numbering struct {
-	Limit func(Limit) uint32
+	// Limit takes what the limit replaces, as in a History.
+	Limit func(limit Limit, previous uint64) uint32
 	// Account returns one more than the account's index.
 	Account func(table.Owner) uint32
 }
@@ -76,6 +79,8 @@ type OverrideCompiler struct {
 	Format *table.KeyFormat
 	Limits RuleLimits
 	Clock  Clock
+	// Before returns the terms that a flow or prefix had before this change.
+	Before func(table.Key, table.Mask) Terms
 	Numbering
 }
 
@@ -86,17 +91,25 @@ func (c *OverrideCompiler) Add(o *policer.Override, termsOf func(table.Key, tabl
 	if o.Group != "" {
 		treatment.Group = c.Account(table.Owner(o.Group))
 	}
+	var limit Limit
 	if treatment.Kind == Limiting {
-		limit := c.Limits.Of(o)
+		limit = c.Limits.Of(o)
 		// A group's limit outlasts any one member.
 		if !o.Until.IsZero() && o.Group == "" {
 			limit.UntilNanos = c.Clock.Nanos(o.Until)
 		}
-		treatment.LimitID = c.Limit(limit)
 	}
 	for i := range o.Flows {
 		key, mask := c.Format.Cover(&o.Flows[i])
 		terms := termsOf(key, mask)
+		if treatment.Kind == Limiting {
+			before := c.Before(key, mask)
+			replaced := &before.Temporary
+			if o.Until.IsZero() {
+				replaced = &before.Lasting
+			}
+			treatment.LimitID = c.Limit(limit, replaced.previousFor(treatment.Group))
+		}
 		if o.Until.IsZero() {
 			terms.Lasting = treatment
 		} else {
@@ -121,19 +134,23 @@ func RemoveOverride(format *table.KeyFormat, o *policer.Override, termsOf func(t
 }
 
 // addOverrides compiles a rule's overrides and returns the owners of its accounts.
-func (o *Overrides) addOverrides(index int, rule *Rule, source *policer.Rule, accounts *accountNumbers, limits *limitIDs, clock Clock) ([]table.Owner, error) {
-	if !rule.HasOverrides && len(accounts.old) == 0 {
+func (o *Overrides) addOverrides(
+	index int, rule *Rule, source *policer.Rule, accounts *accountNumbers, limits *limitIDs, past *pastTerms, clock Clock,
+) ([]table.Owner, error) {
+	prefixes := past.prefixes(clock.NowNanos)
+	if !rule.HasOverrides && len(accounts.old)+len(prefixes) == 0 {
 		return nil, nil
 	}
 	if o.Index == nil {
 		o.Index = make(map[OverrideKey]uint32, len(source.Overrides))
 	}
 	o.Keys, o.Terms = slices.Grow(o.Keys, len(source.Overrides)), slices.Grow(o.Terms, len(source.Overrides))
-	shapes := o.addShapes(rule, source)
+	shapes := o.addShapes(rule, source, prefixes)
+	firstKey := len(o.Keys)
 	termsOf := func(key table.Key, mask table.Mask) *Terms {
 		return o.terms(OverrideKey{Words: key.Words, Shape: shapes[key.Kind-1][mask]})
 	}
-	compiler := OverrideCompiler{&rule.Key, NewRuleLimits(source), clock, Numbering{limits.id, accounts.number}}
+	compiler := OverrideCompiler{&rule.Key, NewRuleLimits(source), clock, past.of, Numbering{limits.replacing, accounts.number}}
 	for i := range source.Overrides {
 		o.GroupOf[index] = append(o.GroupOf[index], compiler.Add(&source.Overrides[i], termsOf))
 	}
@@ -142,15 +159,30 @@ func (o *Overrides) addOverrides(index int, rule *Rule, source *policer.Rule, ac
 		key, _ := owner.Key()
 		termsOf(key, rule.Key.SingleMask(key.Kind)).Account, rule.HasOverrides = accounts.number(owner), true
 	}
+	for _, c := range prefixes {
+		if _, hasShape := shapes[c.key.Kind-1][c.mask]; hasShape {
+			termsOf(c.key, c.mask)
+			rule.HasOverrides = true
+		}
+	}
+	for i := firstKey; i < len(o.Keys); i++ {
+		kind, _ := rule.kindOfShape(o.Keys[i].Shape)
+		before := past.of(table.Key{Kind: kind, Words: o.Keys[i].Words}, o.Shapes[o.Keys[i].Shape])
+		o.Terms[i].Replace(&before, clock.NowNanos)
+	}
 	if !rule.HasOverrides {
 		return nil, err
 	}
 	return accounts.finish(), err
 }
 
+// maxShapes is MAX_SHAPES of bpf/terms.h.
+const maxShapes = 257
+
 // addShapes appends a rule's shapes, and returns their indexes for each family. That of a single
-// flow is always among them, so that naming one needs no new program.
-func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mask]uint64 {
+// flow is always among them, so that naming one needs no new program. Those of past prefixes
+// are if there is room.
+func (o *Overrides) addShapes(rule *Rule, source *policer.Rule, past []cover) [2]map[table.Mask]uint64 {
 	indexes := [2]map[table.Mask]uint64{{rule.Key.SingleMask(table.KindIPv4): 0}, {rule.Key.SingleMask(table.KindIPv6): 0}}
 	var flows [2]int
 	for i := range source.Overrides {
@@ -158,6 +190,11 @@ func (o *Overrides) addShapes(rule *Rule, source *policer.Rule) [2]map[table.Mas
 			key, mask := rule.Key.Cover(&source.Overrides[i].Flows[j])
 			indexes[key.Kind-1][mask] = 0
 			flows[key.Kind-1]++
+		}
+	}
+	for _, c := range past {
+		if index := indexes[c.key.Kind-1]; len(index) < maxShapes {
+			index[c.mask] = 0
 		}
 	}
 	for family, index := range indexes {

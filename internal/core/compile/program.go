@@ -76,7 +76,7 @@ type Clock struct {
 // Tables opens the flows of each of a program's rules.
 type Tables func() ([]*table.Flows, error)
 
-// Next compiles a policy to take over from p. Only p's Layout and Registry are read, and
+// Next compiles a policy to take over from p. Only p's Layout, Registry and Overrides are read, and
 // seldom its tables.
 func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Program, error) {
 	if err := policy.Validate(); err != nil {
@@ -103,14 +103,17 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 		}
 		var owners []table.Owner
 		if rule.Kind == Limiting {
-			rule.LimitID = limits.id(rule.Limit)
+			var past pastTerms
+			var previous uint64
 			next.Pools.add(&rule, &source)
 			if old >= 0 && rule.canKeepFlows(&p.Rules[old]) {
 				rule.Table, owners = p.Rules[old].Table, p.Owners[old]
+				past, previous = p.pastTerms(old), uint64(p.Rules[old].LimitID)+1
 			} else {
 				next.Tables++
 				rule.Table = next.Tables
 			}
+			rule.LimitID = limits.replacing(rule.Limit, previous)
 			accounts := newAccountNumbers(owners, func() (table.Table, error) {
 				all, err := tables()
 				if err != nil {
@@ -118,7 +121,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 				}
 				return all[old].Accounts, nil
 			})
-			if owners, err = next.addOverrides(index, &rule, &source, accounts, limits, clock); err != nil {
+			if owners, err = next.addOverrides(index, &rule, &source, accounts, limits, &past, clock); err != nil {
 				return nil, err
 			}
 		}

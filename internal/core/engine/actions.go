@@ -7,11 +7,12 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// An answer is what one rule says of a packet.
+// An answer is what one rule says of a packet. It is charged for those up to wait.
 type answer uint8
 
 const (
 	conform answer = iota
+	ecn
 	wait
 	count
 	mark
@@ -23,16 +24,20 @@ const (
 	dscpBits = 0xfc
 )
 
-// excessAnswer returns the answer for a packet that neither conforms nor can wait.
-func excessAnswer(rule *compile.Rule, tos uint8) answer {
-	switch action := rule.Action; {
-	case action == policer.ActionCount:
+func mayMarkECN(rule *compile.Rule, tos uint8) bool {
+	return rule.Action == policer.ActionECN && tos&ecnBits != 0
+}
+
+// excessAnswer returns the answer for a packet that the rule will not charge.
+func excessAnswer(rule *compile.Rule) answer {
+	switch rule.Action {
+	case policer.ActionCount:
 		return count
-	case action == policer.ActionDSCP, action == policer.ActionMark,
-		action == policer.ActionECN && tos&ecnBits != 0:
+	case policer.ActionDSCP, policer.ActionMark:
 		return mark
+	default:
+		return drop
 	}
-	return drop
 }
 
 // note adds a rule's answer to the decision. Rules come in their order, so the later mark wins.
@@ -45,7 +50,7 @@ func (e *Engine) note(v *visit, d *policer.Decision) {
 		verdict = policer.Drop
 	case wait:
 		verdict, d.Delay = policer.Delay, max(d.Delay, time.Duration(v.waitNanos))
-	case mark:
+	case ecn, mark:
 		verdict = policer.Mark
 		noteMark(v.Rule, d)
 	}

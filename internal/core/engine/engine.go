@@ -28,8 +28,8 @@ type Engine struct {
 	bans      banList
 	discovery discoveryBuckets
 
-	started                  bool
-	nowNanos, changedAtNanos uint64
+	started  bool
+	nowNanos uint64
 }
 
 // New returns an engine that runs a copy of the policy.
@@ -83,7 +83,7 @@ func (e *Engine) run(policy *policer.Policy) error {
 	e.totals = totals
 	e.datagrams = nil
 	e.counters = e.counters.For(e.program.Names, next.Names)
-	e.policy, e.program, e.flows, e.visits, e.changedAtNanos = policy, next, flows, visits, e.nowNanos
+	e.policy, e.program, e.flows, e.visits = policy, next, flows, visits
 	return nil
 }
 

@@ -115,12 +115,14 @@ func (e *Engine) answerAsFirst(v *visit, p *packet.Info) {
 	}
 	switch {
 	case v.isPenalized(e.nowNanos), v.entry != nil && v.entry.CleanAtNanos > e.nowNanos+maxDebtNanos:
-		v.answer = excessAnswer(v.Rule, p.TOS)
+		v.answer = excessAnswer(v.Rule)
 	case !e.first.exceeded.Has(v.index):
+	case mayMarkECN(v.Rule, p.TOS):
+		v.answer = ecn
 	case v.Rule.Action == policer.ActionDelay:
 		// Had the first fragment not been let wait, the decision would be a drop already.
 		v.answer, v.waitNanos = wait, 0
 	default:
-		v.answer = excessAnswer(v.Rule, p.TOS)
+		v.answer = excessAnswer(v.Rule)
 	}
 }

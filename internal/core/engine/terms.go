@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"math"
-
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
 )
@@ -14,15 +12,16 @@ func (e *Engine) findTerms(v *visit) {
 	if !v.Rule.HasOverrides || e.recallTerms(v) {
 		return
 	}
-	member, isOwn := e.searchOverrides(v)
-	if member.Account == 0 {
+	found := e.program.Search(v.Rule, &v.key, e.nowNanos)
+	v.kind, v.limitID, v.isNamed, v.endedAtNanos = found.Kind, found.LimitID, found.IsNamed, found.EndedNanos
+	if found.Account == 0 {
 		return
 	}
-	account := v.flows.Accounts.Entry(int(member.Account - 1))
-	if isOwn && v.entry != nil {
+	account := v.flows.Accounts.Entry(int(found.Account - 1))
+	if found.IsOwn && v.entry != nil {
 		v.entry.MoveTo(account, v.Rule.EntryShift, e.nowNanos)
 	}
-	e.rememberMember(v, member)
+	e.rememberMember(v, table.Membership{Account: found.Account, Kind: uint8(found.Kind), UntilNanos: found.UntilNanos})
 	v.entry, v.inAccount = account, true
 }
 
@@ -44,45 +43,6 @@ func (e *Engine) recallTerms(v *visit) bool {
 	v.inAccount = v.inAccount || entry != v.entry
 	v.entry, v.kind, v.limitID = entry, kind, entry.LimitID()
 	return true
-}
-
-// searchOverrides tries the rule's shapes, longest first. It returns the flow's account, if it has
-// one, and whether that is its own and not a group's.
-func (e *Engine) searchOverrides(v *visit) (member table.Membership, isOwn bool) {
-	member = table.Membership{Kind: uint8(compile.Limiting), UntilNanos: math.MaxInt64}
-	family := v.key.Kind - 1
-	for i := range v.Rule.Shapes[family] {
-		shape := v.Rule.FirstShape[family] + i
-		key := compile.OverrideKey{Words: v.key.Under(&e.program.Shapes[shape]).Words, Shape: uint64(shape)}
-		index, found := e.program.Index[key]
-		if !found {
-			continue
-		}
-		terms := &e.program.Terms[index]
-		if terms.Account != 0 {
-			member.Account, isOwn = terms.Account, true
-		}
-		treatment, untilNanos := &terms.Temporary, terms.UntilNanos
-		if e.nowNanos >= untilNanos {
-			v.endedAtNanos = max(v.endedAtNanos, untilNanos)
-			treatment, untilNanos = &terms.Lasting, math.MaxInt64
-		}
-		if treatment.Kind == compile.Absent {
-			continue
-		}
-		v.kind, v.limitID, v.isNamed = treatment.Kind, treatment.LimitID, true
-		member.Kind, member.UntilNanos = uint8(v.kind), untilNanos
-		// A member that is blocked or exempt for a time is still counted with its group.
-		group := treatment.Group
-		if group == 0 && v.kind != compile.Limiting {
-			group = terms.Lasting.Group
-		}
-		if group != 0 {
-			member.Account, isOwn = group, false
-		}
-		break
-	}
-	return member, isOwn
 }
 
 // rememberMember points the flow's entry at its account, unless that would cost a record.
@@ -110,9 +70,9 @@ func (e *Engine) retune(v *visit) {
 	if v.entry.Terms()&table.Member != 0 {
 		v.entry.CleanAtNanos = 0
 	}
-	if old := v.entry.LimitID(); old != v.limitID && !v.Clean(e.nowNanos) {
-		if from := &e.program.Limits[old]; !from.SameAs(v.Limit) && !v.wasPenalized(v.entry) {
-			v.Convert(from, max(e.changedAtNanos, v.endedAtNanos))
+	if v.entry.LimitID() != v.limitID && !v.Clean(e.nowNanos) {
+		if !v.wasPenalized(v.entry) {
+			v.CatchUp(e.program.Limits, v.limitID, v.endedAtNanos, e.nowNanos)
 		}
 		if !v.inAccount {
 			v.header().BusyUntilNanos = 0

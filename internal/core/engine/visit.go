@@ -25,7 +25,7 @@ type visit struct {
 
 	kind    compile.Kind
 	limitID uint32
-	// endedAtNanos is when the last override that would have won ended.
+	// endedAtNanos is when an override that would have won last stopped limiting the flow.
 	endedAtNanos uint64
 
 	firstUnits, units uint64
@@ -67,7 +67,7 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 	if v.needsAdmission() {
 		if _, may := v.nextAdmission(e.nowNanos); !may {
 			e.counters.Rules[v.index].NewFlowsRefused += uint64(p.Segments)
-			v.answer = excessAnswer(rule, p.TOS)
+			v.answer = excessAnswer(rule)
 			return
 		}
 	}
@@ -79,11 +79,28 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); rule.Pools > 0 {
 		admitted = e.askTotals(v, admitted)
 	}
-	if !admitted || v.isPenalized(e.nowNanos) {
-		v.answer = excessAnswer(rule, p.TOS)
-	} else if v.waitNanos > 0 {
+	switch {
+	case v.isPenalized(e.nowNanos):
+		v.answer = excessAnswer(rule)
+	case !admitted && mayMarkECN(rule, p.TOS) && v.fitsAsDebt(e.nowNanos):
+		v.answer = ecn
+	case !admitted:
+		v.answer = excessAnswer(rule)
+	case v.waitNanos > 0:
 		v.answer = wait
 	}
+}
+
+// fitsAsDebt reports whether a packet that does not conform leaves its flow at most a further burst
+// in debt, at its own rate and at its share. A total never goes into debt.
+func (v *visit) fitsAsDebt(nowNanos uint64) bool {
+	m := v.Meter
+	m.MayOwe = true
+	if _, fits := m.Ask(nowNanos, v.firstUnits); !fits || v.Rule.Pools == 0 {
+		return fits
+	}
+	costNanos := v.quote.Cost(v.Limit, v.firstUnits)
+	return !v.quote.Full && (costNanos == 0 || m.Affords(nowNanos, costNanos))
 }
 
 // settle charges the packet unless some rule dropped it, and counts it.

@@ -24,7 +24,7 @@ func (m *Meter) setFixedWindow(w table.Window) {
 }
 
 func (m *Meter) askFixedWindow(nowNanos, units uint64) bool {
-	return m.fixedWindowAt(nowNanos).Current+units <= m.Limit.Allowance
+	return m.fixedWindowAt(nowNanos).Current+units <= m.ceiling()
 }
 
 func (m *Meter) chargeFixedWindow(nowNanos, units uint64) {

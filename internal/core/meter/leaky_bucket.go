@@ -6,7 +6,7 @@ import "github.com/weir/weir/policer"
 // ahead of it has drained.
 func (m *Meter) askLeakyBucket(nowNanos, units uint64) (waitNanos uint64, admitted bool) {
 	level := m.backlog(nowNanos)
-	if m.Limit.Depth.Less(m.Limit.Add(level, m.Limit.TimeFor(units))) {
+	if m.longestBacklog().Less(m.Limit.Add(level, m.Limit.TimeFor(units))) {
 		return 0, false
 	}
 	if m.Rule.Action == policer.ActionDelay {

@@ -4,6 +4,7 @@ package meter
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
@@ -17,6 +18,16 @@ type Meter struct {
 	Record *table.Record
 	Window *table.Window
 	Ring   *table.Ring
+	// MayOwe makes Ask and Affords allow for a further burst of debt.
+	MayOwe bool
+}
+
+// ceiling returns the most that may be on record with the packet that is asked about.
+func (m *Meter) ceiling() uint64 {
+	if m.MayOwe {
+		return 2 * m.Limit.Allowance
+	}
+	return m.Limit.Allowance
 }
 
 // noRecord stands for a flow without an entry. It is only read.
@@ -72,6 +83,25 @@ func (m *Meter) Charge(nowNanos, units uint64) {
 		m.chargeWeightedWindow(nowNanos, units)
 	default:
 		m.chargeSlottedWindow(nowNanos, units)
+	}
+}
+
+// CatchUp takes a record that is not clean through every change up to the limit with this id.
+// endedAtNanos is when an override last stopped limiting the flow.
+func (m *Meter) CatchUp(limits []compile.Limit, id uint32, endedAtNanos, nowNanos uint64) {
+	from := &limits[m.Record.LimitID()]
+	missed := append(make([]*compile.Limit, 0, compile.MaxHistory), &limits[id])
+	for last := missed[0]; len(missed) < compile.MaxHistory && last.Previous != 0 && last.SinceNanos > max(from.SinceNanos, endedAtNanos); {
+		last = &limits[last.Previous-1]
+		missed = append(missed, last)
+	}
+	step := *m
+	for _, step.Limit = range slices.Backward(missed) {
+		changedAtNanos := min(max(from.SinceNanos, step.Limit.SinceNanos, endedAtNanos), nowNanos)
+		if !step.Clean(changedAtNanos) && !from.SameAs(step.Limit) {
+			step.Convert(from, changedAtNanos)
+		}
+		from = step.Limit
 	}
 }
 

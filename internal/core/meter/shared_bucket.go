@@ -9,7 +9,11 @@ import "github.com/weir/weir/internal/core/compile"
 // sending would feel a new price one packet late, and the price of many slow flows would swing.
 func (m *Meter) Affords(nowNanos, costNanos uint64) bool {
 	depthNanos := m.Limit.Depth.Nanos
-	return m.backlog(nowNanos).Ceil() <= depthNanos-min(costNanos, depthNanos)
+	roomNanos := depthNanos - min(costNanos, depthNanos)
+	if m.MayOwe {
+		roomNanos += depthNanos
+	}
+	return m.backlog(nowNanos).Ceil() <= roomNanos
 }
 
 // ChargeTime takes this much time from the bucket. What does not fit is debt.

@@ -44,7 +44,7 @@ func (m *Meter) askSlottedWindow(nowNanos, units uint64) bool {
 		windows, slot := m.slotAt(nowNanos)
 		units += m.owedAt(slot, windows, slot)
 	}
-	return units <= m.Limit.Allowance
+	return units <= m.ceiling()
 }
 
 // advanceSlots ends the sub-windows that lie before a time.

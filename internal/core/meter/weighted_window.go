@@ -31,11 +31,11 @@ func (m *Meter) setWeightedWindow(w table.Window) {
 // askWeightedWindow compares previous × (window − elapsed) with room × window, in 128 bits.
 func (m *Meter) askWeightedWindow(nowNanos, units uint64) bool {
 	w, elapsedNanos := m.weightedWindowAt(nowNanos)
-	if w.Current+units > m.Limit.Allowance {
+	if w.Current+units > m.ceiling() {
 		return false
 	}
 	weightHigh, weightLow := bits.Mul64(w.Previous, m.Rule.WindowNanos-elapsedNanos)
-	roomHigh, roomLow := bits.Mul64(m.Limit.Allowance-w.Current-units, m.Rule.WindowNanos)
+	roomHigh, roomLow := bits.Mul64(m.ceiling()-w.Current-units, m.Rule.WindowNanos)
 	return weightHigh < roomHigh || weightHigh == roomHigh && weightLow <= roomLow
 }
 

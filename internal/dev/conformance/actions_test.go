@@ -40,10 +40,11 @@ func TestMarksRewriteOnlyTheirBits(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for i, action := range c.rules {
-				c.rules[i] = "per: all, rate: 1/day, burst: 1, action: " + action
+				// The first packet uses up the burst, and a further one has room for all the rest.
+				c.rules[i] = "per: all, rate: 1kB/day, burst: 1MB, action: " + action
 			}
 			onEveryEngine(t, rules(t, c.rules...), func(t *testing.T, s *subject) {
-				s.want("pass", frame{})
+				s.wantPasses(20, 20, frame{size: 50_000})
 				for _, f := range shapes {
 					for tos := 0; tos < 256; tos += scaled(1, 13) {
 						f.tos = uint8(tos)

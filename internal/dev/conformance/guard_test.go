@@ -93,7 +93,7 @@ func TestRacingNewFlowsNeverExceedTheBurst(t *testing.T) {
 		for _, n := range passed {
 			entered += n
 		}
-		if racers := sent / len(frames); entered > burst || entered < burst/racers-int(s.stats().Rules[0].Contended) {
+		if racers := sent / len(frames); entered > burst || entered < burst/racers {
 			t.Errorf("%d flows entered, with a burst of %d", entered, burst)
 		}
 	})

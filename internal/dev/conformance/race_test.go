@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/policer"
 )
@@ -46,22 +47,20 @@ func (s *subject) race(frames []frame) (passed []int, sent int) {
 		})
 	}
 	wg.Wait()
+	equal(s.t, "contended", s.contended(), 0)
 	for i := range counts {
 		passed = append(passed, int(counts[i].Load()))
 	}
 	return passed, racers * len(frames)
 }
 
-// wantAllButTheContended allows for the packets that met a descheduled CPU's lock.
-func (s *subject) wantAllButTheContended(passed, want int) {
-	s.t.Helper()
-	contended := 0
+// contended returns how many packets gave up on a lock. In a race the program outwaits a CPU that
+// is descheduled, so each of them was in a deadlock.
+func (s *subject) contended() (packets int) {
 	for _, r := range s.stats().Rules {
-		contended += int(r.Contended)
+		packets += int(r.Contended)
 	}
-	if passed > want || passed < want-contended {
-		s.t.Errorf("%d packets passed, want %d but for %d contended ones", passed, want, contended)
-	}
+	return packets
 }
 
 // floodDuring has two CPUs send a frame at one instant until meanwhile returns. It gives meanwhile
@@ -150,14 +149,14 @@ func TestRaceToInsert(t *testing.T) {
 	onEachEngineAlone(t, rules(t, "per: src, rate: 1/s, burst: 1"), func(t *testing.T, s *subject) {
 		passed, _ := s.race(sources(scaled(10_000, 1000)))
 		equal(t, "the most that one key passed", slices.Max(passed), 1)
-		s.wantAllButTheContended(sum(passed), len(passed))
+		equal(t, "passed", sum(passed), len(passed))
 	})
 }
 
 func TestRaceInAFullTableDropsNoConformingPacket(t *testing.T) {
-	onEachEngineAlone(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(_ *testing.T, s *subject) {
+	onEachEngineAlone(t, rules(t, "per: flow, rate: 1/s, burst: 10000, max-flows: 16"), func(t *testing.T, s *subject) {
 		passed, sent := s.race(sources(scaled(5000, 500)))
-		s.wantAllButTheContended(sum(passed), sent)
+		equal(t, "passed", sum(passed), sent)
 	})
 }
 
@@ -185,6 +184,18 @@ func TestRaceUnderSeveralRules(t *testing.T) {
 	}
 }
 
+// The exempt member is counted in its group's account, whose lock comes before the second rule's.
+func TestRaceOfAnExemptMemberWithItsGroup(t *testing.T) {
+	p := rules(t, `per: src, rate: 1/s, burst: 1000000, overrides: [
+		{flow: [192.0.2.1, 192.0.2.2], group: ann}, {flow: 192.0.2.2, exempt: true, `+until(time.Hour)+`}]`,
+		"per: all, rate: 1/s, burst: 1000000")
+	onEachEngineAlone(t, p, func(t *testing.T, s *subject) {
+		passed, sent := s.race(slices.Repeat([]frame{{}, {src: "192.0.2.2"}}, scaled(10_000, 1000)))
+		equal(t, "passed", sum(passed), sent)
+		equal(t, "counted with the group", s.flows("a")["a group=ann"].Matched.Packets, uint64(sent))
+	})
+}
+
 var racedRules = map[string]string{
 	"flow":    "per: src",
 	"account": "per: src, overrides: [{flow: 192.0.2.1, group: ann}]",
@@ -194,6 +205,7 @@ var racedRules = map[string]string{
 // The clock stands still, so whatever the rate, the flow's tokens are all that it can ever send.
 func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 	const burst = 10_000_000
+	changes := scaled(8, 2)
 	for name, keys := range racedRules {
 		policy := func(change int) *policer.Policy {
 			limit := fmt.Sprintf("burst: %d, rate: %d/s", burst, 3+change%2*4)
@@ -209,7 +221,7 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachEngineAlone(t, policy(0), func(t *testing.T, s *subject) {
 				passed, sent := s.floodDuring(frame{}, func(await func()) {
-					for change := range scaled(8, 2) {
+					for change := range changes {
 						await()
 						s.change(policy(change + 1))
 					}
@@ -218,7 +230,11 @@ func TestRaceOfSwapsAgainstAFlood(t *testing.T) {
 				equal(t, "total, passed and matched",
 					[]uint64{stats.Total.Packets, stats.Passed.Packets, stats.Rules[0].Matched.Packets},
 					[]uint64{uint64(sent), uint64(passed), uint64(sent)})
-				s.wantAllButTheContended(passed, sent)
+				// Every other change reverses the rules, and so the order of locks. Each racer's last packet
+				// under the old program can then deadlock, and no other.
+				if contended := s.contended(); contended > changes || passed < sent-contended {
+					t.Errorf("%d packets of %d passed, and %d were contended in %d changes", passed, sent, contended, changes)
+				}
 
 				// Aggregates use up what is left quickly, but for the last few tokens.
 				left := burst - passed
@@ -246,6 +262,7 @@ func TestRaceOfResetsAgainstAFlood(t *testing.T) {
 						must(t, s.engine.Reset(""))
 					}
 				})
+				equal(t, "contended", s.contended(), 0)
 				// A reset that meets a CPU's lock repeats, and so may forget a packet that passed after it began.
 				if passed < resets*burst/2 || passed > 2*resets*burst {
 					t.Errorf("%d packets passed with %d resets of a burst of %d", passed, resets, burst)

@@ -178,8 +178,7 @@ func TestRaceUnderTotals(t *testing.T) {
 		"per: [src, dport], rate: 1/s, burst: 1")
 	onEachEngineAlone(t, p, func(t *testing.T, s *subject) {
 		passed, sent := s.race(sources(inPool + 500))
-		contended := int(s.stats().Rules[0].Contended + s.stats().Rules[1].Contended)
-		if all := sum(passed); slices.Max(passed) > 1 || all > inPool || all < inPool-inPool/64-contended {
+		if all := sum(passed); slices.Max(passed) > 1 || all > inPool || all < inPool-inPool/64 {
 			t.Errorf("%d packets passed a burst of %d, up to %d of one flow", all, inPool, slices.Max(passed))
 		}
 		for _, pool := range s.stats().Pools {
@@ -194,7 +193,7 @@ func TestRaceForATotalsWord(t *testing.T) {
 	onEachEngineAlone(t, rules(t, fmt.Sprint("per: src, rate: 1/s, total: 3/s, total-burst: ", burst)), func(t *testing.T, s *subject) {
 		for range scaled(40, 2) {
 			passed := s.raceApart(sources(burst+100), 0)
-			if passed > burst || passed < burst-burst/64-1-int(s.stats().Rules[0].Contended) {
+			if passed > burst || passed < burst-burst/64-1 {
 				t.Fatalf("%d packets passed a burst of %d", passed, burst)
 			}
 			must(t, s.engine.Reset(""))
@@ -210,7 +209,7 @@ func TestRaceRefundsATotal(t *testing.T) {
 		passed, _ := s.race(sources(keys))
 		s.change(rules(t, fmt.Sprint("per: src, rate: 1000/s, total: 1/s, total-burst: ", 8*burst)))
 		afterwards := s.raceApart(sources(keys + 8*burst)[keys:], 0)
-		if all := sum(passed) + afterwards; all > 8*burst || all < 8*burst-8*burst/64-int(s.stats().Rules[0].Contended) {
+		if all := sum(passed) + afterwards; all > 8*burst || all < 8*burst-8*burst/64 {
 			t.Errorf("%d packets passed in the race and after it, want %d", all, 8*burst)
 		}
 	})

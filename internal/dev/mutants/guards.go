@@ -8,7 +8,7 @@ var inGuards = []mutant{
 	{"pairs of packets push regulars out", "bpf/table/evict.h", edit{"min(packets, CREDITED_PACKETS)", "0"}, "NewFlows"},
 	{"a rest forgives nothing", "bpf/penalty.h", edit{"*m->strikes = 0;", ";"}, "Penalty"},
 	{"eviction pardons a penalty", "bpf/table/evict.h", edit{"? WEIGHT_MASK :", "? 0 :"}, "Penalty"},
-	{"a change of rate shortens a penalty", "internal/core/engine/terms.go", edit{" && !v.wasPenalized(v.entry)", ""}, "Penalty"},
+	{"a change of rate shortens a penalty", "internal/core/engine/terms.go", edit{"if !v.wasPenalized(v.entry)", "if true"}, "Penalty"},
 	{"conform marks an exempt flow", "internal/core/engine/actions.go", edit{" && v.kind == compile.Limiting", ""}, "Conform"},
 	{"conform's mark takes in the old bits", "bpf/actions.h", edit{"d->mark_mask |= m->mark_mask;", "d->mark_mask |= m->mark;"}, "Conform"},
 }

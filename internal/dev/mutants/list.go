@@ -25,7 +25,7 @@ func allMutants() (all []mutant) {
 			mutant{f.name, "internal/core/meter/" + f.file + ".go", f.inGo, ""},
 			mutant{f.name, "bpf/meter/" + f.file + ".h", f.inC, ""})
 	}
-	return slices.Concat(all, inTables, inTotals, inGuards)
+	return slices.Concat(all, inTables, inTotals, inGuards, inDebt, inHistory)
 }
 
 var faults = []fault{
@@ -46,8 +46,8 @@ var faults = []fault{
 	},
 	{
 		"a packet that just fits overflows", "leaky_bucket",
-		edit{"m.Limit.Depth.Less(m.Limit.Add(level, m.Limit.TimeFor(units)))", "!m.Limit.Add(level, m.Limit.TimeFor(units)).Less(m.Limit.Depth)"},
-		edit{"span_less(m->limit->depth, span_add(m->limit, level, time_for(m->limit, units)))", "!span_less(span_add(m->limit, level, time_for(m->limit, units)), m->limit->depth)"},
+		edit{"m.longestBacklog().Less(m.Limit.Add(level, m.Limit.TimeFor(units)))", "!m.Limit.Add(level, m.Limit.TimeFor(units)).Less(m.longestBacklog())"},
+		edit{"span_less(longest_backlog(m), span_add(m->limit, level, time_for(m->limit, units)))", "!span_less(span_add(m->limit, level, time_for(m->limit, units)), longest_backlog(m))"},
 	},
 	{
 		"a queue's wait is rounded down", "leaky_bucket",
@@ -96,7 +96,7 @@ const races, floods = "Race", "Flood|Fades|Table"
 // inTables are mistakes in finding terms, in locking, in taking an entry and in eviction.
 // Only the kernel program has locks for its entries.
 var inTables = []mutant{
-	{"until lasts a nanosecond longer", "internal/core/engine/terms.go", edit{"e.nowNanos >= untilNanos", "e.nowNanos > untilNanos"}, ""},
+	{"until lasts a nanosecond longer", "internal/core/compile/search.go", edit{"nowNanos >= untilNanos", "nowNanos > untilNanos"}, ""},
 	{"until lasts a nanosecond longer", "bpf/terms.h", edit{"(now_ns >= end_ns)", "(now_ns > end_ns)"}, ""},
 	{"a remembered limit never ends", "bpf/table/take.h", edit{"now_ns < limit->until_ns", "now_ns <= ~0ULL >> 1"}, ""},
 	{"a member never leaves its group", "bpf/terms.h", edit{"|| t->work->now_ns >= until_in(member)", "|| false"}, "LeavesItsGroup"},

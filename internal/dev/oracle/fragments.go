@@ -86,6 +86,8 @@ func (g *datagram) answerFor(r *rule, p Packet, charge func()) answer {
 		return answer{charge: charge}
 	case r.Action.Kind == policer.ActionDelay:
 		return answer{a.verdict, true, a.wait, charge}
+	case r.marksECN(p):
+		return answer{verdict: policer.Mark, exceeded: true, charge: charge}
 	}
-	return r.excess(p)
+	return r.excess()
 }

@@ -9,7 +9,7 @@ type meter interface {
 	advance(l limit, now number) (used number)
 	charge(l limit, cost number)
 	// convert carries the record over to another limit.
-	convert(from, to limit, queue bool)
+	convert(from, to limit, r policer.Rule)
 }
 
 // newMeter returns an empty record, whose windows start now.
@@ -38,13 +38,17 @@ func (b *bucket) advance(l limit, now number) number {
 func (b *bucket) charge(_ limit, cost number) { b.level = b.level.add(cost) }
 
 // convert rounds the level up to what the new rate can tell apart, as the manual says.
-func (b *bucket) convert(from, to limit, queue bool) {
-	if !queue {
-		tokens := from.allowance.sub(b.level).atLeast(number{}).atMost(to.allowance)
+func (b *bucket) convert(from, to limit, r policer.Rule) {
+	if !isQueue(r) {
+		tokens := from.allowance.sub(b.level).atMost(to.allowance)
 		b.level = to.allowance.sub(tokens)
 	}
+	most := to.allowance
+	if r.Action.Kind == policer.ActionECN {
+		most = most.add(most)
+	}
 	grain := to.perNano.denominator()
-	b.level = b.level.atMost(to.allowance).mul(grain).ceil().div(grain)
+	b.level = b.level.atMost(most).mul(grain).ceil().div(grain)
 }
 
 // In every window, excused is what had been used when the limit last changed. That is no debt.
@@ -60,7 +64,7 @@ func (w *fixedWindow) advance(l limit, now number) number {
 
 func (w *fixedWindow) charge(_ limit, cost number) { w.used = w.used.add(cost) }
 
-func (w *fixedWindow) convert(_, _ limit, _ bool) { w.excused = w.used }
+func (w *fixedWindow) convert(_, _ limit, _ policer.Rule) { w.excused = w.used }
 
 type weightedWindow struct{ length, end, previous, current, excused number }
 
@@ -74,7 +78,7 @@ func (w *weightedWindow) advance(l limit, now number) number {
 
 func (w *weightedWindow) charge(_ limit, cost number) { w.current = w.current.add(cost) }
 
-func (w *weightedWindow) convert(_, _ limit, _ bool) { w.excused = w.current }
+func (w *weightedWindow) convert(_, _ limit, _ policer.Rule) { w.excused = w.current }
 
 // A slottedWindow's slots run from the oldest to the current one, and booked is their sum.
 // length and end are a slot's.
@@ -101,7 +105,7 @@ func (w *slottedWindow) charge(l limit, cost number) {
 }
 
 // convert books the debt at once.
-func (w *slottedWindow) convert(_, _ limit, _ bool) {
+func (w *slottedWindow) convert(_, _ limit, _ policer.Rule) {
 	current := &w.slots[len(w.slots)-1]
 	*current, w.booked, w.debt = current.add(w.debt), w.booked.add(w.debt), number{}
 }

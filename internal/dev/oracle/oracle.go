@@ -20,7 +20,7 @@ type Model struct {
 	bans      []policer.Ban
 	discovery discoveryLimit
 	// now is the latest packet's time, and zero before the first.
-	now, changed time.Time
+	now time.Time
 }
 
 // New returns a model that has seen no packet.
@@ -34,7 +34,7 @@ func New(p *policer.Policy) *Model {
 func (m *Model) Change(p *policer.Policy) {
 	old := m.rules
 	m.datagrams = map[datagramName]*datagram{}
-	m.policy, m.rules, m.changed = p, nil, m.now
+	m.policy, m.rules = p, nil
 	for _, written := range p.Rules {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
 		r.stats.Name = r.Name
@@ -42,10 +42,11 @@ func (m *Model) Change(p *policer.Policy) {
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
 			if r.shape() == old[i].shape() {
-				r.flows, r.gate = old[i].flows, old[i].gate
+				r.flows, r.gate, r.past = old[i].flows, old[i].gate, old[i].past
 			}
 		}
 		r.newTotals(totals, m.now)
+		r.noteChange(m.now)
 		m.rules = append(m.rules, r)
 	}
 }
@@ -142,7 +143,7 @@ func (m *Model) askRules(p Packet) (d policer.Decision) {
 		if r.Exempt {
 			continue
 		}
-		a := r.answer(p, m.now, m.changed)
+		a := r.answer(p, m.now)
 		if p.leads != nil {
 			p.leads.answers[r.Name] = a
 		}

@@ -16,12 +16,13 @@ type rule struct {
 	gate   *gate
 	born   time.Time
 	totals []*total
+	past   past
 }
 
-// A flow is a record, with the limit that it was kept under.
+// A flow is a record, with the limit that it was kept under, and since when that had held.
 type flow struct {
 	meter
-	limit   limit
+	period
 	strikes int
 	// heldUntil is the end of a penalty, and zero without one.
 	heldUntil time.Time
@@ -38,9 +39,9 @@ type answer struct {
 
 var drop = answer{verdict: policer.Drop, exceeded: true}
 
-func (r *rule) answer(p Packet, now, changed time.Time) (a answer) {
+func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	key := p.Flow(r.Rule)
-	o, ended := r.override(key, now)
+	o, history, ended := r.override(key, now)
 	switch {
 	case r.Block || o.Block:
 		return drop
@@ -54,7 +55,7 @@ func (r *rule) answer(p Packet, now, changed time.Time) (a answer) {
 	if r.NewFlows != (policer.Rate{}) && !r.gate.known[key] && len(o.Flows) == 0 {
 		if enter = r.gate.ask(r.NewFlows, now); enter == nil {
 			r.stats.NewFlowsRefused += p.Size.Packets
-			return r.excess(p)
+			return r.excess()
 		}
 	}
 	l := limitOf(r.Rule, o)
@@ -62,14 +63,11 @@ func (r *rule) answer(p Packet, now, changed time.Time) (a answer) {
 	defer func() { share.count(p.Size, a.exceeded) }()
 	if f := r.flows[key]; f != nil && !f.heldUntil.IsZero() {
 		if now.Before(f.heldUntil) {
-			return r.excess(p)
+			return r.excess()
 		}
 		delete(r.flows, key)
 	}
-	if ended.After(changed) {
-		changed = ended
-	}
-	f := r.flow(key, l, now, changed)
+	f := r.flow(key, history, now, ended)
 
 	first, all := r.cost(p)
 	charge := func() {
@@ -87,23 +85,29 @@ func (r *rule) answer(p Packet, now, changed time.Time) (a answer) {
 	switch kind := r.Action.Kind; {
 	case isQueue(r.Rule) && short.isZero() && !used.isZero():
 		return answer{policer.Delay, true, used.div(l.perNano).duration(), charge}
-	case short.isZero() && share.admits(first, used):
+	case short.isZero() && share.admits(first, used, 1):
 		return answer{charge: charge}
+	case r.marksECN(p) && short.cmp(l.allowance) <= 0 && share.admits(first, used, 2):
+		return answer{verdict: policer.Mark, exceeded: true, charge: charge}
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}
 	if byOwnRate := !short.isZero() && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f {
 		r.strike(f, now)
 	}
-	return r.excess(p)
+	return r.excess()
 }
 
-// excess is the answer for a packet that can neither pass nor wait.
-func (r *rule) excess(p Packet) answer {
+func (r *rule) marksECN(p Packet) bool {
+	return r.Action.Kind == policer.ActionECN && p.TOS&ecnBits != 0
+}
+
+// excess is the answer for a packet that costs the rule nothing.
+func (r *rule) excess() answer {
 	switch kind := r.Action.Kind; {
 	case kind == policer.ActionCount:
 		return answer{exceeded: true}
-	case kind == policer.ActionDSCP, kind == policer.ActionMark, kind == policer.ActionECN && p.TOS&ecnBits != 0:
+	case kind == policer.ActionDSCP, kind == policer.ActionMark:
 		return answer{verdict: policer.Mark, exceeded: true}
 	}
 	return drop
@@ -118,20 +122,27 @@ func (r *rule) cost(p Packet) (first, all number) {
 	return overhead.add(whole(p.FirstBytes)), overhead.mul(whole(p.Size.Packets)).add(whole(p.Size.Bytes))
 }
 
-// flow returns the key's record under a limit that has held since changed, or a new record.
-func (r *rule) flow(key policer.Flow, l limit, now, changed time.Time) *flow {
-	if f := r.flows[key]; f != nil {
-		if !f.limit.equal(l) && !clone(f.meter).advance(f.limit, instant(now)).isZero() {
-			f.advance(f.limit, instant(changed))
-			f.convert(f.limit, l, isQueue(r.Rule))
-			f.limit = l
+// flow returns the key's record under the last limit of the history, or a new record. The history
+// counts only from when an override ended.
+func (r *rule) flow(key policer.Flow, h history, now, ended time.Time) *flow {
+	current := h[len(h)-1]
+	l := current.limit
+	if f := r.flows[key]; f != nil && clone(f.meter).advance(f.limit, instant(now)).isZero() {
+		delete(r.flows, key)
+	} else if f != nil {
+		start := latest(f.since, ended)
+		for _, next := range h.from(start) {
+			if !f.limit.equal(next.limit) && !f.advance(f.limit, instant(latest(start, next.since))).isZero() {
+				f.convert(f.limit, next.limit, r.Rule)
+			}
+			f.period = next
 		}
 		if !f.advance(f.limit, instant(now)).isZero() {
 			return f
 		}
 		delete(r.flows, key)
 	}
-	f := &flow{meter: newMeter(r.Rule, instant(now)), limit: l}
+	f := &flow{meter: newMeter(r.Rule, instant(now)), period: current}
 	if r.StartEmpty {
 		accrued := l.perNano.mul(instant(now).sub(instant(r.born)))
 		f.charge(l, l.allowance.sub(accrued).atLeast(number{}))
@@ -139,9 +150,9 @@ func (r *rule) flow(key policer.Flow, l limit, now, changed time.Time) *flow {
 	return f
 }
 
-// override returns the override that holds for the key, or the zero one, and when the last of
-// those that would have won over it ended.
-func (r *rule) override(key policer.Flow, now time.Time) (winner policer.Override, ended time.Time) {
+// override returns the override that holds for the key, or the zero one, and the history of its
+// limit. It also returns when one that would have won last stopped limiting the key.
+func (r *rule) override(key policer.Flow, now time.Time) (winner policer.Override, h history, ended time.Time) {
 	type row struct {
 		policer.Override
 		flow policer.Flow
@@ -158,14 +169,15 @@ func (r *rule) override(key policer.Flow, now time.Time) (winner policer.Overrid
 		return cmp.Or(b.flow.Src.Bits()-a.flow.Src.Bits(), b.flow.Dst.Bits()-a.flow.Dst.Bits(), b.Until.Compare(a.Until))
 	})
 	for _, o := range rows {
-		if o.Until.IsZero() || now.Before(o.Until) {
-			return o.Override, ended
+		if !o.Until.IsZero() && !now.Before(o.Until) {
+			continue
 		}
-		if o.Until.After(ended) {
-			ended = o.Until
+		if o.Group == "" {
+			ended = r.past.endedWithin(o.flow, key, now)
 		}
+		return o.Override, r.past.rows[placeOf(o.Override, o.flow)].history, ended
 	}
-	return policer.Override{}, ended
+	return policer.Override{}, r.past.own, r.past.endedWithin(policer.Flow{}, key, now)
 }
 
 func covers(f, key policer.Flow) bool {

@@ -19,7 +19,7 @@ type Standing struct {
 // Standing changes nothing.
 func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 	r := *m.rules[ruleIndex]
-	o, _ := r.override(key, m.now)
+	o, history, ended := r.override(key, m.now)
 	if o.Group != "" {
 		key = policer.Flow{Group: o.Group}
 	}
@@ -32,7 +32,7 @@ func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 		r.flows[key] = new(*record)
 		r.flows[key].meter = clone(record.meter)
 	}
-	used := r.flow(key, l, m.now, m.changed).advance(l, instant(m.now))
+	used := r.flow(key, history, m.now, ended).advance(l, instant(m.now))
 	left := l.allowance.sub(used).atLeast(number{}).floor()
 	s.Left = left.r.Num().Uint64()
 	return s

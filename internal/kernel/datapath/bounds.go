@@ -60,9 +60,10 @@ func (d *Datapath) bindBounds(b bounds) error {
 
 // compileNext compiles the policy to follow the previous program's, and notes in that program what is given out.
 func (l *loading) compileNext(policy *policer.Policy) (err error) {
-	old := *l.previous.compiled
+	old, clock := *l.previous.compiled, l.clock()
+	l.compiledAtNanos = clock.NowNanos
 	if l.previous.IsForeign() {
-		l.compiled, err = old.Next(policy, l.clock(), l.previous.allFlows)
+		l.compiled, err = old.Next(policy, clock, l.previous.allFlows)
 		return err
 	}
 	b, err := l.previous.bounds()
@@ -76,7 +77,10 @@ func (l *loading) compileNext(policy *policer.Policy) (err error) {
 	if count := min(int(b.Limits), cap(old.Limits)); count > len(old.Limits) {
 		old.Limits, old.InUse = old.Limits[:count], slices.Concat(old.InUse, make([]bool, count-len(old.InUse)))
 	}
-	if l.compiled, err = old.Next(policy, l.clock(), l.previous.allFlows); err != nil {
+	if old.Overrides, err = l.previous.readOverrides(); err != nil {
+		return err
+	}
+	if l.compiled, err = old.Next(policy, clock, l.previous.allFlows); err != nil {
 		return err
 	}
 	b.Epoch, b.Limits = l.compiled.Epoch, max(b.Limits, uint32(len(l.compiled.Limits)))

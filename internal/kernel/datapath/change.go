@@ -53,6 +53,7 @@ type Change struct {
 	limitIDs  map[compile.Limit]uint32
 	usedIDs   []uint32
 	terms     map[compile.OverrideKey]*stagedTerms
+	clock     compile.Clock
 	// err is the first failure in a function that cannot return one.
 	err error
 }
@@ -60,7 +61,8 @@ type Change struct {
 // stagedTerms are to be written to the override with this index.
 type stagedTerms struct {
 	compile.Terms
-	index uint32
+	before compile.Terms
+	index  uint32
 }
 
 // Plan works out how to get from a view to next, which is valid, without a new program. It changes
@@ -80,6 +82,7 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 	if c.IsEmpty() {
 		return c, nil
 	}
+	c.clock = d.clock()
 	if err := c.open(); err != nil {
 		return nil, err
 	}
@@ -99,6 +102,9 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 		for i := range edit.Removed {
 			flows -= len(edit.Removed[i].Flows)
 		}
+	}
+	for _, staged := range c.terms {
+		staged.Replace(&staged.before, c.clock.NowNanos)
 	}
 	var err error
 	if c.encoded, err = ledger.AppendEdits(nil, c.edits); err != nil {
@@ -164,7 +170,7 @@ func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error
 func (c *Change) stage(edit *ledger.Edit, view *View, source policer.Rule) error {
 	rule := &c.d.compiled.Rules[edit.Rule]
 	finder := c.books.Finder(edit.Rule, &rule.Key)
-	termsOf := func(key table.Key, mask table.Mask) *compile.Terms { return c.termsOf(rule, key, mask) }
+	termsOf := func(key table.Key, mask table.Mask) *compile.Terms { return &c.termsOf(rule, key, mask).Terms }
 	for i := range edit.Removed {
 		compile.RemoveOverride(&rule.Key, &edit.Removed[i].Override, termsOf)
 	}
@@ -185,7 +191,8 @@ func (c *Change) stage(edit *ledger.Edit, view *View, source policer.Rule) error
 		return numbers[owner]
 	}
 	compiler := compile.OverrideCompiler{
-		Format: &rule.Key, Limits: compile.NewRuleLimits(&source), Clock: c.d.clock(),
+		Format: &rule.Key, Limits: compile.NewRuleLimits(&source), Clock: c.clock,
+		Before:    func(key table.Key, mask table.Mask) compile.Terms { return c.termsOf(rule, key, mask).before },
 		Numbering: compile.Numbering{Limit: c.limitID, Account: account},
 	}
 	for i := range source.Overrides {
@@ -242,7 +249,8 @@ func (c *Change) accountOf(rule int, owner table.Owner, finder *ledger.Finder) u
 	return c.accounts[rule]
 }
 
-func (c *Change) limitID(limit compile.Limit) uint32 {
+func (c *Change) limitID(limit compile.Limit, previous uint64) uint32 {
+	limit = limit.Replacing(c.limits, previous, c.clock.NowNanos)
 	id, known := c.limitIDs[limit]
 	if !known {
 		id = c.firstLimit + uint32(len(c.newLimits))
@@ -253,17 +261,17 @@ func (c *Change) limitID(limit compile.Limit) uint32 {
 }
 
 // termsOf returns a copy of the terms of a flow or prefix, which Commit will write back.
-func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *compile.Terms {
+func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *stagedTerms {
 	first := rule.FirstShape[key.Kind-1]
 	shape := slices.Index(c.shapes[first:][:rule.Shapes[key.Kind-1]], mask)
 	if shape < 0 {
 		// The number of shapes is a part of the code.
 		c.err = cmp.Or(c.err, ErrNotInPlace)
-		return new(compile.Terms)
+		return new(stagedTerms)
 	}
 	k := compile.OverrideKey{Words: key.Words, Shape: uint64(first) + uint64(shape)}
 	if staged := c.terms[k]; staged != nil {
-		return &staged.Terms
+		return staged
 	}
 	staged := new(stagedTerms)
 	hash, err := c.d.open(c.d.index.InPlace.Overrides)
@@ -277,10 +285,11 @@ func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *co
 		c.err = cmp.Or(c.err, fmt.Errorf("read an override: %w", err))
 	default:
 		o := valueAt[override](c.overrides, staged.index)
-		staged.Terms = o.Sides[o.Latest&1]
+		staged.before = o.Sides[o.Latest&1]
+		staged.Terms = staged.before
 	}
 	c.terms[k] = staged
-	return &staged.Terms
+	return staged
 }
 
 func (c *Change) fits() bool {

@@ -65,9 +65,5 @@ func (c *Change) write(revision uint32) error {
 		return err
 	}
 	books.Keys += uint32(len(c.newKeys))
-	changedAt, err := c.d.open(c.d.index.ChangedAt)
-	if err != nil {
-		return err
-	}
-	return changedAt.Put(uint32(0), c.d.clock().NowNanos)
+	return nil
 }

@@ -5,6 +5,7 @@ package datapath
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"maps"
 	"reflect"
 	"slices"
@@ -14,25 +15,33 @@ import (
 
 	"github.com/weir/weir/internal/core/classify"
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
 )
 
-// sharedTypes are those that one program hands to the next.
+// sharedTypes are those that one program hands to the next, or to a later process.
 var sharedTypes = map[string]reflect.Type{
 	"entry": reflect.TypeFor[table.Entry](), "tail": reflect.TypeFor[table.Tail](), "ring": reflect.TypeFor[table.Ring](),
 	"set": reflect.TypeFor[table.Header](), "limit": reflect.TypeFor[compile.Limit](), "rule": reflect.TypeFor[compile.Rule](),
 	"totals": reflect.TypeFor[table.Totals](), "rule_counters": reflect.TypeFor[ruleCounters](),
 	"pool": reflect.TypeFor[compile.Pool](), "pool_bucket": reflect.TypeFor[share.Bucket](), "lease": reflect.TypeFor[share.Lease](),
+	"override": reflect.TypeFor[override](), "override_key": reflect.TypeFor[compile.OverrideKey](),
+	"journal": reflect.TypeFor[journalHeader](), "shape": reflect.TypeFor[table.Mask](), "hint_row": reflect.TypeFor[compile.HintRow](),
+	"capture": reflect.TypeFor[capture](), "sample": reflect.TypeFor[sample](),
 }
 
+// sharedInGo are those that only processes hand to each other. A Ledger leads to all that lies in its map.
+var sharedInGo = map[string]reflect.Type{
+	"ledger": reflect.TypeFor[ledger.Ledger](), "index": reflect.TypeFor[indexWithLayout](),
+	"registry": reflect.TypeFor[compile.Registry](), "misses": reflect.TypeFor[Misses](), "bounds": reflect.TypeFor[bounds](),
+}
+
+// privateTypes are written once for one program or, as the bans' are, have a version and a fixture of their own.
 var privateTypes = map[string]reflect.Type{
-	"config": reflect.TypeFor[config](), "probe": reflect.TypeFor[probe](), "range": reflect.TypeFor[classify.Range](),
-	"override": reflect.TypeFor[override](), "override_key": reflect.TypeFor[compile.OverrideKey](),
-	"journal": reflect.TypeFor[journalHeader](), "shape": reflect.TypeFor[table.Mask](),
+	"config": reflect.TypeFor[config](), "probe": reflect.TypeFor[probe](),
+	"range": reflect.TypeFor[classify.Range](), "pattern": reflect.TypeFor[classify.Pattern](),
 	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banEnd](), "ban_filter": reflect.TypeFor[banFilter](),
-	"capture": reflect.TypeFor[capture](), "sample": reflect.TypeFor[sample](),
-	"hint_row": reflect.TypeFor[compile.HintRow](), "pattern": reflect.TypeFor[classify.Pattern](),
 }
 
 // A scalar is the place of one number in a structure.
@@ -90,14 +99,36 @@ func TestGoTypesHaveTheLayoutOfTheirTwins(t *testing.T) {
 	}
 }
 
+// describe writes all that a reader of a type relies on: in memory the kinds and places of its
+// fields, and in gob their names. The names also show when two fields of one kind trade places.
+func describe(w io.Writer, t reflect.Type) {
+	_, _ = fmt.Fprint(w, t.Kind(), t.Size(), "(")
+	switch t.Kind() {
+	case reflect.Struct:
+		for field := range t.Fields() {
+			_, _ = fmt.Fprint(w, field.Name, field.Offset)
+			describe(w, field.Type)
+		}
+	case reflect.Map:
+		describe(w, t.Key())
+		describe(w, t.Elem())
+	case reflect.Array, reflect.Slice, reflect.Pointer:
+		describe(w, t.Elem())
+	default:
+	}
+	_, _ = fmt.Fprint(w, ")")
+}
+
 // A release that read another's tables wrongly would corrupt them.
 func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 	digest := sha256.New()
-	for _, name := range slices.Sorted(maps.Keys(sharedTypes)) {
-		_, _ = fmt.Fprintln(digest, name, goScalars(sharedTypes[name], 0))
+	for _, types := range []map[string]reflect.Type{sharedTypes, sharedInGo} {
+		for _, name := range slices.Sorted(maps.Keys(types)) {
+			describe(digest, types[name])
+		}
 	}
-	known := map[uint64]string{1: "5d9b1547373f1a31", 2: "a381d1ceffe6bb4b"}
-	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); got != known[layout] {
-		t.Errorf("the shared types have digest %s, not that of layout %d: raise layout and add the digest", got, layout)
+	const knownLayout, knownDigest = 3, "25fc791a89479db0"
+	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); layout != knownLayout || got != knownDigest {
+		t.Errorf("layout %d has digest %s: if a release has the last digest, raise layout; then note both here", layout, got)
 	}
 }

@@ -46,6 +46,8 @@ type loading struct {
 	// given holds the program's maps, by the names that it calls them.
 	given    map[string]*ebpf.Map
 	attached attachedConfig
+	// compiledAtNanos dates the changes until the program takes over.
+	compiledAtNanos uint64
 }
 
 func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, error) {

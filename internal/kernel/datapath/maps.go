@@ -15,8 +15,13 @@ const spareLimits = 1024
 
 func (l *loading) giveLimits() (err error) {
 	old, needed := &l.previous.index, uint32(len(l.compiled.Limits))
-	suits := func(entries uint32) bool { return entries >= needed+spareLimits/2 && entries <= 8*(needed+spareLimits) }
-	if l.index.Limits, err = l.keepOrCreate(l.spec.Maps["weir_limits"], old.Limits, 2*needed+spareLimits, suits); err != nil {
+	spare := uint32(spareLimits)
+	if overrides := len(l.compiled.Keys); overrides > 0 {
+		// Each change in place can add a limit.
+		spare = uint32(compile.Spare(overrides))
+	}
+	suits := func(entries uint32) bool { return entries >= needed+spare/2 && entries <= 8*(needed+spare) }
+	if l.index.Limits, err = l.keepOrCreate(l.spec.Maps["weir_limits"], old.Limits, 2*needed+spare, suits); err != nil {
 		return err
 	}
 	// The running program may meet entries that the new one has written, so it learns the new limits
@@ -28,12 +33,31 @@ func (l *loading) giveLimits() (err error) {
 		}
 		copy(valuesIn[compile.Limit](memory), l.compiled.Limits)
 	}
-	if l.index.ChangedAt, err = l.keepOrCreate(l.spec.Maps["weir_changed_at"], old.ChangedAt, 1, func(uint32) bool { return true }); err != nil {
+	l.given["weir_limits"] = l.maps[l.index.Limits].Map
+	d, compiledAtNanos := l.Datapath, l.compiledAtNanos
+	l.activate = append(l.activate, func(nowNanos uint64) error { return d.dateChanges(compiledAtNanos, nowNanos) })
+	return nil
+}
+
+// dateChanges moves what was compiled at one time to the time at which the program takes over.
+// Loading takes long, and the old limits held meanwhile.
+func (d *Datapath) dateChanges(compiledAtNanos, nowNanos uint64) error {
+	limitMemory, errLimits := d.memory(d.index.Limits)
+	termMemory, errTerms := d.memory(d.index.InPlace.Terms)
+	if err := errors.Join(errLimits, errTerms); err != nil {
 		return err
 	}
-	changedAt := l.maps[l.index.ChangedAt]
-	l.given["weir_limits"], l.given["weir_changed_at"] = l.maps[l.index.Limits].Map, changedAt.Map
-	l.activate = append(l.activate, func(nowNanos uint64) error { return changedAt.Put(uint32(0), nowNanos) })
+	limits, overrides := valuesIn[compile.Limit](limitMemory), valuesIn[override](termMemory)
+	for id := range d.compiled.Limits {
+		if d.compiled.Limits[id].SinceNanos == compiledAtNanos {
+			d.compiled.Limits[id].SinceNanos, limits[id].SinceNanos = nowNanos, nowNanos
+		}
+	}
+	for i := range overrides {
+		if terms := &overrides[i].Sides[0]; terms.EndedNanos == compiledAtNanos {
+			terms.EndedNanos = nowNanos
+		}
+	}
 	return nil
 }
 

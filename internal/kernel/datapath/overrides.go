@@ -61,3 +61,37 @@ func (d *Datapath) addKeys(keys []compile.OverrideKey, first uint32) error {
 	}
 	return nil
 }
+
+// readOverrides returns the shapes, keys and terms that packets see now. The registry must have been read.
+func (d *Datapath) readOverrides() (compile.Overrides, error) {
+	x := &d.index.InPlace
+	if x.Overrides == 0 {
+		return compile.Overrides{}, nil
+	}
+	hash, errHash := d.open(x.Overrides)
+	memory, errTerms := d.memory(x.Terms)
+	if err := errors.Join(errHash, errTerms); err != nil {
+		return compile.Overrides{}, err
+	}
+	keys, indexes := make([]compile.OverrideKey, hash.MaxEntries()), make([]uint32, hash.MaxEntries())
+	count, err := hash.BatchLookup(new(ebpf.MapBatchCursor), keys, indexes, nil)
+	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return compile.Overrides{}, fmt.Errorf("read the overrides: %w", err)
+	}
+	o := compile.Overrides{
+		Shapes: x.Shapes, Keys: keys[:count], Terms: make([]compile.Terms, count), Index: make(map[compile.OverrideKey]uint32, count),
+	}
+	overrides := valuesIn[override](memory)
+	for i, key := range o.Keys {
+		o.Index[key], o.Terms[i] = uint32(i), overrides[indexes[i]].at(d.revision)
+	}
+	return o, nil
+}
+
+// at returns the terms as of a revision, which leaves out what a killed writer did not commit.
+func (o *override) at(revision uint32) compile.Terms {
+	if o.Latest>>1 > revision {
+		return o.Sides[o.Latest&1^1]
+	}
+	return o.Sides[o.Latest&1]
+}

@@ -3,6 +3,7 @@
 package datapath
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/weir/weir/internal/core/compile"
@@ -38,8 +39,11 @@ func (d *Datapath) Standings(rule string, questions []Question) ([]Standing, err
 	for i := range questions {
 		asked[questions[i].Flow] = append(asked[questions[i].Flow], i)
 		// Under start: empty, a flow without a record has less than its allowance.
-		standings[i].Left = d.unitsLeft(&d.compiled.Rules[indexes[0]], new(table.Entry), &questions[i].Limit, flows.NowNanos)
+		fresh := &meter.Meter{Rule: &d.compiled.Rules[indexes[0]], Limit: &questions[i].Limit}
+		fresh.Bind(nil)
+		standings[i].Left = unitsLeft(fresh, flows.NowNanos)
 	}
+	terms := &termsFinder{d: d, rule: &d.compiled.Rules[indexes[0]], owners: flows.Owners, nowNanos: flows.NowNanos}
 	for entry, flow := range flows.Entries() {
 		for _, i := range asked[*flow] {
 			s, stats := &standings[i], flows.Stats(entry, flow)
@@ -49,24 +53,76 @@ func (d *Datapath) Standings(rule string, questions []Question) ([]Standing, err
 			// A flow that an override has just named has its counters in its entry until its next packet.
 			if stats.Matched.Packets > 0 && entry.Terms()&table.Member == 0 {
 				s.FlowStats = stats
-				s.Left = d.unitsLeft(&d.compiled.Rules[indexes[0]], entry.Copy(flows.Keyed.EntryShift), &questions[i].Limit, flows.NowNanos)
+				m, err := terms.meter(entry.Copy(flows.Keyed.EntryShift), flow, &questions[i].Limit)
+				if err != nil {
+					return nil, err
+				}
+				s.Left = unitsLeft(m, flows.NowNanos)
 			}
 		}
 	}
 	return standings, nil
 }
 
-// unitsLeft may change the entry.
-func (d *Datapath) unitsLeft(rule *compile.Rule, entry *table.Entry, limit *compile.Limit, nowNanos uint64) uint64 {
-	m := meter.Meter{Rule: rule, Limit: limit}
+// A termsFinder finds the limits of one rule's flows. It reads the overrides only if it has to.
+type termsFinder struct {
+	d         *Datapath
+	rule      *compile.Rule
+	owners    []table.Owner
+	nowNanos  uint64
+	overrides *compile.Overrides
+	groups    map[uint32]uint32
+}
+
+// meter returns the copy of an entry as the flow's next packet would find it.
+func (t *termsFinder) meter(entry *table.Entry, flow *policer.Flow, limit *compile.Limit) (*meter.Meter, error) {
+	m, limits := &meter.Meter{Rule: t.rule, Limit: limit}, t.d.compiled.Limits
 	m.Bind(entry)
-	if id := int(entry.LimitID()); id < len(d.compiled.Limits) && !m.Clean(nowNanos) {
-		if from := d.compiled.Limits[id]; from.Units != 0 && !from.SameAs(limit) {
-			m.Convert(&from, nowNanos)
-		}
+	id := entry.LimitID()
+	if m.Clean(t.nowNanos) || int(id) >= len(limits) || limits[id].Units == 0 {
+		return m, nil
 	}
-	return uint64(sort.Search(int(limit.Allowance), func(units int) bool {
+	if entry.Terms() == t.d.compiled.Epoch && limits[id].SameAs(limit) {
+		return m, nil
+	}
+	found, err := t.find(flow)
+	if err != nil {
+		return nil, err
+	}
+	if found.Kind == compile.Limiting && int(found.LimitID) < len(limits) {
+		m.CatchUp(limits, found.LimitID, found.EndedNanos, t.nowNanos)
+		id = found.LimitID
+	}
+	if !m.Clean(t.nowNanos) && !limits[id].SameAs(limit) {
+		m.Convert(&limits[id], t.nowNanos)
+	}
+	return m, nil
+}
+
+func (t *termsFinder) find(flow *policer.Flow) (compile.Finding, error) {
+	if !t.rule.HasOverrides {
+		return compile.Finding{Kind: compile.Limiting, LimitID: t.rule.LimitID}, nil
+	}
+	if t.overrides == nil {
+		overrides, err := t.d.readOverrides()
+		if err != nil {
+			return compile.Finding{}, err
+		}
+		t.overrides, t.groups = &overrides, overrides.GroupLimits(t.rule, t.d.compiled.Limits)
+	}
+	if flow.Group == "" {
+		key, _ := t.rule.Key.Cover(flow)
+		return t.overrides.Search(t.rule, &key, t.nowNanos), nil
+	}
+	if id, limited := t.groups[uint32(slices.Index(t.owners, table.Owner(flow.Group))+1)]; limited {
+		return compile.Finding{Kind: compile.Limiting, LimitID: id}, nil
+	}
+	return compile.Finding{}, nil
+}
+
+func unitsLeft(m *meter.Meter, nowNanos uint64) uint64 {
+	return uint64(sort.Search(int(m.Limit.Allowance), func(units int) bool {
 		waitNanos, admitted := m.Ask(nowNanos, uint64(units)+1)
-		return !admitted || waitNanos > 0 && rule.Algorithm == compile.TokenBucket
+		return !admitted || waitNanos > 0 && m.Rule.Algorithm == compile.TokenBucket
 	}))
 }

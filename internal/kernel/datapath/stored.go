@@ -41,7 +41,7 @@ const (
 
 // layout is the version of everything that two programs share: entries, the hash, limits, counters
 // and the index. Any change to them needs a new version.
-const layout = 2
+const layout = 3
 
 // ErrLayout means that a program's tables are those of another release.
 var ErrLayout = errors.New("another version of weir laid out its tables")
@@ -58,10 +58,10 @@ type tableIDs [2]ebpf.MapID
 // An index leads from a program to its maps.
 type index struct {
 	// Build tells the programs of one release from another's.
-	Build             uint32
-	Limits, ChangedAt ebpf.MapID
-	Discovery         ebpf.MapID
-	Tables            []tableIDs
+	Build     uint32
+	Limits    ebpf.MapID
+	Discovery ebpf.MapID
+	Tables    []tableIDs
 	// PoolBuckets and Leases are zero in a policy without totals.
 	PoolBuckets, Leases ebpf.MapID
 	// The counters are the sum of these three. Earlier follows the program's own rules.
@@ -79,7 +79,7 @@ type inPlaceIndex struct {
 
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane, which weir_tables holds.
 func (x *index) mapIDs() []ebpf.MapID {
-	ids := []ebpf.MapID{x.Limits, x.ChangedAt, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
+	ids := []ebpf.MapID{x.Limits, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
 	ids = append(ids, x.Discovery, x.PoolBuckets, x.Leases)
 	ids = append(ids, x.InPlace.Overrides, x.InPlace.Terms, x.InPlace.Stems, x.InPlace.Hints, x.InPlace.Journal, x.InPlace.Ledger)
 	for _, rule := range x.Own.Lanes {

@@ -21,7 +21,6 @@ const (
 	tcMapWeirBans      = "weir_bans"
 	tcMapWeirBuckets   = "weir_buckets"
 	tcMapWeirCapture   = "weir_capture"
-	tcMapWeirChangedAt = "weir_changed_at"
 	tcMapWeirClasses   = "weir_classes"
 	tcMapWeirDatagrams = "weir_datagrams"
 	tcMapWeirDiscovery = "weir_discovery"
@@ -105,7 +104,6 @@ type tcMapSpecs struct {
 	WeirBans      *ebpf.MapSpec `ebpf:"weir_bans"`
 	WeirBuckets   *ebpf.MapSpec `ebpf:"weir_buckets"`
 	WeirCapture   *ebpf.MapSpec `ebpf:"weir_capture"`
-	WeirChangedAt *ebpf.MapSpec `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirDiscovery *ebpf.MapSpec `ebpf:"weir_discovery"`
@@ -165,7 +163,6 @@ type tcMaps struct {
 	WeirBans      *ebpf.Map `ebpf:"weir_bans"`
 	WeirBuckets   *ebpf.Map `ebpf:"weir_buckets"`
 	WeirCapture   *ebpf.Map `ebpf:"weir_capture"`
-	WeirChangedAt *ebpf.Map `ebpf:"weir_changed_at"`
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirDiscovery *ebpf.Map `ebpf:"weir_discovery"`
@@ -199,7 +196,6 @@ func (m *tcMaps) Close() error {
 		m.WeirBans,
 		m.WeirBuckets,
 		m.WeirCapture,
-		m.WeirChangedAt,
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirDiscovery,

@@ -45,6 +45,11 @@ func LaneMap(name string, lane int) string { return fmt.Sprint(name, lane) }
 
 // Program returns the instructions, with the functions that they still call, fitted to the facts.
 func Program(instructions asm.Instructions, facts Facts) (asm.Instructions, error) {
+	for i := range instructions {
+		if !isKnown(&instructions[i]) {
+			return nil, fmt.Errorf("specialize: instruction %d has the unknown opcode %v", i, instructions[i].OpCode)
+		}
+	}
 	sources := splitFunctions(instructions)
 	var program asm.Instructions
 	needed := []string{instructions[0].Symbol()}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -45,6 +46,26 @@ func TestALoopIsUnrolledWithEachLanesConstantsAndMap(t *testing.T) {
 	}
 	if _, err := Program(source, Facts{ConfigMap: "config", Config: []byte{3, 1, 2, 3}, Lanes: 2}); err == nil {
 		t.Error("a loop of more rounds than there are lanes was accepted")
+	}
+}
+
+func TestAnUnknownOpcodeIsRefused(t *testing.T) {
+	for name, ins := range map[string]asm.Instruction{
+		"signed load":        asm.LoadMemSX(asm.R0, asm.R1, 0, asm.Byte),
+		"signed division":    asm.SDiv.Reg(asm.R0, asm.R1),
+		"signed move":        asm.MovSX8.Reg(asm.R0, asm.R1),
+		"address space cast": {OpCode: asm.Mov.Op(asm.RegSource), Offset: 1, Constant: 1},
+		"byte swap":          asm.BSwap(asm.R0, asm.Word),
+		"long jump":          {OpCode: asm.OpCode(asm.Jump32Class)},
+		"may_goto":           {OpCode: 0xe5},
+		"indirect jump":      {OpCode: 0x0d},
+		"packet load":        asm.LoadAbs(0, asm.Byte),
+		"acquiring load":     asm.LoadAcquire(asm.R0, asm.R1, asm.Word, 0),
+	} {
+		_, err := Program(asm.Instructions{asm.Mov.Imm(asm.R0, 0).WithSymbol("main"), ins, asm.Return()}, Facts{})
+		if err == nil || !strings.Contains(err.Error(), "unknown opcode") {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
 

@@ -82,7 +82,7 @@ func action(r policer.Rule) string {
 	case policer.ActionDSCP:
 		return "gets DSCP " + strings.TrimPrefix(r.Action.String(), "dscp=")
 	case policer.ActionECN:
-		return "gets ECN's congestion mark, or is dropped if not ECN-capable"
+		return "gets ECN's congestion mark for a further burst, and is dropped beyond that or if not ECN-capable"
 	case policer.ActionMark:
 		return "gets firewall mark " + strings.TrimPrefix(r.Action.String(), "mark=")
 	case policer.ActionCount:

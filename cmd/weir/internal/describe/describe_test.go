@@ -53,7 +53,7 @@ func TestRule(t *testing.T) {
 `,
 		`per: vlan, rate: 1pps, algorithm: sliding-window, action: ecn, overrides: [{flow: [1, 2], rate: 120/min, group: a},
 		  {flow: 3, exempt: true}, {flow: 3, block: true, until: 2030-01-01T00:00:00Z}, {flow: 4, block: true}, {flow: 5, block: true}, {flow: 6, block: true}]`: `r: all IP packets
-  each VLAN gets 1pps; excess gets ECN's congestion mark, or is dropped if not ECN-capable
+  each VLAN gets 1pps; excess gets ECN's congestion mark for a further burst, and is dropped beyond that or if not ECN-capable
   weighted sliding window of 1s that allows 1 packet; room for 65,536 flows
   override vlan=1 and vlan=2: 120/min, 2 packets a window, shared as group a
   override vlan=3: exempt from this rule
