@@ -10,7 +10,7 @@ import (
 func TestFlowNamesFindTheirGroups(t *testing.T) {
 	p, err := policer.Parse([]byte(`rules:
 - {name: a, per: src, prefix6: 56, rate: 1pps, overrides: [{flow: [192.0.2.7, "2001:db8:1::1"], group: one},
-    {flow: 198.51.100.0/24, group: net}, {flow: 198.51.100.9, rate: 5pps}]}
+    {flow: 198.51.100.0/24, group: net}, {flow: 198.51.100.9, rate: 5pps}, {flow: 198.51.100.8, block: true, covers: true}]}
 - {name: b, per: [dst, dport], rate: 1pps, overrides: [{flow: "dst=203.0.113.1,dport=53", group: dns}]}
 - {name: c, per: interface, rate: 1pps, overrides: [{flow: veth7, group: pods}]}`))
 	if err != nil {
