@@ -33,23 +33,25 @@ func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
 	if err != nil {
 		return err
 	}
-	at, found := place{file: path}, false
+	at, rows := place{file: path}, 0
 	var skipped skips
 	for line := range strings.Lines(text) {
 		at.line++
-		addresses, rest, err := splitListLine(strings.TrimSpace(line), found)
+		addresses, rest, err := splitListLine(strings.TrimSpace(line), rows > 0)
 		if err == nil && addresses != "" {
-			found, err = true, rd.addAddresses(list, addresses)
+			rows++
+			err = rd.addAddresses(list, addresses)
 		}
 		if err != nil {
 			return at.wrap(err)
 		}
 		skipped.add(at, rest)
 	}
-	if !found {
+	if rows == 0 {
 		// A key without values would match every packet.
 		return invalidf("%s lists no address: add one, or remove the rule", place{file: path})
 	}
+	rd.reportRows(path, rows)
 	rd.noteSkips(skipped, "text that is not an address on", "line", "put # before a remark")
 	return nil
 }

@@ -22,6 +22,8 @@ type export struct {
 	// unit goes after the bare numbers in rate columns.
 	unit    string
 	minRows int
+	// hasMinRows tells a min-rows of 0 from none.
+	hasMinRows bool
 }
 
 // A column is a title in another program's header, and the key that its cells stand for.
@@ -91,6 +93,7 @@ func (d *document) export(n *yaml.Node) (*export, error) {
 			})
 		case "min-rows":
 			err = d.eachValue(e, false, func(text string) (err error) {
+				x.hasMinRows = true
 				x.minRows, err = parseNumber(text, 0, maxOverrides)
 				return blame(e.name, err)
 			})

@@ -40,6 +40,9 @@ func (rd *reader) addOverridesFile(r *Rule, from *origin, x *export) error {
 		return err
 	}
 	rows.noteAll()
+	if !x.hasMinRows {
+		rd.reportRows(path, rows.withFlows)
+	}
 	return x.checkRowCount(path, rows.withFlows)
 }
 

@@ -29,6 +29,9 @@ type Parser struct {
 	// lines and comments was skipped, and for a pipe that keeps the Parser waiting. It is called
 	// on the caller's goroutine.
 	Note func(note string)
+	// Rows, unless nil, is told how many rows each list or CSV file gave, so that a caller who reads
+	// them again can notice one that was cut off. A file with min-rows has its own test, and is left out.
+	Rows func(path string, rows int)
 }
 
 // Parse is [Parse] with notes.

@@ -23,6 +23,8 @@ type reader struct {
 	open   func(path string) (fs.File, error)
 	// note, unless nil, is told what is skipped or waited for.
 	note func(string)
+	// rows, unless nil, is Parser.Rows.
+	rows func(path string, rows int)
 	// pipeSilence is how long a pipe may give no data.
 	pipeSilence time.Duration
 	// files has every file asked for, read or not.
@@ -34,9 +36,15 @@ type reader struct {
 }
 
 func (p Parser) newReader(folder string) *reader {
-	rd := &reader{folder: folder, note: p.Note, pipeSilence: maxPipeSilence, rates: map[string]Rate{}}
+	rd := &reader{folder: folder, note: p.Note, rows: p.Rows, pipeSilence: maxPipeSilence, rates: map[string]Rate{}}
 	rd.open = rd.openFile
 	return rd
+}
+
+func (rd *reader) reportRows(path string, rows int) {
+	if rd.rows != nil {
+		rd.rows(path, rows)
+	}
 }
 
 // resolve returns the path of a file that a policy names.
