@@ -32,5 +32,5 @@ func kernelClock() compile.Clock {
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic)
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME, &wall)
 	nowNanos := monotonic.Nano() - namespaceOffset.Nanoseconds()
-	return compile.Clock{NowNanos: uint64(nowNanos), UnixOffsetNanos: wall.Nano() - nowNanos}
+	return compile.Clock{NowNanos: uint64(nowNanos), UnixOffsetNanos: wall.Nano() + DateErrorNanos.Load() - nowNanos}
 }
