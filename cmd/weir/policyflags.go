@@ -34,6 +34,8 @@ type policyFlags struct {
 	note func(string)
 	// noted has the notes of the last load, which the next one does not repeat.
 	noted []string
+	// rows is nil, or the Rows of the parser.
+	rows func(path string, rows int)
 }
 
 // notingParser returns a parser whose notes go to standard error, apart from a command's results.
@@ -77,7 +79,7 @@ func (f *policyFlags) load() (*policer.Policy, error) {
 	}
 	known := f.noted
 	f.noted, f.read = nil, nil
-	parser := policer.Parser{Note: func(note string) {
+	parser := policer.Parser{Rows: f.rows, Note: func(note string) {
 		if !slices.Contains(known, note) && !slices.Contains(f.noted, note) {
 			f.note(note)
 		}

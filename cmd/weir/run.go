@@ -4,9 +4,12 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
+	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/cmd/weir/internal/service"
@@ -23,19 +26,23 @@ With -c, a host file gives any number of policies their interfaces and direction
 
 A policy is read again on SIGHUP, and when it or a file that it names changes.
 A reload replaces changes made with set, and logs which. A bad policy is logged,
-and the last good one stays. With --state it also outlasts a reboot, as do bans.
+and the last good one stays. It also outlasts a reboot, as do bans. A reload that
+loses over a quarter of a list or CSV file is held back until SIGHUP.
 
 SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies running.`,
 		Example: `  weir run eth0 -f /etc/weir/policy.yaml --metrics 127.0.0.1:9477
   weir run 'veth*' 'tap*' --together --per src --rate 100mbit
-  weir run -c /etc/weir/weir.yaml --state /var/lib/weir`,
+  weir run -c /etc/weir/weir.yaml`,
 	}
 	config := service.Config{Version: version()}
 	policy := addPolicyFlags(cmd)
+	var policyFlags []*pflag.Flag
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { policyFlags = append(policyFlags, flag) })
 	options := addHookFlags(cmd)
 	cmd.Flags().BoolVar(&config.Item.Together, "together", false, "give the interfaces one set of limits, totals and bans")
 	hostFile := addHostFileFlag(cmd, "take interfaces and policies from this host `FILE`")
-	cmd.Flags().StringVar(&config.StateFolder, "state", "", "keep the last good policies and the bans in this `FOLDER`, for after a reboot")
+	cmd.Flags().StringVar(&config.StateFolder, "state", "",
+		"keep the last good policies and the bans in this `FOLDER`, or none (default "+service.DefaultStateFolder+")")
 	cmd.Flags().BoolVar(&config.Keep, "keep", false, "leave the policy attached on exit")
 	cmd.Flags().StringVar(&config.MetricsAddress, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9477")
 
@@ -49,7 +56,7 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 		case config.HostFile == "" && len(args) == 0:
 			return usageErrorf("name an interface or a glob, such as eth0 or 'veth*', or give a host file with -c")
 		case config.StateFolder == "" && cmd.Flags().Changed("state"):
-			return usageErrorf("--state is empty: name a folder, such as /var/lib/weir")
+			return usageErrorf("--state is empty: name a folder, such as /var/lib/weir, or give none")
 		}
 		config.Item.Interfaces, err = selector.Parse(args)
 		if err != nil {
@@ -64,19 +71,34 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 		}
 		config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		policy.note = func(note string) { config.Log.Warn("reading the policy", "note", note) }
-		config.Load = reloader(policy)
+		config.ApplyFlags = func(p *policer.Policy) error { return new(*policy).setOwnKeys(policer.Parser{}, p) }
+		config.Load, config.PolicyFlags = reloader(policy), spellFlags(policyFlags)
+		// Go's own exit status for a panic is 2, which tells a supervisor that a restart would not help.
+		debug.SetTraceback("crash")
 		return service.Run(cmd.Context(), config)
 	}
 	return cmd
 }
 
+// spellFlags returns those of the flags that were given, but for the file.
+func spellFlags(flags []*pflag.Flag) string {
+	var given []string
+	for _, flag := range flags {
+		if flag.Changed && flag.Name != "file" {
+			given = append(given, "--"+flag.Name+"="+flag.Value.String())
+		}
+	}
+	return strings.Join(given, " ")
+}
+
 // reloader returns a function that loads the policy, and can be called while an earlier call is
 // stuck: each call works on its own copy of the flags, as the last call to finish left them.
-func reloader(flags *policyFlags) func() (*policer.Policy, []string, error) {
+func reloader(flags *policyFlags) service.Loader {
 	var latest atomic.Pointer[policyFlags]
 	latest.Store(flags)
-	return func() (*policer.Policy, []string, error) {
+	return func(rows func(string, int)) (*policer.Policy, []string, error) {
 		own := *latest.Load()
+		own.rows = rows
 		if info, err := os.Stat(own.path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
 			return nil, []string{own.path},
 				usageErrorf("-f %s is a pipe, which a reload could not read again: save the policy in a file, or use -f -", own.path)

@@ -90,3 +90,29 @@ func TestEscapeByteInAnInterfaceNameReachesNeitherLogNorMetrics(t *testing.T) {
 		t.Errorf("the log is %q", log)
 	}
 }
+
+func TestRunWarnsWhenAChangeByHandEndsThePolicing(t *testing.T) {
+	for args, text := range map[string]string{
+		"-f empty.yaml":            `rule "clients" does not run`,
+		"-f policy.yaml --monitor": "the rules only monitor",
+	} {
+		t.Run(args, func(t *testing.T) {
+			h := newHost(t)
+			h.save("policy.yaml", tenPackets("clients"))
+			h.save("empty.yaml", "rules: []")
+			d := h.start(runPolicy + "eth0")
+			h.expectMetric(warningSeries("ingress", "not_enforced"), 0)
+			h.sh("weir attach eth0 " + args)
+			h.wake()
+			h.expectMetric(warningSeries("ingress", "not_enforced"), 1)
+			d.expectLog("kind=not_enforced", 1)
+			h.expectOutput("weir status", text)
+
+			h.must(d.cmd.Process.Signal(syscall.SIGHUP))
+			h.expectMetric(warningSeries("ingress", "not_enforced"), 0)
+			if out := h.sh("weir status"); strings.Contains(out, "warning") {
+				t.Errorf("after a reload, the status is\n%s", out)
+			}
+		})
+	}
+}

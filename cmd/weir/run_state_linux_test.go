@@ -111,3 +111,47 @@ func TestFullDiskLeavesTheLastGoodState(t *testing.T) {
 	h.expectMetric("weir_state_unsaved", 0)
 	h.sh("grep -q second " + disk + "/*.policy; grep -q 192.0.2.3 " + disk + "/*.bans")
 }
+
+// TestRunKeepsStateByDefaultInTheFirstNamespace gives each service a /var/lib of the test's own.
+func TestRunKeepsStateByDefaultInTheFirstNamespace(t *testing.T) {
+	testnet.RequirePrograms(t, "unshare", "mount")
+	h := newHost(t)
+	h.addLink("eth1")
+	h.save("policy.yaml", tenPackets("good"))
+	h.sh("mkdir lib")
+	const first = "mount -t tmpfs first /proc/sys/net/core; touch /proc/sys/net/core/netdev_max_backlog; "
+	start := func(namespace, args string) *daemon {
+		return h.start("unshare --mount --propagation private sh -ec 'mount --bind lib /var/lib; " + namespace +
+			"exec weir run -f policy.yaml " + args + "'")
+	}
+
+	d := start("", "eth0")
+	d.expectLog("keeping no state", 1)
+	d.stop(syscall.SIGTERM)
+	start(first, "eth0 --state none").stop(syscall.SIGTERM)
+	if left := h.sh("ls lib; test ! -e none"); left != "" {
+		t.Errorf("without state, /var/lib has %s", left)
+	}
+
+	// Two services share the folder and the file, and each gets its own policy and bans back.
+	enforcing, monitoring := start(first, "eth0"), start(first, "eth1 --monitor")
+	h.sh("weir ban eth0 192.0.2.2")
+	enforcing.stop(syscall.SIGTERM)
+	monitoring.stop(syscall.SIGTERM)
+	h.save("policy.yaml", "rulez:")
+	start(first, "eth0")
+	start(first, "eth1 --monitor")
+	h.expectDelivered("192.0.2.1", 10)
+	h.expectDelivered("192.0.2.2", 0)
+	h.sh("weir show eth1 | grep 'monitor: true'; test $(ls lib/weir/*.policy | wc -l) = 2")
+}
+
+func TestRunWithFlagsFindsAPolicyThatWasStoredWithout(t *testing.T) {
+	h := newHost(t)
+	h.save("policy.yaml", tenPackets("good"))
+	h.start(runPolicy + withState + "eth0").stop(syscall.SIGTERM)
+	h.save("policy.yaml", "rulez:")
+	h.start(runPolicy + withState + "eth0 --monitor")
+	h.expectPoliced("eth0:good")
+	h.expectDelivered("192.0.2.1", 50)
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -38,15 +39,44 @@ func TestRunTellsSystemd(t *testing.T) {
 	}
 }
 
-func TestUnitGrantsJustTheCapabilitiesThatRunNeeds(t *testing.T) {
-	h := newHost(t)
-	testnet.RequirePrograms(t, "setpriv")
+func unitCapabilities(h *host) []string {
 	unit, err := os.ReadFile("../../deploy/systemd/weir.service")
 	h.must(err)
-	granted := strings.Fields(string(regexp.MustCompile(`(?m)^CapabilityBoundingSet=(.*)`).FindSubmatch(unit)[1]))
-	set := strings.ToLower(strings.ReplaceAll(strings.Join(granted, ","), "CAP_", "+"))
-	confined := "setpriv --no-new-privs --bounding-set -all," + set
+	return strings.Fields(string(regexp.MustCompile(`(?m)^CapabilityBoundingSet=(.*)`).FindSubmatch(unit)[1]))
+}
 
+// unitConfinement returns the start of a command that has only the unit's capabilities.
+func unitConfinement(h *host) string {
+	testnet.RequirePrograms(h.t, "setpriv")
+	set := strings.ToLower(strings.ReplaceAll(strings.Join(unitCapabilities(h), ","), "CAP_", "+"))
+	return "setpriv --no-new-privs --bounding-set -all," + set
+}
+
+// With WEIR_TEST_PANIC, SIGUSR1 makes the test binary that stands in for weir panic.
+func init() {
+	if os.Getenv("WEIR_TEST_PANIC") == "" {
+		return
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGUSR1)
+	go func() { panic(<-signals) }()
+}
+
+// The unit does not restart after an exit status of 2.
+func TestRunThatPanicsEndsInASignal(t *testing.T) {
+	h := newHost(t)
+	d := h.start("sh -c 'ulimit -c 0; WEIR_TEST_PANIC=yes exec weir run eth0 --block'")
+	h.must(d.cmd.Process.Signal(syscall.SIGUSR1))
+	_ = d.cmd.Wait()
+	d.expectLog("panic:", 1)
+	if d.cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGABRT {
+		t.Errorf("it ended with %v", d.cmd.ProcessState)
+	}
+}
+
+func TestUnitGrantsJustTheCapabilitiesThatRunNeeds(t *testing.T) {
+	h := newHost(t)
+	confined := unitConfinement(h)
 	for _, hook := range []string{"xdp", "tc"} {
 		h.save("policy.yaml", tenPackets("first"))
 		d := h.start(confined + " " + runPolicy + "eth0 --hook " + hook)
@@ -57,7 +87,10 @@ func TestUnitGrantsJustTheCapabilitiesThatRunNeeds(t *testing.T) {
 		d.stop(syscall.SIGTERM)
 		h.expectPoliced()
 	}
-	for _, capability := range granted {
+	for _, capability := range unitCapabilities(h) {
+		if capability == "CAP_LEASE" {
+			continue // TestRunWaitsForTheWriterOfAnExport needs it.
+		}
 		out, status := h.try(fmt.Sprintf("timeout 60 %s,-%s %s 'none*'", confined, strings.ToLower(capability[len("CAP_"):]), runPolicy))
 		if status != 1 || !strings.Contains(out, capability) {
 			t.Errorf("without %s: exit status %d\n%s", capability, status, out)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/poolrank"
 	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/cmd/weir/internal/service"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
@@ -131,6 +132,7 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
 	warnings, errWarnings := a.Warnings()
 	entry := statusEntry{Info: info, Warnings: append(warnings, rollback.Warnings(info.Interface, info.Direction)...)}
+	entry.Warnings = append(entry.Warnings, service.Warnings(info.Interface, info.Direction)...)
 	if a.Together() {
 		var err error
 		entry.Interfaces, err = a.Interfaces()

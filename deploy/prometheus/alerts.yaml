@@ -58,6 +58,13 @@ groups:
         annotations:
           summary: "The fq qdisc is gone from {{ $labels.interface }}, so packets that count as delayed are not."
 
+      - alert: WeirNotEnforced
+        expr: weir_warning{kind="not_enforced"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A change by hand has taken the file's rules out of force on {{ $labels.interface }}. A reload puts them back."
+
       - alert: WeirRolledBack
         expr: weir_warning{kind="rolled_back"} == 1
         for: 5m

@@ -86,8 +86,12 @@ expect_replaced inside systemctl restart weir
 send_and_count 90
 inside systemctl kill --signal KILL weir
 send_and_count 140
-restarted() { [ "$(inside systemctl show --property NRestarts --value weir)" = 1 ] && inside systemctl is-active weir; }
-eventually "systemd to restart the service" restarted
+restarted() { [ "$(inside systemctl show --property NRestarts --value weir)" = "$1" ] && inside systemctl is-active weir; }
+eventually "systemd to restart the service" restarted 1
+
+echo "== a fatal error in the Go runtime is restarted too"
+inside systemctl kill --signal SEGV weir
+eventually "systemd to restart the service again" restarted 2
 
 echo "== reload"
 pid=$(main_pid) before=$(reloads)
@@ -106,8 +110,14 @@ inside systemctl stop weir
 expect success systemctl show --property Result --value weir
 expect_detached
 
-echo "== a wrong policy fails the start, which is not tried again"
+echo "== with only policy.yaml and run.env, a wrong policy starts in its last good form"
 echo 'rules: [{rate: fast}]' >"$root/etc/weir/policy.yaml"
+inside systemctl start weir
+has_rule second >/dev/null || fail "the last good policy does not run"
+inside systemctl stop weir
+
+echo "== without one it fails the start, which is not tried again"
+rm "$root"/var/lib/weir/*.policy
 ! inside systemctl start weir 2>/dev/null || fail "a wrong policy started"
 expect failed systemctl is-active weir
 write_policy first

@@ -9,8 +9,15 @@ import (
 	"strings"
 )
 
-// maxNameBytes is Linux's limit on an interface's name.
-const maxNameBytes = 15
+// maxNameBytes is Linux's limit on an alternative name, which may be longer than an interface's own.
+const maxNameBytes = 127
+
+// A Link is what a Selector needs to know of an interface.
+type Link struct {
+	Name     string
+	AltNames []string
+	Loopback bool
+}
 
 // A Selector is a set of interface names and globs.
 type Selector struct{ names, globs []string }
@@ -74,13 +81,15 @@ func (s Selector) Shadows(later Selector) string {
 	return ""
 }
 
-// Selects reports whether the link is one of the set. Globs leave loopback out:
-// '*' should not throttle a host's talk with itself.
-func (s Selector) Selects(link net.Interface) bool {
-	if slices.Contains(s.names, link.Name) {
-		return true
-	}
-	return link.Flags&net.FlagLoopback == 0 && s.globsMatch(link.Name)
+// Selects reports whether the link is one of the set. Globs leave loopback out, since '*' should not
+// throttle a host's talk with itself, and alternative names, which would select more than ip link suggests.
+func (s Selector) Selects(link Link) bool {
+	return s.SelectsByName(link) || !link.Loopback && s.globsMatch(link.Name)
+}
+
+// SelectsByName reports whether the set has one of the link's names.
+func (s Selector) SelectsByName(link Link) bool {
+	return slices.ContainsFunc(s.names, func(name string) bool { return name == link.Name || slices.Contains(link.AltNames, name) })
 }
 
 func (s Selector) globsMatch(name string) bool {
@@ -101,7 +110,7 @@ func Expand(glob string, links []net.Interface) (names []string, err error) {
 	}
 	s, err := Parse([]string{glob})
 	for _, link := range links {
-		if err == nil && s.Selects(link) {
+		if err == nil && s.Selects(Link{Name: link.Name, Loopback: link.Flags&net.FlagLoopback != 0}) {
 			names = append(names, link.Name)
 		}
 	}

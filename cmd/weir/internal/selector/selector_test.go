@@ -1,7 +1,6 @@
 package selector
 
 import (
-	"net"
 	"strings"
 	"testing"
 )
@@ -18,6 +17,8 @@ func TestSelects(t *testing.T) {
 		{"eth[0-3]", "eth3", true},
 		{"eth[!0]", "eth0", false},
 		{"eth[!0]", "eth1", true},
+		{"enp0s20f0u1u2u3c2", "eth0", true},
+		{"enp*", "eth0", false},
 		{"*", "wg0", true},
 		{"*", "lo", false},
 		{"* lo", "lo", true},
@@ -26,10 +27,7 @@ func TestSelects(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		link := net.Interface{Name: c.name}
-		if c.name == "lo" {
-			link.Flags = net.FlagLoopback
-		}
+		link := Link{Name: c.name, AltNames: []string{"enp0s20f0u1u2u3c2"}, Loopback: c.name == "lo"}
 		if got := patterns.Selects(link); got != c.want {
 			t.Errorf("%s selects %s: %v, want %v", c.args, c.name, got, c.want)
 		}
@@ -37,7 +35,7 @@ func TestSelects(t *testing.T) {
 }
 
 func TestPatternsThatCanMatchNothingAreRefused(t *testing.T) {
-	for _, arg := range []string{"", "eth0,eth1", "eth0 eth1", "/etc/weir/policy.yaml", "eth[0", "eth*[", "a-name-that-is-too-long"} {
+	for _, arg := range []string{"", "eth0,eth1", "eth0 eth1", "/etc/weir/policy.yaml", "eth[0", "eth*[", strings.Repeat("a", 128)} {
 		if _, err := Parse([]string{arg}); err == nil {
 			t.Errorf("%q was accepted", arg)
 		}

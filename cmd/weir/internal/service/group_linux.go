@@ -30,10 +30,12 @@ type group struct {
 	attaching   sync.Mutex
 	hasAttached atomic.Bool
 
-	// reached is the last desired state that was put on. It and retained belong to the reconciler.
-	reached *desiredState
 	// retained keeps the flows, counters and bans while all interfaces are gone, or is nil.
+	// It and the next two belong to the reconciler.
 	retained *loader.Attachment
+	// dateOffset is the one by which the ends of overrides and bans were worked out, unless timedByOthers.
+	dateOffset    time.Duration
+	timedByOthers bool
 
 	mu sync.Mutex
 	// members has the interfaces that are reserved for the group, whether or not they have joined.

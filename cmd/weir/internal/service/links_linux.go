@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/loader"
 )
 
@@ -19,11 +22,33 @@ type linkWatch struct {
 	// changed holds one signal for any number of events.
 	changed chan struct{}
 
-	mu sync.Mutex
-	// touched has the index of each interface that has had an event since takeTouched.
-	touched map[int]bool
-	// lost says that touched is not complete.
+	mu     sync.Mutex
+	events linkEvents
+}
+
+// linkEvents sums up the events since they were last taken.
+type linkEvents struct {
+	// touched has the index of each interface that had one, and moved those that left for another namespace.
+	touched, moved map[int]bool
+	// lost says that there were more.
 	lost bool
+}
+
+func noLinkEvents() linkEvents { return linkEvents{touched: map[int]bool{}, moved: map[int]bool{}} }
+
+func (e linkEvents) add(message syscall.NetlinkMessage) {
+	if len(message.Data) < unix.SizeofIfInfomsg {
+		return
+	}
+	index := int(nl.DeserializeIfInfomsg(message.Data).Index)
+	e.touched[index] = true
+	if message.Header.Type != unix.RTM_DELLINK {
+		return
+	}
+	attributes, _ := nl.ParseRouteAttr(message.Data[unix.SizeofIfInfomsg:]) // At worst, a move counts as a deletion.
+	if slices.ContainsFunc(attributes, func(a syscall.NetlinkRouteAttr) bool { return a.Attr.Type == unix.IFLA_NEW_NETNSID }) {
+		e.moved[index] = true
+	}
 }
 
 func subscribeToLinks() (*linkWatch, error) {
@@ -31,7 +56,7 @@ func subscribeToLinks() (*linkWatch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watch interfaces: %w", err)
 	}
-	return &linkWatch{socket: socket, changed: make(chan struct{}, 1), touched: map[int]bool{}}, nil
+	return &linkWatch{socket: socket, changed: make(chan struct{}, 1), events: noLinkEvents()}, nil
 }
 
 // relay runs until the socket is closed.
@@ -43,40 +68,77 @@ func (w *linkWatch) relay() {
 			return
 		}
 		w.mu.Lock()
-		w.lost = w.lost || err != nil
+		w.events.lost = w.events.lost || err != nil
 		for _, message := range messages {
-			if len(message.Data) >= unix.SizeofIfInfomsg {
-				w.touched[int(nl.DeserializeIfInfomsg(message.Data).Index)] = true
-			}
+			w.events.add(message)
 		}
 		w.mu.Unlock()
 		signalOnce(w.changed)
 	}
 }
 
-func (w *linkWatch) takeTouched() (indexes map[int]bool, complete bool) {
+func (w *linkWatch) take() linkEvents {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	indexes, w.touched = w.touched, map[int]bool{}
-	complete, w.lost = !w.lost, false
-	return indexes, complete
+	events := w.events
+	w.events = noLinkEvents()
+	return events
+}
+
+// A link is an interface as it was listed.
+type link struct {
+	selector.Link
+	index int
+	up    bool
+	// provisional says that it may be about to move to another namespace, as container runtimes make
+	// such interfaces on the host first. A program would move with it, out of the service's reach.
+	provisional bool
+}
+
+func linkOf(from netlink.Link) link {
+	attrs := from.Attrs()
+	l := link{index: attrs.Index, up: attrs.Flags&net.FlagUp != 0}
+	l.Link = selector.Link{Name: attrs.Name, AltNames: attrs.AltNames, Loopback: attrs.Flags&net.FlagLoopback != 0}
+	switch from.Type() {
+	case "veth", "netkit":
+		l.provisional = !l.up && attrs.NetNsID < 0 // The peer is in this namespace too.
+	case "macvlan", "ipvlan":
+		l.provisional = !l.up
+	}
+	return l
 }
 
 // listLinks returns the interfaces that still have one of the indexes or, with nil, all.
-func listLinks(indexes map[int]bool) (links []net.Interface, err error) {
+func listLinks(indexes map[int]bool) (links []link, err error) {
 	if indexes == nil {
-		return net.Interfaces()
-	}
-	for index := range indexes {
-		link, err := netlink.LinkByIndex(index)
-		if errors.As(err, new(netlink.LinkNotFoundError)) {
-			continue
-		} else if err != nil {
+		all, err := netlink.LinkList()
+		// A change that interrupts the listing has an event of its own.
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 			return nil, err
 		}
-		links = append(links, net.Interface{Index: index, Name: link.Attrs().Name, Flags: link.Attrs().Flags})
+		for _, found := range all {
+			links = append(links, linkOf(found))
+		}
+	}
+	for index := range indexes {
+		found, err := netlink.LinkByIndex(index)
+		switch {
+		case err == nil:
+			links = append(links, linkOf(found))
+		case !errors.As(err, new(netlink.LinkNotFoundError)):
+			return nil, err
+		}
 	}
 	return links, nil
+}
+
+// linkNamed adds what else is known of an interface, if it still exists.
+func linkNamed(name string) selector.Link {
+	found, err := netlink.LinkByName(name)
+	if err != nil {
+		return selector.Link{Name: name}
+	}
+	return linkOf(found).Link
 }
 
 // linkHasName accepts only the interface's own name, since that is what the loader is given.

@@ -21,9 +21,13 @@ type member struct {
 	*worker
 	index int
 	group *group
+	// altNames belongs to the main loop, and postedWarning to the group's reconciler.
+	altNames      []string
+	postedWarning string
 	// reservation keeps a second weir run off the interface, since each would undo the other.
-	reservation io.Closer
-	subject     rollback.Subject
+	reservation     io.Closer
+	reservationName string
+	subject         rollback.Subject
 	// waited is how long it has tried to join while another writer had the lock.
 	waited time.Duration
 }
@@ -49,7 +53,10 @@ func (m *member) run(ctx context.Context) error {
 		if !m.retryAt.IsZero() {
 			pause = time.Until(m.retryAt)
 		}
-		m.sleep(ctx, pause)
+		// A join that a rename overtook can work as soon as the new name is known.
+		if m.sleep(ctx, pause) && m.refusal == nil && m.lockedOut == nil {
+			m.retryAt = time.Time{}
+		}
 	}
 	return m.leave(context.Cause(ctx))
 }
@@ -78,11 +85,17 @@ func (m *member) linkChanged() {
 	}
 }
 
+// reservationName names a file in the run folder.
+func reservationName(index int, direction loader.Direction) (string, error) {
+	key, err := rundir.Key(index)
+	return fmt.Sprintf("service-%x-%v", key, direction), err
+}
+
 func (m *member) reserve() error {
 	if m.reservation != nil {
 		return nil
 	}
-	key, err := rundir.Key(m.index)
+	name, err := reservationName(m.index, m.target.Direction)
 	if err != nil {
 		return err
 	}
@@ -90,19 +103,21 @@ func (m *member) reserve() error {
 	if err != nil {
 		return err
 	}
-	hold, err := rundir.System.Hold(fmt.Sprintf("service-%x-%v", key, m.target.Direction))
+	hold, err := rundir.System.Hold(name)
 	if held, ok := errors.AsType[rundir.HeldError](err); ok {
 		return fmt.Errorf("%s %v: another weir run serves it, %s: stop that one, or select other interfaces",
 			m.name(), m.target.Direction, held.Holder)
 	}
 	if err == nil {
-		m.reservation = hold
+		m.reservation, m.reservationName = hold, name
+		rundir.System.Remove(name + warningSuffix)
 	}
 	return err
 }
 
 func (m *member) unreserve() {
 	if m.reservation != nil {
+		rundir.System.Remove(m.reservationName + warningSuffix)
 		_ = m.reservation.Close() // The file holds nothing that could be lost.
 	}
 }

@@ -12,6 +12,8 @@ type progress struct {
 	pending bool
 	// selected says that there is an interface for it, and policed that one has taken some policy.
 	selected, policed bool
+	// applied says that one has taken this policy.
+	applied bool
 	// refusal and lockedOut are the first of each kind, or nil.
 	refusal, lockedOut error
 }
@@ -20,7 +22,7 @@ func (p progress) failure() error { return cmp.Or(p.refusal, p.lockedOut) }
 
 func (p progress) plus(q progress) progress {
 	return progress{
-		p.pending || q.pending, p.selected || q.selected, p.policed || q.policed,
+		p.pending || q.pending, p.selected || q.selected, p.policed || q.policed, p.applied || q.applied,
 		cmp.Or(p.refusal, q.refusal), cmp.Or(p.lockedOut, q.lockedOut),
 	}
 }
@@ -41,7 +43,7 @@ func (s *supervisor) progress() map[*source]progress {
 
 func (g *group) progress() progress {
 	now, desired := g.latest.Load(), g.desired()
-	p := progress{selected: true, policed: now.attachment != nil}
+	p := progress{selected: true, policed: now.attachment != nil, applied: desired != nil && now.reached == desired}
 	switch {
 	case desired == nil:
 	case now.lockedOut != nil:
@@ -95,6 +97,9 @@ func (s *supervisor) absent() (missing []side) {
 	for _, m := range s.members {
 		if !m.stopping {
 			seen[side{m.name(), m.target.Direction}] = true
+			for _, name := range m.altNames {
+				seen[side{name, m.target.Direction}] = true
+			}
 		}
 	}
 	for _, t := range *s.targets.Load() {

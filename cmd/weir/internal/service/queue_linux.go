@@ -26,10 +26,12 @@ type loadQueues struct {
 	freeBytes         func() uint64
 }
 
+func (l loadQueues) fitsTwice(kernelBytes uint64) bool { return kernelBytes <= l.freeBytes()/2 }
+
 // enter waits for a turn in one queue, or in both if two such loads at once would not fit.
 func (l loadQueues) enter(ctx context.Context, own queue, kernelBytes uint64) (endTurn func(), err error) {
 	endTurn, err = own.enter(ctx)
-	if err != nil || kernelBytes <= l.freeBytes()/2 {
+	if err != nil || l.fitsTwice(kernelBytes) {
 		return endTurn, err
 	}
 	// All take the two in the same order, so that none holds what another waits for.

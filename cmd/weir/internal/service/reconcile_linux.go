@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
@@ -38,15 +39,15 @@ func (g *group) run(ctx context.Context) error {
 		}
 		due := func() bool { return desired != g.reached && g.hasMembers() }
 		if due() && !time.Now().Before(g.retryAt) {
-			g.reconcile(ctx, desired)
+			g.reconcile(ctx)
 			g.inspect(ctx)
 			g.publish()
 		}
 		if due() {
 			pause = min(pause, time.Until(g.retryAt))
 		}
-		// If all members refused the policy, a new one may take it.
-		if g.sleep(ctx, pause) && g.target.Together && g.attachment == nil {
+		// Only a refusal has to be waited out, and not even that if a new member may take what the others refused.
+		if g.sleep(ctx, pause) && (g.refusal == nil || g.target.Together && g.attachment == nil) {
 			g.retryAt = time.Time{}
 		}
 	}
@@ -64,14 +65,16 @@ func (g *group) release() {
 }
 
 // reconcile tries the desired policy once. A group that refuses it and has no other gets the last good one.
-func (g *group) reconcile(ctx context.Context, desired *desiredState) {
-	lastGood := &g.target.source.lastGood
-	err := g.apply(ctx, desired, desired.policy)
+func (g *group) reconcile(ctx context.Context) {
+	desired, endTurn, err := g.awaitTurn(ctx)
+	if err == nil {
+		err = g.apply(ctx, desired, desired.policy, endTurn)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return
 	case err == nil:
-		lastGood.Store(desired.policy)
+		g.target.source.lastGood.Store(desired)
 		g.reached, g.refusal, g.backoff = desired, nil, 0
 	case vanished(err) || errors.Is(err, errOvertaken) || g.isGone():
 		// That is no refusal, and the next look finds out what became of the interface.
@@ -82,31 +85,53 @@ func (g *group) reconcile(ctx context.Context, desired *desiredState) {
 		return
 	default:
 		g.refuse(err)
-		if last := lastGood.Load(); g.attachment == nil && last != nil && last != desired.policy {
-			if err := g.apply(ctx, desired, last); err != nil && ctx.Err() == nil && !errors.Is(err, errOvertaken) {
-				g.log().Error("last good policy refused too", "error", err)
-			}
-		}
+		g.fallBack(ctx, desired)
 	}
 	g.tried, g.lockedOut = desired, nil
 }
 
-// apply attaches, adopts or updates, whichever it takes. It stops waiting when a new desired state replaces this one.
-func (g *group) apply(ctx context.Context, desired *desiredState, policy *policer.Policy) error {
-	turns, change := g.loads.updates, g.update
+func (g *group) fallBack(ctx context.Context, refused *desiredState) {
+	last := g.target.source.lastGood.Load()
+	if g.attachment != nil || last == nil || last == refused {
+		return
+	}
+	endTurn, err := g.loads.enter(ctx, g.loads.attaches, last.kernelBytes)
+	if err == nil {
+		err = g.apply(ctx, refused, last.policy, endTurn)
+	}
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errOvertaken) {
+		g.log().Error("last good policy refused too", "error", err)
+	}
+}
+
+// awaitTurn waits for a turn to load a program, and returns what is desired by then. Queueing again for
+// each new desired state would starve the last of many groups, if the files change faster than all can load.
+func (g *group) awaitTurn(ctx context.Context) (desired *desiredState, endTurn func(), err error) {
+	queue := g.loads.updates
 	if g.attachment == nil {
-		turns, change = g.loads.attaches, g.attach
+		queue = g.loads.attaches
 	}
-	endTurn, err := g.loads.enter(ctx, turns, desired.kernelBytes)
-	if err != nil {
-		return err
+	for {
+		kernelBytes := g.desired().kernelBytes
+		endTurn, err = g.loads.enter(ctx, queue, kernelBytes)
+		desired = g.desired()
+		if err != nil || desired.kernelBytes <= kernelBytes || g.loads.fitsTwice(desired.kernelBytes) {
+			return desired, endTurn, err
+		}
+		endTurn()
 	}
+}
+
+// apply attaches, adopts or updates, whichever it takes, and ends the caller's turn. It stops waiting
+// for another writer when a new desired state replaces this one.
+func (g *group) apply(ctx context.Context, desired *desiredState, policy *policer.Policy, endTurn func()) error {
 	defer endTurn()
-	if g.desired() != desired {
-		return errOvertaken
+	change := g.update
+	if g.attachment == nil {
+		change = g.attach
 	}
 	var found takeover
-	err = change(policy, &found, func(holder string, waited time.Duration) error {
+	err := change(policy, &found, func(holder string, waited time.Duration) error {
 		endTurn() // The other interfaces need not wait for this one's lock.
 		if g.desired() != desired {
 			return errOvertaken
@@ -142,6 +167,7 @@ func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(stri
 		if plan.Attached {
 			found.event = "adopted"
 		}
+		g.dateOffset, g.timedByOthers = datapath.DateOffset(), plan.Attached || g.target.Together && g.retained != nil
 		return nil
 	}
 	attachment, err := g.attachMembers(policy, options)

@@ -23,6 +23,7 @@ const lookEvery = 5 * time.Second
 type service struct {
 	*supervisor
 	links *linkWatch
+	dates *dateWatch
 	host  hostState
 	// sources are those of the targets in force, and deliveries has their readings.
 	sources    []*source
@@ -73,6 +74,12 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer s.links.socket.Close()
 	go s.links.relay()
+	s.dates, err = watchDate()
+	if err != nil {
+		return err
+	}
+	defer s.dates.timer.Close()
+	go s.dates.relay()
 
 	if err := s.start(ctx); err != nil {
 		return errors.Join(err, s.stopAll(false))
@@ -113,7 +120,12 @@ func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 			s.notify(daemon.SdNotifyWatchdog)
 		case <-s.links.changed:
 			s.followEvents()
+		case <-s.dates.stepped:
+			for _, g := range s.groups {
+				g.wake()
+			}
 		case <-look.C:
+			s.departed = nil
 			s.look()
 		case <-hangups:
 			signalOnce(s.host.hangups)
@@ -132,16 +144,21 @@ func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 
 // followEvents looks at the interfaces that have had an event, and wakes their workers.
 func (s *service) followEvents() {
-	touched, complete := s.links.takeTouched()
+	events := s.links.take()
 	for _, m := range s.members {
-		if touched[m.index] {
+		if events.touched[m.index] {
 			m.linkChanged()
 		}
 	}
-	if !complete {
-		touched = nil
+	if events.lost {
+		events.touched = nil
 	}
-	s.lookAt(touched)
+	s.lookAt(events.touched)
+	for _, m := range s.departed {
+		if events.moved[m.index] && m.group.hasAttached.Load() && m.latest.Load().refusal == nil {
+			m.log().Warn("moved to another network namespace, where it keeps the policy until weir detach is run there")
+		}
+	}
 }
 
 // look gives each selected interface a member.
@@ -169,7 +186,7 @@ func (s *service) review() {
 	for _, src := range s.sources {
 		if p := progress[src]; !p.pending {
 			src.selectsNone = !p.selected
-			s.concludeReloads(src, p.failure())
+			s.concludeReloads(src, p)
 		}
 	}
 	s.publish()

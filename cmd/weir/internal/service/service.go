@@ -16,16 +16,30 @@ import (
 	"github.com/weir/weir/policer"
 )
 
+// The special values of a state folder.
+const (
+	DefaultStateFolder = "/var/lib/weir"
+	NoState            = "none"
+)
+
+// A Loader reads a policy afresh, and calls rows as a [policer.Parser] does. It names the files that
+// it tried, even when it fails. A call that is stuck, as on a FIFO, is left behind, so calls may overlap.
+type Loader func(rows func(path string, rows int)) (policy *policer.Policy, files []string, err error)
+
 // A Config says what Run keeps where.
 type Config struct {
 	// HostFile lists the items. Without one, Item is the only one, and Load reads its policy.
 	HostFile string
 	// Item has no PolicyFile for a policy from flags or standard input.
 	Item hostfile.Item
-	// Load reads the policy afresh. It names the files that it tried, even when it fails.
-	// A call that is stuck, as on a FIFO, is left behind, so calls may overlap.
-	Load func() (policy *policer.Policy, files []string, err error)
-	// StateFolder is where the last good policies and the bans are kept. Empty means nowhere.
+	Load Loader
+	// PolicyFlags spells the flags that make or alter Item's policy, so that a service with other
+	// flags does not get its last good form.
+	PolicyFlags string
+	// ApplyFlags alters a policy as those flags do.
+	ApplyFlags func(*policer.Policy) error
+	// StateFolder is where the last good policies and the bans are kept. It may be NoState, and
+	// empty means DefaultStateFolder in the first network namespace and NoState in any other.
 	StateFolder string
 	// Keep leaves the interfaces policed when Run returns.
 	Keep bool

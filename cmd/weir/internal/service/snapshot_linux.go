@@ -18,14 +18,14 @@ type view struct {
 	reloads metrics.Reloads
 	files   []metrics.File
 	// policies, by their keys, and hostFile are the last good ones.
-	policies map[string]*policer.Policy
+	policies map[string]*desiredState
 	hostFile *hostfile.File
 }
 
 func (s *service) publish() {
 	next := &view{
 		members: s.activeMembers(), groups: s.activeGroups(), absent: s.absent(),
-		reloads: s.reloads, hostFile: s.host.good, policies: map[string]*policer.Policy{},
+		reloads: s.reloads, hostFile: s.host.good, policies: map[string]*desiredState{},
 	}
 	next.reloads.LastFailed = s.host.bad
 	if s.HostFile != "" {
@@ -35,7 +35,7 @@ func (s *service) publish() {
 		next.reloads.LastFailed = next.reloads.LastFailed || src.lastFailed
 		next.files = append(next.files, metrics.File{Path: src.file, Failed: src.lastFailed, Restored: src.lastFailed && src.isRestored()})
 		if desired := src.desired.Load(); desired != nil && src.selectsNone {
-			next.policies[src.key] = desired.policy
+			next.policies[src.key] = desired
 		} else if lastGood := src.lastGood.Load(); lastGood != nil {
 			next.policies[src.key] = lastGood
 		}

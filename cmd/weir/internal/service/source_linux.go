@@ -2,41 +2,20 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"reflect"
-	"runtime"
 	"slices"
 	"sync/atomic"
 
-	"github.com/cilium/ebpf"
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/weir/weir/cmd/weir/internal/hostfile"
-	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/policer"
 )
-
-// A desiredState is the policy that a source's interfaces should run. A new one for the same policy makes
-// them take it again, since weir set may have changed what they run.
-type desiredState struct {
-	policy *policer.Policy
-	// kernelBytes is the most memory that one load of it takes.
-	kernelBytes uint64
-}
-
-func newDesiredState(policy *policer.Policy) *desiredState {
-	if policy == nil {
-		return nil
-	}
-	cpus, err := ebpf.PossibleCPU()
-	if err != nil {
-		cpus = runtime.NumCPU() // The load itself will fail, and say why.
-	}
-	return &desiredState{policy, compile.NewFootprint(policy, cpus).Total()}
-}
 
 // A source is one policy, which any number of targets keep, as its files give it over time.
 type source struct {
@@ -49,14 +28,16 @@ type source struct {
 	// desired is nil until the source has given a valid policy.
 	desired atomic.Pointer[desiredState]
 	// lastGood is the latest policy that an interface took, or else the one from the state folder.
-	lastGood atomic.Pointer[policer.Policy]
+	lastGood atomic.Pointer[desiredState]
 
 	// The rest belongs to the main loop.
 	hasRead bool
-	// unreadable is why the files now hold no valid policy, or nil.
+	// rows are those of the last reading that was not held back.
+	rows map[string]int
+	// unreadable is why the files now hold no policy that can be used, or nil.
 	unreadable error
 	// stored is what the state folder had at the first reading, until the files' own policy runs.
-	stored *policer.Policy
+	stored *desiredState
 	// openReloads counts the reloads whose policy was good, and whose outcome is not known yet.
 	openReloads uint64
 	lastFailed  bool
@@ -81,43 +62,60 @@ func (s *service) startSource(ctx context.Context, item hostfile.Item) *source {
 	if src.file != "" {
 		src.key = absolute(src.file)
 	}
-	files := &watcher[*policer.Policy]{load: s.Load}
+	load := s.Load
 	if s.HostFile != "" {
 		src.log = s.Log.With("policy", src.file)
-		files.load = fileLoader(src.file, src.log)
+		load = fileLoader(src.file, src.log)
 	}
-	files.log = src.log
+	files := &watcher[*desiredState]{load: load.desiredState, log: src.log}
 	if src.file != "" {
 		files.files = []string{src.file}
 	}
+	plainKey := src.key
+	if s.PolicyFlags != "" {
+		src.key += " " + s.PolicyFlags
+	}
 	ctx, src.stop = context.WithCancel(ctx)
 	go func() {
-		policy, err := files.value(ctx)
-		first := delivery{source: src, desired: newDesiredState(policy), err: err}
+		first := delivery{source: src}
+		first.desired, first.err = files.first(ctx)
 		// An error that no file caused is in the command line, and no reason to use an old policy.
-		if err == nil || len(files.files) > 0 {
-			first.stored = newDesiredState(s.store.policy(src.key))
+		if first.err == nil || len(files.files) > 0 {
+			first.stored = s.store.policy(src.key)
+		}
+		if first.stored == nil && first.err != nil && len(files.files) > 0 && plainKey != src.key {
+			first.stored = s.storedWithoutFlags(plainKey)
 		}
 		send(ctx, s.deliveries, first)
 		s.awaitReady(ctx)
-		files.follow(ctx, src.hangups, s.notifyReloading, func(r reading[*policer.Policy]) {
-			send(ctx, s.deliveries, delivery{source: src, desired: newDesiredState(r.value), err: r.err, forced: r.forced})
+		files.follow(ctx, src.hangups, func(r reading[*desiredState]) {
+			s.notifyReloading()
+			send(ctx, s.deliveries, delivery{source: src, desired: r.value, err: r.err, forced: r.forced})
 		})
 	}()
 	return src
 }
 
-// fileLoader returns a Load for a policy file. It logs a note only if the last load did not have it.
-func fileLoader(path string, log *slog.Logger) func() (*policer.Policy, []string, error) {
+// storedWithoutFlags finds a last good form in a state folder that was written before keys had flags.
+func (s *service) storedWithoutFlags(key string) *desiredState {
+	stored := s.store.policy(key)
+	if stored == nil || s.ApplyFlags(stored.policy) != nil {
+		return nil
+	}
+	return stored
+}
+
+// fileLoader returns the Loader of a policy file. It logs a note only if the last load did not have it.
+func fileLoader(path string, log *slog.Logger) Loader {
 	var noted atomic.Pointer[[]string]
 	noted.Store(new([]string))
-	return func() (*policer.Policy, []string, error) {
+	return func(rows func(string, int)) (*policer.Policy, []string, error) {
 		if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
 			return nil, []string{path}, pipeError(path)
 		}
 		var notes []string
 		defer noted.Store(&notes)
-		return policer.Parser{Note: func(note string) {
+		return policer.Parser{Rows: rows, Note: func(note string) {
 			if !slices.Contains(*noted.Load(), note) && !slices.Contains(notes, note) {
 				log.Warn("reading the policy", "note", note)
 			}
@@ -156,13 +154,22 @@ func send[T any](ctx context.Context, to chan<- T, value T) {
 // it is forced: a configuration tool's routine run should not lift a block that was set by hand.
 func (s *service) receive(d delivery) {
 	src := d.source
+	if d.stored != nil {
+		src.rows = d.stored.rows
+	}
+	if d.err == nil && !d.forced {
+		d.err = d.desired.checkRows(src.rows)
+	}
+	if d.err == nil {
+		src.rows = d.desired.rows
+	}
 	src.unreadable = d.err
 	if !src.hasRead {
 		s.receiveFirst(d)
 		return
 	}
 	if d.err != nil {
-		s.countReload(src, d.err)
+		s.countReload(src, d.err, false)
 		return
 	}
 	src.openReloads++
@@ -181,7 +188,7 @@ func (s *service) receiveFirst(d delivery) {
 	src := d.source
 	src.hasRead, src.lastFailed = true, d.err != nil
 	if d.stored != nil {
-		src.stored = d.stored.policy
+		src.stored = d.stored
 		src.lastGood.Store(src.stored)
 	}
 	switch {
@@ -198,6 +205,8 @@ func (s *service) receiveFirst(d delivery) {
 func (src *source) logBadStart() {
 	switch {
 	case src.unreadable == nil:
+	case errors.As(src.unreadable, new(lostRowsError)):
+		src.log.Warn("policy held back; its last good form is restored", "reason", src.unreadable)
 	case src.stored != nil:
 		src.log.Error("bad policy; its last good form is restored", "error", src.unreadable)
 	default:
@@ -222,10 +231,11 @@ func (s *service) setDesired(src *source, desired *desiredState) {
 	}
 }
 
-// concludeReloads takes the reason why some interface lacks the source's policy, or nil.
-func (s *service) concludeReloads(src *source, failure error) {
+// concludeReloads is called once every interface has an outcome.
+func (s *service) concludeReloads(src *source, outcome progress) {
+	failure := outcome.failure()
 	for ; src.openReloads > 0; src.openReloads-- {
-		s.countReload(src, failure)
+		s.countReload(src, failure, outcome.applied)
 	}
 	// A reload that failed is put right when the last interface takes the policy after all.
 	src.lastFailed = src.unreadable != nil || (src.lastFailed || src.isRestored()) && failure != nil
@@ -237,14 +247,20 @@ func (s *service) concludeReloads(src *source, failure error) {
 // isRestored reports whether the latest policy to run came from the state folder.
 func (src *source) isRestored() bool { return src.stored != nil && src.lastGood.Load() == src.stored }
 
-func (s *service) countReload(src *source, failure error) {
+// countReload takes why some interface lacks the policy, or nil, and whether any has it.
+func (s *service) countReload(src *source, failure error, applied bool) {
 	src.lastFailed = failure != nil || src.unreadable != nil
 	s.count(failure)
-	if failure != nil {
+	switch {
+	case failure == nil:
+		src.log.Info("reloaded", "rules", len(src.desired.Load().policy.Rules))
+	case applied:
+		src.log.Error("reloaded, but not on every interface", "error", failure)
+	case errors.As(failure, new(lostRowsError)):
+		src.log.Warn("reload held back; the last good policy stays", "reason", failure)
+	default:
 		src.log.Error("reload failed; the last good policy stays", "error", failure)
-		return
 	}
-	src.log.Info("reloaded", "rules", len(src.desired.Load().policy.Rules))
 }
 
 // count comes before the log's line, so that whoever reads that finds the metrics in step with it.

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
@@ -11,8 +12,8 @@ import (
 
 // readFirst fails only if no target gets a policy. One that is bad, or slow to read, does not stop the others.
 func (s *service) readFirst(ctx context.Context) error {
-	if s.StateFolder != "" {
-		s.store = newStore(state.Folder(s.StateFolder), s.Log)
+	if folder := s.stateFolder(); folder != NoState {
+		s.store = newStore(state.Folder(folder), s.Log)
 		if err := s.store.folder.Check(); err != nil {
 			return err
 		}
@@ -44,6 +45,23 @@ func (s *service) readFirst(ctx context.Context) error {
 	}
 	s.started = true
 	return nil
+}
+
+func (s *service) stateFolder() string {
+	switch {
+	case s.StateFolder != "":
+		return s.StateFolder
+	case inFirstNamespace():
+		return DefaultStateFolder
+	}
+	return NoState
+}
+
+// inFirstNamespace looks for a setting that Linux shows only in the first network namespace. Comparing
+// with process 1 would not do: in a container, that one is in the container's.
+func inFirstNamespace() bool {
+	_, err := os.Stat("/proc/sys/net/core/netdev_max_backlog")
+	return err == nil
 }
 
 // checkPrivileges fails now, and not when the first interface appears.
@@ -82,6 +100,9 @@ func (s *service) start(ctx context.Context) error {
 	}
 	if all.refusal != nil && !all.pending && !all.policed && all.lockedOut == nil && len(s.progress()) == len(s.sources) {
 		return all.refusal
+	}
+	if s.store == nil && s.StateFolder == "" {
+		s.Log.Info("keeping no state, because interface names repeat between network namespaces: give --state a folder for this one")
 	}
 	for _, missing := range s.absent() {
 		s.Log.Warn("no such interface yet", "interface", missing.name)

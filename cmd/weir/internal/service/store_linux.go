@@ -11,7 +11,6 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/hostfile"
 	"github.com/weir/weir/cmd/weir/internal/metrics"
 	"github.com/weir/weir/cmd/weir/internal/state"
-	"github.com/weir/weir/policer"
 )
 
 const (
@@ -33,7 +32,7 @@ type store struct {
 	damaged atomic.Uint64
 
 	// policies and hostText are what is saved. They belong to the store's goroutine.
-	policies map[string]*policer.Policy
+	policies map[string]*desiredState
 	hostText []byte
 
 	mu sync.Mutex
@@ -48,17 +47,19 @@ type copyName struct{ kind, key string }
 func newStore(folder state.Folder, log *slog.Logger) *store {
 	return &store{
 		folder: folder, log: log, news: make(chan struct{}, 1),
-		policies: map[string]*policer.Policy{}, failures: map[copyName]string{}, banKeys: map[uint64]string{},
+		policies: map[string]*desiredState{}, failures: map[copyName]string{}, banKeys: map[uint64]string{},
 	}
 }
 
-func (s *store) policy(key string) *policer.Policy {
+func (s *store) policy(key string) *desiredState {
 	if s == nil {
 		return nil
 	}
 	policy, err := s.folder.Policy(key)
 	s.noteDamage(err)
-	return policy
+	rows, err := s.folder.Rows(key)
+	s.noteDamage(err)
+	return newDesiredState(policy, rows)
 }
 
 func (s *store) hostFile(path string) *hostfile.File {
@@ -153,17 +154,27 @@ func (s *store) follow(hostPath string, views *atomic.Pointer[view]) (finish fun
 	}
 }
 
+// savePolicy saves the rows too, so that a restart does not let a file through that was held back.
+func (s *store) savePolicy(key string, desired *desiredState) error {
+	if err := s.folder.SavePolicy(key, desired.policy); err != nil {
+		return err
+	}
+	rows := maps.Clone(desired.rows)
+	maps.DeleteFunc(rows, func(_ string, count int) bool { return count < minLostRows })
+	return s.folder.SaveRows(key, rows)
+}
+
 // savePolicies saves the host file too, and reports whether all is up to date.
 func (s *store) savePolicies(hostPath string, now *view) bool {
 	const policyKind = "policy"
 	allSaved := true
-	maps.DeleteFunc(s.policies, func(key string, _ *policer.Policy) bool { return now.policies[key] == nil })
+	maps.DeleteFunc(s.policies, func(key string, _ *desiredState) bool { return now.policies[key] == nil })
 	s.forget(func(name copyName) bool { return name.kind == policyKind && now.policies[name.key] == nil })
 	for key, policy := range now.policies {
 		if s.policies[key] == policy {
 			continue
 		}
-		if s.note(copyName{policyKind, key}, s.folder.SavePolicy(key, policy)) {
+		if s.note(copyName{policyKind, key}, s.savePolicy(key, policy)) {
 			s.policies[key] = policy
 		} else {
 			delete(s.policies, key)

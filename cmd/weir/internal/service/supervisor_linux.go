@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -43,12 +42,16 @@ type supervisor struct {
 	shared
 	members map[memberKey]*member
 	groups  []*group
+	// provisional has the indexes of the interfaces that get no member until they are up.
+	provisional map[int]bool
+	// departed has the members whose interfaces went lately. The event that says where to may come after.
+	departed []*member
 	// handingOver says that a new group waits for interfaces which other targets have yet to give up.
 	handingOver bool
 }
 
 func newSupervisor(config Config) *supervisor {
-	s := &supervisor{members: map[memberKey]*member{}}
+	s := &supervisor{members: map[memberKey]*member{}, provisional: map[int]bool{}}
 	s.Config, s.reported = config, make(chan struct{}, 1)
 	s.loads = loadQueues{attaches: make(queue, 1), updates: make(queue, 1), freeBytes: memory.Free}
 	s.targets.Store(new([]*target))
@@ -69,20 +72,20 @@ func (s *supervisor) scan(only map[int]bool) (missing []*member, err error) {
 	// A new group attaches only once it has the interfaces that it takes over, so that it can keep their flows.
 	incomplete := map[*target]bool{}
 	for _, link := range links {
-		if listed[link.Index] {
+		if listed[link.index] {
 			continue
 		}
-		listed[link.Index] = true
+		listed[link.index] = true
 		for _, direction := range []loader.Direction{loader.Ingress, loader.Egress} {
-			t, m := s.targetOf(link, direction), s.members[memberKey{link.Index, direction}]
+			t, m := s.targetOf(link.Link, direction), s.members[memberKey{link.index, direction}]
 			switch {
 			case m != nil:
 				s.reassign(m, link, t)
 				if t != nil && t != m.target && t.Together && t.group.joinHandle.Load() == nil {
 					incomplete[t] = true
 				}
-			case t != nil:
-				missing = append(missing, &member{worker: newWorker(&s.shared, t, link.Name), index: link.Index})
+			case t != nil && !s.mustWait(link, t):
+				missing = append(missing, &member{worker: newWorker(&s.shared, t, link.Name), index: link.index, altNames: link.AltNames})
 			}
 		}
 	}
@@ -91,17 +94,39 @@ func (s *supervisor) scan(only map[int]bool) (missing []*member, err error) {
 		if (only == nil || only[m.index]) && !listed[m.index] && !m.stopping && linkIsGone(m.index) {
 			m.log().Info("interface gone")
 			m.stop(loader.ErrNoInterface)
+			s.departed = append(s.departed, m)
 		}
 	}
+	maps.DeleteFunc(s.provisional, func(index int, _ bool) bool { return (only == nil || only[index]) && !listed[index] })
 	s.handingOver = len(incomplete) > 0
 	return slices.DeleteFunc(missing, func(m *member) bool { return incomplete[m.target] }), nil
 }
 
+// mustWait reports whether an interface may yet move to another namespace. One that was provisional
+// stays so until it is up, since both ends of a pair may move, one after the other.
+func (s *supervisor) mustWait(link link, t *target) bool {
+	if link.up {
+		delete(s.provisional, link.index)
+		return false
+	}
+	if !link.provisional && !s.provisional[link.index] || t.Interfaces.SelectsByName(link.Link) {
+		return false
+	}
+	s.provisional[link.index] = true
+	// Waiting gains nothing if it has a policy already.
+	running, err := loader.Open(link.Name, t.Direction)
+	if err == nil {
+		_ = running.Close() // Nothing was written through it.
+	}
+	return err != nil
+}
+
 // reassign follows a rename, and stops the member if the interface now has another target, or none.
-func (s *supervisor) reassign(m *member, link net.Interface, t *target) {
+func (s *supervisor) reassign(m *member, link link, t *target) {
 	if m.stopping {
 		return
 	}
+	m.altNames = link.AltNames
 	if m.name() != link.Name {
 		m.log().Info("renamed", "to", link.Name)
 		m.rename(link.Name)

@@ -2,10 +2,10 @@ package service
 
 import (
 	"context"
-	"net"
 	"slices"
 
 	"github.com/weir/weir/cmd/weir/internal/hostfile"
+	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/loader"
 )
 
@@ -18,7 +18,7 @@ type target struct {
 }
 
 // targetOf returns the first target that selects an interface in a direction, or nil.
-func (s *shared) targetOf(link net.Interface, direction loader.Direction) *target {
+func (s *shared) targetOf(link selector.Link, direction loader.Direction) *target {
 	for _, t := range *s.targets.Load() {
 		if t.Direction == direction && t.Interfaces.Selects(link) {
 			return t
@@ -30,7 +30,7 @@ func (s *shared) targetOf(link net.Interface, direction loader.Direction) *targe
 // adopterOf returns the target that takes over the flows of interfaces that were found together, or nil.
 func (s *shared) adopterOf(names []string, direction loader.Direction) *target {
 	for _, name := range names {
-		if t := s.targetOf(net.Interface{Name: name}, direction); t != nil && t.Together {
+		if t := s.targetOf(linkNamed(name), direction); t != nil && t.Together {
 			return t
 		}
 	}
@@ -59,7 +59,7 @@ func (s *service) firstItems(ctx context.Context) ([]hostfile.Item, error) {
 		file, err := hostfile.Read(s.HostFile)
 		return file, paths, err
 	}}
-	file, err := files.value(ctx)
+	file, err := files.first(ctx)
 	if err != nil {
 		file = s.store.hostFile(s.HostFile)
 		if file == nil || ctx.Err() != nil {
@@ -70,7 +70,10 @@ func (s *service) firstItems(ctx context.Context) ([]hostfile.Item, error) {
 	s.host = hostState{file, err != nil, err != nil, make(chan struct{}, 1), make(chan reading[*hostfile.File])}
 	go func(hangups <-chan struct{}, readings chan<- reading[*hostfile.File]) {
 		s.awaitReady(ctx)
-		files.follow(ctx, hangups, s.notifyReloading, func(r reading[*hostfile.File]) { send(ctx, readings, r) })
+		files.follow(ctx, hangups, func(r reading[*hostfile.File]) {
+			s.notifyReloading()
+			send(ctx, readings, r)
+		})
 	}(s.host.hangups, s.host.readings)
 	return file.Items, nil
 }

@@ -1,56 +1,111 @@
 package service
 
 import (
-	"context"
-	"errors"
+	"fmt"
+	"io"
+	"os"
 	"slices"
-	"time"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/weir/weir/cmd/weir/internal/rollback"
+	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
 )
 
-// inspect finds what other tools and commands have done to the attachment.
-func (g *group) inspect(ctx context.Context) {
-	if g.attachment == nil {
+const (
+	// notEnforced is the kind of warning for a change by hand that takes the file's rules out of force.
+	notEnforced = "not_enforced"
+	// warningSuffix ends the name of the file beside a reservation that has this warning's text, for weir status.
+	warningSuffix = ".warning"
+)
+
+// Warnings returns what only the weir run that serves an interface can know about it.
+func Warnings(dev string, direction loader.Direction) []loader.Warning {
+	link, err := netlink.LinkByName(dev)
+	if err != nil {
+		return nil
+	}
+	name, err := reservationName(link.Attrs().Index, direction)
+	if err != nil {
+		return nil
+	}
+	reservation := rundir.System.OpenLocked(name)
+	if reservation == nil {
+		return nil // A warning may be left from a service that was killed.
+	}
+	defer reservation.Close()
+	file, err := rundir.System.Open(name+warningSuffix, os.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(file)
+	if len(text) == 0 {
+		return nil
+	}
+	return []loader.Warning{{Kind: notEnforced, Text: string(text)}}
+}
+
+// postWarning leaves a text for Warnings, or with "" removes it.
+func (m *member) postWarning(text string) {
+	if text == m.postedWarning {
 		return
 	}
-	warnings, err := g.attachment.Warnings()
-	if err == nil {
-		err = g.wakeMissing()
+	m.postedWarning = text
+	name := m.reservationName + warningSuffix
+	rundir.System.Remove(name)
+	if text == "" {
+		return
 	}
-	switch {
-	case errors.Is(err, loader.ErrNotAttached):
-		g.log().Info("attachment gone")
-		g.setJoinHandle(nil)
-		g.setRetained(g.attachment)
-		g.attachment, g.warnings, g.reached, g.retryAt = nil, nil, nil, time.Time{}
-		g.publish()
-	case err != nil:
-		g.log().Warn("cannot follow the attachment", "error", err)
-	default:
-		g.setWarnings(append(warnings, g.rollbackWarnings()...))
-		g.restoreBans(ctx)
-		if g.target.Together {
-			_ = g.attachment.Retain() // At worst, interfaces that come after the last has gone start afresh.
-		}
+	// If this fails, the log and the metrics still have the warning.
+	if file, err := rundir.System.Open(name, os.O_WRONLY|os.O_CREATE); err == nil {
+		defer file.Close()
+		fmt.Fprint(file, text)
 	}
 }
 
-// restoreBans gives the attachment the bans in the state folder, unless it has had them.
-func (g *group) restoreBans(ctx context.Context) {
-	if g.store == nil {
-		return
+func (g *group) enforcementWarnings() []loader.Warning {
+	text, err := g.whyNotEnforced()
+	if err != nil {
+		return slices.DeleteFunc(slices.Clone(g.warnings), func(w loader.Warning) bool { return w.Kind != notEnforced })
 	}
-	if key := g.bansKey(); g.bans == nil || g.bans.key != key {
-		g.bans.close()
-		g.bans = &banCopy{store: g.store, key: key}
-		defer g.publish()
+	for _, m := range g.sortedMembers() {
+		m.postWarning(text)
 	}
-	g.attachment.OnWait(func(string, time.Duration) error { return ctx.Err() })
-	if count := g.bans.restore(g.attachment); count > 0 {
-		g.log().Info("restored the bans", "bans", count)
+	if text == "" {
+		return nil
 	}
+	return []loader.Warning{{Kind: notEnforced, Text: text}}
+}
+
+// whyNotEnforced returns "" if every rule of the file runs. It does not read the running policy, which may be huge.
+func (g *group) whyNotEnforced() (string, error) {
+	const advice = ", after a change by hand; a reload of weir run puts the file's policy back"
+	info, err := g.attachment.Info()
+	if err != nil {
+		return "", err
+	}
+	stats, err := g.attachment.Stats()
+	if err != nil {
+		return "", err
+	}
+	var missing []string
+	for _, rule := range g.applied.Rules {
+		if !slices.ContainsFunc(stats.Rules, func(running policer.RuleStats) bool { return running.Name == rule.Name }) {
+			missing = append(missing, rule.Name)
+		}
+	}
+	switch {
+	case len(missing) == 1:
+		return fmt.Sprintf("the file's rule %q does not run%s", missing[0], advice), nil
+	case len(missing) > 1:
+		return fmt.Sprintf("the file's rule %q and %d more do not run%s", missing[0], len(missing)-1, advice), nil
+	case info.Monitor && !g.applied.Monitor:
+		return "the rules only monitor" + advice, nil
+	}
+	return "", nil
 }
 
 // rollbackWarnings leaves out, and forgets, a rollback that went back to the file's policy.

@@ -2,23 +2,23 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
 	pollFilesEvery = 250 * time.Millisecond
 	// readAttempts bounds the reading of files that will not hold still.
 	readAttempts = 3
-	// A read that takes slowRead is logged, and one that takes maxRead has failed.
+	// A read, or a wait for a writer, is logged after slowRead, and after maxRead it has failed.
 	slowRead, maxRead = 5 * time.Second, 2 * time.Minute
 )
 
-// A watcher reads a policy or a host file, and notices when its files change.
+// A watcher reads a policy or a host file, and notices when its files change. It never gives what it
+// read of a file that was still being written.
 //
 // It polls. stat follows symlinks, so a write, a rename, a swapped symlink anywhere in the
 // path and a folder that comes back all look alike, on network file systems too. inotify
@@ -27,45 +27,106 @@ type watcher[T any] struct {
 	load  func() (T, []string, error)
 	log   *slog.Logger
 	files []string
-	// read is how the files stood at the last read, and polled at the last poll.
+	// read is how the files stood for the last value, and polled at the last poll.
 	read, polled versions
+	// moving says that the last poll differed from the one before.
+	moving bool
+	// wait is the present wait for a writer, or zero.
+	wait writerWait
 }
 
-// A version differs whenever a file may. A missing file has the zero version.
-type version struct {
-	device, inode uint64
-	sizeBytes     int64
-	changed       unix.Timespec
+type writerWait struct {
+	since            time.Time
+	logged, reported bool
 }
 
-type versions map[string]version
+// An unfinishedError has the path of a file that is still being written.
+type unfinishedError string
 
-func versionsOf(files []string) versions {
-	all := make(versions, len(files))
-	for _, file := range files {
-		var stat unix.Stat_t
-		_ = unix.Stat(file, &stat) // Reading the policy reports the error.
-		all[file] = version{stat.Dev, stat.Ino, stat.Size, stat.Ctim}
-	}
-	return all
+func (e unfinishedError) Error() string {
+	return fmt.Sprintf("%q is still being written: it is read once its writer has closed it", string(e))
 }
 
-// value reads again if the files changed under it, or were not the ones that it expected,
-// so that it does not pair an old policy with a new overrides file.
-func (w *watcher[T]) value(ctx context.Context) (value T, err error) {
-	for range readAttempts {
-		w.read = versionsOf(w.files)
-		value, err = w.loadInTime(ctx)
-		if ctx.Err() != nil || maps.Equal(w.read, versionsOf(w.files)) {
-			break
+func isUnfinished(err error) bool { return errors.As(err, new(unfinishedError)) }
+
+// first is value, but gives a writer a few seconds to finish.
+func (w *watcher[T]) first(ctx context.Context) (T, error) {
+	deadline := time.Now().Add(slowRead)
+	for {
+		value, err := w.value(ctx)
+		if !isUnfinished(err) || time.Now().After(deadline) {
+			return value, err
+		}
+		select {
+		case <-ctx.Done():
+			return value, ctx.Err()
+		case <-time.After(pollFilesEvery):
 		}
 	}
-	return value, err
+}
+
+// value reads the files, or returns an unfinishedError. It reads again if they changed under it, or were
+// not the ones that it expected, so that it does not pair an old policy with a new overrides file.
+func (w *watcher[T]) value(ctx context.Context) (none T, _ error) {
+	for attempt := 1; ; attempt++ {
+		before := versionsOf(w.files)
+		value, err := w.loadInTime(ctx, before)
+		if ctx.Err() != nil {
+			return none, ctx.Err()
+		}
+		after := versionsOf(w.files)
+		if path := w.openForWriting(after); path != "" {
+			return none, unfinishedError(path)
+		}
+		changed, rewritten := compare(before, after)
+		// If just one file was replaced whole, what was read was in place together at some moment.
+		consistent := len(changed) == 0 || len(changed) == 1 && err == nil && after[changed[0]].replaces(before[changed[0]])
+		switch {
+		case !consistent && attempt < readAttempts:
+			continue
+		case rewritten != "":
+			return none, unfinishedError(rewritten)
+		}
+		w.read = make(versions, len(after))
+		for path := range after {
+			w.read[path] = before[path]
+		}
+		w.polled, w.wait = w.read, writerWait{}
+		return value, err
+	}
+}
+
+// compare returns the paths that differ or are new, and one that was changed in place, if any was.
+func compare(before, after versions) (changed []string, rewritten string) {
+	for path, now := range after {
+		earlier, known := before[path]
+		if known && now == earlier {
+			continue
+		}
+		changed = append(changed, path)
+		if now.regular && now.id == earlier.id {
+			rewritten = path
+		}
+	}
+	return changed, rewritten
+}
+
+// openForWriting returns a file that has changed since the last value and has a writer, or "".
+func (w *watcher[T]) openForWriting(now versions) string {
+	for path, v := range now {
+		if !v.regular || v == w.read[path] {
+			continue
+		}
+		if has, _ := hasWriter(path); has {
+			return path
+		}
+	}
+	return ""
 }
 
 // loadInTime leaves a load behind if it takes too long, or is slow and out of date already.
 // Nothing can interrupt the opening of a FIFO, or a read from a dead network file system.
-func (w *watcher[T]) loadInTime(ctx context.Context) (none T, _ error) {
+func (w *watcher[T]) loadInTime(ctx context.Context, before versions) (none T, _ error) {
 	type result struct {
 		value T
 		files []string
@@ -87,7 +148,7 @@ func (w *watcher[T]) loadInTime(ctx context.Context) (none T, _ error) {
 			return none, ctx.Err()
 		case <-time.After(slowRead):
 		}
-		if waited := time.Since(start); waited > maxRead || !maps.Equal(w.read, versionsOf(w.files)) {
+		if waited := time.Since(start); waited > maxRead || !maps.Equal(before, versionsOf(w.files)) {
 			return none, fmt.Errorf("gave up reading the policy after %v: %s", waited.Round(time.Second), hint)
 		}
 		if !warned {
@@ -106,8 +167,7 @@ type reading[T any] struct {
 }
 
 // follow reads again whenever a file changes or a signal comes, until ctx ends.
-// It calls begin before each reading, and deliver after it.
-func (w *watcher[T]) follow(ctx context.Context, signals <-chan struct{}, begin func(), deliver func(reading[T])) {
+func (w *watcher[T]) follow(ctx context.Context, signals <-chan struct{}, deliver func(reading[T])) {
 	poll := time.NewTicker(pollFilesEvery)
 	defer poll.Stop()
 	for {
@@ -117,24 +177,67 @@ func (w *watcher[T]) follow(ctx context.Context, signals <-chan struct{}, begin 
 			return
 		case <-signals:
 			r.forced = true
+			r.value, r.err = w.value(ctx)
 		case <-poll.C:
-			if !w.changed() {
+			var news bool
+			r, news = w.poll(ctx)
+			if !news {
 				continue
 			}
 		}
-		begin()
-		r.value, r.err = w.value(ctx)
-		if ctx.Err() != nil {
-			return
+		if ctx.Err() == nil {
+			deliver(r)
 		}
-		deliver(r)
 	}
 }
 
-// changed waits until two polls agree, to let a writer finish.
-func (w *watcher[T]) changed() bool {
-	now := versionsOf(w.files)
-	settled := maps.Equal(now, w.polled)
-	w.polled = now
-	return settled && !maps.Equal(now, w.read)
+// poll reads the files if they have changed and are whole. A writer who takes too long is news too, once.
+func (w *watcher[T]) poll(ctx context.Context) (r reading[T], news bool) {
+	before, wasMoving := w.polled, w.moving
+	w.polled = versionsOf(w.files)
+	w.moving = !maps.Equal(before, w.polled)
+	if maps.Equal(w.polled, w.read) {
+		return r, false
+	}
+	if path := w.openForWriting(w.polled); path != "" {
+		return reading[T]{err: unfinishedError(path)}, w.waitedTooLong(path)
+	}
+	// A change gets one poll's time to come to rest, since more files may follow. Files that never rest are read anyway.
+	if w.moving && (!wasMoving || w.mayBeHalfWritten(before)) {
+		return r, false
+	}
+	r.value, r.err = w.value(ctx)
+	return r, !isUnfinished(r.err)
+}
+
+// mayBeHalfWritten looks for writers that hasWriter misses: one that it cannot know of, and a script
+// that opens the file anew for each row, and has yet to reach the former size.
+func (w *watcher[T]) mayBeHalfWritten(before versions) bool {
+	for path, now := range w.polled {
+		if now == before[path] || now.replaces(before[path]) {
+			continue
+		}
+		if !now.regular || before[path].sizeBytes < now.sizeBytes && now.sizeBytes < w.read[path].sizeBytes {
+			return true
+		}
+		if _, known := hasWriter(path); !known {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *watcher[T]) waitedTooLong(path string) bool {
+	if w.wait.since.IsZero() {
+		w.wait.since = time.Now()
+	}
+	switch waited := time.Since(w.wait.since); {
+	case waited > slowRead && !w.wait.logged:
+		w.wait.logged = true
+		w.log.Warn("waiting for a program to close the file that it is writing", "file", path)
+	case waited > maxRead && !w.wait.reported:
+		w.wait.reported = true
+		return true
+	}
+	return false
 }

@@ -1,6 +1,8 @@
 package service
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,7 +45,7 @@ func TestEveryWayOfChangingAFileIsNoticedOnce(t *testing.T) {
 			expect := func(when string, want ...bool) {
 				t.Helper()
 				for poll := range want {
-					if got := w.changed(); got != want[poll] {
+					if _, got := w.poll(t.Context()); got != want[poll] {
 						t.Errorf("poll %d %s: changed is %v", poll+1, when, got)
 					}
 				}
@@ -52,7 +54,6 @@ func TestEveryWayOfChangingAFileIsNoticedOnce(t *testing.T) {
 			expect("before the change", false, false)
 			shell(t, dir, c.change)
 			expect("after the change", false, true)
-			_, _ = w.value(t.Context())
 			expect("after reading again", false, false)
 		})
 	}
@@ -72,4 +73,85 @@ func TestFileThatChangesWhileItIsReadIsReadAgain(t *testing.T) {
 	if policy, err := w.value(t.Context()); err != nil || policy.Rules[0].Name != "whole" {
 		t.Errorf("got %v, %v", policy, err)
 	}
+}
+
+// A textWatcher follows one file, which starts with "old rows\n".
+type textWatcher struct {
+	watcher[string]
+	t    *testing.T
+	dir  string
+	path string
+}
+
+func newTextWatcher(t *testing.T) *textWatcher {
+	w := &textWatcher{t: t, dir: t.TempDir()}
+	w.path = filepath.Join(w.dir, "list")
+	shell(t, w.dir, "echo old rows >list")
+	w.load = func() (string, []string, error) {
+		text, err := os.ReadFile(w.path)
+		return string(text), []string{w.path}, err
+	}
+	if _, err := w.value(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return w
+}
+
+// expectPolls takes what each poll should give, which is "" for no news.
+func (w *textWatcher) expectPolls(want ...string) {
+	w.t.Helper()
+	for i := range want {
+		if r, news := w.poll(w.t.Context()); r.value != want[i] || news != (want[i] != "") {
+			w.t.Errorf("poll %d gives %+v and %v, want %q", i+1, r, news, want[i])
+		}
+	}
+}
+
+func TestFileThatNeverRestsIsReadAtEachPollButTheFirst(t *testing.T) {
+	for name, script := range map[string]string{
+		// Two renames may bring the first inode number back.
+		"renamed":   "for i in 1 2; do sleep 0.02; echo %d >new; mv new list; done",
+		"rewritten": "sleep 0.02; echo %d >list",
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newTextWatcher(t)
+			shell(t, w.dir, fmt.Sprintf(script, 0))
+			w.expectPolls("")
+			for i := 1; i < 5; i++ {
+				shell(t, w.dir, fmt.Sprintf(script, i))
+				w.expectPolls(fmt.Sprintln(i))
+			}
+		})
+	}
+}
+
+func TestFileIsNotReadWhileItIsOpenForWriting(t *testing.T) {
+	for name, before := range map[string]string{"in place": "true", "made anew": "rm list"} {
+		t.Run(name, func(t *testing.T) {
+			w := newTextWatcher(t)
+			shell(t, w.dir, before)
+			file, err := os.Create(w.path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			fmt.Fprint(file, "rate 5")
+			w.expectPolls("", "", "", "")
+			if _, err := w.value(t.Context()); !errors.Is(err, unfinishedError(w.path)) {
+				t.Errorf("a forced reading gives %v", err)
+			}
+			fmt.Fprint(file, "00")
+			_ = file.Close()
+			w.expectPolls("", "rate 500", "")
+		})
+	}
+}
+
+func TestFileThatAScriptFillsRowByRowIsReadWhenItRests(t *testing.T) {
+	w := newTextWatcher(t)
+	shell(t, w.dir, ": >list")
+	for range 4 {
+		shell(t, w.dir, "echo a >>list")
+		w.expectPolls("")
+	}
+	w.expectPolls("a\na\na\na\n")
 }

@@ -44,6 +44,8 @@ type status struct {
 	bans       *banCopy
 	// applied is the policy that was last put on, which is an earlier one if the desired one was refused.
 	applied *policer.Policy
+	// reached is the last desired state that a group put on.
+	reached *desiredState
 	// tried is the last desired state that has an outcome here, and refusal is why it was not reached.
 	tried   *desiredState
 	refusal error

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -14,6 +15,7 @@ const (
 	policyKind = "policy"
 	hostKind   = "host"
 	bansKind   = "bans"
+	rowsKind   = "rows"
 )
 
 // SavePolicy keeps a policy whole, with all that it took from other files.
@@ -36,6 +38,24 @@ func (f Folder) Policy(key string) (saved *policer.Policy, err error) {
 		return nil
 	})
 	return saved, err
+}
+
+// SaveRows keeps the number of rows that each of a policy's files had. Without any it leaves no file.
+func (f Folder) SaveRows(key string, rows map[string]int) error {
+	if len(rows) == 0 {
+		return file{f, rowsKind, key}.remove()
+	}
+	body, err := json.Marshal(rows)
+	if err != nil {
+		return err
+	}
+	return file{f, rowsKind, key}.write(body)
+}
+
+// Rows returns what SaveRows kept, or nil.
+func (f Folder) Rows(key string) (rows map[string]int, err error) {
+	err = file{f, rowsKind, key}.read(func(body []byte) error { return json.Unmarshal(body, &rows) })
+	return rows, err
 }
 
 // SaveHostFile keeps the text of a host file.

@@ -8,6 +8,7 @@
 //	the SHA-256 of the first two lines and the body, in hex
 //
 // The body of a policy is its stored form. That of a host file is the file. That of bans is the
-// number of their list on a line, and then a ban on each line, as weir bans prints it.
+// number of their list on a line, and then a ban on each line, as weir bans prints it. That of rows is
+// a JSON object with the number of rows for each path.
 // Every later release must read this.
 package state

@@ -36,7 +36,8 @@ func (f Folder) Check() error {
 	case !info.IsDir():
 		return fmt.Errorf("%s is a file, and the state needs a folder, such as /var/lib/weir", f)
 	case owner != 0 && owner != os.Geteuid(), info.Mode()&0o022 != 0:
-		return fmt.Errorf("other users can write to %s, and could plant policies and bans there: give the state a folder that only root can write to", f)
+		return fmt.Errorf("other users can write to %s, and could plant policies and bans there: "+
+			"give the state a folder that only root can write to", f)
 	}
 	return nil
 }
@@ -78,12 +79,34 @@ func (f file) replace(body []byte) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	// A crash leaves its draft behind, which would fill the disk in time.
-	drafts, _ := fs.Glob(os.DirFS(dir), "."+filepath.Base(f.path())+"*")
-	for _, draft := range drafts {
-		_ = os.Remove(filepath.Join(dir, draft))
+	f.removeDrafts()
+	draft, err := renameio.NewPendingFile(f.path(), renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return err
 	}
-	return renameio.WriteFile(f.path(), append(f.header(body), body...), 0o600, renameio.WithTempDir(dir))
+	defer func() { _ = draft.Cleanup() }() // The next write removes a draft that stays.
+	// Without the lock, the worst is that another service removes the draft, and the write is tried again.
+	_ = syscall.Flock(int(draft.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if _, err := draft.Write(append(f.header(body), body...)); err != nil {
+		return err
+	}
+	return draft.CloseAtomicallyReplace()
+}
+
+// removeDrafts removes what crashes have left, which would fill the disk in time. A draft that is
+// locked belongs to another service that shares the folder.
+func (f file) removeDrafts() {
+	names, _ := fs.Glob(os.DirFS(string(f.folder)), "."+filepath.Base(f.path())+"*")
+	for _, name := range names {
+		draft, err := os.OpenFile(filepath.Join(string(f.folder), name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			continue
+		}
+		if !errors.Is(syscall.Flock(int(draft.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
+			_ = os.Remove(draft.Name())
+		}
+		_ = draft.Close()
+	}
 }
 
 func (f file) remove() error {

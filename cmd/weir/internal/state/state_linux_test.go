@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -41,13 +42,15 @@ func saveSamples(t *testing.T) Folder {
 	p, err := policer.Parse([]byte(policyText))
 	must(t, err)
 	must(t, f.SavePolicy(policyKey, p), f.SaveHostFile(hostKey, []byte(hostText)), f.SaveBans(bansKey, sampleBans()))
+	must(t, f.SaveRows(policyKey, map[string]int{"/etc/weir/plans.csv": 101}))
 	return f
 }
 
-// The files in testdata/v1 never change.
+// The files in testdata never change.
 func TestReadsWhatItWritesAndWhatVersion1Wrote(t *testing.T) {
 	fixture := t.TempDir()
 	must(t, os.CopyFS(fixture, os.DirFS("testdata/v1")))
+	must(t, os.CopyFS(fixture, os.DirFS("testdata/v1-rows")))
 	want, err := policer.Parse([]byte(policyText))
 	must(t, err)
 	for _, f := range []Folder{saveSamples(t), Folder(fixture)} {
@@ -57,6 +60,9 @@ func TestReadsWhatItWritesAndWhatVersion1Wrote(t *testing.T) {
 		must(t, errPolicy, errHost, errBans)
 		if !reflect.DeepEqual(policy, want) || string(text) != hostText || fmt.Sprint(bans) != fmt.Sprint(sampleBans()) {
 			t.Errorf("%s holds %+v, %q and %v", f, policy, text, bans)
+		}
+		if rows, err := f.Rows(policyKey); err != nil || fmt.Sprint(rows) != "map[/etc/weir/plans.csv:101]" {
+			t.Errorf("%s holds the rows %v, %v", f, rows, err)
 		}
 		if other, err := f.Policy("/etc/weir-up.yaml"); other != nil || err != nil {
 			t.Errorf("a similar key finds %v, %v", other, err)
@@ -93,4 +99,14 @@ func TestNeitherADraftNorAnEmptyListIsLeft(t *testing.T) {
 	if left, _ := filepath.Glob(string(f) + "/*bans*"); left != nil {
 		t.Errorf("left: %v", left)
 	}
+}
+
+func TestDraftOfAnotherServiceIsLeftAlone(t *testing.T) {
+	f := saveSamples(t)
+	draft, err := os.Create(filepath.Join(string(f), "."+filepath.Base(file{f, hostKind, hostKey}.path())+"12345"))
+	must(t, err)
+	defer draft.Close()
+	must(t, syscall.Flock(int(draft.Fd()), syscall.LOCK_EX), f.SaveHostFile(hostKey, []byte(hostText)))
+	_, err = os.Stat(draft.Name())
+	must(t, err)
 }

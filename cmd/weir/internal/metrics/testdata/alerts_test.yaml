@@ -25,6 +25,8 @@ tests:
       - {series: 'weir_warning{interface="mended",kind="filter_ahead"}', values: 1x20 0x9}
       - {series: 'weir_warning{interface="troubled",kind="no_fq"}', values: 1x30}
       - {series: 'weir_warning{interface="mended",kind="no_fq"}', values: 1x20 0x9}
+      - {series: 'weir_warning{interface="troubled",kind="not_enforced"}', values: 1x30}
+      - {series: 'weir_warning{interface="mended",kind="not_enforced"}', values: 1x20 0x9}
       - {series: 'weir_warning{interface="troubled",kind="rolled_back"}', values: 1x30}
       - {series: 'weir_warning{interface="mended",kind="rolled_back"}', values: 1x20 0x9}
       - {series: 'weir_warning{interface="troubled",kind="rollback_failed"}', values: 1x30}
@@ -58,6 +60,7 @@ tests:
           - {labels: '{alertname="WeirStateDamaged",instance="damaged"}', value: 1}
           - {labels: '{alertname="WeirFilterAhead",interface="troubled",kind="filter_ahead"}', value: 1}
           - {labels: '{alertname="WeirNoFQ",interface="troubled",kind="no_fq"}', value: 1}
+          - {labels: '{alertname="WeirNotEnforced",interface="troubled",kind="not_enforced"}', value: 1}
           - {labels: '{alertname="WeirRolledBack",interface="troubled",kind="rolled_back"}', value: 1}
           - {labels: '{alertname="WeirRollbackFailed",interface="troubled",kind="rollback_failed"}', value: 1}
           - {labels: '{alertname="WeirEvictingFlows",rule="flooded"}', value: 1}

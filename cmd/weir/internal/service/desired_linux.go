@@ -1,0 +1,68 @@
+package service
+
+import (
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/policer"
+)
+
+// minLostRows is the fewest rows whose loss holds a reload back.
+const minLostRows = 20
+
+// A desiredState is the policy that a source's interfaces should run. A new one for the same policy makes
+// them take it again, since weir set may have changed what they run.
+type desiredState struct {
+	policy *policer.Policy
+	// rows has the size of each of its lists and CSV files that has no min-rows, by absolute path.
+	rows map[string]int
+	// kernelBytes is the most memory that one load of it takes.
+	kernelBytes uint64
+}
+
+func newDesiredState(policy *policer.Policy, rows map[string]int) *desiredState {
+	if policy == nil {
+		return nil
+	}
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		cpus = runtime.NumCPU() // The load itself will fail, and say why.
+	}
+	return &desiredState{policy, rows, compile.NewFootprint(policy, cpus).Total()}
+}
+
+func (load Loader) desiredState() (*desiredState, []string, error) {
+	rows := map[string]int{}
+	policy, files, err := load(func(path string, count int) { rows[absolute(path)] = count })
+	if err != nil {
+		return nil, files, err
+	}
+	return newDesiredState(policy, rows), files, nil
+}
+
+// A lostRowsError says that a file has shrunk so much that it was probably cut off.
+type lostRowsError struct {
+	path        string
+	before, now int
+}
+
+func (e lostRowsError) Error() string {
+	return fmt.Sprintf("%q went from %d rows to %d, so it may be cut off: if that is meant, send SIGHUP, as systemctl reload does",
+		e.path, e.before, e.now)
+}
+
+// checkRows refuses a file that has lost over a quarter of its rows since an earlier reading.
+func (d *desiredState) checkRows(before map[string]int) error {
+	for _, path := range slices.Sorted(maps.Keys(d.rows)) {
+		had, has := before[path], d.rows[path]
+		if lost := had - has; lost >= minLostRows && 4*lost > had {
+			return lostRowsError{path, had, has}
+		}
+	}
+	return nil
+}
