@@ -11,6 +11,7 @@ fail() {
 
 [ "$(id -u)" = 0 ] || fail "needs root, to install the .deb and to attach"
 ! dpkg -s weir >/dev/null 2>&1 || fail "the weir package is installed here and would be removed: use another machine"
+[ ! -e /var/lib/weir ] || fail "/var/lib/weir holds the state of a weir run, which the purge would delete: use another machine"
 
 go=${GO:-go}
 checkout=$PWD

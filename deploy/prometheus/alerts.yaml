@@ -58,6 +58,27 @@ groups:
         annotations:
           summary: "The fq qdisc is gone from {{ $labels.interface }}, so packets that count as delayed are not."
 
+      - alert: WeirMTURaised
+        expr: weir_warning{kind="mtu"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The MTU of {{ $labels.interface }} is above a burst, so full-size packets always exceed. weir status names the rule."
+
+      - alert: WeirVLANStripped
+        expr: weir_warning{kind="vlan_stripped"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} strips VLAN tags before XDP, so rules that read them see none."
+
+      - alert: WeirRedirected
+        expr: weir_warning{kind="redirected"} == 1
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "Packets may skip weir on {{ $labels.interface }}. weir status says why."
+
       - alert: WeirNotEnforced
         expr: weir_warning{kind="not_enforced"} == 1
         for: 5m
