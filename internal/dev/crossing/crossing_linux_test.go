@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -18,6 +19,7 @@ import (
 var (
 	duration  = flag.Duration("duration", 3*time.Second, "go on to further seeds for this long; 0 runs one seed to its end")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	favoured  = flag.String("favour", "", "draw operations whose names match this regular expression 50 times as often")
 	prebuilt  = flag.String("weir", "", "the absolute path of a command to test, in place of building this tree's")
 )
 
@@ -134,6 +136,9 @@ func (r *run) step(number int) {
 	l := oneOf(r.draw, r.links...)
 	var possible []operation
 	for _, o := range operations {
+		if *favoured != "" && regexp.MustCompile(*favoured).MatchString(o.name) {
+			o.weight *= 50
+		}
 		if o.possible(r, l) {
 			possible = append(possible, slices.Repeat([]operation{o}, o.weight)...)
 		}
