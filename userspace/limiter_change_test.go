@@ -73,7 +73,9 @@ func TestSetLimitKeepsTheTokensOfAnEmptyStart(t *testing.T) {
 
 func TestSetLimitRefusesWhatRecordsCannotFollow(t *testing.T) {
 	l := newLimiter[int](t, "rate=3/s algorithm=fixed-window")
-	for _, keys := range []string{"", "rate=9/s", "rate=9/s algorithm=fixed-window window=1m", "rate=1mbit algorithm=fixed-window window=1s"} {
+	for _, keys := range []string{
+		"", "rate=9/s", "rate=9/s algorithm=fixed-window window=1m", "rate=1mbit algorithm=fixed-window window=1s",
+	} {
 		if err := l.SetLimit(limiterRule(t, keys).Limit); !errors.Is(err, policer.ErrInvalid) {
 			t.Errorf("%q: got %v", keys, err)
 		}
@@ -172,7 +174,8 @@ func TestALimiterAllocatesNothingAfterAChange(t *testing.T) {
 }
 
 func TestTheMiddlewareKeysAClientByItsAddressOrItsSlash64(t *testing.T) {
-	handler := limitByClient(newLimiter[netip.Prefix](t, "rate=1/day burst=1"), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	handler := limitByClient(newLimiter[netip.Prefix](t, "rate=1/day burst=1"),
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	for _, c := range []struct {
 		peer  string
 		isNew bool

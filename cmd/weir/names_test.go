@@ -13,7 +13,8 @@ import (
 
 func TestARuleNameStaysOneValueInACapturesComment(t *testing.T) {
 	for name, want := range map[string]string{
-		"dns": `dns`, "x verdict=pass": `"x verdict=pass"`, `x" banned "`: `"x\" banned \""`, `a\`: `"a\\"`, "a=b": `"a=b"`, "büro": `büro`,
+		"dns": `dns`, "büro": `büro`,
+		"x verdict=pass": `"x verdict=pass"`, `x" banned "`: `"x\" banned \""`, `a\`: `"a\\"`, "a=b": `"a=b"`,
 	} {
 		var file bytes.Buffer
 		p := loader.CapturedPacket{Packet: policer.Packet{Time: time.Unix(1, 0), Data: make([]byte, 20), Length: 20}}

@@ -19,6 +19,7 @@ import (
 )
 
 // Run has the engine judge each packet of a capture, at the time that the capture gives it.
+// Where that jumps back by 2 s or more, the engine's time goes on from where it was.
 // The capture is pcap or pcapng, plain or under gzip, zstd or lz4, on the links of
 // [policer.Link] or NFLOG. The packets of an NFLOG capture are given a [policer.LinkSLL2] header.
 // Each packet has an MTU of 1500, so that one which offloads merged counts as its segments, as in the
@@ -37,6 +38,8 @@ func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.
 	if err != nil {
 		return fmt.Errorf("reading the capture: %w", err)
 	}
+	var clock capture.Clock
+	var shifted policer.Packet
 	for number := uint64(1); ; number++ {
 		record, err := packets.Next()
 		if err != nil {
@@ -45,7 +48,7 @@ func Run(r io.Reader, engine policer.Engine, visit func(policer.Packet, policer.
 			}
 			return err
 		}
-		if err := feed.Judge(&record.Packet, &record.Info, record.Batch, decision); err != nil {
+		if err := feed.Judge(record.Shifted(clock.Shift(record.Time), &shifted), &record.Info, record.Batch, decision); err != nil {
 			return fmt.Errorf("packet %d: %w", number, err)
 		}
 		if visit != nil {

@@ -128,7 +128,8 @@ func (c *column) numberConditions(now, before []float64) (found []*condition) {
 	}
 	for _, caution := range []float64{0.25, 1, 8} {
 		if first, last := bestRange(now, before, caution); c.ordered && first < last {
-			found = append(found, c.evaluate(&condition{column: c, spans: []span{{first, last}}, texts: []string{fmt.Sprint(first, "-", last)}}))
+			x := &condition{column: c, spans: []span{{first, last}}, texts: []string{fmt.Sprint(first, "-", last)}}
+			found = append(found, c.evaluate(x))
 		}
 	}
 	return found

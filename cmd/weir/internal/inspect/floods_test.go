@@ -68,7 +68,9 @@ func TestAPrefixIsNoWiderThanTheFlood(t *testing.T) {
 }
 
 func TestSourcesAreNoFloodForBeingUnseen(t *testing.T) {
-	for sources, want := range map[string]string{"0.0.0.0/1": "", "100.0.0.0/7": "", "100.64.0.0/15": "", "192.0.2.66/32": "src: 192.0.2.66"} {
+	for sources, want := range map[string]string{
+		"0.0.0.0/1": "", "100.0.0.0/7": "", "100.64.0.0/15": "", "192.0.2.66/32": "src: 192.0.2.66",
+	} {
 		s := newSite(3)
 		lookalike := drawEach(3000, func() wire {
 			w := s.honest()

@@ -98,8 +98,9 @@ func (r *Report) findMatches(samples [2]*sample) (matches []Match, err error) {
 		clusters = newSearch([2]*sample{samples[traffic], {}}).findClusters()
 	}
 	if flood.packets > 0 && !covered {
-		r.Notes = append(r.Notes, fmt.Sprintf("about %.0f%% of packets have the same bytes at varying offsets, as queries for random names "+
-			"under one zone do; no match tells them apart, since a payload pattern has one offset", 100*flood.packets))
+		r.Notes = append(r.Notes, fmt.Sprintf("about %.0f%% of packets have the same bytes at varying offsets, "+
+			"as queries for random names under one zone do; no match tells them apart, since a payload pattern has one offset",
+			100*flood.packets))
 	}
 	matches = make([]Match, len(clusters))
 	for i := 0; i < len(clusters) && err == nil; i++ {

@@ -190,7 +190,7 @@ func (s *search) refine(chosen []*condition) []*condition {
 	redrawn.conditions = slices.Clone(s.conditions)
 	for i, x := range chosen {
 		others := slices.Delete(slices.Clone(chosen), i, i+1)
-		redrawn.conditions = append(redrawn.conditions, x.column.conditions(s.hits(others))...)
+		redrawn.conditions = append(redrawn.conditions, x.conditions(s.hits(others))...)
 	}
 	return redrawn.climb(chosen, s.sparing)
 }

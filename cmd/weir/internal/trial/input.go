@@ -14,7 +14,10 @@ type inputFacts struct {
 	judged, leftOut               uint64
 	untimed, batched, late, split uint64
 	// sent counts the outgoing packets that were left out though no direction was asked for.
-	sent          uint64
+	sent uint64
+	// steps counts how often the capture's clock was set back, and shift is the latest packet's.
+	steps         uint64
+	shift         time.Duration
 	latestByNanos int64
 	// unknownOrigin counts the packets that were left out for want of an interface or a direction.
 	unknownOrigin                       uint64
@@ -27,7 +30,11 @@ const harmlessLateness = 10 * time.Millisecond
 
 // add returns the time at which the engine took the packet.
 func (f *inputFacts) add(j *Judged) (arrivalNanos int64) {
-	nanos := j.Time.UnixNano()
+	nanos := j.Time.UnixNano() + int64(j.shift)
+	if j.shift > f.shift {
+		f.steps++
+	}
+	f.shift = j.shift
 	f.judged++
 	if f.judged == 1 {
 		f.firstNanos = nanos
@@ -115,6 +122,10 @@ func (f *inputFacts) notes(t *Trial) (notes []string) {
 	if by := time.Duration(f.latestByNanos); by > harmlessLateness {
 		notes = append(notes, fmt.Sprintf("%s came out of time order, by up to %s, and counted as arriving at the latest time seen; "+
 			"reordercap sorts a capture", packets(f.late), span(by)))
+	}
+	if f.steps > 0 {
+		notes = append(notes, "the capture's time jumped back "+figures.Counted(f.steps, "time")+", and the replay's went on from where it was; "+
+			"if its parts overlap in time, reordercap sorts it")
 	}
 	if f.split > 0 && t.MTUAssumed {
 		notes = append(notes, fmt.Sprintf("%s of over %d bytes counted as the segments that offloads (GRO, TSO) merge; "+

@@ -29,7 +29,8 @@ type Variant struct {
 
 // Observe implements Observer.
 func (v *Variant) Observe(j *Judged) error {
-	_, err := v.Engine.Judge(j.Packet)
+	var shifted policer.Packet
+	_, err := v.Engine.Judge(*j.Shifted(j.shift, &shifted))
 	return err
 }
 

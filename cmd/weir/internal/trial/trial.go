@@ -31,6 +31,8 @@ type Judged struct {
 	Number uint64
 	// ArrivalNanos is the time that the engine took: the latest timestamp so far.
 	ArrivalNanos int64
+	// shift is what the [capture.Clock] added to Time for the engine.
+	shift time.Duration
 }
 
 // An Observer sees every judged packet in turn, and changes none.
@@ -92,6 +94,8 @@ func (t *Trial) allOutgoing(timeline *capture.Timeline) bool {
 // Run judges the whole timeline.
 func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 	var input inputFacts
+	var clock capture.Clock
+	var shifted policer.Packet
 	selective := t.Only.flags() != ""
 	own, _ := t.Engine.(*userspace.Engine)
 	feed, judged := engine.NewFeed(t.Engine, (*engine.Engine)(own)), &Judged{}
@@ -119,8 +123,8 @@ func (t *Trial) Run(timeline *capture.Timeline) (*Result, error) {
 			input.sent++
 			continue
 		}
-		judged.Record = record
-		if err := feed.Judge(&record.Packet, &record.Info, record.Batch, &judged.Decision); err != nil {
+		judged.Record, judged.shift = record, clock.Shift(record.Time)
+		if err := feed.Judge(record.Shifted(judged.shift, &shifted), &record.Info, record.Batch, &judged.Decision); err != nil {
 			return nil, fmt.Errorf("packet %d: %w", judged.Number, err)
 		}
 		judged.ArrivalNanos = input.add(judged)
