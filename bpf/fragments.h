@@ -12,6 +12,11 @@
 
 #define DATAGRAM_NS	   30000000000
 #define MAX_DATAGRAM_BYTES 65535
+/*
+ * Only so many times a first fragment's data may follow it, or a burst of tiny ones would open a
+ * huge overdraft. The largest datagram fits at an MTU of 576.
+ */
+#define MAX_FOLLOWING 128
 /* Many datagrams under way at the slowest rates could else overdraw past 64 bits of time. */
 #define MAX_DEBT_NS (1ULL << 62)
 /* A fragment counts as at least this much data, so that empty ones cannot follow without end. */
@@ -153,13 +158,12 @@ GLOBAL int follow_first(struct work *work)
 		return ALONE;
 	for (int way = 0; way < DATAGRAM_WAYS; way++) {
 		struct datagram *first = &set->ways[way];
-		u32 data_bytes = first->data_bytes + work->datagram.data_bytes;
 
 		if (!is_same_datagram(first, &work->datagram))
 			continue;
 		if (now_ns < first->until_ns && first->revision == work->datagram.revision &&
-		    !first->is_ambiguous && data_bytes <= MAX_DATAGRAM_BYTES) {
-			first->data_bytes = data_bytes;
+		    !first->is_ambiguous && work->datagram.data_bytes <= first->room_bytes) {
+			first->room_bytes -= work->datagram.data_bytes;
 			work->rules = first->rules;
 			work->datagram.exceeded = first->exceeded;
 			work->datagram.by_total = first->by_total;
@@ -197,6 +201,8 @@ GLOBAL int leave_note(struct work *work)
 	struct datagram *d = &work->datagram;
 
 	d->until_ns = clock_ns() + DATAGRAM_NS;
+	d->room_bytes = min(MAX_DATAGRAM_BYTES - min(d->data_bytes, MAX_DATAGRAM_BYTES),
+			    MAX_FOLLOWING * d->data_bytes);
 	d->rules = work->rules;
 	d->decision = work->decision;
 	d->src_port = work->packet.src_port;

@@ -375,6 +375,8 @@ struct datagram {
 	struct decision decision;
 	/* A change in place starts a new revision, and ends the notes as a new program does. */
 	u32 revision, data_bytes;
+	/* How much more data may follow. */
+	u16 room_bytes;
 	u16 src_port, dst_port;
 	u8 proto;
 	/* First fragments of this name have disagreed, so no later one follows. */

@@ -114,3 +114,18 @@ func (r *rig) eventually(what string, holds func() bool) {
 		}
 	}
 }
+
+// A datagram of 8,192 bytes comes in six fragments. The tenth overdraws the burst, and is still whole.
+func TestLargeDatagramsArriveWholeAndAtTheRate(t *testing.T) {
+	each(t, threeHooks, testnet.Options{IPv6: true}, func(r *rig) {
+		r.attach("name: large, match: {dport: 9}, per: src, rate: 1kB/day, burst: 80kB")
+		for source, sink := range map[netip.Addr]*testnet.Receiver{r.from.Addr4: r.sink, r.from.Addr6: r.receiver(r.to.Addr6, 9)} {
+			s := r.sender(source.String(), 9)
+			s.Payload = make([]byte, 8192)
+			r.check(s.Send(40))
+			arrived, err := sink.Count()
+			r.check(err)
+			equal(r, "datagrams from "+source.String(), arrived[source], 10)
+		}
+	})
+}

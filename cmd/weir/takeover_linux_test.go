@@ -60,6 +60,27 @@ func TestTakeoverFromTheRelease(t *testing.T) {
 			h.expectDelivered("192.0.2.2", 50)
 		})
 	}
+	t.Run("defaults", func(t *testing.T) {
+		h := newHost(t)
+		h.save("policy.yaml", "rules: [{name: users, per: src, rate: 1/day, burst: 3, overrides: [{flow: 192.0.2.1, block: true}]}]")
+		h.sh(released + " attach eth0 -f policy.yaml; " + released + " set eth0 users --flow 2001:db8::1 --burst 5")
+		expectShown := func(after string, lines ...string) {
+			t.Helper()
+			shown := h.sh(after + "; weir show eth0")
+			for _, line := range lines {
+				if !strings.Contains(shown, line) {
+					t.Errorf("after %s, %q is not in\n%s", after, line, shown)
+				}
+			}
+		}
+		for _, change := range []string{
+			"true", "weir set eth0 users --flow 192.0.2.2 --block", "weir set eth0 users --burst 4", "weir show eth0 | weir attach eth0 -f -",
+		} {
+			expectShown(change, "unparsed: pass\n", "fragments: apart\n", "prefix6: 128\n", `"2001:db8::1"`)
+		}
+		expectShown("weir attach eth0 -f policy.yaml; weir set eth0 users --flow 2001:db8::1 --burst 5",
+			"unparsed: drop\n", "fragments: together\n", "prefix6: 64\n", `"2001:db8::/64"`)
+	})
 	t.Run("ban", func(t *testing.T) {
 		h := newHost(t)
 		h.save("policy.yaml", takeoverPolicy)

@@ -13,6 +13,10 @@ import (
 // datagramNanos is how long a note holds. Linux waits as long for an IPv4 datagram's fragments.
 const datagramNanos = uint64(30 * time.Second)
 
+// Only maxFollowing times a first fragment's data may follow it, or a burst of tiny ones would open a
+// huge overdraft. The largest datagram fits at an MTU of 576.
+const maxFollowing = 128
+
 // maxDebtNanos keeps many datagrams under way at the slowest rates from overdrawing past 64 bits of time.
 const maxDebtNanos = 1 << 62
 
@@ -23,7 +27,7 @@ type datagram struct {
 	untilNanos               uint64
 	rules, exceeded, byTotal classify.RuleSet
 	decision                 policer.Decision
-	dataBytes                uint32
+	roomBytes                uint32
 	srcPort, dstPort         uint16
 	proto                    uint8
 	// isAmbiguous says that first fragments of this name have disagreed, so no later one follows.
@@ -46,8 +50,8 @@ func (e *Engine) judgeFragment(p *packet.Info, frame []byte, d *policer.Decision
 		// A receiver keeps one of two first fragments with the same name, and weir cannot know which. If
 		// the later note held, a decoy could lead the rest of a datagram past the rules of the real first.
 		note.isAmbiguous = isKnown && (old.isAmbiguous || old.rules != note.rules || old.dstPort != note.dstPort)
-	case isKnown && !note.isAmbiguous && note.dataBytes+piece.DataBytes <= math.MaxUint16:
-		note.dataBytes += piece.DataBytes
+	case isKnown && !note.isAmbiguous && piece.DataBytes <= note.roomBytes:
+		note.roomBytes -= piece.DataBytes
 		e.follow(note, *p, d)
 	default:
 		e.judge(p, e.program.Classifier.MatchOrphan(e.matched[:0], p, frame), d)
@@ -58,7 +62,8 @@ func (e *Engine) lead(note *datagram, piece *packet.Piece, p *packet.Info, rules
 	e.judge(p, rules, d)
 	*note = datagram{
 		key: piece.Datagram, untilNanos: e.nowNanos + datagramNanos, decision: *d,
-		dataBytes: piece.DataBytes, srcPort: p.SrcPort, dstPort: p.DstPort, proto: p.Proto,
+		roomBytes: min(math.MaxUint16-min(piece.DataBytes, math.MaxUint16), maxFollowing*piece.DataBytes),
+		srcPort:   p.SrcPort, dstPort: p.DstPort, proto: p.Proto,
 	}
 	for _, index := range rules {
 		if note.rules.Add(index); e.visits[index].answer != conform {

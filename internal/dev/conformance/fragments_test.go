@@ -83,8 +83,9 @@ func TestWholeDatagramsGetTheRate(t *testing.T) {
 func TestRacingFragmentsShareOneDatagram(t *testing.T) {
 	onEachEngineAlone(t, rules(t, "match: {dport: 53}, exempt: true", "block: true"), func(t *testing.T, s *subject) {
 		s.withoutOracle()
-		first := frame{dport: 53, fragment: firstFragment, size: 20 + 64}
+		first := frame{dport: 53, fragment: firstFragment, size: 20 + 512}
 		s.want("pass", first)
+		first.size = 20 + 64
 		later, _ := first.asLater().build()
 		judge, err := s.engine.Racer(epoch)
 		must(t, err)
@@ -107,7 +108,7 @@ func TestRacingFragmentsShareOneDatagram(t *testing.T) {
 			}
 			passed.Add(1)
 		}
-		equal(t, "fragments that followed", passed.Load(), 65535/64-1)
+		equal(t, "fragments that followed", passed.Load(), (65535-512)/64)
 	})
 }
 
@@ -174,5 +175,17 @@ func TestADecoyFirstFragmentLeadsNoLaterOnes(t *testing.T) {
 		s.want("pass pass drop", frame{fragment: laterFragment, size: 1000})
 		s.want("pass", frame{dport: 10, fragment: firstFragment, at: 30 * time.Second})
 		s.want("pass", frame{fragment: laterFragment, size: 1000})
+	})
+}
+
+func TestTinyFirstFragmentsOpenASmallOverdraft(t *testing.T) {
+	onEveryEngine(t, rules(t, twoLaterFragments), func(_ *testing.T, s *subject) {
+		const firsts = 50
+		for id := range uint16(firsts) {
+			s.want("pass", frame{dport: 9, fragment: firstFragment, id: id, size: 20 + 8})
+		}
+		for id := range uint16(firsts) {
+			s.want("pass drop", frame{fragment: laterFragment, id: id, size: 20 + 8*128})
+		}
 	})
 }

@@ -46,7 +46,7 @@ func (m *Model) judgeFragment(p Packet) policer.Decision {
 		g.decision, m.datagrams[name] = m.askRules(p), g
 		return g.decision
 	}
-	if g := known; g != nil && !g.isAmbiguous && g.dataBytes+dataBytes <= 65535 {
+	if g := known; g != nil && !g.isAmbiguous && g.dataBytes+dataBytes <= min(65535, 129*max(g.first.FragmentBytes, 8)) {
 		g.dataBytes += dataBytes
 		p.SrcPort, p.DstPort, p.Proto, p.follows = g.first.SrcPort, g.first.DstPort, g.first.Proto, g
 	}

@@ -78,7 +78,7 @@ func TestChanges(t *testing.T) {
 	}{
 		{oneRule(limit), oneRule("per: dport, rate: 100/s"), nil},
 		{oneRule("per: src, rate: 1pps, prefix6: 64"), oneRule("per: src, rate: 1pps"), nil},
-		{"{unparsed: pass, rules: []}", "{monitor: true, rules: []}", []string{"monitor is now on: every packet passes", "unparsed packets are now dropped"}},
+		{"{unparsed: pass, rules: []}", "{monitor: true, rules: []}", []string{"monitor is now on: only bans drop packets", "unparsed packets are now dropped"}},
 		{
 			"rules: [{name: a, block: true}, {name: b, block: true}, {name: c, block: true}]",
 			"rules: [{name: c, block: true}, {name: d, block: true}, {name: a, block: true}]",

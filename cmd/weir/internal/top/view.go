@@ -46,7 +46,7 @@ func (m *model) title() string {
 		title += fmt.Sprintf("  (%d of %d)", m.shown+1, len(m.sources))
 	}
 	if m.page.scan.monitor {
-		title += "  monitor: every packet passes"
+		title += "  monitor: only bans drop"
 	}
 	if m.page.scan.measured {
 		title += "  " + figures.Counted(m.page.scan.sending, "flow") + " sending"
