@@ -42,7 +42,8 @@ INLINE void note_answer(const struct turn *t)
 	if (does(rule, ACTION_DELAY) && t->v->answer == ANSWER_WAIT) {
 		raise_verdict(&t->work->decision, t->index, VERDICT_DELAY);
 	} else if (config.actions & MARKING_ACTIONS & 1 << rule->action &&
-		   t->v->answer == (does(rule, ACTION_ECN) ? ANSWER_ECN : ANSWER_MARK)) {
+		   (t->v->answer == ANSWER_MARK ||
+		    (t->v->answer == ANSWER_ECN && may_mark_ecn(rule, &t->work->packet)))) {
 		raise_verdict(&t->work->decision, t->index, VERDICT_MARK);
 		add_rule(&t->work->marking, t->index);
 	}

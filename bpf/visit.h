@@ -88,8 +88,11 @@ INLINE void refuse_new_flow(const struct turn *t)
 /*
  * Whether a packet that does not conform leaves its flow at most a further burst in debt, at its
  * own rate and at its share. A total never goes into debt.
+ *
+ * A packet that cannot be marked may add to a debt, but not begin one. That is for TCP, which
+ * retransmits without ECT: a debt outlasts its first timeout, and the second would waste the rate.
  */
-GLOBAL int fits_as_debt(const struct visit *v, struct page *page, u64 now_ns, u64 units)
+GLOBAL int fits_as_debt(const struct visit *v, struct page *page, u64 now_ns, u64 units, u32 tos)
 {
 	const struct limit *limit = v ? element(&weir_limits, limit_id_for(v)) : NULL;
 
@@ -98,9 +101,12 @@ GLOBAL int fits_as_debt(const struct visit *v, struct page *page, u64 now_ns, u6
 	struct meter m = meter_for(rule_at(v->rule), limit, page, v->entry);
 	u64 wait_ns;
 
+	if (!(tos & ECN_BITS) && ask(&m, now_ns, 0, &wait_ns))
+		return false;
 	m.may_owe = true;
 	return ask(&m, now_ns, units, &wait_ns) &&
-	       (!shares(m.rule) || fits_quote(&v->quote, &m, now_ns));
+	       (!shares(m.rule) ||
+		(!v->quote.is_full && affords_as_debt(&m, now_ns, v->quote.cost_ns)));
 }
 
 INLINE enum answer answer_of(const struct turn *t, struct page *page, const struct meter *m,
@@ -118,8 +124,8 @@ INLINE enum answer answer_of(const struct turn *t, struct page *page, const stru
 			return ANSWER_ECN;
 		*wait_ns = wait_as_first(t);
 	} else if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
-		if (may_mark_ecn(t->rule, p) &&
-		    fits_as_debt(t->v, page, t->work->now_ns, first_units(t->rule, p)))
+		if (does(t->rule, ACTION_ECN) && (p->tos & ECN_BITS || p->proto == IPPROTO_TCP) &&
+		    fits_as_debt(t->v, page, t->work->now_ns, first_units(t->rule, p), p->tos))
 			return ANSWER_ECN;
 		/* A full total is not the flow's fault. */
 		if (has_penalty(t->rule))

@@ -11,7 +11,14 @@ INLINE bool affords(const struct meter *m, u64 now_ns, u64 cost_ns)
 {
 	u64 depth_ns = m->limit->depth.ns;
 
-	return span_ceil(backlog(m, now_ns)) <= (depth_ns << m->may_owe) - min(cost_ns, depth_ns);
+	return span_ceil(backlog(m, now_ns)) <= depth_ns - min(cost_ns, depth_ns);
+}
+
+/* The cost is the whole packet's: at a high price an aggregate would else stall its flow for
+ * seconds. */
+INLINE bool affords_as_debt(const struct meter *m, u64 now_ns, u64 cost_ns)
+{
+	return !cost_ns || span_ceil(backlog(m, now_ns)) + cost_ns <= 2 * m->limit->depth.ns;
 }
 
 /* What does not fit is debt. */

@@ -140,11 +140,6 @@ INLINE void get_quote(const struct turn *t, u64 first_units, u64 units)
 	quote_totals(t->v, t->work->now_ns, segments_of(&t->work->packet), t->work->packet.bytes);
 }
 
-INLINE bool fits_quote(const struct quote *q, const struct meter *m, u64 now_ns)
-{
-	return !q->is_full && (!q->first_cost_ns || affords(m, now_ns, q->first_cost_ns));
-}
-
 /* Turns what the flow's own rate says of the packet into what it and the quote say together. */
 INLINE bool fits_share(const struct turn *t, const struct meter *m, bool fits_rate)
 {
@@ -152,7 +147,8 @@ INLINE bool fits_share(const struct turn *t, const struct meter *m, bool fits_ra
 
 	if (!shares(t->rule))
 		return fits_rate;
-	if (likely(fits_rate && fits_quote(q, m, t->work->now_ns))) {
+	if (likely(fits_rate && !q->is_full &&
+		   (!q->first_cost_ns || affords(m, t->work->now_ns, q->first_cost_ns)))) {
 		t->v->by_total = false;
 		return true;
 	}

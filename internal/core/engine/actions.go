@@ -13,6 +13,8 @@ type answer uint8
 const (
 	conform answer = iota
 	ecn
+	// unmarked is ecn for a packet that cannot take the mark.
+	unmarked
 	wait
 	count
 	mark
@@ -44,7 +46,7 @@ func excessAnswer(rule *compile.Rule) answer {
 func (e *Engine) note(v *visit, d *policer.Decision) {
 	var verdict policer.Verdict
 	switch v.answer {
-	case conform, count:
+	case conform, unmarked, count:
 		return
 	case drop:
 		verdict = policer.Drop

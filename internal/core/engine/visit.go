@@ -6,6 +6,7 @@ import (
 	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/internal/packet"
+	"github.com/weir/weir/policer"
 )
 
 // A visit is one rule's dealings with one packet. bpf/visit.h is the twin of this file. The engine
@@ -84,6 +85,8 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 		v.answer = excessAnswer(rule)
 	case !admitted && mayMarkECN(rule, p.TOS) && v.fitsAsDebt(e.nowNanos):
 		v.answer = ecn
+	case !admitted && v.mayAddToDebt(p, e.nowNanos) && v.fitsAsDebt(e.nowNanos):
+		v.answer = unmarked
 	case !admitted:
 		v.answer = excessAnswer(rule)
 	case v.waitNanos > 0:
@@ -99,8 +102,17 @@ func (v *visit) fitsAsDebt(nowNanos uint64) bool {
 	if _, fits := m.Ask(nowNanos, v.firstUnits); !fits || v.Rule.Pools == 0 {
 		return fits
 	}
-	costNanos := v.quote.Cost(v.Limit, v.firstUnits)
-	return !v.quote.Full && (costNanos == 0 || m.Affords(nowNanos, costNanos))
+	return !v.quote.Full && m.AffordsAsDebt(nowNanos, v.quote.Cost(v.Limit, v.units))
+}
+
+// mayAddToDebt is for a packet that cannot be marked, and so may not begin a debt. TCP retransmits
+// without ECT: a debt outlasts its first timeout, and the second would waste the rate.
+func (v *visit) mayAddToDebt(p *packet.Info, nowNanos uint64) bool {
+	if v.Rule.Action != policer.ActionECN || p.Proto != packet.ProtoTCP {
+		return false
+	}
+	_, owesNothing := v.Ask(nowNanos, 0)
+	return !owesNothing
 }
 
 // settle charges the packet unless some rule dropped it, and counts it.

@@ -18,7 +18,7 @@ type Meter struct {
 	Record *table.Record
 	Window *table.Window
 	Ring   *table.Ring
-	// MayOwe makes Ask and Affords allow for a further burst of debt.
+	// MayOwe makes Ask allow for a further burst of debt.
 	MayOwe bool
 }
 

@@ -9,11 +9,13 @@ import "github.com/weir/weir/internal/core/compile"
 // sending would feel a new price one packet late, and the price of many slow flows would swing.
 func (m *Meter) Affords(nowNanos, costNanos uint64) bool {
 	depthNanos := m.Limit.Depth.Nanos
-	roomNanos := depthNanos - min(costNanos, depthNanos)
-	if m.MayOwe {
-		roomNanos += depthNanos
-	}
-	return m.backlog(nowNanos).Ceil() <= roomNanos
+	return m.backlog(nowNanos).Ceil() <= depthNanos-min(costNanos, depthNanos)
+}
+
+// AffordsAsDebt allows for a further burst. The cost is the whole packet's: at a high price an
+// aggregate would else stall its flow for seconds.
+func (m *Meter) AffordsAsDebt(nowNanos, costNanos uint64) bool {
+	return costNanos == 0 || m.backlog(nowNanos).Ceil()+costNanos <= 2*m.Limit.Depth.Nanos
 }
 
 // ChargeTime takes this much time from the bucket. What does not fit is debt.

@@ -36,7 +36,12 @@ func TestECNMarksAFurtherBurstAndHoldsTheRate(t *testing.T) {
 				s.forwarded(0, 1505*ms)
 				all, marked := s.forwarded(1510*ms, 4510*ms)
 				equal(t, "packets in 3 s, and marked ones", [2]int{all, marked}, [2]int{9, 9})
-				s.want("pass pass pass mark", frame{at: 8 * time.Second, tos: ect})
+
+				// TCP's retransmissions have no ECT. They may add to a debt, but not begin one.
+				s.want("pass pass pass drop", frame{at: 8 * time.Second, proto: tcp})
+				s.want("mark", frame{at: 8 * time.Second, proto: tcp, tos: ect})
+				s.want("drop", frame{at: 8 * time.Second})
+				s.want("pass pass drop", frame{at: 8 * time.Second, proto: tcp})
 			})
 		})
 	}

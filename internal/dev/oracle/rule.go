@@ -39,6 +39,8 @@ type answer struct {
 
 var drop = answer{verdict: policer.Drop, exceeded: true}
 
+const protoTCP = 6
+
 func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	key := p.Flow(r.Rule)
 	o, history, ended := r.override(key, now)
@@ -81,14 +83,17 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		return p.follows.answerFor(r, p, charge)
 	}
 	short := used.add(first).sub(l.allowance).atLeast(number{})
+	fitsAsDebt := r.Action.Kind == policer.ActionECN && short.cmp(l.allowance) <= 0 && share.admitsAsDebt(first, all, used)
 
 	switch kind := r.Action.Kind; {
 	case isQueue(r.Rule) && short.isZero() && !used.isZero():
 		return answer{policer.Delay, true, used.div(l.perNano).duration(), charge}
-	case short.isZero() && share.admits(first, used, 1):
+	case short.isZero() && share.admits(first, used):
 		return answer{charge: charge}
-	case r.marksECN(p) && short.cmp(l.allowance) <= 0 && share.admits(first, used, 2):
+	case r.marksECN(p) && fitsAsDebt:
 		return answer{verdict: policer.Mark, exceeded: true, charge: charge}
+	case kind == policer.ActionECN && p.Proto == protoTCP && used.cmp(l.allowance) > 0 && fitsAsDebt:
+		return answer{exceeded: true, charge: charge}
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}

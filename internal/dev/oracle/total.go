@@ -140,16 +140,29 @@ func (s share) cost(units number) number {
 }
 
 // admits reports whether every total has room for so many units, and a flow that has used so much
-// can pay for them out of so many bursts. It never has to save up more than one.
-func (s share) admits(units, used number, bursts int) bool {
+// can pay for them. A flow that has used nothing always can.
+func (s share) admits(units, used number) bool {
+	cost := s.cost(units)
+	return s.hasRoom(units) && (cost.cmp(units) == 0 || used.isZero() || used.add(cost).cmp(s.burst()) <= 0)
+}
+
+// admitsAsDebt is admits with a further burst, which must hold all of the packet.
+func (s share) admitsAsDebt(first, all, used number) bool {
+	cost := s.cost(all)
+	return s.hasRoom(first) && (cost.cmp(all) == 0 || used.add(cost).cmp(s.burst().mul(whole(2))) <= 0)
+}
+
+// burst is the flow's, cut to whole nanoseconds.
+func (s share) burst() number { return s.flow.refill().floor().mul(s.flow.perNano) }
+
+func (s share) hasRoom(units number) bool {
 	for _, t := range s.totals {
 		refill := t.limit.refill().floor()
 		if t.level.add(units).cmp(t.limit.allowance) > 0 || s.yields && t.backlog().cmp(refill.sub(refill.div(whole(8)).floor())) > 0 {
 			return false
 		}
 	}
-	cost, burst := s.cost(units), s.flow.refill().floor().mul(s.flow.perNano)
-	return cost.cmp(units) == 0 || used.add(cost.atMost(burst)).cmp(burst.mul(whole(bursts))) <= 0
+	return true
 }
 
 func (s share) charge(units number) {
