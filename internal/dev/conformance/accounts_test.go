@@ -47,6 +47,17 @@ func TestBlockLiesOverAGroupsPlan(t *testing.T) {
 	})
 }
 
+func TestAGroupsRecordGoesWithItsLastMember(t *testing.T) {
+	const rule = "per: src, rate: 1/day, overrides: [{flow: 192.0.2.9, burst: 9}"
+	withGroup, without := rules(t, rule+", {flow: 192.0.2.1, group: A1003, burst: 2}]"), rules(t, rule+"]")
+	onEveryEngine(t, withGroup, func(_ *testing.T, s *subject) {
+		s.wantPasses(2, 3, frame{})
+		s.change(without)
+		s.change(withGroup)
+		s.wantPasses(2, 3, frame{})
+	})
+}
+
 func TestANamedFlowKeepsItsRecordAndCountersThroughAFlood(t *testing.T) {
 	const rule = "per: src, rate: 1/day, burst: 3, max-flows: 16, overrides: [{flow: 198.51.100.1, exempt: true}"
 	onEveryEngine(t, rules(t, rule+"]"), func(t *testing.T, s *subject) {

@@ -5,16 +5,21 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-const policyFile = "policy.yaml"
+const (
+	policyFile = "policy.yaml"
+	// reloaded begins the line for a reload that reached every interface.
+	reloaded = "msg=reloaded "
+)
 
 var (
 	ready       = regexp.MustCompile(`msg=ready `)
-	reloadEnded = regexp.MustCompile(`msg=(reloaded |"reload failed).*`)
+	reloadEnded = regexp.MustCompile(`msg="?reload(ed| failed).*`)
 )
 
 // awaitLog returns the first match in what the service logs after do begins.
@@ -73,7 +78,7 @@ func (r *run) signalService(s syscall.Signal) {
 
 // reload expects every interface to take the file.
 func (r *run) reload(do func()) {
-	if line := r.awaitLog(reloadEnded, do); line[len("msg=")] == '"' {
+	if line := r.awaitLog(reloadEnded, do); !strings.HasPrefix(line, reloaded) {
 		r.t.Fatalf("a policy that fits was not reloaded: %s", line)
 	}
 	r.applyFile()
@@ -113,7 +118,7 @@ func (r *run) changeFile(*link) {
 		bad := r.file.clone()
 		bad.rules = append(bad.rules, &rule{name: "bad", keys: settings{"per": "src", "rate": "1000B/day"}})
 		bad.rules[len(bad.rules)-1].keys["burst"] = oneOf(r.draw, "1000B", "5")
-		if line := r.awaitLog(reloadEnded, r.writeFile(bad)); line[len("msg=")] != '"' {
+		if line := r.awaitLog(reloadEnded, r.writeFile(bad)); strings.HasPrefix(line, reloaded) {
 			r.t.Fatalf("a bad policy was reloaded: %s", line)
 		}
 		r.check()

@@ -5,6 +5,7 @@ package oracle
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -45,6 +46,10 @@ func (m *Model) Change(p *policer.Policy) {
 				r.flows, r.gate, r.past = old[i].flows, old[i].gate, old[i].past
 			}
 		}
+		// A group's record goes with its last member.
+		maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool {
+			return f.Group != "" && !slices.ContainsFunc(r.Overrides, func(o policer.Override) bool { return o.Group == f.Group })
+		})
 		r.newTotals(totals, m.now)
 		r.noteChange(m.now)
 		m.rules = append(m.rules, r)
