@@ -80,7 +80,7 @@ func hitsIn(t *testing.T, path, match string) (hits []bool) {
 			t.Fatal(err)
 		}
 	}
-	policy, err := policer.Parse([]byte("rules: [{name: a, block: true, match: {" + match + "}}]"))
+	policy, err := policer.Parse([]byte("unparsed: pass\nfragments: apart\nrules: [{name: a, block: true, match: {" + match + "}}]"))
 	check(err)
 	engine, err := userspace.New(policy)
 	check(err)

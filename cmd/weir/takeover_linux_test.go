@@ -74,7 +74,8 @@ func TestTakeoverFromTheRelease(t *testing.T) {
 			}
 		}
 		for _, change := range []string{
-			"true", "weir set eth0 users --flow 192.0.2.2 --block", "weir set eth0 users --burst 4", "weir show eth0 | weir attach eth0 -f -",
+			"true", "weir set eth0 users --flow 192.0.2.2 --block", "weir set eth0 users --burst 4",
+			"weir show eth0 | weir attach eth0 -f -",
 		} {
 			expectShown(change, "unparsed: pass\n", "fragments: apart\n", "prefix6: 128\n", `"2001:db8::1"`)
 		}

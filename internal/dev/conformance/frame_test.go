@@ -161,7 +161,8 @@ func (f frame) facts(src, dst netip.Addr, ipBytes, headerBytes, captured int) or
 		return p
 	}
 	p.SYN = f.proto == tcp && f.tcpFlags&(flagSYN|flagACK) == flagSYN
-	p.NeighbourDiscovery = src.Is6() && f.proto == icmpv6 && f.hopLimit == 255 && 133 <= f.icmpType && f.icmpType <= 137 && len(f.extensions) == 0
+	p.NeighbourDiscovery = src.Is6() && f.proto == icmpv6 && f.hopLimit == 255 &&
+		133 <= f.icmpType && f.icmpType <= 137 && len(f.extensions) == 0
 	if f.mtu != 0 && size > f.mtu && p.HasPorts && f.fragment == 0 {
 		p.FirstBytes, p.Size = uint64(f.mtu), policer.Count{}
 		for left := size - headerBytes; left > 0; left -= f.mtu - headerBytes {

@@ -18,7 +18,7 @@ func Changes(before, after *policer.Policy) []string {
 	before, after = cmp.Or(before, new(policer.Policy)), cmp.Or(after, new(policer.Policy))
 	var lines []string
 	if before.Monitor != after.Monitor {
-		lines = append(lines, choose(after.Monitor, "monitor is now on: only bans drop packets", "monitor is now off: verdicts are enforced"))
+		lines = append(lines, "monitor is now "+choose(after.Monitor, "on: only bans drop packets", "off: verdicts are enforced"))
 	}
 	if before.FragmentsApart != after.FragmentsApart {
 		lines = append(lines, "fragments are now judged "+choose(after.FragmentsApart, "apart", "together"))
