@@ -11,7 +11,6 @@ import (
 // holders are the ways to give the default frame's flow a rate. The kernel changes overrides in place.
 var holders = map[string]string{
 	"rule":     "per: src, rate: %s",
-	"all":      "per: all, rate: %s",
 	"flow":     "per: src, rate: 9/s, overrides: [{flow: 192.0.2.1, rate: %s}]",
 	"prefix":   "per: src, rate: 9/s, overrides: [{flow: 192.0.2.0/24, rate: %s}]",
 	"group":    "per: src, rate: 9/s, overrides: [{flow: [192.0.2.1, 192.0.2.2], group: ann, rate: %s}]",
