@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -77,6 +78,12 @@ func TestCrossing(t *testing.T) {
 	isOver := func() bool { return *duration > 0 && time.Now().After(end) }
 	for ; seed == *firstSeed || time.Now().Before(end); seed++ {
 		passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			defer func() {
+				// A fault in the model must not end a long run.
+				if cause := recover(); cause != nil {
+					t.Errorf("%v\n%s", cause, debug.Stack())
+				}
+			}()
 			r := newRun(newHost(t, weir), seed, sum)
 			for step := 1; step <= stepsPerSeed && !isOver(); step++ {
 				r.step(step)

@@ -12,6 +12,7 @@ type Standing struct {
 	// Override is the one that holds, or zero.
 	Override policer.Override
 	// Allowance is the most that the flow may send at once, and Left what it has not used of that.
+	// Both are zero for a flow that is blocked or exempt.
 	Allowance, Left uint64
 	Penalized       bool
 }
@@ -20,6 +21,9 @@ type Standing struct {
 func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 	r := *m.rules[ruleIndex]
 	o, history, ended := r.override(key, m.now)
+	if o.Block || o.Exempt {
+		return Standing{Override: o}
+	}
 	if o.Group != "" {
 		key = policer.Flow{Group: o.Group}
 	}
