@@ -15,7 +15,7 @@ import (
 
 // With WEIR_TEST_DATE_ERROR, the test binary that stands in for weir has a date that is off by so
 // much, until SIGUSR1 sets it right.
-func init() {
+func init() { //nolint:gochecknoinits // It has to run in the child process, before main.
 	wrong, err := time.ParseDuration(os.Getenv("WEIR_TEST_DATE_ERROR"))
 	if err != nil {
 		return

@@ -24,7 +24,8 @@ func (h *host) saveHost(items ...string) {
 func TestRunServesAHostFile(t *testing.T) {
 	h := newHost(t)
 	h.addLink("vm1")
-	h.saveHost("interfaces: eth0, policy: a.yaml, hook: xdp", "interfaces: ['*'], policy: b.yaml", "interfaces: [vm*], policy: a.yaml, direction: egress")
+	h.saveHost("interfaces: eth0, policy: a.yaml, hook: xdp", "interfaces: ['*'], policy: b.yaml",
+		"interfaces: [vm*], policy: a.yaml, direction: egress")
 	d := h.start(runHost)
 	h.addLink("vm2")
 	h.expectPoliced("eth0:a", "vm1:b", "vm1:a", "vm2:b", "vm2:a")

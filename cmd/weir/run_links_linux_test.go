@@ -78,7 +78,8 @@ func TestRunTellsTheProgramOfARename(t *testing.T) {
 	for _, flag := range []string{"", "--together"} {
 		t.Run("flag"+flag, func(t *testing.T) {
 			h := newHost(t)
-			h.save("policy.yaml", "rules: [{name: users, per: interface, rate: 1gbit, overrides: [{flow: interface=ethbarred, block: true}]}]")
+			h.save("policy.yaml", "rules: [{name: users, per: interface, rate: 1gbit, "+
+				"overrides: [{flow: interface=ethbarred, block: true}]}]")
 			d := h.start(runPolicy + "'eth*' " + flag)
 			h.expectDelivered("192.0.2.1", 50)
 			// No weir command may run from here on, since each would tell the program itself.

@@ -42,12 +42,15 @@ func TestRunNoticesAFilterAhead(t *testing.T) {
 		d.expectLog(logged+" interface=eth0 kind=filter_ahead", 1)
 	}
 
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
+	accept := asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: accept})
 	h.must(err)
 	defer program.Close()
 	var ahead link.Link
 	h.must(h.Host.Do(func() (err error) {
-		ahead, err = link.AttachTCX(link.TCXOptions{Interface: h.Host.Link.Attrs().Index, Program: program, Attach: ebpf.AttachTCXEgress, Anchor: link.Head()})
+		ahead, err = link.AttachTCX(link.TCXOptions{
+			Interface: h.Host.Link.Attrs().Index, Program: program, Attach: ebpf.AttachTCXEgress, Anchor: link.Head(),
+		})
 		return err
 	}))
 	expect(1, `msg="may not police as the policy file says"`)

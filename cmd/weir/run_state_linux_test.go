@@ -81,7 +81,8 @@ func TestRunSetsDamagedStateAside(t *testing.T) {
 	h.expectDelivered("192.0.2.2", 10)
 	d.stop(syscall.SIGTERM)
 
-	if out, status := h.try("chmod 777 state; timeout 60 " + runPolicy + withState + "eth0"); status != 1 || !strings.Contains(out, "other users can write to state") {
+	out, status := h.try("chmod 777 state; timeout 60 " + runPolicy + withState + "eth0")
+	if status != 1 || !strings.Contains(out, "other users can write to state") {
 		t.Errorf("with a folder open to all: exit status %d\n%s", status, out)
 	}
 }

@@ -53,7 +53,7 @@ func unitConfinement(h *host) string {
 }
 
 // With WEIR_TEST_PANIC, SIGUSR1 makes the test binary that stands in for weir panic.
-func init() {
+func init() { //nolint:gochecknoinits // It has to run in the child process, before main.
 	if os.Getenv("WEIR_TEST_PANIC") == "" {
 		return
 	}

@@ -132,7 +132,8 @@ func TestRunNamesAnInterfaceThatCannotJoin(t *testing.T) {
 	h.expectTeams("eth0+eth1:default")
 	d.stop(syscall.SIGTERM)
 
-	if out, status := h.try("timeout 60 weir run --together 'eth*' --egress --per src --rate 1mbit --action delay"); status != 1 || !strings.Contains(out, "fq") {
+	out, status := h.try("timeout 60 weir run --together 'eth*' --egress --per src --rate 1mbit --action delay")
+	if status != 1 || !strings.Contains(out, "fq") {
 		t.Errorf("when none can join: exit status %d\n%s", status, out)
 	}
 }

@@ -242,7 +242,8 @@ func (s *supervisor) stuckWorkers() (failures []error) {
 		names[w.name()] = true
 	}
 	for _, name := range slices.Sorted(maps.Keys(names)) {
-		failures = append(failures, fmt.Errorf("%s: gave up waiting for the kernel after %v, so it may stay attached", name, maxStopSilence))
+		err := fmt.Errorf("%s: gave up waiting for the kernel after %v, so it may stay attached", name, maxStopSilence)
+		failures = append(failures, err)
 	}
 	return failures
 }
