@@ -15,7 +15,8 @@ import (
 // hand, since the loader would ask for fq.
 func TestADepartureIsTypedAsMonotonic(t *testing.T) {
 	each(t, []place{atClsactEgress}, testnet.Options{}, func(r *rig) {
-		p, err := policer.Parse([]byte("rules: [{name: a, match: {proto: udp}, per: src, rate: 1/min, burst: 1, action: delay, max-delay: 1h}]"))
+		const text = "rules: [{name: a, match: {proto: udp}, per: src, rate: 1/min, burst: 1, action: delay, max-delay: 1h}]"
+		p, err := policer.Parse([]byte(text))
 		r.check(err)
 		d, err := datapath.Load(p, datapath.Target{Egress: true}, nil)
 		r.check(err)

@@ -84,7 +84,8 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 		spare := uint64(Spare(int(flows)))
 		element := uint64(hashElementBytes + unsafe.Sizeof(OverrideKey{}) + 8)
 		f.Overrides += (flows+spare+uint64(cpus))*element + hashBucketBytes<<bits.Len64(flows+spare-1) +
-			(flows+spare)*uint64(8+2*unsafe.Sizeof(Terms{})) + flows*(storedFlowBytes+indexedFlowBytes) + spare*(spareRecordBytes+uint64(unsafe.Sizeof(Limit{}))) +
+			(flows+spare)*uint64(8+2*unsafe.Sizeof(Terms{})) + flows*(storedFlowBytes+indexedFlowBytes) +
+			spare*(spareRecordBytes+uint64(unsafe.Sizeof(Limit{}))) +
 			8*uint64(StemWords(int(flows))) + uint64(hintRowsFor(int(flows)))*uint64(unsafe.Sizeof(HintRow{}))
 	}
 	f.Program += matchBytes(p.Rules)

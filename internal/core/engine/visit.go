@@ -105,8 +105,8 @@ func (v *visit) fitsAsDebt(nowNanos uint64) bool {
 	return !v.quote.Full && m.AffordsAsDebt(nowNanos, v.quote.Cost(v.Limit, v.units))
 }
 
-// mayAddToDebt is for a packet that cannot be marked, and so may not begin a debt. TCP retransmits
-// without ECT: a debt outlasts its first timeout, and the second would waste the rate.
+// mayAddToDebt is for a packet that cannot be marked, and so may not begin a debt. TCP's retransmissions
+// are such: a debt outlasts its first timeout, and the second would waste the rate.
 func (v *visit) mayAddToDebt(p *packet.Info, nowNanos uint64) bool {
 	if v.Rule.Action != policer.ActionECN || p.Proto != packet.ProtoTCP {
 		return false

@@ -3,15 +3,21 @@ package main
 // inDebt are mistakes in the further burst that ecn marks.
 var inDebt = []mutant{
 	{"a window's debt is a unit short", "internal/core/meter/meter.go", edit{"2 * m.Limit.Allowance", "2*m.Limit.Allowance - 1"}, "ECN"},
-	{"a window's debt is a unit short", "bpf/meter/state.h", edit{"allowance << m->may_owe;", "allowance * (1 + m->may_owe) - m->may_owe;"}, "ECN"},
+	{
+		"a window's debt is a unit short", "bpf/meter/state.h",
+		edit{"allowance << m->may_owe;", "allowance * (1 + m->may_owe) - m->may_owe;"}, "ECN",
+	},
 	{"a bucket's debt is one unit", "internal/core/meter/bucket.go", edit{"Depth, m.Limit.Depth)", "Depth, m.Limit.Unit)"}, "ECN"},
 	{"a bucket's debt is one unit", "bpf/meter/bucket.h", edit{"depth, m->limit->depth)", "depth, m->limit->unit)"}, "ECN"},
 	{"a share has no debt", "internal/core/meter/shared_bucket.go", edit{"2*m.Limit.Depth", "m.Limit.Depth"}, "ECN"},
 	{"a share has no debt", "bpf/meter/shared_bucket.h", edit{"2 * m->limit->depth", "m->limit->depth"}, "ECN"},
 	{"a change forgives debt", "internal/core/meter/bucket.go", edit{"debt = burst", "debt = 0"}, "ECN"},
 	{"a change forgives debt", "bpf/meter/bucket.h", edit{"ACTION_ECN) ? burst : 0", "ACTION_ECN) ? 0 : 0"}, "ECN"},
-	{"TCP without ECT begins a debt", "internal/core/engine/visit.go", edit{"v.Ask(nowNanos, 0)", "v.Ask(nowNanos, 1)"}, "ECN"},
-	{"TCP without ECT begins a debt", "bpf/visit.h", edit{"ask(&m, now_ns, 0,", "ask(&m, now_ns, 1,"}, "ECN"},
+	{"unmarkable TCP begins a debt", "internal/core/engine/visit.go", edit{"v.Ask(nowNanos, 0)", "v.Ask(nowNanos, 1)"}, "ECN"},
+	{"unmarkable TCP begins a debt", "bpf/visit.h", edit{"ask(&m, now_ns, 0,", "ask(&m, now_ns, 1,"}, "ECN"},
 	{"a total goes into debt", "internal/core/engine/visit.go", edit{"return !v.quote.Full && ", "return "}, "ECN"},
-	{"a marked packet costs a total nothing", "bpf/visit.h", edit{"answer <= ANSWER_ECN && !pay(t)", "answer < ANSWER_ECN && !pay(t)"}, "ECN"},
+	{
+		"a marked packet costs a total nothing", "bpf/visit.h",
+		edit{"answer <= ANSWER_ECN && !pay(t)", "answer < ANSWER_ECN && !pay(t)"}, "ECN",
+	},
 }

@@ -14,7 +14,8 @@ var (
 	}
 	knownBranches = []asm.JumpOp{asm.JEq, asm.JNE, asm.JGT, asm.JGE, asm.JLT, asm.JLE, asm.JSGT, asm.JSGE, asm.JSLT, asm.JSLE, asm.JSet}
 	knownAtomics  = []asm.AtomicOp{
-		asm.AddAtomic, asm.AndAtomic, asm.OrAtomic, asm.XorAtomic, asm.FetchAdd, asm.FetchAnd, asm.FetchOr, asm.FetchXor, asm.Xchg, asm.CmpXchg,
+		asm.AddAtomic, asm.AndAtomic, asm.OrAtomic, asm.XorAtomic,
+		asm.FetchAdd, asm.FetchAnd, asm.FetchOr, asm.FetchXor, asm.Xchg, asm.CmpXchg,
 	}
 )
 
