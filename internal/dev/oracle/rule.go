@@ -109,13 +109,14 @@ func (r *rule) marksECN(p Packet) bool {
 
 // excess is the answer for a packet that costs the rule nothing.
 func (r *rule) excess() answer {
-	switch kind := r.Action.Kind; {
-	case kind == policer.ActionCount:
+	switch r.Action.Kind {
+	case policer.ActionCount:
 		return answer{exceeded: true}
-	case kind == policer.ActionDSCP, kind == policer.ActionMark:
+	case policer.ActionDSCP, policer.ActionMark:
 		return answer{verdict: policer.Mark, exceeded: true}
+	default:
+		return drop
 	}
-	return drop
 }
 
 // cost returns what a packet is judged by, and what it is charged.
