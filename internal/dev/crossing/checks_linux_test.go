@@ -156,9 +156,7 @@ func (r *run) send(l *link, drawn []frame) {
 	}
 	last, _ := judge(lastFrameFacts)
 	r.tally.unsent += len(drawn) - len(frames)
-	for _, d := range append(decisions, last) {
-		r.decided[l.attachment] = append(r.decided[l.attachment], d)
-	}
+	r.decided[l.attachment] = append(append(r.decided[l.attachment], decisions...), last)
 
 	arrivals, err := r.wires[l.name].exchange(frames)
 	r.must(err)

@@ -3,7 +3,6 @@ package crossing
 import (
 	"os/exec"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -83,8 +82,7 @@ func TestEveryKeyIsDrawn(t *testing.T) {
 	}
 	for _, k := range keys.All() {
 		plain, negated := strings.CutPrefix(k.Name, keys.Not)
-		hasPlace := slices.ContainsFunc([]string{"rules/", "rules/match/", "rules/overrides/"}, func(p string) bool { return missing[p+plain] })
-		if !hasPlace {
+		if !missing["rules/"+plain] && !missing["rules/match/"+plain] && !missing["rules/overrides/"+plain] {
 			t.Errorf("the key %s stands in none of keyPlaces", k.Name)
 		}
 		if negated {

@@ -96,7 +96,7 @@ func TestCrossing(t *testing.T) {
 	}
 	t.Logf("seeds %d to %d: %+v", *firstSeed, seed-1, *sum)
 	if failed != nil {
-		t.Errorf("these seeds failed: %v\nrepeat one with: go test ./internal/dev/crossing -run Crossing -duration 0 -seed %d", failed, failed[0])
+		t.Errorf("these seeds failed: %v\nrepeat one with: make test-crossing CROSSING_TIME=0 CROSSING_SEED=%d", failed, failed[0])
 	}
 }
 

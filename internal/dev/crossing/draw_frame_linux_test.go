@@ -157,10 +157,11 @@ func (f frame) facts(device string) oracle.Packet {
 func (f frame) bytes(serial uint8) ([]byte, error) {
 	const laterOffset = 185
 	data, _ := f.transport()
+	src, dst := f.src.AsSlice(), f.dst.AsSlice()
 	var ip gopacket.SerializableLayer
 	etherType, proto := layers.EthernetTypeIPv4, layers.IPProtocol(f.proto)
 	if f.src.Is4() {
-		header := &layers.IPv4{Version: 4, TOS: f.tos, Id: f.id, TTL: f.ttl, Protocol: proto, SrcIP: f.src.AsSlice(), DstIP: f.dst.AsSlice()}
+		header := &layers.IPv4{Version: 4, TOS: f.tos, Id: f.id, TTL: f.ttl, Protocol: proto, SrcIP: src, DstIP: dst}
 		switch f.part {
 		case firstFragment:
 			header.Flags = layers.IPv4MoreFragments
@@ -177,7 +178,7 @@ func (f frame) bytes(serial uint8) ([]byte, error) {
 			data, proto = append(header, data...), layers.IPProtocolIPv6Fragment
 		}
 		etherType = layers.EthernetTypeIPv6
-		ip = &layers.IPv6{Version: 6, TrafficClass: f.tos, HopLimit: f.ttl, NextHeader: proto, SrcIP: f.src.AsSlice(), DstIP: f.dst.AsSlice()}
+		ip = &layers.IPv6{Version: 6, TrafficClass: f.tos, HopLimit: f.ttl, NextHeader: proto, SrcIP: src, DstIP: dst}
 	}
 	ethernet := &layers.Ethernet{DstMAC: net.HardwareAddr{2, 0, 0, 0, 1, 0}, SrcMAC: net.HardwareAddr{2, 0, 0, 0, 0, serial}}
 	ethernet.EthernetType = etherType

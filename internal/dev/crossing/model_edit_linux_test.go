@@ -273,7 +273,8 @@ func (r *rule) groupsOf(name policer.Flow) (groups []policer.Flow) {
 		winsOverMember := func(o override) bool {
 			return covers(o.flow, common) && cmp.Or(o.flow.Src.Bits()-member.flow.Src.Bits(), o.flow.Dst.Bits()-member.flow.Dst.Bits()) > 0
 		}
-		if member.keys.has("group") && covers(name, common) && covers(member.flow, common) && !slices.ContainsFunc(r.overrides, winsOverMember) {
+		overlaps := covers(name, common) && covers(member.flow, common)
+		if member.keys.has("group") && overlaps && !slices.ContainsFunc(r.overrides, winsOverMember) {
 			groups = append(groups, policer.Flow{Group: member.keys["group"]})
 		}
 	}
