@@ -10,6 +10,7 @@
 #pragma once
 
 #include "probe.h"
+#include "protect.h"
 #include "work.h"
 
 #define MAX_BANS	 1000000
@@ -72,12 +73,13 @@ INLINE bool may_be_banned(const struct ban_filter *filter, u64 hash)
 	       word >> (hash >> 29 & 63) & word >> (hash >> 23 & 63) & 1;
 }
 
-GLOBAL int ban_holds(u64 high, u64 low, u64 shape)
+GLOBAL int ban_holds(const struct packet *p, u64 high, u64 low, u64 shape)
 {
 	struct ban_key key = {{high, low}, shape};
 	const struct ban_end *end = bpf_map_lookup_elem(&weir_bans, &key);
 
-	return end && (end->until_ns == ~0ULL || clock_ns() < end->until_ns);
+	return end && (end->until_ns == ~0ULL || clock_ns() < end->until_ns) &&
+	       !(config.has_protect && names_protected(p, shape & BAN_DST ? PER_DST : PER_SRC));
 }
 
 /* The destination follows the source. An index spares the verifier a branch. */
@@ -92,7 +94,7 @@ INLINE bool bans_ipv4(const struct ban_filter *filter, const struct packet *p, u
 	u64 high = *address_for(p, shape) & ~(~0ULL >> (shape & 63));
 
 	return may_be_banned(filter, stir((high + shape) ^ filter->seed)) &&
-	       ban_holds(high, 0, shape);
+	       ban_holds(p, high, 0, shape);
 }
 
 /* Takes up to 64 bits, in two shifts since one by 64 is undefined. */
@@ -109,7 +111,7 @@ INLINE bool bans_ipv6(const struct ban_filter *filter, const struct packet *p, u
 	u64 low = leading_bits(address[1], bits - high_bits);
 
 	return may_be_banned(filter, stir(stir(stir(high ^ filter->seed) ^ low) + shape)) &&
-	       ban_holds(high, low, shape);
+	       ban_holds(p, high, low, shape);
 }
 
 INLINE bool is_banned(const struct ban_filter *filter, const struct packet *p, enum family family)

@@ -39,6 +39,8 @@ struct {
 } weir_overrides SEC(".maps");
 MAPPED_ARRAY(struct override) weir_terms SEC(".maps");
 MAPPED_ARRAY(struct journal) weir_journal SEC(".maps");
+/* One word of enum layers. A bit is set before the first override that needs it is committed. */
+MAPPED_ARRAY(u64) weir_layers SEC(".maps");
 /* shortcuts.h explains these. */
 MAPPED_ARRAY(u64) weir_stems SEC(".maps");
 MAPPED_ARRAY(struct hint_row) weir_hints SEC(".maps");

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "protect.h"
 #include "table/take.h"
 
 INLINE bool is_penalized(const struct meter *m, u64 now_ns)
@@ -16,7 +17,32 @@ INLINE bool is_penalized(const struct meter *m, u64 now_ns)
 INLINE void forgive_at_rest(const struct meter *m, u64 now_ns)
 {
 	if (has_penalty(m->rule) && is_clean(m, now_ns))
-		*m->strikes = 0;
+		*m->strikes = *m->strikes == PARDONED ? IMMUNE : 0;
+}
+
+/*
+ * Ends the penalty of a protected packet's flow, which has no record left to judge it by. The flow
+ * gets no other until it has come to rest, or it could start afresh over and over.
+ */
+GLOBAL int pardon(const struct work *work, struct visit *v, struct page *page)
+{
+	if (!work || !v || !page)
+		return 0;
+	const struct rule *rule = rule_at(v->rule);
+	struct entry *entry = entry_in(page, v->entry);
+
+	if (entry->clean_at_ns <= work->now_ns || !is_protected_flow(rule, &work->packet) ||
+	    lock_entry(v, page) != GOT_LOCK)
+		return 0;
+	if (was_penalized(rule, page, v->entry)) {
+		tail_in(page, v->entry)->strikes = PARDONED;
+		entry->clean_at_ns = 0;
+		if (!is_in_account(rule, v))
+			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
+	}
+	v->head = entry->head + LOCKED;
+	unlock(&entry->head);
+	return 0;
 }
 
 /*
@@ -33,8 +59,7 @@ GLOBAL int strike(struct visit *v, struct page *page, u64 now_ns)
 
 	if (!v->locked && !lock_unchanged(rule, v, page))
 		return 0;
-	if (entry->clean_at_ns > now_ns && *strikes != PENALIZED &&
-	    ++*strikes >= rule->penalty.after) {
+	if (entry->clean_at_ns > now_ns && *strikes < IMMUNE && ++*strikes >= rule->penalty.after) {
 		*strikes = PENALIZED;
 		entry->clean_at_ns = now_ns + rule->penalty.ns;
 		v->counters.penalties++;

@@ -7,6 +7,7 @@
 
 #include "counters.h"
 #include "lanes.h"
+#include "protect.h"
 #include "shortcuts.h"
 #include "table/take.h"
 
@@ -24,7 +25,28 @@ INLINE void read_commit(struct work *work)
 	fence();
 }
 
-/* Returns the terms, as of the visit's revision, of the override of this shape around the flow. */
+/* Which of the rarer kinds of override the program has had. A search looks for no others. */
+enum layers {
+	COVERING_BLOCKS = 1 << 0,
+	GROUP_TERMS = 1 << 1
+};
+
+/* Returns the terms under a key, as of the visit's revision. */
+INLINE const struct terms *terms_at(const struct visit *v, const struct override_key *key)
+{
+	u32 *index = bpf_map_lookup_elem(&weir_overrides, key);
+	const struct override *override = index ? bpf_map_lookup_elem(&weir_terms, index) : NULL;
+
+	if (!override)
+		return NULL;
+	u32 latest = READ_ONCE(override->latest);
+
+	fence();
+	/* The difference is negative, and its top bit set, if the change is yet to be committed. */
+	return &override->sides[opaque(latest ^ ((u64)v->revision - latest / 2) >> 63) & 1];
+}
+
+/* Returns the terms of the override of this shape around the flow. */
 INLINE const struct terms *terms_under(const struct visit *v, u32 shape_index)
 {
 	struct override_key key = {.shape = shape_index};
@@ -39,27 +61,31 @@ INLINE const struct terms *terms_under(const struct visit *v, u32 shape_index)
 		key.words[3] = v->key[3] & shape->mask[3];
 		key.words[4] = v->key[4];
 	}
-	u32 *index = bpf_map_lookup_elem(&weir_overrides, &key);
-	const struct override *override = index ? bpf_map_lookup_elem(&weir_terms, index) : NULL;
-
-	if (!override)
-		return NULL;
-	u32 latest = READ_ONCE(override->latest);
-
-	fence();
-	/* The difference is negative, and its top bit set, if the change is yet to be committed. */
-	return &override->sides[opaque(latest ^ ((u64)v->revision - latest / 2) >> 63) & 1];
+	return terms_at(v, &key);
 }
 
-/* Gives the visit the terms of one shape's override, if that holds, and says whether it does. */
-GLOBAL int try_shape(struct visit *v, u32 shape_index, u64 now_ns, u64 *until_ns)
+INLINE bool is_spared(const struct visit *v)
 {
-	if (!v || !until_ns)
-		return false;
-	const struct terms *terms = terms_under(v, shape_index);
+	return config.has_protect && v->is_spared;
+}
 
-	if (!terms)
-		return false;
+INLINE enum kind kind_under(const struct visit *v, const struct treatment *treatment)
+{
+	return treatment->blocks && !is_spared(v) ? BLOCKING : treatment->kind;
+}
+
+INLINE void note_end(struct visit *v, const struct terms *terms, u64 now_ns)
+{
+	const struct treatment *treatment = &terms->temporary;
+
+	v->ended_at_ns = max(v->ended_at_ns, terms->ended_ns);
+	if (now_ns >= terms->until_ns && treatment->kind == LIMITING && !treatment->group)
+		v->ended_at_ns = max(v->ended_at_ns, terms->until_ns);
+}
+
+/* Gives the visit the terms of a flow or prefix, if one of its overrides holds. */
+INLINE void try_terms(struct visit *v, const struct terms *terms, u64 now_ns)
+{
 	const struct treatment *treatment = &terms->temporary;
 	u64 end_ns = terms->until_ns;
 
@@ -67,42 +93,105 @@ GLOBAL int try_shape(struct visit *v, u32 shape_index, u64 now_ns, u64 *until_ns
 		v->account = terms->account;
 		v->is_own_account = true;
 	}
-	v->ended_at_ns = max(v->ended_at_ns, terms->ended_ns);
-	if (now_ns >= end_ns) {
-		if (treatment->kind == LIMITING && !treatment->group)
-			v->ended_at_ns = max(v->ended_at_ns, end_ns);
+	note_end(v, terms, now_ns);
+	if (now_ns >= end_ns || kind_under(v, treatment) == ABSENT) {
 		treatment = &terms->lasting;
 		end_ns = FOREVER;
 	}
-	if (treatment->kind == ABSENT)
-		return false;
-	if (config.has_new_flows)
-		v->is_named = true;
-	v->kind = treatment->kind;
+	enum kind kind = kind_under(v, treatment);
+
+	if (kind == ABSENT)
+		return;
+	v->search.is_decided = true;
+	v->search.until_ns = end_ns;
+	v->kind = kind;
 	v->limit_id = treatment->limit_id;
-	*until_ns = end_ns;
 	/* A member that is blocked or exempt for a time is still counted with its group. */
-	u32 group = treatment->group ?: treatment->kind != LIMITING ? terms->lasting.group : 0;
+	u32 group = treatment->group ?: kind != LIMITING ? terms->lasting.group : 0;
 
 	if (group) {
 		v->account = group;
 		v->is_own_account = false;
 		v->ended_at_ns = 0;
 	}
-	return true;
 }
 
-/* Sets the visit's kind, limit and account, by the longest prefix that has an override. */
-GLOBAL int search_overrides(struct visit *v, u64 now_ns, u64 *until_ns)
+/*
+ * Adds the block of a group that the flow is in until a time and, if the group limits it, its timed
+ * terms.
+ */
+INLINE void try_group(struct visit *v, u32 group, u64 member_until_ns, u64 now_ns)
 {
-	if (!v || !until_ns)
+	struct override_key key = {{group, rule_at(v->rule)->table}, GROUP_SHAPE};
+	const struct terms *terms = group ? terms_at(v, &key) : NULL;
+	struct search *s = &v->search;
+
+	if (!terms)
+		return;
+	s->blocked_until_ns =
+		max(s->blocked_until_ns, min(terms->blocked_until_ns, member_until_ns));
+	if (v->kind != LIMITING || v->account != group)
+		return;
+	note_end(v, terms, now_ns);
+	if (now_ns < terms->until_ns) {
+		v->kind = terms->temporary.kind;
+		v->limit_id = terms->temporary.limit_id;
+		s->until_ns = min(s->until_ns, terms->until_ns);
+	}
+}
+
+/* Says whether the search is over. Past the shape that wins, only blocks that cover count. */
+GLOBAL int try_shape(struct visit *v, u32 shape_index, u64 now_ns)
+{
+	const struct terms *terms = v ? terms_under(v, shape_index) : NULL;
+
+	if (!terms)
+		return false;
+	struct search *s = &v->search;
+
+	if (!s->is_decided)
+		try_terms(v, terms, now_ns);
+	if (likely(!s->layers))
+		return s->is_decided;
+	s->blocked_until_ns = max(s->blocked_until_ns, terms->blocked_until_ns);
+	/* Only a lasting place in another group takes a flow out of shorter prefixes' groups. */
+	if (s->layers & GROUP_TERMS && !s->has_lasting_group) {
+		if (now_ns < terms->until_ns)
+			try_group(v, terms->temporary.group, terms->until_ns, now_ns);
+		try_group(v, terms->lasting.group, FOREVER, now_ns);
+		s->has_lasting_group = terms->lasting.group;
+	}
+	return s->is_decided && !(s->layers & COVERING_BLOCKS);
+}
+
+/*
+ * Sets the visit's kind, limit and account, by the longest prefix that has an override.
+ * internal/core/compile/search.go is its twin.
+ */
+GLOBAL int search_overrides(struct visit *v, u64 now_ns)
+{
+	const u64 *layers = element(&weir_layers, 0);
+
+	if (!v || !layers)
 		return 0;
 	const struct rule *rule = rule_at(v->rule);
 	u64 family = opaque(v->key_kind - 1) & 1;
+	struct search *s = &v->search;
 
+	*s = (struct search){.until_ns = FOREVER, .layers = READ_ONCE(*layers)};
+	v->kind = LIMITING;
+	v->limit_id = rule->limit_id;
+	v->account = 0;
+	v->ended_at_ns = 0;
 	for (u32 i = 0; i < config.max_shapes && i < MAX_SHAPES && i < rule->shapes[family]; i++)
-		if (try_shape(v, rule->first_shape[family] + i, now_ns, until_ns))
+		if (try_shape(v, rule->first_shape[family] + i, now_ns))
 			break;
+	if (config.has_new_flows)
+		v->is_named = s->is_decided;
+	if (now_ns < s->blocked_until_ns && !is_spared(v)) {
+		v->kind = BLOCKING;
+		s->until_ns = min(s->until_ns, s->blocked_until_ns);
+	}
 	return 0;
 }
 
@@ -128,12 +217,15 @@ INLINE struct page *recall_account(const struct turn *t, u64 member)
 
 	v->limit_id = limit_id_of(account);
 	fence();
-	if (unlikely(kind_in(member) != LIMITING))
+	if (unlikely(kind_in(member) != LIMITING)) {
+		if (kind_in(member) == BLOCKING && is_protected_flow(t->rule, &t->work->packet))
+			return NULL;
 		v->kind = kind_in(member);
-	else if (unlikely((head & LABEL) != v->epoch ||
-			  (READ_ONCE(account->head) & LABEL) != v->epoch ||
-			  !is_in_force(v->limit_id, t->work->now_ns)))
+	} else if (unlikely((head & LABEL) != v->epoch ||
+			    (READ_ONCE(account->head) & LABEL) != v->epoch ||
+			    !is_in_force(v->limit_id, t->work->now_ns))) {
 		return NULL;
+	}
 	go_to_account(v, offset, head);
 	return page;
 }
@@ -197,7 +289,6 @@ GLOBAL int move_to_account(struct visit *v, struct page *page, struct page *acco
 INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 {
 	struct visit *v = t->v;
-	u64 until_ns = FOREVER;
 
 	v->limit_id = t->rule->limit_id;
 	if (has_new_flows(t->rule))
@@ -205,7 +296,12 @@ INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 	v->account = 0;
 	if (may_have_override(t->rule, v)) {
 		v->revision = t->work->commit >> 32;
-		search_overrides(v, t->work->now_ns, &until_ns);
+		search_overrides(v, t->work->now_ns);
+		if (config.has_protect && unlikely(v->kind == BLOCKING) &&
+		    is_protected_flow(t->rule, &t->work->packet)) {
+			v->is_spared = true;
+			search_overrides(v, t->work->now_ns);
+		}
 	}
 	if (v->account) {
 		u64 offset = account_offset(t->rule, v->account);
@@ -213,8 +309,9 @@ INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 
 		if (v->is_own_account && v->entry != NO_ENTRY)
 			move_to_account(v, page, accounts, t->work->now_ns);
-		remember_member(v, page, t->work->now_ns,
-				pack_member(v->account, v->kind, until_ns));
+		if (!is_spared(v))
+			remember_member(v, page, t->work->now_ns,
+					pack_member(v->account, v->kind, v->search.until_ns));
 		page = accounts;
 		go_to_account(v, offset, page ? read_head(entry_in(page, offset)) : 0);
 		if (!page || limit_id_of(entry_in(page, offset)) == v->limit_id)
@@ -239,6 +336,8 @@ INLINE struct page *find_terms(const struct turn *t, struct page *page)
 	v->kind = LIMITING;
 	v->in_account = false;
 	v->ended_at_ns = 0;
+	if (config.has_protect)
+		v->is_spared = false;
 	struct page *recalled = recall_terms(t, page);
 
 	page = likely(recalled) ? recalled : choose_terms(t, page);

@@ -209,14 +209,19 @@ struct rule {
 	bool in_bytes, start_empty, has_overrides;
 };
 
+/* A block lies over the kind, which is ABSENT if the override has no other terms. */
 struct treatment {
 	u32 limit_id, group;
 	u8 kind;
+	bool blocks;
 };
 
 struct hint_row {
 	u32 hints[4];
 };
+
+/* A group's own terms have this shape, and as words its account and its rule's table. */
+#define GROUP_SHAPE (1ULL << 32)
 
 struct override_key {
 	u64 words[5];
@@ -225,6 +230,8 @@ struct override_key {
 
 struct terms {
 	u64 until_ns, ended_ns;
+	/* When a block that covers ends, or zero. */
+	u64 blocked_until_ns;
 	struct treatment temporary, lasting;
 	/* The number of a single flow's own account, or zero. */
 	u32 account;
@@ -309,6 +316,9 @@ struct window {
 
 /* The strikes of a flow that serves a penalty until its entry is clean. */
 #define PENALIZED 0xffffffff
+/* Those of a flow whose penalty a protected packet has ended, and then of its next record. */
+#define PARDONED 0xfffffffe
+#define IMMUNE	 0xfffffffd
 
 struct tail {
 	u64 key[3];
@@ -417,5 +427,7 @@ struct config {
 	struct rule rules[MAX_RULES];
 	/* The second finds the rules whose not holds, if has_negated says that any has one. */
 	struct classifier classifier, negated;
-	bool has_negated, fragments_together;
+	/* Where each family's protected addresses lie in weir_ranges. */
+	struct range_span protected[2];
+	bool has_negated, fragments_together, has_protect;
 };

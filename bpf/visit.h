@@ -163,6 +163,9 @@ INLINE void look(const struct turn *t)
 		give_up(t);
 		return;
 	}
+	if (config.has_protect && v->entry != NO_ENTRY &&
+	    unlikely(was_penalized(t->rule, page, v->entry)))
+		pardon(t->work, v, page);
 	const struct limit *limit = limit_of(t);
 
 	if (unlikely(!limit))
@@ -232,7 +235,8 @@ INLINE void settle(const struct turn *t)
 	struct visit *v = t->v;
 	struct page *page = t->rule->kind == LIMITING ? charged_page(t) : NULL;
 
-	if (has_penalty(t->rule) && page && v->offends && v->answer > ANSWER_WAIT)
+	if (has_penalty(t->rule) && page && v->offends && v->answer > ANSWER_WAIT &&
+	    !is_protected_flow(t->rule, p))
 		strike(v, page, t->work->now_ns);
 	if (page && v->locked) {
 		const struct limit *limit = limit_of(t);

@@ -44,6 +44,14 @@ struct quote {
 	bool may_overdraw;
 };
 
+/* What a search of the overrides has found so far, beside the visit's kind, limit and account. */
+struct search {
+	/* When the finding ends, and the latest end of a block that covers the flow. */
+	u64 until_ns, blocked_until_ns;
+	u8 layers;
+	bool is_decided, has_lasting_group;
+};
+
 /* One rule's dealings with the packet. It holds offsets, since a map cannot hold pointers. */
 struct visit {
 	u64 key[5];
@@ -69,6 +77,8 @@ struct visit {
 	bool is_named;
 	/* The packet is over the limit of a flow that is not yet penalized. */
 	bool offends;
+	/* The flow is blocked, but the packet is protected. Kept only under protect. */
+	bool is_spared;
 	/* When an override that would have won last stopped limiting the flow. */
 	u64 ended_at_ns;
 	/* Of the wait for a lock. */
@@ -78,6 +88,7 @@ struct visit {
 	u8 lowest_way;
 	u64 lowest_rank;
 	struct quote quote;
+	struct search search;
 
 	/* The rest outlasts the packet. */
 	u64 impatient_until_ns;
@@ -128,6 +139,12 @@ struct work {
 INLINE u32 epoch_of(const struct rule *rule, const struct visit *v)
 {
 	return has_overrides(rule) ? v->epoch : config.epoch;
+}
+
+/* An entry must not remember the terms of a spared packet, as its flow's others are blocked. */
+INLINE u32 epoch_to_keep(const struct rule *rule, const struct visit *v)
+{
+	return config.has_protect && v->is_spared && !v->in_account ? 0 : epoch_of(rule, v);
 }
 
 ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct work, 1, 0) weir_work SEC(".maps");

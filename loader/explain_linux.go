@@ -24,7 +24,7 @@ func (a *Attachment) Explain(address netip.Addr) (Explanation, error) {
 	}
 	e.Bans = append(e.Bans, bans...)
 	err = a.withTables(func(tables *datapath.Datapath) error {
-		policy, err := datapath.StoredPolicy(tables.Program())
+		policy, err := tables.Rules()
 		if err != nil {
 			return kernelError("read the running policy", err)
 		}
@@ -32,133 +32,109 @@ func (a *Attachment) Explain(address netip.Addr) (Explanation, error) {
 		if err != nil {
 			return err
 		}
-		for _, rule := range withoutEnded(policy).Rules {
-			flows, err := explainRule(tables, rule, stats.Pools, e.Address)
+		e.Protected = isProtected(policy, netip.PrefixFrom(e.Address, e.Address.BitLen()))
+		for i, rule := range policy.Rules {
+			x := explainer{tables.Inquire(i, rule), policy, rule.WithDefaults(), stats.Pools, e.Address}
+			flows, err := x.flows()
 			if err != nil {
 				return err
 			}
-			e.Flows = append(e.Flows, flows...)
+			for _, flow := range flows {
+				explained, err := x.explain(flow, e.Protected)
+				if err != nil {
+					return err
+				}
+				e.Flows = append(e.Flows, explained)
+			}
 		}
 		return nil
 	})
 	return e, err
 }
 
-func explainRule(tables *datapath.Datapath, rule policer.Rule, pools []policer.PoolStats, address netip.Addr) (explained []FlowExplanation, err error) {
-	if rule.Per&(policer.PerSrc|policer.PerDst) == 0 {
-		return nil, nil
-	}
-	has := func(f policer.Flow) bool { return f.Src.Contains(address) || f.Dst.Contains(address) }
-	flows, err := flowsOf(tables, &rule, address, has)
-	if err != nil {
-		return nil, err
-	}
-	rule.Overrides = slices.DeleteFunc(slices.Clone(rule.Overrides), func(o policer.Override) bool { return !slices.ContainsFunc(o.Flows, has) })
-	rule = rule.WithDefaults()
-	questions := make([]datapath.Question, len(flows))
-	for i, flow := range flows {
-		e, terms := explainTerms(&rule, flow)
-		e.explainShare(&rule, &terms, pools)
-		questions[i] = datapath.Question{Flow: flow, Limit: compile.NewRuleLimits(&rule).Of(&terms)}
-		if e.Allowance = questions[i].Limit.Allowance; e.Group != "" {
-			questions[i].Flow = policer.Flow{Group: e.Group}
-		}
-		explained = append(explained, e)
-	}
-	standings, err := tables.Standings(rule.Name, questions)
-	for i, s := range standings {
-		e := &explained[i]
-		e.Matched, e.Exceeded, e.PenaltyLeft, e.AllowanceLeft = s.Matched, s.Exceeded, s.PenaltyLeft, s.Left
-		if e.Blocked || e.Exempt || e.PenaltyLeft > 0 {
-			e.NowPerSecond, e.AllowanceLeft, e.HeldByTotal = 0, 0, false
-		}
-		if s.InAccount || len(e.Pools) == 0 {
-			// The counters run on while they are read.
-			byTotal := policer.Count{Packets: min(s.ByTotal.Packets, s.Exceeded.Packets), Bytes: min(s.ByTotal.Bytes, s.Exceeded.Bytes)}
-			e.ByTotal, e.ByOwnTerms = &byTotal, &policer.Count{Packets: s.Exceeded.Packets - byTotal.Packets, Bytes: s.Exceeded.Bytes - byTotal.Bytes}
-		}
-	}
-	return explained, err
+// Protected returns the addresses that the running policy protects, without reading its overrides.
+func (a *Attachment) Protected() (prefixes []netip.Prefix, err error) {
+	err = a.withTables(func(tables *datapath.Datapath) (err error) {
+		prefixes, err = tables.Protected()
+		return err
+	})
+	return prefixes, err
 }
 
-// flowsOf returns the rule's flows that have the address.
-func flowsOf(tables *datapath.Datapath, rule *policer.Rule, address netip.Addr, has func(policer.Flow) bool) (flows []policer.Flow, err error) {
-	if rule.Per == policer.PerSrc || rule.Per == policer.PerDst {
-		matched := rule.Match.Src
-		if rule.Per == policer.PerDst {
-			matched = rule.Match.Dst
+// isProtected reports whether all of a prefix lies in one that the policy protects.
+func isProtected(policy *policer.Policy, p netip.Prefix) bool {
+	return slices.ContainsFunc(policy.Protect, func(outer netip.Prefix) bool { return outer.Bits() <= p.Bits() && outer.Contains(p.Addr()) })
+}
+
+// An explainer explains an address under one rule.
+type explainer struct {
+	*datapath.Inquiry
+	policy *policer.Policy
+	// rule has its defaults, and no overrides.
+	rule    policer.Rule
+	pools   []policer.PoolStats
+	address netip.Addr
+}
+
+// flows returns the rule's flows that have the address.
+func (x *explainer) flows() ([]policer.Flow, error) {
+	switch per := x.rule.Per; {
+	case per&(policer.PerSrc|policer.PerDst) == 0:
+		return nil, nil
+	case per == policer.PerSrc, per == policer.PerDst:
+		matched := x.rule.Match.Src
+		if per == policer.PerDst {
+			matched = x.rule.Match.Dst
 		}
-		if len(matched) > 0 && !slices.ContainsFunc(matched, func(p netip.Prefix) bool { return p.Contains(address) }) {
+		if len(matched) > 0 && !slices.ContainsFunc(matched, func(p netip.Prefix) bool { return p.Contains(x.address) }) {
 			return nil, nil
 		}
-		flow, err := rule.ParseFlow(address.String())
+		flow, err := x.rule.ParseFlow(x.address.String())
 		return []policer.Flow{flow}, err
 	}
-	found := map[policer.Flow]bool{}
-	note := func(f policer.Flow) {
-		if has(f) && !found[f] {
-			found[f], flows = true, append(flows, f)
-		}
-	}
-	// The members of a group are not listed by themselves.
-	for i := range rule.Overrides {
-		for _, f := range rule.Overrides[i].Flows {
-			note(f)
-		}
-	}
-	err = tables.Flows(rule.Name, func(f policer.FlowStats) error {
-		note(f.Flow)
-		return nil
-	})
+	has := func(f policer.Flow) bool { return f.Src.Contains(x.address) || f.Dst.Contains(x.address) }
+	named, errNamed := x.Named(has)
+	tracked, err := x.Tracked(has)
+	flows := slices.Concat(named, tracked)
 	slices.SortFunc(flows, func(a, b policer.Flow) int { return cmp.Compare(a.String(), b.String()) })
-	return flows, err
+	return slices.Compact(flows), cmp.Or(errNamed, err)
 }
 
-// explainTerms finds the flow's override in a rule that has its defaults. It also returns the terms
-// that limit the flow, or would without its block.
-func explainTerms(rule *policer.Rule, flow policer.Flow) (FlowExplanation, policer.Override) {
-	type candidate struct {
-		name policer.Flow
-		*policer.Override
+func (x *explainer) explain(flow policer.Flow, isAddressProtected bool) (FlowExplanation, error) {
+	isSpared := isAddressProtected || isProtected(x.policy, flow.Src) || isProtected(x.policy, flow.Dst)
+	terms, err := x.Terms(flow, isSpared)
+	if err != nil {
+		return FlowExplanation{}, err
 	}
-	var around []candidate
-	for i := range rule.Overrides {
-		for _, name := range rule.Overrides[i].Flows {
-			if covers(name, flow) {
-				around = append(around, candidate{name, &rule.Overrides[i]})
-			}
-		}
+	s, err := x.Standing(flow, &terms)
+	if err != nil {
+		return FlowExplanation{}, err
 	}
-	slices.SortFunc(around, func(a, b candidate) int {
-		return cmp.Or(b.name.Src.Bits()-a.name.Src.Bits(), b.name.Dst.Bits()-a.name.Dst.Bits(), b.Until.Compare(a.Until))
-	})
-	e := FlowExplanation{FlowStats: policer.FlowStats{Rule: rule.Name, Flow: flow}, InBytes: rule.Rate.InBytes()}
-	if len(around) > 0 {
-		first := around[0]
-		e.Override, e.Until, e.Blocked, e.Exempt, e.Group = first.name, first.Until, first.Block, first.Exempt, first.Group
-		if (e.Blocked || e.Exempt) && e.Group == "" && len(around) > 1 && around[1].name == first.name {
-			e.Group = around[1].Group
-		}
+	limit := terms.Limit.Override
+	if limit.Rate == (policer.Rate{}) {
+		limit = policer.Override{Rate: x.rule.Rate, Burst: x.rule.Burst}
 	}
-	terms := policer.Override{Rate: rule.Rate, Burst: rule.Burst}
-	if i := slices.IndexFunc(around, func(c candidate) bool { return c.Rate != policer.Rate{} }); i >= 0 {
-		terms = *around[i].Override
+	e := FlowExplanation{
+		FlowStats: s.FlowStats, InBytes: x.rule.InBytes(), Override: terms.Won.Name, Until: terms.Won.Until,
+		Blocked: terms.Kind == compile.Blocking, Exempt: terms.Kind == compile.Exempting,
+		CoveredBy: terms.Covering.Name, CoveredUntil: terms.Covering.Until, Group: terms.Group, GroupUntil: terms.Timed.Until,
+		Rate: limit.Rate.String(), Guarantee: limit.Get("guarantee"), Weight: limit.Weight,
+		Allowance: compile.OverrideAllowance(x.rule, limit), AllowanceLeft: s.Left,
 	}
-	if e.Rate, e.Weight = terms.Rate.String(), terms.Weight; terms.Guarantee != (policer.Rate{}) {
-		e.Guarantee = terms.Guarantee.String()
+	e.explainShare(&x.rule, &limit, x.pools)
+	if isSpared && e.PenaltyLeft > 0 {
+		// The next packet ends the penalty.
+		e.PenaltyLeft, e.AllowanceLeft = 0, e.Allowance
 	}
-	return e, terms
-}
-
-func covers(name, flow policer.Flow) bool {
-	within := func(inner, outer netip.Prefix) bool {
-		return inner == outer || outer.Bits() <= inner.Bits() && outer.Contains(inner.Addr())
+	if e.Blocked || e.Exempt || e.PenaltyLeft > 0 {
+		e.NowPerSecond, e.AllowanceLeft, e.HeldByTotal = 0, 0, false
 	}
-	if !within(flow.Src, name.Src) || !within(flow.Dst, name.Dst) {
-		return false
+	if s.InAccount || len(e.Pools) == 0 {
+		// The counters run on while they are read.
+		e.ByTotal = &policer.Count{Packets: min(s.ByTotal.Packets, s.Exceeded.Packets), Bytes: min(s.ByTotal.Bytes, s.Exceeded.Bytes)}
+		e.ByOwnTerms = &policer.Count{Packets: s.Exceeded.Packets - e.ByTotal.Packets, Bytes: s.Exceeded.Bytes - e.ByTotal.Bytes}
 	}
-	name.Src, name.Dst = flow.Src, flow.Dst
-	return name == flow
+	return e, nil
 }
 
 // explainShare fills in the flow's pools, and the rate that they leave it.

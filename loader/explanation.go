@@ -9,9 +9,11 @@ import (
 
 // An Explanation says what an address is getting, and why.
 type Explanation struct {
-	Address netip.Addr        `json:"address"`
-	Bans    []policer.Ban     `json:"bans"`
-	Flows   []FlowExplanation `json:"flows"`
+	Address netip.Addr `json:"address"`
+	// Protected says that the policy protects the address, so that its Bans do not hold.
+	Protected bool              `json:"protected,omitempty"`
+	Bans      []policer.Ban     `json:"bans"`
+	Flows     []FlowExplanation `json:"flows"`
 }
 
 // A FlowExplanation is the standing of one flow under one rule. For a member of a group, the
@@ -24,6 +26,11 @@ type FlowExplanation struct {
 	Blocked  bool         `json:"blocked"`
 	Exempt   bool         `json:"exempt"`
 	Group    string       `json:"group,omitempty"`
+	// GroupUntil is the end of the group's timed terms, if those hold for the flow.
+	GroupUntil time.Time `json:"group_until,omitzero"`
+	// CoveredBy is the flow, prefix or group whose block covers the flow longest, and CoveredUntil its end.
+	CoveredBy    policer.Flow `json:"covered_by,omitzero"`
+	CoveredUntil time.Time    `json:"covered_until,omitzero"`
 	// Pools are the totals above the flow, the innermost first.
 	Pools  []policer.PoolStats `json:"pools,omitempty"`
 	Weight int                 `json:"weight,omitempty"`

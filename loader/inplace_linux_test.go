@@ -2,7 +2,9 @@ package loader
 
 import (
 	"fmt"
+	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
@@ -72,4 +74,36 @@ func blocking(name string) func(*policer.Policy) error {
 		p.Rules[0].SetOverride(policer.Override{Flows: []policer.Flow{flow}, Block: true})
 		return err
 	}
+}
+
+func TestGroupsAreCoveredAndRetimedWithoutANewProgram(t *testing.T) {
+	each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
+		a := r.attach("name: a, match: {proto: udp}, per: src, rate: 1/day, burst: 1, overrides: [{flow: 10.0.0.7, group: g, burst: 3}]")
+		id, group, end := r.programID(a), policer.Flow{Group: "g"}, time.Now().Add(time.Hour).Truncate(time.Second).UTC()
+		change := func(edit func(*policer.Rule)) FlowExplanation {
+			r.check(a.UpdateOverrides(map[string][]string{"a": {"group=g"}}, func(p *policer.Policy) error {
+				edit(&p.Rules[0])
+				return nil
+			}))
+			e, err := a.Explain(netip.MustParseAddr("10.0.0.7"))
+			r.check(err)
+			return e.Flows[0]
+		}
+		set := func(o policer.Override) func(*policer.Rule) {
+			o.Flows = []policer.Flow{group}
+			return func(rule *policer.Rule) { rule.SetOverride(o) }
+		}
+		remove := func(rule *policer.Rule) { rule.RemoveOverride(group) }
+
+		e := change(set(policer.Override{Block: true, Covers: true}))
+		equal(r, "packets under the block", r.through("10.0.0.7", 2), 0)
+		equal(r, "its explanation", fmt.Sprint(e.Blocked, e.CoveredBy, e.Allowance), "true group=g 3")
+		change(set(policer.Override{Burst: policer.Burst{Packets: 7}, Until: end}))
+		equal(r, "packets under the block and a timed burst", r.through("10.0.0.7", 2), 0)
+		e = change(remove)
+		equal(r, "the timed burst's explanation", fmt.Sprint(e.Blocked, e.GroupUntil, e.AllowanceLeft), fmt.Sprint(false, end, 7))
+		equal(r, "packets under it", r.through("10.0.0.7", 9), 7)
+		equal(r, "what the group has matched", change(remove).Matched.Packets, 2+2+9)
+		equal(r, "the program", r.programID(a), id)
+	})
 }

@@ -65,6 +65,9 @@ func (*Attachment) UpdateOverrides(map[string][]string, func(*policer.Policy) er
 // Explain needs Linux.
 func (*Attachment) Explain(netip.Addr) (Explanation, error) { return Explanation{}, errNeedsLinux }
 
+// Protected needs Linux.
+func (*Attachment) Protected() ([]netip.Prefix, error) { return nil, errNeedsLinux }
+
 // Detach needs Linux.
 func (*Attachment) Detach() error { return errNeedsLinux }
 

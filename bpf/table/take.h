@@ -92,7 +92,7 @@ GLOBAL int agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
 	}
 	set_limit_id(entry, v->limit_id);
-	set_label(entry, epoch_of(rule_at(v->rule), v) | key_kind);
+	set_label(entry, epoch_to_keep(rule_at(v->rule), v) | key_kind);
 	return true;
 }
 
@@ -129,7 +129,7 @@ INLINE void fill(struct visit *v, struct page *page, u32 way, u64 busy_until_ns)
 	if (has_long_key(rule_at(v->rule)))
 		__builtin_memcpy(tail_in(page, v->entry)->key, &v->key[2], 3 * sizeof(u64));
 	entry->packed = v->limit_id = limit_id_for(v);
-	set_label(entry, epoch_of(rule_at(v->rule), v) | v->key_kind);
+	set_label(entry, epoch_to_keep(rule_at(v->rule), v) | v->key_kind);
 	set->tags[opaque(way) & WAYS] = v->tag;
 	set->busy_until_ns = min(set->busy_until_ns, busy_until_ns);
 }

@@ -53,6 +53,7 @@ detach. Banning again keeps the later end. If one address is wrong, nothing is b
 			if ended := given - len(bans); ended > 0 {
 				fmt.Fprintf(w, "note: skipped %s whose end has passed\n", figures.Counted(uint64(ended), "ban"))
 			}
+			printLines(w, "note: ", protectedNotes(a, bans))
 			printLines(w, "note: ", a.Notes())
 			if wait != 0 {
 				printUndoing(w, "this ban", dev, d, wait)

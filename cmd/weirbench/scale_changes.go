@@ -16,7 +16,7 @@ import (
 func (s *scaleRun) measureChanges() error {
 	lines := size(s.bench, 10_000, 100)
 	among := ", " + figures.Counted(uint64(s.more), "override")
-	var set, unset, batch, check, export commandCosts
+	var set, unset, explain, batch, check, export commandCosts
 	run := func(costs *commandCosts, line, wanted string) error {
 		cost, _, err := s.weir(line, wanted)
 		costs.add(cost)
@@ -29,6 +29,7 @@ func (s *scaleRun) measureChanges() error {
 	for round := range s.quickRounds {
 		if err := cmp.Or(
 			run(&set, fmt.Sprintf("set eth0 default --flow %v --rate 1mbit", subscriber(round)), "changed override"),
+			run(&explain, fmt.Sprintf("explain eth0 %v", subscriber(round)), "1mbit"),
 			run(&unset, fmt.Sprintf("unset eth0 default --flow %v", subscriber(round)), "removed override"),
 		); err != nil {
 			return err
@@ -59,11 +60,14 @@ func (s *scaleRun) measureChanges() error {
 	what, again := "batch of "+figures.Count(uint64(lines))+among, "attach again, "+figures.Counted(uint64(lines), "row")+" changed"
 	s.addRow("set"+among, &set)
 	s.addRow("unset"+among, &unset)
+	s.addRow("explain"+among, &explain)
 	s.addRow(what, &batch)
 	s.addRow("check"+among, &check)
 	s.addRow(again+among, &export)
 	s.atMost("set"+among+": ms", set.millis.median(), 30)
 	s.atMost("unset"+among+": ms", unset.millis.median(), 30)
+	s.atMost("explain"+among+": ms", explain.millis.median(), 40)
+	s.atMost("explain"+among+": MB", explain.peakBytes.median()/1e6, 40)
 	s.atMost(what+": ms", batch.millis.median(), 1000)
 	s.atMost(again+", against check: time", export.millis.times(check.millis), 2)
 	return nil

@@ -18,8 +18,8 @@ type builder struct {
 	matches []policer.Match
 }
 
-// New builds the classifier for the rules of a valid policy.
-func New(rules []policer.Rule) *Classifier {
+// New builds the classifier for the rules and the protected addresses of a valid policy.
+func New(rules []policer.Rule, protect ...netip.Prefix) *Classifier {
 	b := builder{Classifier: &Classifier{}, setIDs: map[RuleSet]uint64{}}
 	matches, negated := make([]policer.Match, len(rules)), make([]policer.Match, len(rules))
 	for i := range rules {
@@ -41,6 +41,7 @@ func New(rules []policer.Rule) *Classifier {
 		}
 	}
 	b.addOrphans(rules)
+	b.addProtected(protect)
 	b.addFields(&b.Index, matches)
 	if b.HasNegated {
 		b.addFields(&b.Negated, negated)
@@ -157,21 +158,29 @@ func (b *builder) addAddresses(field int) {
 			continue
 		}
 		b.index.Fields |= 1 << field
-		for _, prefix := range prefixes {
-			first, family := packet.AddressOf(prefix.Masked().Addr())
-			mask := packet.Mask(prefix.Bits())
-			sweeps[family].add(i, first, packet.Address{first[0] | ^mask[0], first[1] | ^mask[1]})
-		}
+		addPrefixes(&sweeps, i, prefixes)
 	}
-	if b.index.Fields&(1<<field) == 0 {
-		return
+	if b.index.Fields&(1<<field) != 0 {
+		b.index.Spans[field] = b.addRanges(&sweeps, b.setID)
 	}
+}
+
+func addPrefixes(sweeps *[2]sweep, rule int, prefixes []netip.Prefix) {
+	for _, prefix := range prefixes {
+		first, family := packet.AddressOf(prefix.Masked().Addr())
+		mask := packet.Mask(prefix.Bits())
+		sweeps[family].add(rule, first, packet.Address{first[0] | ^mask[0], first[1] | ^mask[1]})
+	}
+}
+
+func (b *builder) addRanges(sweeps *[2]sweep, setID func(RuleSet) uint64) (spans [2]Span) {
 	for family := range sweeps {
-		ranges := sweeps[family].ranges(b.setID)
-		b.index.Spans[field][family] = Span{First: uint32(len(b.Ranges)), Count: uint32(len(ranges))}
+		ranges := sweeps[family].ranges(setID)
+		spans[family] = Span{First: uint32(len(b.Ranges)), Count: uint32(len(ranges))}
 		b.Ranges = append(b.Ranges, ranges...)
 		b.SearchSteps = max(b.SearchSteps, uint32(bits.Len(uint(len(ranges)-1))))
 	}
+	return spans
 }
 
 func (b *builder) setID(rules RuleSet) uint64 {

@@ -81,6 +81,9 @@ type Classifier struct {
 	Negated      Index
 	HasNegated   bool
 	needsDetails bool
+	// Protected locates each family's Ranges of protected addresses, if HasProtect says that there are any.
+	Protected  [2]Span
+	HasProtect bool
 	// Sets is what a Range or a class indexes. In a policy of up to 64 rules it is empty, and they
 	// hold the one word of their set themselves.
 	Sets []RuleSet

@@ -41,6 +41,11 @@ func (a *accountNumbers) number(owner table.Owner) uint32 {
 	return uint32(index) + 1
 }
 
+// keeps reports whether an account of the old program has been given to the same owner again.
+func (a *accountNumbers) keeps(number uint32) bool {
+	return int(number) <= len(a.old) && a.old[number-1] != "" && a.owners[number-1] == a.old[number-1]
+}
+
 // fewFormer are so many accounts that keeping them is cheaper than finding out whether they are needed.
 const fewFormer = 256
 

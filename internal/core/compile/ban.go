@@ -29,6 +29,14 @@ func (s BanShape) Family() packet.Family {
 	return packet.IPv4
 }
 
+// Field returns the address of a packet that bans of the shape name.
+func (s BanShape) Field() policer.Fields {
+	if s&banDst != 0 {
+		return policer.PerDst
+	}
+	return policer.PerSrc
+}
+
 // Key returns the ban of this shape that would drop a packet of its family with these addresses.
 func (s BanShape) Key(src, dst packet.Address) BanKey {
 	if s&banDst != 0 {

@@ -88,7 +88,7 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 			spare*(spareRecordBytes+uint64(unsafe.Sizeof(Limit{}))) +
 			8*uint64(StemWords(int(flows))) + uint64(hintRowsFor(int(flows)))*uint64(unsafe.Sizeof(HintRow{}))
 	}
-	f.Program += matchBytes(p.Rules)
+	f.Program += matchBytes(p.Rules) + matchBytes([]policer.Rule{{Match: policer.Match{Src: p.Protect}}})
 	if !p.FragmentsApart {
 		f.Program += DatagramSets * DatagramSetBytes
 	}

@@ -36,15 +36,6 @@ func (l Limit) Replacing(limits []Limit, previous, nowNanos uint64) Limit {
 	return l
 }
 
-// firstSince returns when the history of a limit begins.
-func firstSince(limits []Limit, id uint32) uint64 {
-	l := &limits[id]
-	for length := 1; length < MaxHistory && l.Previous != 0; length++ {
-		l = &limits[l.Previous-1]
-	}
-	return l.SinceNanos
-}
-
 // previousFor returns what a limit for this group, or for none, replaces in the treatment.
 func (t *Treatment) previousFor(group uint32) uint64 {
 	if t.Kind != Limiting || t.Group != group {
@@ -96,31 +87,47 @@ func (p *Program) pastTerms(rule int) pastTerms {
 	return past
 }
 
-func (p *pastTerms) of(key table.Key, mask table.Mask) Terms {
-	if shape, found := p.shapes[key.Kind-1][mask]; found {
-		if index, found := p.Index[OverrideKey{key.Words, shape}]; found {
-			return p.Terms[index]
+func (p *pastTerms) of(t Target) Terms {
+	var terms *Terms
+	if t.Group != 0 && p.Program != nil {
+		terms = p.Lookup(p.rule.KeyOfGroup(t.Group))
+	} else if t.Group == 0 {
+		if shape, found := p.shapes[t.Key.Kind-1][t.Mask]; found {
+			terms = p.Lookup(OverrideKey{t.Key.Words, shape})
 		}
 	}
-	return Terms{}
+	if terms == nil {
+		return Terms{}
+	}
+	return *terms
 }
 
-// A cover is a flow or a prefix.
-type cover struct {
-	key  table.Key
-	mask table.Mask
+// timedGroups returns the accounts of the groups that have had a timed limit.
+func (p *pastTerms) timedGroups(nowNanos uint64) (accounts []uint32) {
+	if p.Program == nil || !p.rule.HasOverrides {
+		return nil
+	}
+	for i := range p.Keys {
+		if p.Keys[i].Shape != GroupShape {
+			continue
+		}
+		if t, isOfRule := p.targetAt(p.rule, i); isOfRule && p.Terms[i].endIfRemoved(nowNanos) != 0 {
+			accounts = append(accounts, t.Group)
+		}
+	}
+	return accounts
 }
 
 // prefixes returns those that limit flows, or did so while a record may still be under that limit.
 // Single flows are left out, as they keep their terms with their accounts.
-func (p *pastTerms) prefixes(nowNanos uint64) (covers []cover) {
+func (p *pastTerms) prefixes(nowNanos uint64) (covers []Target) {
 	if p.Program == nil || !p.rule.HasOverrides {
 		return nil
 	}
-	for i, k := range p.Keys {
-		kind, isOfRule := p.rule.kindOfShape(k.Shape)
-		if isOfRule && p.Terms[i].endIfRemoved(nowNanos) != 0 && p.Shapes[k.Shape] != p.rule.Key.SingleMask(kind) {
-			covers = append(covers, cover{table.Key{Kind: kind, Words: k.Words}, p.Shapes[k.Shape]})
+	for i := range p.Keys {
+		t, isOfRule := p.targetAt(p.rule, i)
+		if isOfRule && t.Group == 0 && p.Terms[i].endIfRemoved(nowNanos) != 0 && t.Mask != p.rule.Key.SingleMask(t.Key.Kind) {
+			covers = append(covers, t)
 		}
 	}
 	if len(covers) <= fewFormer {
@@ -131,8 +138,8 @@ func (p *pastTerms) prefixes(nowNanos uint64) (covers []cover) {
 	for i := range p.Limits {
 		longestNanos = max(longestNanos, 4*p.Limits[i].Depth.Ceil())
 	}
-	return slices.DeleteFunc(covers, func(c cover) bool {
-		terms := p.of(c.key, c.mask)
+	return slices.DeleteFunc(covers, func(c Target) bool {
+		terms := p.of(c)
 		return terms.endIfRemoved(nowNanos)+longestNanos < nowNanos
 	})
 }

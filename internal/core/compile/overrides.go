@@ -15,11 +15,10 @@ import (
 type Overrides struct {
 	Shapes []table.Mask
 	// Index locates the Terms of each of Keys.
-	Index map[OverrideKey]uint32
-	Keys  []OverrideKey
-	Terms []Terms
-	// GroupOf holds, by rule and override, the number of the group's account.
-	GroupOf [][]uint32
+	Index  map[OverrideKey]uint32
+	Keys   []OverrideKey
+	Terms  []Terms
+	Layers Layers
 	// HintRows is the sum of the rules'.
 	HintRows uint32
 }
@@ -31,13 +30,39 @@ type OverrideKey struct {
 	Shape uint64
 }
 
-// Terms are what the overrides of one flow or prefix say. They have the layout of struct terms in
+// GroupShape is the Shape of the keys of groups' own terms.
+const GroupShape = 1 << 32
+
+// KeyOfGroup returns the key of the terms of the group that has this account.
+func (r *Rule) KeyOfGroup(account uint32) OverrideKey {
+	return OverrideKey{Words: [5]uint64{uint64(account), uint64(r.Table)}, Shape: GroupShape}
+}
+
+// A Target is what has terms: a flow or prefix, or else the group whose account has the number Group.
+type Target struct {
+	Key   table.Key
+	Mask  table.Mask
+	Group uint32
+}
+
+// TargetOf returns that of a flow which an override names. account gives the number of a group's.
+func TargetOf(format *table.KeyFormat, flow *policer.Flow, account func(table.Owner) uint32) Target {
+	if flow.Group != "" {
+		return Target{Group: account(table.Owner(flow.Group))}
+	}
+	key, mask := format.Cover(flow)
+	return Target{Key: key, Mask: mask}
+}
+
+// Terms are what the overrides of one Target say. They have the layout of struct terms in
 // bpf/types.h.
 type Terms struct {
 	// UntilNanos is when Temporary ends and Lasting holds again.
 	UntilNanos uint64
 	// EndedNanos is when a change last took a limit away from the flows. See EndedAt.
-	EndedNanos         uint64
+	EndedNanos uint64
+	// BlockedUntilNanos is when a block that covers ends, or zero.
+	BlockedUntilNanos  uint64
 	Temporary, Lasting Treatment
 	// Account is the number of a single flow's own account, or zero. It outlasts the override that
 	// asked for it, since the flow's record lies there.
@@ -49,8 +74,10 @@ type Treatment struct {
 	LimitID uint32
 	// Group is the number of a group's account, or zero.
 	Group uint32
-	Kind  Kind
-	_     [3]byte
+	// Blocks lies over the Kind, which is Absent if the override has no other terms.
+	Kind   Kind
+	Blocks bool
+	_      [2]byte
 }
 
 // Spare returns for how many more overrides a program that has so many keeps room.
@@ -79,63 +106,76 @@ type OverrideCompiler struct {
 	Format *table.KeyFormat
 	Limits RuleLimits
 	Clock  Clock
-	// Before returns the terms that a flow or prefix had before this change.
-	Before func(table.Key, table.Mask) Terms
+	// Before returns the terms that a target had before this change.
+	Before func(Target) Terms
 	Numbering
 }
 
 // Add writes an override, which has its defaults, into the terms that termsOf gives for each flow.
-// It returns the number of its group's account, or zero.
-func (c *OverrideCompiler) Add(o *policer.Override, termsOf func(table.Key, table.Mask) *Terms) uint32 {
-	treatment := Treatment{Kind: kindOf(o.Exempt, o.Block)}
+func (c *OverrideCompiler) Add(o *policer.Override, termsOf func(Target) *Terms) {
+	treatment, limit := c.treatmentOf(o)
+	for i := range o.Flows {
+		target := TargetOf(c.Format, &o.Flows[i], c.Account)
+		terms := termsOf(target)
+		switch {
+		case o.Covers:
+			terms.BlockedUntilNanos = math.MaxInt64
+			if !o.Until.IsZero() {
+				terms.BlockedUntilNanos = c.Clock.Nanos(o.Until)
+			}
+		case !o.Until.IsZero():
+			terms.Temporary, terms.UntilNanos = c.replacing(c.Before(target).Temporary, treatment, limit), c.Clock.Nanos(o.Until)
+		case target.Group == 0:
+			// A group's lasting terms are in those of its members.
+			terms.Lasting = c.replacing(c.Before(target).Lasting, treatment, limit)
+		}
+		if o.Group == "" && target.Group == 0 && terms.Account == 0 && target.Mask == c.Format.SingleMask(target.Key.Kind) {
+			terms.Account = c.Account(c.Format.Owner(&target.Key))
+		}
+	}
+}
+
+// treatmentOf returns a treatment that has yet to get the id of its limit.
+func (c *OverrideCompiler) treatmentOf(o *policer.Override) (treatment Treatment, limit Limit) {
+	treatment.Blocks = o.Block
 	if o.Group != "" {
 		treatment.Group = c.Account(table.Owner(o.Group))
 	}
-	var limit Limit
-	if treatment.Kind == Limiting {
-		limit = c.Limits.Of(o)
+	switch {
+	case o.Exempt:
+		treatment.Kind = Exempting
+	case o.Rate != policer.Rate{}:
+		treatment.Kind, limit = Limiting, c.Limits.Of(o)
 		// A group's limit outlasts any one member.
 		if !o.Until.IsZero() && o.Group == "" {
 			limit.UntilNanos = c.Clock.Nanos(o.Until)
 		}
 	}
-	for i := range o.Flows {
-		key, mask := c.Format.Cover(&o.Flows[i])
-		terms := termsOf(key, mask)
-		if treatment.Kind == Limiting {
-			before := c.Before(key, mask)
-			replaced := &before.Temporary
-			if o.Until.IsZero() {
-				replaced = &before.Lasting
-			}
-			treatment.LimitID = c.Limit(limit, replaced.previousFor(treatment.Group))
-		}
-		if o.Until.IsZero() {
-			terms.Lasting = treatment
-		} else {
-			terms.Temporary, terms.UntilNanos = treatment, c.Clock.Nanos(o.Until)
-		}
-		if o.Group == "" && terms.Account == 0 && mask == c.Format.SingleMask(key.Kind) {
-			terms.Account = c.Account(c.Format.Owner(&key))
-		}
-	}
-	return treatment.Group
+	return treatment, limit
 }
 
-// RemoveOverride is the inverse of Add, but that flows keep their own accounts.
-func RemoveOverride(format *table.KeyFormat, o *policer.Override, termsOf func(table.Key, table.Mask) *Terms) {
-	for i := range o.Flows {
-		if terms := termsOf(format.Cover(&o.Flows[i])); o.Until.IsZero() {
-			terms.Lasting = Treatment{}
-		} else {
-			terms.Temporary, terms.UntilNanos = Treatment{}, 0
-		}
+func (c *OverrideCompiler) replacing(old, treatment Treatment, limit Limit) Treatment {
+	if treatment.Kind == Limiting {
+		treatment.LimitID = c.Limit(limit, old.previousFor(treatment.Group))
+	}
+	return treatment
+}
+
+// Remove takes an override out of the terms of one of its flows. A single flow keeps its own account.
+func (t *Terms) Remove(o *policer.Override) {
+	switch {
+	case o.Covers:
+		t.BlockedUntilNanos = 0
+	case o.Until.IsZero():
+		t.Lasting = Treatment{}
+	default:
+		t.Temporary, t.UntilNanos = Treatment{}, 0
 	}
 }
 
 // addOverrides compiles a rule's overrides and returns the owners of its accounts.
 func (o *Overrides) addOverrides(
-	index int, rule *Rule, source *policer.Rule, accounts *accountNumbers, limits *limitIDs, past *pastTerms, clock Clock,
+	rule *Rule, source *policer.Rule, accounts *accountNumbers, limits *limitIDs, past *pastTerms, clock Clock,
 ) ([]table.Owner, error) {
 	prefixes := past.prefixes(clock.NowNanos)
 	if !rule.HasOverrides && len(accounts.old)+len(prefixes) == 0 {
@@ -147,28 +187,37 @@ func (o *Overrides) addOverrides(
 	o.Keys, o.Terms = slices.Grow(o.Keys, len(source.Overrides)), slices.Grow(o.Terms, len(source.Overrides))
 	shapes := o.addShapes(rule, source, prefixes)
 	firstKey := len(o.Keys)
-	termsOf := func(key table.Key, mask table.Mask) *Terms {
-		return o.terms(OverrideKey{Words: key.Words, Shape: shapes[key.Kind-1][mask]})
+	termsOf := func(t Target) *Terms {
+		if t.Group != 0 {
+			return o.terms(rule.KeyOfGroup(t.Group))
+		}
+		return o.terms(OverrideKey{Words: t.Key.Words, Shape: shapes[t.Key.Kind-1][t.Mask]})
 	}
 	compiler := OverrideCompiler{&rule.Key, NewRuleLimits(source), clock, past.of, Numbering{limits.replacing, accounts.number}}
 	for i := range source.Overrides {
-		o.GroupOf[index] = append(o.GroupOf[index], compiler.Add(&source.Overrides[i], termsOf))
+		compiler.Add(&source.Overrides[i], termsOf)
+	}
+	for _, account := range past.timedGroups(clock.NowNanos) {
+		if accounts.keeps(account) {
+			termsOf(Target{Group: account})
+		}
 	}
 	former, err := accounts.former(clock.NowNanos)
 	for _, owner := range former {
 		key, _ := owner.Key()
-		termsOf(key, rule.Key.SingleMask(key.Kind)).Account, rule.HasOverrides = accounts.number(owner), true
+		termsOf(Target{Key: key, Mask: rule.Key.SingleMask(key.Kind)}).Account, rule.HasOverrides = accounts.number(owner), true
 	}
 	for _, c := range prefixes {
-		if _, hasShape := shapes[c.key.Kind-1][c.mask]; hasShape {
-			termsOf(c.key, c.mask)
+		if _, hasShape := shapes[c.Key.Kind-1][c.Mask]; hasShape {
+			termsOf(c)
 			rule.HasOverrides = true
 		}
 	}
 	for i := firstKey; i < len(o.Keys); i++ {
-		kind, _ := rule.kindOfShape(o.Keys[i].Shape)
-		before := past.of(table.Key{Kind: kind, Words: o.Keys[i].Words}, o.Shapes[o.Keys[i].Shape])
+		target, _ := o.targetAt(rule, i)
+		before := past.of(target)
 		o.Terms[i].Replace(&before, clock.NowNanos)
+		o.Layers |= LayersOf(&o.Keys[i], &o.Terms[i])
 	}
 	if !rule.HasOverrides {
 		return nil, err
@@ -182,19 +231,21 @@ const maxShapes = 257
 // addShapes appends a rule's shapes, and returns their indexes for each family. That of a single
 // flow is always among them, so that naming one needs no new program. Those of past prefixes
 // are if there is room.
-func (o *Overrides) addShapes(rule *Rule, source *policer.Rule, past []cover) [2]map[table.Mask]uint64 {
+func (o *Overrides) addShapes(rule *Rule, source *policer.Rule, past []Target) [2]map[table.Mask]uint64 {
 	indexes := [2]map[table.Mask]uint64{{rule.Key.SingleMask(table.KindIPv4): 0}, {rule.Key.SingleMask(table.KindIPv6): 0}}
 	var flows [2]int
 	for i := range source.Overrides {
 		for j := range source.Overrides[i].Flows {
-			key, mask := rule.Key.Cover(&source.Overrides[i].Flows[j])
-			indexes[key.Kind-1][mask] = 0
-			flows[key.Kind-1]++
+			if flow := &source.Overrides[i].Flows[j]; flow.Group == "" {
+				key, mask := rule.Key.Cover(flow)
+				indexes[key.Kind-1][mask] = 0
+				flows[key.Kind-1]++
+			}
 		}
 	}
 	for _, c := range past {
-		if index := indexes[c.key.Kind-1]; len(index) < maxShapes {
-			index[c.mask] = 0
+		if index := indexes[c.Key.Kind-1]; len(index) < maxShapes {
+			index[c.Mask] = 0
 		}
 	}
 	for family, index := range indexes {
@@ -209,6 +260,17 @@ func (o *Overrides) addShapes(rule *Rule, source *policer.Rule, past []cover) [2
 		}
 	}
 	return indexes
+}
+
+// targetAt returns that of one of Keys, and whether it is the rule's.
+func (o *Overrides) targetAt(rule *Rule, index int) (target Target, isOfRule bool) {
+	k := &o.Keys[index]
+	if k.Shape == GroupShape {
+		group := uint32(k.Words[0])
+		return Target{Group: group}, *k == rule.KeyOfGroup(group)
+	}
+	kind, isOfRule := rule.kindOfShape(k.Shape)
+	return Target{Key: table.Key{Kind: kind, Words: k.Words}, Mask: o.Shapes[k.Shape]}, isOfRule
 }
 
 func (o *Overrides) terms(key OverrideKey) *Terms {

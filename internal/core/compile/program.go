@@ -84,10 +84,9 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 	}
 	next := &Program{
 		Layout:       Layout{Epoch: table.NextEpoch(p.Epoch), Seed: p.Seed, Tables: p.Tables, Monitor: policy.Monitor},
-		Classifier:   classify.New(policy.Rules),
+		Classifier:   classify.New(policy.Rules, policy.Protect...),
 		DropUnparsed: !policy.PassUnparsed, FragmentsTogether: !policy.FragmentsApart,
 	}
-	next.GroupOf = make([][]uint32, len(policy.Rules))
 	limits, err := newLimitIDs(&p.Registry, tables, clock.NowNanos)
 	if err != nil {
 		return nil, err
@@ -121,7 +120,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 				}
 				return all[old].Accounts, nil
 			})
-			if owners, err = next.addOverrides(index, &rule, &source, accounts, limits, &past, clock); err != nil {
+			if owners, err = next.addOverrides(&rule, &source, accounts, limits, &past, clock); err != nil {
 				return nil, err
 			}
 		}
@@ -152,10 +151,17 @@ func (l *Layout) Select(name string) ([]int, error) {
 
 // Flows returns a rule's flow state, given its memory.
 func (p *Program) Flows(rule int, keyed, accounts []byte) *table.Flows {
-	r := &p.Rules[rule]
+	flows := p.Layout.Flows(rule, keyed, accounts)
+	flows.Owners = p.Owners[rule]
+	return flows
+}
+
+// Flows is that of a Program, but without the accounts' owners.
+func (l *Layout) Flows(rule int, keyed, accounts []byte) *table.Flows {
+	r := &l.Rules[rule]
 	keyed = keyed[:min(len(keyed), int(r.SetPages())*table.PageBytes)]
 	return &table.Flows{
-		Rule: p.Names[rule], Format: r.Key, Owners: p.Owners[rule], HasPenalty: r.Penalty.Nanos != 0,
+		Rule: l.Names[rule], Format: r.Key, HasPenalty: r.Penalty.Nanos != 0,
 		Keyed:    table.Table{Memory: keyed, EntryShift: r.EntryShift},
 		Accounts: table.Table{Memory: accounts, EntryShift: r.EntryShift},
 	}

@@ -6,6 +6,26 @@ import (
 	"github.com/weir/weir/internal/core/table"
 )
 
+// Layers says which of the rarer kinds of override a program has had, so that a search looks for no others.
+type Layers uint64
+
+// The layers. They are those of enum layers in bpf/terms.h.
+const (
+	CoveringBlocks Layers = 1 << iota
+	GroupTerms
+)
+
+// LayersOf returns those that a search needs for these terms.
+func LayersOf(key *OverrideKey, terms *Terms) (layers Layers) {
+	if terms.BlockedUntilNanos != 0 {
+		layers |= CoveringBlocks
+	}
+	if key.Shape == GroupShape && *terms != (Terms{}) {
+		layers |= GroupTerms
+	}
+	return layers
+}
+
 // A Finding is what a rule and its overrides make of a flow at one time.
 type Finding struct {
 	Kind    Kind
@@ -13,65 +33,135 @@ type Finding struct {
 	// Account is the number of the flow's account, or zero. IsOwn says that it is not a group's.
 	Account uint32
 	IsOwn   bool
-	// IsNamed says that an override holds, and UntilNanos until when.
+	// IsNamed says that an override holds, and Winner which. UntilNanos is when the finding ends.
 	IsNamed    bool
+	Winner     Source
 	UntilNanos uint64
 	// EndedNanos is when an override that would have won last stopped limiting the flow.
 	EndedNanos uint64
+	// HasGroupTerms says that the timed terms of the winner's group hold.
+	HasGroupTerms bool
+	// BlockedUntilNanos is the latest end of a block that covers the flow, and Cover where that was found.
+	BlockedUntilNanos uint64
+	Cover             Source
+	// IsCovered says that this block holds.
+	IsCovered bool
 }
 
-// Search tries the rule's shapes, longest first. try_shape in bpf/terms.h is its twin.
-func (o *Overrides) Search(rule *Rule, key *table.Key, nowNanos uint64) Finding {
-	f := Finding{Kind: Limiting, LimitID: rule.LimitID, UntilNanos: math.MaxInt64}
-	family := key.Kind - 1
-	for i := range rule.Shapes[family] {
-		shape := rule.FirstShape[family] + i
-		index, found := o.Index[OverrideKey{Words: key.Under(&o.Shapes[shape]).Words, Shape: uint64(shape)}]
-		if !found {
+// A Source is one of the overrides around a flow, or the group that it puts the flow in.
+type Source struct {
+	Shape            uint32
+	IsTimed, IsGroup bool
+}
+
+// A Search finds the terms of a rule's flows. search_overrides in bpf/terms.h is its twin.
+type Search struct {
+	Rule   *Rule
+	Shapes []table.Mask
+	Layers Layers
+	// Lookup returns nil for a key without terms.
+	Lookup   func(OverrideKey) *Terms
+	NowNanos uint64
+	// IsSpared leaves out all blocks, for a packet that is protected.
+	IsSpared bool
+}
+
+// Lookup returns the terms under a key, or nil.
+func (o *Overrides) Lookup(key OverrideKey) *Terms {
+	if index, found := o.Index[key]; found {
+		return &o.Terms[index]
+	}
+	return nil
+}
+
+// Find tries the rule's shapes, longest first. Past the one that wins, it looks only for blocks that cover.
+func (s *Search) Find(key *table.Key) Finding {
+	f := Finding{Kind: Limiting, LimitID: s.Rule.LimitID, UntilNanos: math.MaxInt64}
+	family, hasLastingGroup := key.Kind-1, false
+	for i := range s.Rule.Shapes[family] {
+		shape := s.Rule.FirstShape[family] + i
+		terms := s.Lookup(OverrideKey{Words: key.Under(&s.Shapes[shape]).Words, Shape: uint64(shape)})
+		if terms == nil {
 			continue
 		}
-		terms := &o.Terms[index]
-		if terms.Account != 0 {
-			f.Account, f.IsOwn = terms.Account, true
+		isTimed := s.NowNanos < terms.UntilNanos
+		if !f.IsNamed {
+			s.tryTerms(&f, terms, Source{Shape: shape, IsTimed: isTimed})
 		}
-		f.EndedNanos = max(f.EndedNanos, terms.EndedAt(nowNanos))
-		treatment, untilNanos := &terms.Temporary, terms.UntilNanos
-		if nowNanos >= untilNanos {
-			treatment, untilNanos = &terms.Lasting, math.MaxInt64
+		f.cover(terms.BlockedUntilNanos, Source{Shape: shape})
+		// Only a lasting place in another group takes a flow out of the groups of shorter prefixes.
+		if s.Layers&GroupTerms != 0 && !hasLastingGroup {
+			if isTimed {
+				s.tryGroup(&f, terms.Temporary.Group, terms.UntilNanos, Source{shape, true, true})
+			}
+			s.tryGroup(&f, terms.Lasting.Group, math.MaxInt64, Source{shape, false, true})
+			hasLastingGroup = terms.Lasting.Group != 0
 		}
-		if treatment.Kind == Absent {
-			continue
+		if f.IsNamed && s.Layers&CoveringBlocks == 0 {
+			break
 		}
-		f.Kind, f.LimitID, f.IsNamed, f.UntilNanos = treatment.Kind, treatment.LimitID, true, untilNanos
-		// A member that is blocked or exempt for a time is still counted with its group.
-		group := treatment.Group
-		if group == 0 && f.Kind != Limiting {
-			group = terms.Lasting.Group
-		}
-		if group != 0 {
-			f.Account, f.IsOwn, f.EndedNanos = group, false, 0
-		}
-		break
+	}
+	if s.NowNanos < f.BlockedUntilNanos && !s.IsSpared {
+		f.Kind, f.IsCovered, f.UntilNanos = Blocking, true, min(f.UntilNanos, f.BlockedUntilNanos)
 	}
 	return f
 }
 
-// GroupLimits returns the id of the limit of each of a rule's groups, by the number of its account.
-// Members that joined at different times know different parts of its history, and it takes the longest.
-func (o *Overrides) GroupLimits(rule *Rule, limits []Limit) map[uint32]uint32 {
-	ids := map[uint32]uint32{}
-	for i := range o.Keys {
-		if _, isOfRule := rule.kindOfShape(o.Keys[i].Shape); !isOfRule {
-			continue
-		}
-		for _, t := range []Treatment{o.Terms[i].Temporary, o.Terms[i].Lasting} {
-			id, known := ids[t.Group]
-			if t.Kind == Limiting && t.Group != 0 && (!known || firstSince(limits, t.LimitID) < firstSince(limits, id)) {
-				ids[t.Group] = t.LimitID
-			}
-		}
+func (s *Search) kindOf(t *Treatment) Kind {
+	if t.Blocks && !s.IsSpared {
+		return Blocking
 	}
-	return ids
+	return t.Kind
+}
+
+func (s *Search) tryTerms(f *Finding, terms *Terms, source Source) {
+	if terms.Account != 0 {
+		f.Account, f.IsOwn = terms.Account, true
+	}
+	f.EndedNanos = max(f.EndedNanos, terms.EndedAt(s.NowNanos))
+	treatment, untilNanos := &terms.Temporary, terms.UntilNanos
+	if !source.IsTimed || s.kindOf(treatment) == Absent {
+		treatment, untilNanos, source.IsTimed = &terms.Lasting, math.MaxInt64, false
+	}
+	if s.kindOf(treatment) == Absent {
+		return
+	}
+	f.Kind, f.LimitID, f.UntilNanos = s.kindOf(treatment), treatment.LimitID, untilNanos
+	f.IsNamed, f.Winner = true, source
+	// A member that is blocked or exempt for a time is still counted with its group.
+	group := treatment.Group
+	if group == 0 && f.Kind != Limiting {
+		group = terms.Lasting.Group
+	}
+	if group != 0 {
+		f.Account, f.IsOwn, f.EndedNanos = group, false, 0
+	}
+}
+
+// tryGroup adds the block of a group that the flow is in until a time and, if the group limits it, its timed terms.
+func (s *Search) tryGroup(f *Finding, group uint32, memberUntilNanos uint64, source Source) {
+	if group == 0 {
+		return
+	}
+	terms := s.Lookup(s.Rule.KeyOfGroup(group))
+	if terms == nil {
+		return
+	}
+	f.cover(min(terms.BlockedUntilNanos, memberUntilNanos), source)
+	if f.Kind != Limiting || f.Account != group {
+		return
+	}
+	f.EndedNanos = terms.EndedAt(s.NowNanos)
+	if s.NowNanos < terms.UntilNanos {
+		f.Kind, f.LimitID, f.HasGroupTerms = terms.Temporary.Kind, terms.Temporary.LimitID, true
+		f.UntilNanos = min(f.UntilNanos, terms.UntilNanos)
+	}
+}
+
+func (f *Finding) cover(untilNanos uint64, source Source) {
+	if untilNanos > f.BlockedUntilNanos {
+		f.BlockedUntilNanos, f.Cover = untilNanos, source
+	}
 }
 
 // kindOfShape returns the kind of the keys that have a shape, and whether the shape is the rule's.

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/weir/weir/internal/core/classify"
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
@@ -15,13 +16,13 @@ type banList struct {
 	shapes   []compile.BanShape
 }
 
-func (l *banList) holds(p *packet.Info, nowNanos uint64) bool {
+func (l *banList) holds(p *packet.Info, c *classify.Classifier, nowNanos uint64) bool {
 	if p.Flags&packet.HasIP == 0 {
 		// Headers that hide the addresses could hide a banned one.
 		return p.Flags.IsMalformed() && len(l.endNanos) > 0
 	}
 	for _, shape := range l.shapes {
-		if shape.Family() == p.Family && nowNanos < l.endNanos[shape.Key(p.Src, p.Dst)] {
+		if shape.Family() == p.Family && nowNanos < l.endNanos[shape.Key(p.Src, p.Dst)] && !c.Protects(p, shape.Field()) {
 			return true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"unsafe"
 
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/prefetch"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/internal/packet"
@@ -24,7 +25,7 @@ type Feed struct {
 
 // An expected flow is one that a packet of the next batch belongs to.
 type expected struct {
-	place
+	compile.Place
 	flows *table.Table
 }
 
@@ -60,8 +61,8 @@ func (e *Feed) expect(packets []*packet.Info) {
 		for _, index := range e.engine.match(p, nil) {
 			if rule := &program.Rules[index]; rule.Sets > 0 {
 				rule.Key.Make(&key, p)
-				x := expected{placeOf(&key, rule, &program.Seed), &e.engine.flows[index].Keyed}
-				x.fetch(0, x.home)
+				x := expected{rule.PlaceOf(&key, &program.Seed), &e.engine.flows[index].Keyed}
+				x.fetch(0, x.Home)
 				next = append(next, x)
 			}
 		}
@@ -69,15 +70,15 @@ func (e *Feed) expect(packets []*packet.Info) {
 	// A flow that is not at home is most likely in the first way with its tag.
 	for i := range next {
 		x := &next[i]
-		way := max(bytes.IndexByte(x.flows.Header(x.set).Tags[:], x.tag), 0)
+		way := max(bytes.IndexByte(x.flows.Header(x.Set).Tags[:], x.Tag), 0)
 		x.fetch(way, way)
 	}
 	e.expected = next
 }
 
 func (x *expected) fetch(way, other int) {
-	entry := unsafe.Pointer(x.flows.Entry(x.set ^ other))
-	prefetch.Lines(unsafe.Pointer(x.flows.Entry(x.set^way)), entry, unsafe.Add(entry, 1<<x.flows.EntryShift-1))
+	entry := unsafe.Pointer(x.flows.Entry(x.Set ^ other))
+	prefetch.Lines(unsafe.Pointer(x.flows.Entry(x.Set^way)), entry, unsafe.Add(entry, 1<<x.flows.EntryShift-1))
 }
 
 // cachedFlows is about how many flows stay in the cache, so that looking ahead only costs.

@@ -31,7 +31,7 @@ func (e *Engine) judgeParsed(info *packet.Info, frame []byte, arrival time.Time,
 	e.advanceTo(arrival)
 	d.Monitor = e.program.Monitor
 	switch {
-	case len(e.bans.shapes) > 0 && e.bans.holds(info, e.nowNanos):
+	case len(e.bans.shapes) > 0 && e.bans.holds(info, e.program.Classifier, e.nowNanos):
 		// Bans are not the policy's, so they hold under monitor.
 		d.Verdict, d.Banned, d.Monitor = policer.Drop, true, false
 		add(&e.counters.Banned, info)

@@ -3,16 +3,23 @@ package engine
 import (
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/packet"
 )
 
 // findTerms sets the visit's kind and limit, and moves it to its account if it has one.
 // Searching the overrides is slow, so the flow's entry remembers the result until the policy
 // changes or the override ends. bpf/terms.h is the twin of this file.
-func (e *Engine) findTerms(v *visit) {
-	if !v.Rule.HasOverrides || e.recallTerms(v) {
+func (e *Engine) findTerms(v *visit, p *packet.Info) {
+	if !v.Rule.HasOverrides || e.recallTerms(v, p) {
 		return
 	}
-	found := e.program.Search(v.Rule, &v.key, e.nowNanos)
+	o := &e.program.Overrides
+	search := compile.Search{Rule: v.Rule, Shapes: o.Shapes, Layers: o.Layers, Lookup: o.Lookup, NowNanos: e.nowNanos}
+	found := search.Find(&v.key)
+	if found.Kind == compile.Blocking && e.protects(v, p) {
+		search.IsSpared, v.isSpared = true, true
+		found = search.Find(&v.key)
+	}
 	v.kind, v.limitID, v.isNamed, v.endedAtNanos = found.Kind, found.LimitID, found.IsNamed, found.EndedNanos
 	if found.Account == 0 {
 		return
@@ -21,11 +28,26 @@ func (e *Engine) findTerms(v *visit) {
 	if found.IsOwn && v.entry != nil {
 		v.entry.MoveTo(account, v.Rule.EntryShift, e.nowNanos)
 	}
-	e.rememberMember(v, table.Membership{Account: found.Account, Kind: uint8(found.Kind), UntilNanos: found.UntilNanos})
+	if !v.isSpared {
+		e.rememberMember(v, table.Membership{Account: found.Account, Kind: uint8(found.Kind), UntilNanos: found.UntilNanos})
+	}
 	v.entry, v.inAccount = account, true
 }
 
-func (e *Engine) recallTerms(v *visit) bool {
+// protects reports whether an address of the packet by which the rule names its flow is protected.
+func (e *Engine) protects(v *visit, p *packet.Info) bool {
+	return e.program.Classifier.Protects(p, v.Rule.Key.Fields)
+}
+
+// epochToKeep keeps an entry from remembering the terms of a spared packet, as its flow's others are blocked.
+func (e *Engine) epochToKeep(v *visit) uint32 {
+	if v.isSpared && !v.inAccount {
+		return 0
+	}
+	return e.program.Epoch
+}
+
+func (e *Engine) recallTerms(v *visit, p *packet.Info) bool {
 	if v.entry == nil || v.entry.Terms()&^table.Member != e.program.Epoch {
 		return false
 	}
@@ -33,6 +55,9 @@ func (e *Engine) recallTerms(v *visit) bool {
 	if entry.Terms()&table.Member != 0 {
 		member := entry.Membership()
 		if e.nowNanos >= member.UntilNanos {
+			return false
+		}
+		if compile.Kind(member.Kind) == compile.Blocking && e.protects(v, p) {
 			return false
 		}
 		entry, kind = v.flows.Accounts.Entry(int(member.Account-1)), compile.Kind(member.Kind)
@@ -78,6 +103,6 @@ func (e *Engine) retune(v *visit) {
 			v.header().BusyUntilNanos = 0
 		}
 	}
-	v.entry.SetTerms(e.program.Epoch)
+	v.entry.SetTerms(e.epochToKeep(v))
 	v.entry.Pack(v.entry.Remainder(), v.limitID)
 }

@@ -16,13 +16,15 @@ type visit struct {
 	index int
 	flows *table.Flows
 	key   table.Key
-	place place
+	place compile.Place
 	// entry is nil while the flow has none.
 	entry *table.Entry
 	// inAccount says that the entry is an account.
 	inAccount bool
 	// isNamed says that a search found an override for the flow.
 	isNamed bool
+	// isSpared says that the flow is blocked, but the packet is protected.
+	isSpared bool
 
 	kind    compile.Kind
 	limitID uint32
@@ -43,9 +45,9 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 	v.byTotal = false
 	v.kind, v.limitID, v.entry, v.answer, v.endedAtNanos = rule.Kind, rule.LimitID, nil, conform, 0
 	if v.kind == compile.Limiting {
-		v.isNamed = false
+		v.isNamed, v.isSpared = false, false
 		v.find(p, &e.program.Seed)
-		e.findTerms(v)
+		e.findTerms(v, p)
 	}
 	if v.kind != compile.Limiting {
 		if v.kind == compile.Blocking {
@@ -57,6 +59,9 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 	v.Bind(v.entry)
 	if v.entry != nil && (v.entry.Terms() != e.program.Epoch || v.entry.LimitID() != v.limitID) {
 		e.retune(v)
+	}
+	if v.isPenalized(e.nowNanos) && e.protects(v, p) {
+		v.pardon()
 	}
 
 	v.firstUnits, v.units = 1, uint64(p.Segments)
@@ -127,14 +132,14 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 			if v.isOnRecord(way, e.nowNanos) {
 				counters.Evicted++
 			}
-			v.fill(way, e.program.Epoch, e.nowNanos+v.BusyNanos(v.firstUnits))
+			v.fill(way, e.epochToKeep(v), e.nowNanos+v.BusyNanos(v.firstUnits))
 			v.Bind(v.entry)
 		}
 		v.forgiveAtRest(e.nowNanos)
 		e.charge(v)
 	}
 	// A full total is not the flow's fault.
-	if v.kind == compile.Limiting && v.answer > wait && !v.byTotal && e.first == nil && v.strike(e.nowNanos) {
+	if v.kind == compile.Limiting && v.answer > wait && !v.byTotal && e.first == nil && e.strike(v, p) {
 		counters.Penalties++
 	}
 	counter := table.Exceeded

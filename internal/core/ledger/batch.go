@@ -18,18 +18,23 @@ type Batch struct {
 	flows     int
 }
 
-// Add appends an override, with the number of its group's account.
-func (b *Batch) Add(rule int, format *table.KeyFormat, o *policer.Override, group uint32) (err error) {
+// Add appends an override. account gives the number of the account of a group that it names.
+func (b *Batch) Add(rule int, format *table.KeyFormat, o *policer.Override, account func(table.Owner) uint32) (err error) {
 	id, start := uint32(len(b.records)), len(b.text)
 	if b.text, err = o.AppendBinary(b.text); err != nil {
 		return err
 	}
-	b.records = append(b.records, record{span: b.spanFrom(start), group: group, rule: uint16(rule)})
+	b.records = append(b.records, record{span: b.spanFrom(start), rule: uint16(rule)})
 	for i := range o.Flows {
-		b.links = append(b.links, link{hash: hashFlow(rule, format, &o.Flows[i]), id: id})
+		k := link{hash: hashFlow(rule, format, &o.Flows[i]), id: id}
+		if group := o.Flows[i].Group; group != "" {
+			k.account = account(table.Owner(group))
+		}
+		b.links = append(b.links, k)
 	}
-	if b.flows += len(o.Flows); o.Group != "" {
-		b.links = append(b.links, link{hash: hashGroup(rule, o.Group), id: id})
+	b.flows += len(o.Flows)
+	if o.Group != "" {
+		b.links = append(b.links, link{hash: hashMembers(rule, o.Group), id: id, account: account(table.Owner(o.Group))})
 	}
 	return nil
 }
@@ -69,7 +74,7 @@ func (l *Ledger) Write(b *Batch) {
 	copy(part(l, l.text, c.textBytes, len(b.text)), b.text)
 	for _, k := range b.links {
 		bucket := l.bucket(k.hash)
-		*at(l, l.links, c.links) = link{k.hash, c.records + k.id, *bucket}
+		*at(l, l.links, c.links) = link{k.hash, c.records + k.id, *bucket, k.account}
 		c.links++
 		*bucket = c.links
 	}

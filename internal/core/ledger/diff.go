@@ -1,38 +1,25 @@
 package ledger
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/weir/weir/policer"
 )
 
-// Diff returns the edit that turns all of a rule's overrides, which have these ids, into others,
-// in their order.
+// Diff returns the edit that turns some or all of a rule's overrides, which have these ids, into
+// others. Their order decides no verdict, so one that stays does not move. A new one takes the place
+// of the old one that named its first flow, or else goes last.
 func Diff(rule int, before []policer.Override, ids []uint32, after []policer.Override) Edit {
-	edit, kept := Edit{Rule: rule}, inOrder(match(before, after))
-	place := atStart
-	for i, old := range kept {
-		if old >= 0 {
-			place = afterID + Place(ids[old])
-		} else {
-			edit.Added, place = append(edit.Added, Addition{place, after[i]}), afterLastAddition
-		}
-	}
-	edit.Removed = removed(before, ids, kept)
-	return edit
-}
-
-// DiffPart is Diff for some of a rule's overrides. A new one takes its place from the old one that
-// named its first flow, or else goes last.
-func DiffPart(rule int, before []policer.Override, ids []uint32, after []policer.Override) Edit {
+	kept := match(before, after)
+	edit := Edit{Rule: rule, Removed: removed(before, ids, kept)}
 	places := map[target]Place{}
-	for i := range before {
-		for _, f := range before[i].Flows {
-			places[targetIn(&before[i], f)] = afterID + Place(ids[i])
+	for i := range edit.Removed {
+		old := &edit.Removed[i]
+		for _, f := range old.Flows {
+			places[targetIn(&old.Override, f)] = afterID + Place(old.ID)
 		}
 	}
-	edit, kept, last := Edit{Rule: rule}, match(before, after), atEnd
+	last := atEnd
 	for i, old := range kept {
 		if old >= 0 {
 			continue
@@ -45,7 +32,6 @@ func DiffPart(rule int, before []policer.Override, ids []uint32, after []policer
 		}
 		edit.Added = append(edit.Added, addition)
 	}
-	edit.Removed = removed(before, ids, kept)
 	return edit
 }
 
@@ -96,35 +82,6 @@ func match(before, after []policer.Override) []int {
 		}
 	}
 	return positions
-}
-
-// inOrder keeps the longest rising run of the positions, and makes the others -1.
-func inOrder(positions []int) []int {
-	// ends[n] is where the run of length n+1 with the lowest end stops.
-	var ends []int
-	previous := make([]int, len(positions))
-	for i, position := range positions {
-		if position < 0 {
-			continue
-		}
-		n := len(ends)
-		if n > 0 && position < positions[ends[n-1]] {
-			n, _ = slices.BinarySearchFunc(ends, position, func(end, position int) int { return cmp.Compare(positions[end], position) })
-			ends[n] = i
-		} else {
-			ends = append(ends, i)
-		}
-		if previous[i] = -1; n > 0 {
-			previous[i] = ends[n-1]
-		}
-	}
-	kept := slices.Repeat([]int{-1}, len(positions))
-	if len(ends) > 0 {
-		for i := ends[len(ends)-1]; i >= 0; i = previous[i] {
-			kept[i] = positions[i]
-		}
-	}
-	return kept
 }
 
 func removed(before []policer.Override, ids []uint32, kept []int) (records []Record) {

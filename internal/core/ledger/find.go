@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/weir/weir/internal/core/table"
@@ -25,32 +26,90 @@ func (l *Ledger) Finder(rule int, format *table.KeyFormat) *Finder {
 // Err reports an override that could not be read.
 func (f *Finder) Err() error { return f.err }
 
-// Naming returns the overrides that name exactly this flow or group.
+// Naming returns the overrides that name exactly this flow or group, and those of a group's members.
 func (f *Finder) Naming(flow policer.Flow) (found []*Record) {
-	l, hash := f.ledger, hashGroup(f.rule, flow.Group)
-	if flow.Group == "" {
-		hash = hashFlow(f.rule, f.format, &flow)
-	}
-	for next := *l.bucket(hash); next != 0; {
-		k := at(l, l.links, next-1)
-		if next = k.next; k.hash != hash {
-			continue
-		}
-		if held := at(l, l.records, k.id); held.removed || int(held.rule) != f.rule {
-			continue
-		}
-		// In a long list the hash is taken for proof: reading one override too many does no harm.
-		const longList = 64
-		r := f.record(k.id)
-		if flow.Group != "" && r.Group == flow.Group || flow.Group == "" && (len(r.Flows) > longList || slices.Contains(r.Flows, flow)) {
-			found = append(found, r)
-		}
+	for r := range f.naming(flow) {
+		found = append(found, r)
 	}
 	return found
 }
 
-// GroupAccount returns the number of the account of an override's group.
-func (f *Finder) GroupAccount(r *Record) uint32 { return at(f.ledger, f.ledger.records, r.ID).group }
+// Of returns the overrides that have this flow or group among their flows.
+func (f *Finder) Of(flow policer.Flow) (found []*Record) {
+	for r := range f.of(flow) {
+		found = append(found, r)
+	}
+	return found
+}
+
+// GroupAccount returns the number of a group's account, or zero if no override names the group.
+func (f *Finder) GroupAccount(group string) uint32 {
+	for _, account := range f.naming(policer.Flow{Group: group}) {
+		return account
+	}
+	return 0
+}
+
+// All yields each of the rule's overrides, and keeps none.
+func (f *Finder) All() iter.Seq[policer.Override] {
+	return func(yield func(policer.Override) bool) {
+		l := f.ledger
+		for _, r := range part(l, l.records, 0, int(l.Counts.records)) {
+			if r.removed || int(r.rule) != f.rule {
+				continue
+			}
+			var o policer.Override
+			f.err = cmp.Or(f.err, o.UnmarshalBinary(l.textOf(r.span)))
+			if !yield(o) {
+				return
+			}
+		}
+	}
+}
+
+// A linked sequence has overrides, each with the account of the group by which it was found.
+type linked = iter.Seq2[*Record, uint32]
+
+func (f *Finder) naming(flow policer.Flow) linked {
+	return func(yield func(*Record, uint32) bool) {
+		for r, account := range f.of(flow) {
+			if !yield(r, account) {
+				return
+			}
+		}
+		if flow.Group != "" {
+			f.follow(hashMembers(f.rule, flow.Group), func(r *Record) bool { return r.Group == flow.Group })(yield)
+		}
+	}
+}
+
+func (f *Finder) of(flow policer.Flow) linked {
+	// In a long list the hash is taken for proof: reading one override too many does no harm.
+	// A group's account must be its own.
+	const longList = 64
+	return f.follow(hashFlow(f.rule, f.format, &flow), func(r *Record) bool {
+		return flow.Group == "" && len(r.Flows) > longList || slices.Contains(r.Flows, flow)
+	})
+}
+
+func (f *Finder) follow(hash uint32, isWanted func(*Record) bool) linked {
+	return func(yield func(*Record, uint32) bool) {
+		l := f.ledger
+		for next := *l.bucket(hash); next != 0; {
+			k := at(l, l.links, next-1)
+			next = k.next
+			if k.hash != hash {
+				continue
+			}
+			if held := at(l, l.records, k.id); held.removed || int(held.rule) != f.rule {
+				continue
+			}
+			if r := f.record(k.id); isWanted(r) && !yield(r, k.account) {
+				return
+			}
+		}
+	}
+}
 
 func (f *Finder) record(id uint32) *Record {
 	if f.read[id] == nil {
@@ -79,7 +138,7 @@ func (f *Finder) Around(flows []policer.Flow) (found []*Record) {
 	return found
 }
 
-// Names returns an override's flows and its group.
+// Names returns an override's flows, which may be groups, and the group that it puts them in.
 func Names(o *policer.Override) []policer.Flow {
 	if o.Group == "" {
 		return o.Flows

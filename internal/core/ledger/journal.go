@@ -33,6 +33,7 @@ type Place uint32
 
 const (
 	atEnd Place = iota
+	// Only earlier releases write atStart.
 	atStart
 	afterLastAddition
 	// Later places lie just after the override whose id is so much smaller, or where that was.

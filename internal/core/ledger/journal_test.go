@@ -42,7 +42,7 @@ func TestJournalOfVersion1IsRead(t *testing.T) {
 	}
 }
 
-func TestJournalGivesEachListInItsOrder(t *testing.T) {
+func TestJournalKeepsPlacesAndAppendsTheRest(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	stored, hosts := policyOf(t, fixtureBefore), 0
 	var journal []byte
@@ -58,25 +58,42 @@ func TestJournalGivesEachListInItsOrder(t *testing.T) {
 			hosts++
 			flow := policer.Flow{Fields: policer.PerSrc, Src: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(hosts >> 8), byte(hosts)}), 32)}
 			o := policer.Override{Flows: []policer.Flow{flow}, Block: true}
-			// Of these, one adds an override, one moves it, one changes it and one removes it.
-			kind := random.IntN(5)
-			if kind > 1 && len(want) > 0 {
+			switch kind := random.IntN(3); {
+			case kind == 0 || len(want) == 0:
+				want = append(want, o)
+			case kind == 1:
+				want[random.IntN(len(want))].Weight++
+			default:
 				i := random.IntN(len(want))
-				o = want[i]
 				want = slices.Delete(want, i, i+1)
-				o.Weight += kind % 2
-			}
-			if kind != 4 {
-				want = slices.Insert(want, random.IntN(len(want)+1), o)
 			}
 		}
-		edit := Diff(1, running.Rules[1].Overrides, ids[1], want)
+		// Those that were there keep their places, in whatever order they come.
+		given := slices.Clone(want)
+		if len(given) > steps {
+			slices.Reverse(given[:len(given)-steps])
+		}
+		edit := Diff(1, running.Rules[1].Overrides, ids[1], given)
 		if len(edit.Added) > steps || len(edit.Removed) > steps {
 			t.Fatalf("%d steps made an edit that adds %d and removes %d", steps, len(edit.Added), len(edit.Removed))
 		}
 		if journal, err = AppendEdits(journal, []Edit{edit}); err != nil {
 			t.Fatal(err)
 		}
+	}
+}
+
+// Version 3 of an override added covers, and groups as flows. This fixture never changes either.
+func TestJournalWithLayersIsRead(t *testing.T) {
+	want := policyOf(t, fixtureBefore+`, {flow: [group=ann, 192.0.2.0/24], block: true, covers: true, until: "2100-01-02T03:04:05Z"},
+		{flow: group=ann, rate: 5mbit, pool: north}`)
+	p := policyOf(t, fixtureBefore)
+	journal, err := os.ReadFile("testdata/journal-v1-override-v3.bin")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Replay(p, journal); err != nil || !reflect.DeepEqual(p, want) {
+		t.Errorf("got %+v, %v", p, err)
 	}
 }
 

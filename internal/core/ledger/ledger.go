@@ -61,14 +61,13 @@ type span struct{ offset, length uint32 }
 // A record holds an override. Its position is its id.
 type record struct {
 	span
-	// group is the number of its group's account.
-	group   uint32
 	rule    uint16
 	removed bool
 }
 
 // A link leads from the hash of a flow or group to a record. next is one more than a link's position.
-type link struct{ hash, id, next uint32 }
+// That of a group also has the number of its account.
+type link struct{ hash, id, next, account uint32 }
 
 // A transfer gives an account to the owner whose name it spans, or frees it.
 type transfer struct {
@@ -159,6 +158,9 @@ func (l *Ledger) bucket(hash uint32) *uint32 {
 }
 
 func hashFlow(rule int, format *table.KeyFormat, flow *policer.Flow) uint32 {
+	if flow.Group != "" {
+		return ^hashMembers(rule, flow.Group)
+	}
 	key, mask := format.Cover(flow)
 	hash := uint64(rule)
 	for _, words := range [][]uint64{key.Words[:], mask[:]} {
@@ -170,6 +172,8 @@ func hashFlow(rule int, format *table.KeyFormat, flow *policer.Flow) uint32 {
 	return uint32(hash)
 }
 
-func hashGroup(rule int, group string) uint32 {
+// hashMembers leads to the overrides that put flows in a group. There may be very many, so those
+// that name the group as their flow have another hash.
+func hashMembers(rule int, group string) uint32 {
 	return crc32.Update(uint32(rule), crc32.IEEETable, []byte(group))
 }

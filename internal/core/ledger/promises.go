@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 
@@ -10,7 +11,7 @@ import (
 
 // Promises are the sums of the guarantees under a rule's own total and then under each of its
 // pools, in units a nanosecond. They count a timed guarantee on top of the one that it hides, so they
-// can prove that guarantees fit, but not that they do not. A last number counts the guarantees.
+// can prove that guarantees fit, but not that they do not. A last number counts the overrides that have one.
 type Promises []float64
 
 // Any reports whether some override has a guarantee.
@@ -22,9 +23,10 @@ func (p Promises) Add(r *policer.Rule, format *table.KeyFormat, times float64) {
 	groups := map[string]bool{}
 	for i := range r.Overrides {
 		o := &r.Overrides[i]
-		if o.Guarantee == (policer.Rate{}) || groups[o.Group] {
+		if o.Guarantee == (policer.Rate{}) {
 			continue
 		}
+		count := promisedTo(o, format, groups)
 		p[len(p)-1] += times
 		if pools == nil {
 			pools = make(map[string]int, len(r.Pools))
@@ -32,12 +34,7 @@ func (p Promises) Add(r *policer.Rule, format *table.KeyFormat, times float64) {
 				pools[r.Pools[i].Name] = i
 			}
 		}
-		amount := times * perNanosecond(o.Guarantee)
-		if o.Group != "" {
-			groups[o.Group] = true
-		} else {
-			amount *= flowsUnder(o.Flows, format)
-		}
+		amount := times * count * perNanosecond(o.Guarantee)
 		p[0] += amount
 		for name := o.Pool; name != ""; name = r.Pools[pools[name]].Pool {
 			p[1+pools[name]] += amount
@@ -64,17 +61,32 @@ func perNanosecond(rate policer.Rate) float64 {
 	return float64(units) / float64(nanos)
 }
 
-func flowsUnder(flows []policer.Flow, format *table.KeyFormat) (count float64) {
-	for i := range flows {
-		freeBits := 0
-		for _, prefix := range [...]netip.Prefix{flows[i].Src, flows[i].Dst} {
-			if prefix.Addr().Is4() {
-				freeBits += int(format.PrefixBits[0]) - prefix.Bits()
-			} else if prefix.IsValid() {
-				freeBits += int(format.PrefixBits[1]) - prefix.Bits()
-			}
+// promisedTo returns how many flows and groups get an override's guarantee, but for the groups
+// whose lasting one has been counted.
+func promisedTo(o *policer.Override, format *table.KeyFormat, counted map[string]bool) (count float64) {
+	for i := range o.Flows {
+		flow := &o.Flows[i]
+		switch group := cmp.Or(o.Group, flow.Group); {
+		case group == "":
+			count += flowsUnder(flow, format)
+		case flow.Group != "" && !o.Until.IsZero():
+			count++
+		case !counted[group]:
+			counted[group] = true
+			count++
 		}
-		count += math.Ldexp(1, freeBits)
 	}
 	return count
+}
+
+func flowsUnder(flow *policer.Flow, format *table.KeyFormat) float64 {
+	freeBits := 0
+	for _, prefix := range [...]netip.Prefix{flow.Src, flow.Dst} {
+		if prefix.Addr().Is4() {
+			freeBits += int(format.PrefixBits[0]) - prefix.Bits()
+		} else if prefix.IsValid() {
+			freeBits += int(format.PrefixBits[1]) - prefix.Bits()
+		}
+	}
+	return math.Ldexp(1, freeBits)
 }

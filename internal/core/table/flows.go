@@ -73,6 +73,18 @@ func (f *Flows) keys() iter.Seq2[int, *Key] {
 	}
 }
 
+// Find returns the entry of a key in the set that has this header, or nil.
+func (f *Flows) Find(header int, key *Key) *Entry {
+	for way, tag := range f.Keyed.Header(header).Tags {
+		entry := f.Keyed.Entry(header ^ way)
+		if tag != 0 && entry.Kind() == key.Kind && entry.Key == [2]uint64(key.Words[:2]) &&
+			(!f.Format.Long || entry.Tail().Key == [3]uint64(key.Words[2:])) {
+			return entry
+		}
+	}
+	return nil
+}
+
 // Visit calls visit for each flow that has counted a packet, and stops at its first error.
 func Visit(rules []*Flows, visit func(policer.FlowStats) error) error {
 	for _, f := range rules {

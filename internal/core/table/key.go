@@ -106,6 +106,11 @@ func (f *KeyFormat) order(src, dst *packet.Address) (first, second *packet.Addre
 // A Mask selects the bits of a key's addresses that a flow with prefixes names.
 type Mask [4]uint64
 
+// IsWithin reports whether the other mask selects all bits that this one does.
+func (m *Mask) IsWithin(other *Mask) bool {
+	return m[0]&^other[0]|m[1]&^other[1]|m[2]&^other[2]|m[3]&^other[3] == 0
+}
+
 // SingleMask returns the mask of a flow that names one key of this kind.
 func (f *KeyFormat) SingleMask(kind Kind) Mask {
 	return f.maskOf(&f.AddressMask[kind-1], &f.AddressMask[kind-1])

@@ -49,7 +49,7 @@ func (d *draw) frame() frame {
 // policy draws rules on one time scale, so that they bind together.
 func (d *draw) policy(count int) *policer.Policy {
 	d.idle = oneOf(d, 10*ms, time.Second, time.Minute)
-	p := &policer.Policy{Monitor: d.chance(8), PassUnparsed: !d.chance(4), FragmentsApart: !d.chance(2)}
+	p := &policer.Policy{Monitor: d.chance(8), PassUnparsed: !d.chance(4), FragmentsApart: !d.chance(2), Protect: d.protected()}
 	for i := range count {
 		p.Rules = append(p.Rules, d.anyRule(fmt.Sprint("r", i), count > 1))
 	}
@@ -119,7 +119,40 @@ func (d *draw) withNewLimits(r policer.Rule, inBytes bool) policer.Rule {
 		}
 		r = withOverride(r, o)
 	}
-	return d.maybeWithTotals(r)
+	return d.maybeWithTotals(d.withLayers(r, figures))
+}
+
+// withLayers may add blocks that cover, and the overrides of groups themselves.
+func (d *draw) withLayers(r policer.Rule, figures func() (policer.Rate, policer.Burst)) policer.Rule {
+	if len(r.Overrides) == 0 {
+		return r
+	}
+	for range oneOf(d, 0, 1, 4) {
+		o := policer.Override{Flows: []policer.Flow{{Group: oneOf(d, "ann", "bob")}}}
+		if !d.chance(5) {
+			o.Until = epoch.Add(d.now + time.Duration(d.Int64N(int64(20*d.idle))))
+		}
+		switch d.IntN(8) {
+		case 0, 1:
+			o.Flows, o.Block, o.Covers = []policer.Flow{d.flow(r)}, true, true
+		case 2:
+			o.Block, o.Covers = true, true
+		case 3:
+			o.Exempt = true
+		default:
+			o.Rate, o.Burst = figures()
+		}
+		r = withOverride(r, o)
+	}
+	return r
+}
+
+// protected draws a policy's protect, which is often narrower than its flows.
+func (d *draw) protected() (prefixes []netip.Prefix) {
+	for range oneOf(d, 0, 0, 1, 3) {
+		prefixes = append(prefixes, d.prefix(oneOf(d, addresses...), 128))
+	}
+	return prefixes
 }
 
 func (d *draw) prefix(family []string, longest int) netip.Prefix {
@@ -209,6 +242,9 @@ func (d *draw) changed(old *policer.Policy) *policer.Policy {
 		case !d.chance(4):
 			p.Rules[i] = d.withNewLimits(r, withoutTotals(r).Rate.InBytes())
 		}
+	}
+	if d.chance(4) {
+		p.Protect = d.protected()
 	}
 	if d.chance(4) {
 		slices.Reverse(p.Rules)

@@ -3,6 +3,7 @@ package conformance
 import (
 	"flag"
 	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -119,6 +120,7 @@ func largestPolicy(t *testing.T) (*draw, *policer.Policy) {
 		// Else one of so many rules would drop nearly every packet, and little would be charged.
 		p.Rules[i].Match.SrcPort = []policer.Range{{First: uint16(i % ports), Last: uint16(i % ports)}}
 	}
+	p.Protect = []netip.Prefix{netip.MustParsePrefix("192.0.2.2/32"), netip.MustParsePrefix("2001:db8::2/128")}
 	wantEveryFeature(t, p)
 	d.ports = ports
 	return d, p
@@ -132,10 +134,11 @@ func wantEveryFeature(t *testing.T, p *policer.Policy) {
 		seen[fmt.Sprint("rule ", r.Exempt, r.Block, r.StartEmpty)] = true
 		for _, o := range r.Overrides {
 			seen[fmt.Sprint("override ", o.Exempt, o.Block, o.Group != "")] = true
+			seen[fmt.Sprint("layer ", o.Covers, o.Flows[0].Group != "")] = true
 			seen[fmt.Sprint("until ", o.Until.IsZero())] = true
 		}
 	}
-	equal(t, fmt.Sprint("features among ", seen), len(seen), 5+6+4+4+2)
+	equal(t, fmt.Sprint("features among ", seen), len(seen), 5+6+4+4+4+2)
 }
 
 // sendAtAnEdge mostly sends the frame just where its flow stops exceeding the rule, and a

@@ -65,7 +65,7 @@ var keyPlaces = map[string]string{
 }
 
 // notEnforced has the keys that the parser reads and that no engine acts on yet, so that no verdict could be checked.
-var notEnforced = []string{"protect", "rules/overrides/covers"}
+var notEnforced = []string{"rules/overrides/covers"}
 
 // TestEveryKeyIsDrawn asks the parser for its keys, which it lists when it meets an unknown one.
 func TestEveryKeyIsDrawn(t *testing.T) {

@@ -52,6 +52,8 @@ var policyKeys = []key{
 	{"monitor", 8, always, among("true")},
 	{"unparsed", 2, always, among("pass", "drop")},
 	{"fragments", 2, always, among("together", "apart")},
+	// No flow is wider than these, so the oracle's standing of a flow is that of each of its addresses.
+	{"protect", 4, always, among("10.0.0.0/16,fd00::/48", "192.0.0.0/16", "2001:db8::/48")},
 }
 
 var matchValues = map[string]func(*draw, *rule) string{

@@ -218,7 +218,7 @@ func (r *rule) text() string {
 
 var keysByName = func() map[string]keys.Key {
 	byName := map[string]keys.Key{}
-	for _, k := range keys.All() {
+	for _, k := range slices.Concat(keys.Policy, keys.All()) {
 		byName[k.Name] = k
 	}
 	return byName

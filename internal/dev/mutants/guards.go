@@ -6,7 +6,7 @@ var inGuards = []mutant{
 	{"a named flow must wait to enter", "internal/core/engine/admission.go", edit{" && !v.isNamed", ""}, "NewFlows"},
 	{"a flow that came back goes like any other", "internal/core/table/guard.go", edit{"cameBackRank + s.CleanAtNanos + min(s.sentPackets(), creditedPackets)*nanosPerPacket", "s.CleanAtNanos"}, "NewFlows"},
 	{"pairs of packets push regulars out", "bpf/table/evict.h", edit{"min(packets, CREDITED_PACKETS)", "0"}, "NewFlows"},
-	{"a rest forgives nothing", "bpf/penalty.h", edit{"*m->strikes = 0;", ";"}, "Penalty"},
+	{"a rest forgives nothing", "bpf/penalty.h", edit{"? IMMUNE : 0;", "? IMMUNE : *m->strikes;"}, "Penalty"},
 	{"eviction pardons a penalty", "bpf/table/evict.h", edit{"? WEIGHT_MASK :", "? 0 :"}, "Penalty"},
 	{"a change of rate shortens a penalty", "internal/core/engine/terms.go", edit{"if !v.wasPenalized(v.entry)", "if true"}, "Penalty"},
 	{"conform marks an exempt flow", "internal/core/engine/actions.go", edit{" && v.kind == compile.Limiting", ""}, "Conform"},

@@ -25,7 +25,7 @@ func allMutants() (all []mutant) {
 			mutant{f.name, "internal/core/meter/" + f.file + ".go", f.inGo, ""},
 			mutant{f.name, "bpf/meter/" + f.file + ".h", f.inC, ""})
 	}
-	return slices.Concat(all, inTables, inTotals, inGuards, inDebt, inHistory)
+	return slices.Concat(all, inTables, inTotals, inGuards, inDebt, inHistory, inLayers)
 }
 
 var faults = []fault{
@@ -96,8 +96,8 @@ const races, floods = "Race", "Flood|Fades|Table"
 // inTables are mistakes in finding terms, in locking, in taking an entry and in eviction.
 // Only the kernel program has locks for its entries.
 var inTables = []mutant{
-	{"until lasts a nanosecond longer", "internal/core/compile/search.go", edit{"nowNanos >= untilNanos", "nowNanos > untilNanos"}, ""},
-	{"until lasts a nanosecond longer", "bpf/terms.h", edit{"(now_ns >= end_ns)", "(now_ns > end_ns)"}, ""},
+	{"until lasts a nanosecond longer", "internal/core/compile/search.go", edit{"isTimed := s.NowNanos <", "isTimed := s.NowNanos <="}, ""},
+	{"until lasts a nanosecond longer", "bpf/terms.h", edit{"now_ns >= end_ns", "now_ns > end_ns"}, ""},
 	{"a remembered limit never ends", "bpf/table/take.h", edit{"now_ns < limit->until_ns", "now_ns <= ~0ULL >> 1"}, ""},
 	{"a member never leaves its group", "bpf/terms.h", edit{"|| t->work->now_ns >= until_in(member)", "|| false"}, "LeavesItsGroup"},
 	{"a prefix's flows are taken for strangers", "internal/core/compile/overrides.go", edit{"rule.StemMasks[family] &= mask[0]", "_ = mask"}, "Oracle|Table"},

@@ -25,6 +25,6 @@ func (m *Model) isBanned(p Packet) bool {
 		if b.Dst {
 			address = p.Dst
 		}
-		return b.Prefix.Contains(address) && (b.Until.IsZero() || m.now.Before(b.Until))
+		return b.Prefix.Contains(address) && !isIn(m.policy.Protect, address) && (b.Until.IsZero() || m.now.Before(b.Until))
 	})
 }

@@ -14,7 +14,7 @@ import (
 func (m *Model) Edge(ruleIndex int, p Packet, horizon time.Duration) time.Time {
 	r := m.rules[ruleIndex]
 	key := p.Flow(r.Rule)
-	if o, _, _ := r.override(key, m.now); o.Group != "" {
+	if o, _, _ := r.override(key, m.now, r.protects(p)); o.Group != "" {
 		key = policer.Flow{Group: o.Group}
 	}
 	f := r.flows[key]

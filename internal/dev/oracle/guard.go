@@ -35,7 +35,7 @@ func (g *gate) ask(rate policer.Rate, now time.Time) (enter func()) {
 
 // strike counts an excess packet of a flow that is not at rest, and may begin its penalty.
 func (r *rule) strike(f *flow, now time.Time) {
-	if r.Penalty == 0 {
+	if r.Penalty == 0 || f.isImmune {
 		return
 	}
 	if f.strikes++; f.strikes >= cmp.Or(r.PenaltyAfter, 1) {

@@ -67,10 +67,10 @@ func (r *rule) noteChange(now time.Time) {
 	r.past = past{old.own.with(limitOf(r.Rule, policer.Override{}), now), map[place]pastRow{}, map[policer.Flow]time.Time{}}
 	maps.Copy(r.past.ended, old.ended)
 	for _, o := range r.Overrides {
-		if o.Exempt || o.Block {
-			continue
-		}
 		for _, f := range o.Flows {
+			if !hasLimit(o, f) {
+				continue
+			}
 			row := old.rows[placeOf(o, f)]
 			if o.Group == "" && row.isOver(now) {
 				row.history = nil
@@ -87,6 +87,14 @@ func (r *rule) noteChange(now time.Time) {
 			r.past.ended[at.flow] = now
 		}
 	}
+}
+
+// endedFor returns when a group's timed limit last ended.
+func (p past) endedFor(group policer.Flow, now time.Time) time.Time {
+	if row := p.rows[place{flow: group, timed: true}]; row.isOver(now) {
+		return latest(p.ended[group], row.until)
+	}
+	return p.ended[group]
 }
 
 // endedWithin returns when a prefix of the key, at least as long as the winner, last stopped limiting it.

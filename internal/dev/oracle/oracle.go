@@ -38,12 +38,12 @@ func (m *Model) Change(p *policer.Policy) {
 	m.policy, m.rules = p, nil
 	for _, written := range p.Rules {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
-		r.stats.Name = r.Name
+		r.stats.Name, r.protect, r.pardoned = r.Name, p.Protect, map[policer.Flow]bool{}
 		var totals []*total
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
 			if r.shape() == old[i].shape() {
-				r.flows, r.gate, r.past = old[i].flows, old[i].gate, old[i].past
+				r.flows, r.gate, r.past, r.pardoned = old[i].flows, old[i].gate, old[i].past, old[i].pardoned
 			}
 		}
 		// A group's record goes with its last member.

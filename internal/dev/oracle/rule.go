@@ -1,9 +1,7 @@
 package oracle
 
 import (
-	"cmp"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/policer"
@@ -17,6 +15,10 @@ type rule struct {
 	born   time.Time
 	totals []*total
 	past   past
+	// protect is the policy's.
+	protect []netip.Prefix
+	// pardoned holds the flows whose penalty a protected packet ended, until their next charge.
+	pardoned map[policer.Flow]bool
 }
 
 // A flow is a record, with the limit that it was kept under, and since when that had held.
@@ -24,6 +26,8 @@ type flow struct {
 	meter
 	period
 	strikes int
+	// isImmune marks the first record after a pardon.
+	isImmune bool
 	// heldUntil is the end of a penalty, and zero without one.
 	heldUntil time.Time
 }
@@ -43,7 +47,8 @@ const protoTCP = 6
 
 func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	key := p.Flow(r.Rule)
-	o, history, ended := r.override(key, now)
+	isProtected := r.protects(p)
+	o, history, ended := r.override(key, now, isProtected)
 	switch {
 	case r.Block || o.Block:
 		return drop
@@ -65,7 +70,10 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	defer func() { share.count(p.Size, a.exceeded) }()
 	if f := r.flows[key]; f != nil && !f.heldUntil.IsZero() {
 		if now.Before(f.heldUntil) {
-			return r.excess()
+			if !isProtected {
+				return r.excess()
+			}
+			r.pardoned[key] = true
 		}
 		delete(r.flows, key)
 	}
@@ -76,6 +84,8 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		f.charge(l, share.cost(all))
 		share.charge(all)
 		enter()
+		f.isImmune = f.isImmune || r.pardoned[key]
+		delete(r.pardoned, key)
 		r.flows[key], r.gate.known[key] = f, true
 	}
 	used := f.advance(l, instant(now))
@@ -97,7 +107,7 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}
-	if byOwnRate := !short.isZero() && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f {
+	if byOwnRate := !short.isZero() && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f && !isProtected {
 		r.strike(f, now)
 	}
 	return r.excess()
@@ -154,40 +164,4 @@ func (r *rule) flow(key policer.Flow, h history, now, ended time.Time) *flow {
 		f.charge(l, l.allowance.sub(accrued).atLeast(number{}))
 	}
 	return f
-}
-
-// override returns the override that holds for the key, or the zero one, and the history of its
-// limit. It also returns when one that would have won last stopped limiting the key.
-func (r *rule) override(key policer.Flow, now time.Time) (winner policer.Override, h history, ended time.Time) {
-	type row struct {
-		policer.Override
-		flow policer.Flow
-	}
-	var rows []row
-	for _, o := range r.Overrides {
-		for _, f := range o.Flows {
-			if covers(f, key) {
-				rows = append(rows, row{o, f})
-			}
-		}
-	}
-	slices.SortFunc(rows, func(a, b row) int {
-		return cmp.Or(b.flow.Src.Bits()-a.flow.Src.Bits(), b.flow.Dst.Bits()-a.flow.Dst.Bits(), b.Until.Compare(a.Until))
-	})
-	for _, o := range rows {
-		if !o.Until.IsZero() && !now.Before(o.Until) {
-			continue
-		}
-		if o.Group == "" {
-			ended = r.past.endedWithin(o.flow, key, now)
-		}
-		return o.Override, r.past.rows[placeOf(o.Override, o.flow)].history, ended
-	}
-	return policer.Override{}, r.past.own, r.past.endedWithin(policer.Flow{}, key, now)
-}
-
-func covers(f, key policer.Flow) bool {
-	contains := func(outer, inner netip.Prefix) bool { return !outer.IsValid() || outer.Contains(inner.Addr()) }
-	return contains(f.Src, key.Src) && contains(f.Dst, key.Dst) &&
-		f.Proto == key.Proto && f.SrcPort == key.SrcPort && f.DstPort == key.DstPort && f.VLAN == key.VLAN && f.Interface == key.Interface
 }

@@ -17,10 +17,11 @@ type Standing struct {
 	Penalized       bool
 }
 
-// Standing changes nothing.
+// Standing is that of a packet with the first addresses of the flow. It changes nothing.
 func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 	r := *m.rules[ruleIndex]
-	o, history, ended := r.override(key, m.now)
+	isProtected := isIn(r.protect, key.Src.Addr()) || isIn(r.protect, key.Dst.Addr())
+	o, history, ended := r.override(key, m.now, isProtected)
 	if o.Block || o.Exempt {
 		return Standing{Override: o}
 	}
@@ -31,7 +32,7 @@ func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 	s := Standing{Override: o, Allowance: l.allowance.r.Num().Uint64()}
 	record := r.flows[key]
 	r.flows = map[policer.Flow]*flow{}
-	if record != nil {
+	if record != nil && (record.heldUntil.IsZero() || !isProtected) {
 		s.Penalized = m.now.Before(record.heldUntil)
 		r.flows[key] = new(*record)
 		r.flows[key].meter = clone(record.meter)

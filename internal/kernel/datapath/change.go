@@ -170,9 +170,13 @@ func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error
 func (c *Change) stage(edit *ledger.Edit, view *View, source policer.Rule) error {
 	rule := &c.d.compiled.Rules[edit.Rule]
 	finder := c.books.Finder(edit.Rule, &rule.Key)
-	termsOf := func(key table.Key, mask table.Mask) *compile.Terms { return &c.termsOf(rule, key, mask).Terms }
+	termsOf := func(t compile.Target) *compile.Terms { return &c.termsOf(rule, t).Terms }
+	groupAccount := func(group table.Owner) uint32 { return finder.GroupAccount(string(group)) }
 	for i := range edit.Removed {
-		compile.RemoveOverride(&rule.Key, &edit.Removed[i].Override, termsOf)
+		o := &edit.Removed[i].Override
+		for j := range o.Flows {
+			termsOf(compile.TargetOf(&rule.Key, &o.Flows[j], groupAccount)).Remove(o)
+		}
 	}
 
 	source.Overrides = make([]policer.Override, len(edit.Added))
@@ -192,12 +196,12 @@ func (c *Change) stage(edit *ledger.Edit, view *View, source policer.Rule) error
 	}
 	compiler := compile.OverrideCompiler{
 		Format: &rule.Key, Limits: compile.NewRuleLimits(&source), Clock: c.clock,
-		Before:    func(key table.Key, mask table.Mask) compile.Terms { return c.termsOf(rule, key, mask).before },
+		Before:    func(t compile.Target) compile.Terms { return c.termsOf(rule, t).before },
 		Numbering: compile.Numbering{Limit: c.limitID, Account: account},
 	}
 	for i := range source.Overrides {
-		group := compiler.Add(&source.Overrides[i], termsOf)
-		c.err = cmp.Or(c.err, c.batch.Add(edit.Rule, &rule.Key, &edit.Added[i].Override, group))
+		compiler.Add(&source.Overrides[i], termsOf)
+		c.err = cmp.Or(c.err, c.batch.Add(edit.Rule, &rule.Key, &edit.Added[i].Override, account))
 	}
 	c.freeEmptyGroups(edit, numbers, finder)
 	return cmp.Or(c.err, finder.Err())
@@ -226,22 +230,24 @@ func isWithin(overrides []policer.Override, ids []uint32, finder *ledger.Finder)
 func (c *Change) freeEmptyGroups(edit *ledger.Edit, joined map[table.Owner]uint32, finder *ledger.Finder) {
 	leaving := map[string]int{}
 	for i := range edit.Removed {
-		if group := edit.Removed[i].Group; group != "" && joined[table.Owner(group)] == 0 {
-			leaving[group]++
+		for _, name := range ledger.Names(&edit.Removed[i].Override) {
+			if name.Group != "" && joined[table.Owner(name.Group)] == 0 {
+				leaving[name.Group]++
+			}
 		}
 	}
 	for group, count := range leaving {
-		if members := finder.Naming(policer.Flow{Group: group}); len(members) == count {
-			c.batch.Transfer(edit.Rule, finder.GroupAccount(members[0]), "")
+		if len(finder.Naming(policer.Flow{Group: group})) == count {
+			c.batch.Transfer(edit.Rule, finder.GroupAccount(group), "")
 		}
 	}
 }
 
-// accountOf gives a new account to all but a group that has members already.
+// accountOf gives a new account to all but a group that some override names already.
 func (c *Change) accountOf(rule int, owner table.Owner, finder *ledger.Finder) uint32 {
 	if _, single := owner.Key(); !single {
-		if members := finder.Naming(policer.Flow{Group: string(owner)}); len(members) > 0 {
-			return finder.GroupAccount(members[0])
+		if account := finder.GroupAccount(string(owner)); account != 0 {
+			return account
 		}
 	}
 	c.accounts[rule]++
@@ -260,16 +266,23 @@ func (c *Change) limitID(limit compile.Limit, previous uint64) uint32 {
 	return id
 }
 
-// termsOf returns a copy of the terms of a flow or prefix, which Commit will write back.
-func (c *Change) termsOf(rule *compile.Rule, key table.Key, mask table.Mask) *stagedTerms {
-	first := rule.FirstShape[key.Kind-1]
-	shape := slices.Index(c.shapes[first:][:rule.Shapes[key.Kind-1]], mask)
-	if shape < 0 {
+func (c *Change) keyOf(rule *compile.Rule, t compile.Target) (key compile.OverrideKey, hasShape bool) {
+	if t.Group != 0 {
+		return rule.KeyOfGroup(t.Group), true
+	}
+	first := rule.FirstShape[t.Key.Kind-1]
+	shape := slices.Index(c.shapes[first:][:rule.Shapes[t.Key.Kind-1]], t.Mask)
+	return compile.OverrideKey{Words: t.Key.Words, Shape: uint64(first) + uint64(shape)}, shape >= 0
+}
+
+// termsOf returns a copy of a target's terms, which Commit will write back.
+func (c *Change) termsOf(rule *compile.Rule, t compile.Target) *stagedTerms {
+	k, hasShape := c.keyOf(rule, t)
+	if !hasShape {
 		// The number of shapes is a part of the code.
 		c.err = cmp.Or(c.err, ErrNotInPlace)
 		return new(stagedTerms)
 	}
-	k := compile.OverrideKey{Words: key.Words, Shape: uint64(first) + uint64(shape)}
 	if staged := c.terms[k]; staged != nil {
 		return staged
 	}

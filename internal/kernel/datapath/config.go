@@ -24,7 +24,8 @@ type config struct {
 	Egress, NoEthernet, WeaklyOrdered, Testing, HasInterfaces, LimitsBytes    bool
 	Rules                                                                     [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                       classify.Index
-	HasNegated, FragmentsTogether                                             bool
+	Protected                                                                 [2]classify.Span
+	HasNegated, FragmentsTogether, HasProtect                                 bool
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
@@ -34,6 +35,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
+		Protected: p.Classifier.Protected, HasProtect: p.Classifier.HasProtect,
 		FragmentsTogether: p.FragmentsTogether, StemWords: uint32(compile.StemWords(len(p.Keys))),
 	}
 	if c.PoolIDs = p.Pools.IDs; c.PoolIDs > 0 {

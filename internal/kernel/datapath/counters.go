@@ -139,8 +139,8 @@ func (d *Datapath) Stats() (policer.Stats, error) {
 	return stats, nil
 }
 
-// addPending notes in a rule's flows what CPUs have tallied for them.
-func (d *Datapath) addPending(rule int, flows *table.Flows) error {
+// addPending notes in a rule's flows what CPUs have tallied for them or, unless it is nil, for one entry.
+func (d *Datapath) addPending(rule int, flows *table.Flows, only *table.Entry) error {
 	work, err := d.perCPU(d.index.Own.Work, 0)
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (d *Datapath) addPending(rule int, flows *table.Flows) error {
 				owners = flows.Accounts
 			}
 			index := int(t.Owner >> owners.EntryShift)
-			if t.Packets == 0 || index >= owners.Len() {
+			if t.Packets == 0 || index >= owners.Len() || only != nil && owners.Entry(index) != only {
 				continue
 			}
 			if entry, counter := owners.Entry(index), t.Owner&ownerCounter; entry.Packets[counter] >= busyPackets {

@@ -50,7 +50,7 @@ func (d *Datapath) selectFlows(rule string) ([]*table.Flows, error) {
 		}
 		selected[i] = d.compiled.Flows(index, memory[keyed], memory[accounts])
 		selected[i].NowNanos = d.clock().NowNanos
-		if err := d.addPending(index, selected[i]); err != nil {
+		if err := d.addPending(index, selected[i], nil); err != nil {
 			return nil, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
@@ -51,8 +52,9 @@ func (l *loading) giveJournal(policy *policer.Policy) (err error) {
 	}
 	batch := new(ledger.Batch)
 	for rule := range policy.Rules {
+		account := groupAccounts(l.compiled.Owners[rule])
 		for i := range policy.Rules[rule].Overrides {
-			if err := batch.Add(rule, &l.compiled.Rules[rule].Key, &policy.Rules[rule].Overrides[i], l.compiled.GroupOf[rule][i]); err != nil {
+			if err := batch.Add(rule, &l.compiled.Rules[rule].Key, &policy.Rules[rule].Overrides[i], account); err != nil {
 				return err
 			}
 		}
@@ -81,6 +83,16 @@ func (l *loading) giveJournal(policy *policer.Policy) (err error) {
 		books.Promised[rule].Add(&policy.Rules[rule], &l.compiled.Rules[rule].Key, 1)
 	}
 	return nil
+}
+
+func groupAccounts(owners []table.Owner) func(table.Owner) uint32 {
+	numbers := map[table.Owner]uint32{}
+	for index, owner := range owners {
+		if _, single := owner.Key(); !single {
+			numbers[owner] = uint32(index) + 1
+		}
+	}
+	return func(group table.Owner) uint32 { return numbers[group] }
 }
 
 func chunksFor(bytes int) uint32 { return uint32((bytes + chunkBytes - 1) / chunkBytes) }

@@ -127,7 +127,7 @@ func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 			describe(digest, types[name])
 		}
 	}
-	const knownLayout, knownDigest = 3, "25fc791a89479db0"
+	const knownLayout, knownDigest = 3, "ab01035542bd354c"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); layout != knownLayout || got != knownDigest {
 		t.Errorf("layout %d has digest %s: if a release has the last digest, raise layout; then note both here", layout, got)
 	}

@@ -71,7 +71,7 @@ func (l *loading) giveFrozen(name string, contents []byte) error {
 
 func (l *loading) giveClassifier() error {
 	c := l.compiled.Classifier
-	if c.Fields|c.Negated.Fields == 0 {
+	if c.Fields|c.Negated.Fields == 0 && !c.HasProtect {
 		return nil
 	}
 	return errors.Join(

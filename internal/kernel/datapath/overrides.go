@@ -24,6 +24,7 @@ func (l *loading) giveOverrides() (err error) {
 	}{
 		{"weir_overrides", &x.Overrides, room}, {"weir_terms", &x.Terms, room},
 		{"weir_stems", &x.Stems, uint32(compile.StemWords(len(o.Keys)))}, {"weir_hints", &x.Hints, o.HintRows},
+		{"weir_layers", &x.Layers, 1},
 	} {
 		if *m.id, err = l.create(l.spec.Maps[m.name], m.entries); err != nil {
 			return err

@@ -12,11 +12,11 @@ import (
 	"github.com/weir/weir/internal/core/table"
 )
 
-// shortcuts are the two tables that bpf/shortcuts.h reads. A stem's bit must be set before its
-// override is committed. A hint may be wrong.
+// shortcuts are the two tables that bpf/shortcuts.h reads, and the layers in use. The bits of a stem
+// and of a layer must be set before their override is committed. A hint may be wrong.
 type shortcuts struct {
-	stems, hints *sparse
-	shapes       []shapeOwner
+	stems, hints, layers *sparse
+	shapes               []shapeOwner
 }
 
 type shapeOwner struct {
@@ -27,7 +27,8 @@ type shapeOwner struct {
 func (d *Datapath) shortcuts() (*shortcuts, error) {
 	stems, errStems := d.sparse(d.index.InPlace.Stems)
 	hints, errHints := d.sparse(d.index.InPlace.Hints)
-	s := &shortcuts{stems, hints, make([]shapeOwner, len(d.index.InPlace.Shapes))}
+	layers, errLayers := d.sparse(d.index.InPlace.Layers)
+	s := &shortcuts{stems, hints, layers, make([]shapeOwner, len(d.index.InPlace.Shapes))}
 	for i := range d.compiled.Rules {
 		rule := &d.compiled.Rules[i]
 		for family, first := range rule.FirstShape {
@@ -36,10 +37,16 @@ func (d *Datapath) shortcuts() (*shortcuts, error) {
 			}
 		}
 	}
-	return s, errors.Join(errStems, errHints)
+	return s, errors.Join(errStems, errHints, errLayers)
 }
 
 func (s *shortcuts) note(key *compile.OverrideKey, terms *compile.Terms) {
+	if layers := compile.LayersOf(key, terms); layers != 0 {
+		*valueAt[compile.Layers](s.layers, 0) |= layers
+	}
+	if key.Shape == compile.GroupShape {
+		return
+	}
 	rule, family := s.shapes[key.Shape].rule, s.shapes[key.Shape].family
 	bit := spread(key.Words[0]&rule.StemMasks[family], 0) >> 32 * uint64(len(s.stems.memory)/8) >> 26
 	*valueAt[uint64](s.stems, uint32(bit/64)) |= 1 << (bit % 64)

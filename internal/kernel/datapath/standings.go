@@ -3,8 +3,8 @@
 package datapath
 
 import (
-	"slices"
 	"sort"
+	"unsafe"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/meter"
@@ -12,13 +12,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A Question asks how a flow or group stands under the limit that applies to it.
-type Question struct {
-	Flow  policer.Flow
-	Limit compile.Limit
-}
-
-// A Standing answers a Question.
+// A Standing is what a flow has sent and has left.
 type Standing struct {
 	policer.FlowStats
 	// Left is how many units the flow's own limit would admit at once.
@@ -28,101 +22,95 @@ type Standing struct {
 	InAccount bool
 }
 
-// Standings answers questions about the flows of one rule.
-func (d *Datapath) Standings(rule string, questions []Question) ([]Standing, error) {
-	selected, err := d.selectFlows(rule)
+// Tracked returns the wanted ones among the flows in the rule's table, but for the members of groups.
+func (q *Inquiry) Tracked(isWanted func(policer.Flow) bool) (found []policer.Flow, err error) {
+	memory, err := q.d.memory(q.d.index.Tables[q.index][keyed])
 	if err != nil {
 		return nil, err
 	}
-	indexes, _ := d.compiled.Select(rule)
-	flows, standings, asked := selected[0], make([]Standing, len(questions)), map[policer.Flow][]int{}
-	for i := range questions {
-		asked[questions[i].Flow] = append(asked[questions[i].Flow], i)
-		// Under start: empty, a flow without a record has less than its allowance.
-		fresh := &meter.Meter{Rule: &d.compiled.Rules[indexes[0]], Limit: &questions[i].Limit}
-		fresh.Bind(nil)
-		standings[i].Left = unitsLeft(fresh, flows.NowNanos)
-	}
-	terms := &termsFinder{d: d, rule: &d.compiled.Rules[indexes[0]], owners: flows.Owners, nowNanos: flows.NowNanos}
-	for entry, flow := range flows.Entries() {
-		for _, i := range asked[*flow] {
-			s, stats := &standings[i], flows.Stats(entry, flow)
-			if entry.Kind() == 0 {
-				s.InAccount, s.ByTotal = true, entry.ByTotal()
+	for entry, flow := range q.d.compiled.Layout.Flows(q.index, memory, nil).Entries() {
+		if !isWanted(*flow) {
+			continue
+		}
+		if entry.Terms()&table.Member != 0 {
+			t, err := q.Terms(*flow, false)
+			if err != nil {
+				return nil, err
 			}
-			// A flow that an override has just named has its counters in its entry until its next packet.
-			if stats.Matched.Packets > 0 && entry.Terms()&table.Member == 0 {
-				s.FlowStats = stats
-				m, err := terms.meter(entry.Copy(flows.Keyed.EntryShift), flow, &questions[i].Limit)
-				if err != nil {
-					return nil, err
-				}
-				s.Left = unitsLeft(m, flows.NowNanos)
+			if !t.IsOwn {
+				continue
+			}
+		}
+		found = append(found, *flow)
+	}
+	return found, nil
+}
+
+// Standing returns that of a flow with these terms, or of its group. It maps only the entries that it reads.
+func (q *Inquiry) Standing(flow policer.Flow, t *Terms) (s Standing, err error) {
+	var tables [2]*sparse
+	for kind, id := range q.d.index.Tables[q.index] {
+		tables[kind] = new(sparse)
+		if id == 0 {
+			continue
+		}
+		if tables[kind], err = q.d.sparse(id); err != nil {
+			return s, err
+		}
+	}
+	flows := q.d.compiled.Layout.Flows(q.index, tables[keyed].memory, tables[accounts].memory)
+	flows.NowNanos = q.d.clock().NowNanos
+	entryBytes := 1 << q.rule.EntryShift
+
+	var entry *table.Entry
+	if t.Account != 0 {
+		entry = flows.Accounts.Entry(int(t.Account - 1))
+		tables[accounts].reach(unsafe.Pointer(entry), entryBytes)
+		s.InAccount, s.ByTotal = true, entry.ByTotal()
+	}
+	key, mask := q.rule.Key.Cover(&flow)
+	if mask == q.rule.Key.SingleMask(key.Kind) && (t.Account == 0 || t.IsOwn) {
+		header := q.rule.PlaceOf(&key, &q.d.compiled.Seed).Set
+		tables[keyed].reach(unsafe.Pointer(flows.Keyed.Entry(header&^table.Ways)), entryBytes<<table.WayBits)
+		// A flow that an override has just named has its counters in its entry until its next packet.
+		own := flows.Find(header, &key)
+		if own != nil && own.Terms()&table.Member == 0 && flows.Stats(own, &flow).Matched.Packets > 0 {
+			entry = own
+			if err := q.d.addPending(q.index, flows, own); err != nil {
+				return s, err
 			}
 		}
 	}
-	return standings, nil
+	s.Rule, s.Flow = flows.Rule, flow
+	if entry != nil {
+		s.FlowStats, entry = flows.Stats(entry, &flow), entry.Copy(q.rule.EntryShift)
+	}
+	if t.Kind == compile.Limiting {
+		s.Left, err = q.unitsLeft(entry, t, flows.NowNanos)
+	}
+	return s, err
 }
 
-// A termsFinder finds the limits of one rule's flows. It reads the overrides only if it has to.
-type termsFinder struct {
-	d         *Datapath
-	rule      *compile.Rule
-	owners    []table.Owner
-	nowNanos  uint64
-	overrides *compile.Overrides
-	groups    map[uint32]uint32
-}
-
-// meter returns the copy of an entry as the flow's next packet would find it.
-func (t *termsFinder) meter(entry *table.Entry, flow *policer.Flow, limit *compile.Limit) (*meter.Meter, error) {
-	m, limits := &meter.Meter{Rule: t.rule, Limit: limit}, t.d.compiled.Limits
+// unitsLeft takes the copy of an entry, or nil, to where the flow's next packet would find it.
+func (q *Inquiry) unitsLeft(entry *table.Entry, t *Terms, nowNanos uint64) (uint64, error) {
+	memory, err := q.d.sparse(q.d.index.Limits)
+	if err != nil {
+		return 0, err
+	}
+	limits := valuesIn[compile.Limit](memory.memory)
+	m := &meter.Meter{Rule: q.rule, Limit: valueAt[compile.Limit](memory, t.LimitID)}
 	m.Bind(entry)
-	id := entry.LimitID()
-	if m.Clean(t.nowNanos) || int(id) >= len(limits) || limits[id].Units == 0 {
-		return m, nil
-	}
-	if entry.Terms() == t.d.compiled.Epoch && limits[id].SameAs(limit) {
-		return m, nil
-	}
-	found, err := t.find(flow)
-	if err != nil {
-		return nil, err
-	}
-	if found.Kind == compile.Limiting && int(found.LimitID) < len(limits) {
-		m.CatchUp(limits, found.LimitID, found.EndedNanos, t.nowNanos)
-		id = found.LimitID
-	}
-	if !m.Clean(t.nowNanos) && !limits[id].SameAs(limit) {
-		m.Convert(&limits[id], t.nowNanos)
-	}
-	return m, nil
-}
-
-func (t *termsFinder) find(flow *policer.Flow) (compile.Finding, error) {
-	if !t.rule.HasOverrides {
-		return compile.Finding{Kind: compile.Limiting, LimitID: t.rule.LimitID}, nil
-	}
-	if t.overrides == nil {
-		overrides, err := t.d.readOverrides()
-		if err != nil {
-			return compile.Finding{}, err
+	if !m.Clean(nowNanos) && int(entry.LimitID()) < len(limits) && valueAt[compile.Limit](memory, entry.LimitID()).Units != 0 {
+		// CatchUp reads the limit's history, which must be mapped first.
+		for l, length := m.Limit, 1; length < compile.MaxHistory && l.Previous != 0; length++ {
+			l = valueAt[compile.Limit](memory, uint32(l.Previous-1))
 		}
-		t.overrides, t.groups = &overrides, overrides.GroupLimits(t.rule, t.d.compiled.Limits)
+		if entry.LimitID() != t.LimitID {
+			m.CatchUp(limits, t.LimitID, t.EndedNanos, nowNanos)
+		}
 	}
-	if flow.Group == "" {
-		key, _ := t.rule.Key.Cover(flow)
-		return t.overrides.Search(t.rule, &key, t.nowNanos), nil
-	}
-	if id, limited := t.groups[uint32(slices.Index(t.owners, table.Owner(flow.Group))+1)]; limited {
-		return compile.Finding{Kind: compile.Limiting, LimitID: id}, nil
-	}
-	return compile.Finding{}, nil
-}
-
-func unitsLeft(m *meter.Meter, nowNanos uint64) uint64 {
 	return uint64(sort.Search(int(m.Limit.Allowance), func(units int) bool {
 		waitNanos, admitted := m.Ask(nowNanos, uint64(units)+1)
 		return !admitted || waitNanos > 0 && m.Rule.Algorithm == compile.TokenBucket
-	}))
+	})), nil
 }

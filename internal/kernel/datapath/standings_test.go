@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/policer"
 )
 
@@ -28,12 +27,16 @@ func TestAStandingCountsWhatAnIdleFlowHasEarnedSinceAChange(t *testing.T) {
 			t.Fatal(err)
 		}
 		r.nowNanos += uint64(4 * time.Minute)
-		flow, err := next.Rules[0].ParseFlow(name)
+		flow, err := next.Rules[0].ParseFlow("192.0.2.1")
 		if err != nil {
 			t.Fatal(err)
 		}
-		limit := compile.NewLimit(policyOf(t, "per: src, burst: 10, rate: 1/min").Rules[0].WithDefaults().Limit)
-		if got, err := r.running.Standings("r0", []Question{{flow, limit}}); err != nil || got[0].Left != 4 {
+		inquiry := r.running.Inquire(0, next.Rules[0])
+		terms, err := inquiry.Terms(flow, false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := inquiry.Standing(flow, &terms); err != nil || got.Left != 4 {
 			t.Errorf("%s: got %+v and %v, want 4 packets left", name, got, err)
 		}
 	}

@@ -33,6 +33,7 @@ const (
 	// It is apart from the index because it can be large.
 	registryRecord = "weir_registry"
 	// rulesRecord holds the policy without its overrides and the matches of rules that can have none.
+	// Its tag is 1 if the policy protects any address.
 	rulesRecord = "weir_rules"
 
 	headerBytes = 16
@@ -72,16 +73,17 @@ type index struct {
 
 // An inPlaceIndex leads to what a change in place works on. It is zero for a program without overrides.
 type inPlaceIndex struct {
-	Overrides, Terms, Stems, Hints, Journal, Ledger ebpf.MapID
-	Sizes                                           ledger.Sizes
-	Shapes                                          []table.Mask
+	Overrides, Terms, Stems, Hints, Layers, Journal, Ledger ebpf.MapID
+	Sizes                                                   ledger.Sizes
+	Shapes                                                  []table.Mask
 }
 
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane, which weir_tables holds.
 func (x *index) mapIDs() []ebpf.MapID {
 	ids := []ebpf.MapID{x.Limits, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
 	ids = append(ids, x.Discovery, x.PoolBuckets, x.Leases)
-	ids = append(ids, x.InPlace.Overrides, x.InPlace.Terms, x.InPlace.Stems, x.InPlace.Hints, x.InPlace.Journal, x.InPlace.Ledger)
+	ids = append(ids, x.InPlace.Overrides, x.InPlace.Terms, x.InPlace.Stems, x.InPlace.Hints, x.InPlace.Layers)
+	ids = append(ids, x.InPlace.Journal, x.InPlace.Ledger)
 	for _, rule := range x.Own.Lanes {
 		ids = append(ids, x.Tables[rule][:]...)
 	}
@@ -115,13 +117,16 @@ func (d *Datapath) store(policy *policer.Policy) error {
 		gob.NewEncoder(&registry).Encode(compile.Registry{InUse: d.compiled.InUse, Owners: d.compiled.Owners})); err != nil {
 		return err
 	}
-	var monitor uint64
+	var monitor, protects uint64
+	if len(policy.Protect) > 0 {
+		protects = 1
+	}
 	if policy.Monitor {
 		monitor = 1
 	}
 	return errors.Join(
 		d.bind(policyRecord, monitor, stored),
-		d.bind(rulesRecord, 0, rules),
+		d.bind(rulesRecord, protects, rules),
 		d.bind(indexRecord, layout, index.Bytes()),
 		d.bind(registryRecord, 0, registry.Bytes()))
 }

@@ -27,6 +27,7 @@ const (
 	tcMapWeirFlows     = "weir_flows"
 	tcMapWeirHints     = "weir_hints"
 	tcMapWeirJournal   = "weir_journal"
+	tcMapWeirLayers    = "weir_layers"
 	tcMapWeirLeases    = "weir_leases"
 	tcMapWeirLimits    = "weir_limits"
 	tcMapWeirOverrides = "weir_overrides"
@@ -110,6 +111,7 @@ type tcMapSpecs struct {
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
+	WeirLayers    *ebpf.MapSpec `ebpf:"weir_layers"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
@@ -169,6 +171,7 @@ type tcMaps struct {
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
+	WeirLayers    *ebpf.Map `ebpf:"weir_layers"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
@@ -202,6 +205,7 @@ func (m *tcMaps) Close() error {
 		m.WeirFlows,
 		m.WeirHints,
 		m.WeirJournal,
+		m.WeirLayers,
 		m.WeirLeases,
 		m.WeirLimits,
 		m.WeirOverrides,

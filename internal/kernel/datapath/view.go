@@ -4,6 +4,7 @@ package datapath
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -68,6 +69,24 @@ func readEdits(program *ebpf.Program) ([]byte, error) {
 	return slices.Clone(j.edits()[:min(int(revision), len(j.edits()))]), nil
 }
 
+// Rules returns the policy without its overrides, and without the matches of rules that can have none.
+func (d *Datapath) Rules() (*policer.Policy, error) {
+	p := new(policer.Policy)
+	return p, readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return p.UnmarshalBinary(data) })
+}
+
+// Protected returns the policy's Protect. It reads no rules unless there is one.
+func (d *Datapath) Protected() ([]netip.Prefix, error) {
+	var p policer.Policy
+	err := readRecord(d.program, rulesRecord, func(tag uint64, data []byte) error {
+		if tag == 0 {
+			return nil
+		}
+		return p.UnmarshalBinary(data)
+	})
+	return p.Protect, err
+}
+
 // ReadPart returns the rules with the overrides that concern some flows or groups, which are named
 // by rule. It returns the whole policy where the ledger cannot help.
 func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
@@ -78,10 +97,11 @@ func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 	if revision, _ := j.committed(); j == nil || books.Begun != revision {
 		return Read(d.program)
 	}
-	view := &View{Policy: new(policer.Policy), IsPart: true, ids: make([][]uint32, len(d.compiled.Rules))}
-	if err := readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) }); err != nil {
+	rules, err := d.Rules()
+	if err != nil {
 		return nil, err
 	}
+	view := &View{Policy: rules, IsPart: true, ids: make([][]uint32, len(d.compiled.Rules))}
 	for i := range view.Policy.Rules {
 		rule := &view.Policy.Rules[i]
 		var flows []policer.Flow
@@ -112,12 +132,9 @@ func (d *Datapath) Whole(part *View, next *policer.Policy) (*policer.Policy, err
 }
 
 func (v *View) editsTo(next *policer.Policy) (edits []ledger.Edit) {
-	diff := ledger.Diff
-	if v.IsPart {
-		diff = ledger.DiffPart
-	}
 	for i := range v.Policy.Rules {
-		if edit := diff(i, v.Policy.Rules[i].Overrides, v.ids[i], next.Rules[i].Overrides); len(edit.Added)+len(edit.Removed) > 0 {
+		edit := ledger.Diff(i, v.Policy.Rules[i].Overrides, v.ids[i], next.Rules[i].Overrides)
+		if len(edit.Added)+len(edit.Removed) > 0 {
 			edits = append(edits, edit)
 		}
 	}

@@ -27,6 +27,7 @@ const (
 	xdpMapWeirFlows     = "weir_flows"
 	xdpMapWeirHints     = "weir_hints"
 	xdpMapWeirJournal   = "weir_journal"
+	xdpMapWeirLayers    = "weir_layers"
 	xdpMapWeirLeases    = "weir_leases"
 	xdpMapWeirLimits    = "weir_limits"
 	xdpMapWeirOverrides = "weir_overrides"
@@ -110,6 +111,7 @@ type xdpMapSpecs struct {
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
+	WeirLayers    *ebpf.MapSpec `ebpf:"weir_layers"`
 	WeirLeases    *ebpf.MapSpec `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.MapSpec `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.MapSpec `ebpf:"weir_overrides"`
@@ -169,6 +171,7 @@ type xdpMaps struct {
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
+	WeirLayers    *ebpf.Map `ebpf:"weir_layers"`
 	WeirLeases    *ebpf.Map `ebpf:"weir_leases"`
 	WeirLimits    *ebpf.Map `ebpf:"weir_limits"`
 	WeirOverrides *ebpf.Map `ebpf:"weir_overrides"`
@@ -202,6 +205,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirFlows,
 		m.WeirHints,
 		m.WeirJournal,
+		m.WeirLayers,
 		m.WeirLeases,
 		m.WeirLimits,
 		m.WeirOverrides,

@@ -26,6 +26,9 @@ func Changes(before, after *policer.Policy) []string {
 	if before.PassUnparsed != after.PassUnparsed {
 		lines = append(lines, choose(after.PassUnparsed, "unparsed packets are no longer dropped", "unparsed packets are now dropped"))
 	}
+	if !slices.Equal(before.Protect, after.Protect) {
+		lines = append(lines, "protect "+valueChange(cmp.Or(before.Get("protect"), "unset"), cmp.Or(after.Get("protect"), "unset")))
+	}
 	for _, r := range before.Rules {
 		if indexOf(after, r.Name) < 0 {
 			lines = append(lines, "removed rule "+r.Name)
@@ -119,8 +122,12 @@ func without(values, others []string) []string {
 
 // A target is what at most one override of a rule applies to.
 type target struct {
-	flow  policer.Flow
-	timed bool
+	flow          policer.Flow
+	timed, covers bool
+}
+
+func targetOf(o *policer.Override, f policer.Flow) target {
+	return target{f, !o.Until.IsZero() && !o.Covers, o.Covers}
 }
 
 func overrideChanges(before, after policer.Rule) []string {
@@ -129,7 +136,7 @@ func overrideChanges(before, after policer.Rule) []string {
 	unmatched := make(map[target]*policer.Override, len(was))
 	for i, o := range was {
 		for _, f := range o.Flows {
-			unmatched[target{f, !o.Until.IsZero()}] = &was[i]
+			unmatched[targetOf(&o, f)] = &was[i]
 		}
 	}
 	var lines []string
@@ -137,6 +144,7 @@ func overrideChanges(before, after policer.Rule) []string {
 	note := func(verb string, f policer.Flow, r *policer.Rule, o policer.Override) {
 		if counts[verb]++; len(lines) <= maxListed {
 			alone := *r
+			o.Flows = []policer.Flow{f}
 			alone.Overrides = []policer.Override{o}
 			alone = alone.WithDefaults()
 			lines = append(lines, fmt.Sprintf("%s override %s: %s", verb, f, effect(alone, alone.Overrides[0])))
@@ -144,10 +152,10 @@ func overrideChanges(before, after policer.Rule) []string {
 	}
 	for _, o := range is {
 		for _, f := range o.Flows {
-			key := target{f, !o.Until.IsZero()}
+			key := targetOf(&o, f)
 			if old, ok := unmatched[key]; !ok {
 				note("added", f, &after, o)
-			} else if !sameEffect(old, &o) {
+			} else if !sameEffect(*old, o) {
 				note("changed", f, &after, o)
 			}
 			delete(unmatched, key)
@@ -155,7 +163,7 @@ func overrideChanges(before, after policer.Rule) []string {
 	}
 	for _, o := range was {
 		for _, f := range o.Flows {
-			if unmatched[target{f, !o.Until.IsZero()}] != nil {
+			if unmatched[targetOf(&o, f)] != nil {
 				note("removed", f, &before, o)
 			}
 		}
@@ -169,7 +177,7 @@ func overrideChanges(before, after policer.Rule) []string {
 
 // trimSame returns both lists without the overrides that they start or end with alike.
 func trimSame(a, b []policer.Override) (restOfA, restOfB []policer.Override) {
-	same := func(i, j int) bool { return sameEffect(&a[i], &b[j]) && slices.Equal(a[i].Flows, b[j].Flows) }
+	same := func(i, j int) bool { return a[i].Equal(&b[j]) }
 	for min(len(a), len(b)) > 0 && same(0, 0) {
 		a, b = a[1:], b[1:]
 	}
@@ -179,7 +187,7 @@ func trimSame(a, b []policer.Override) (restOfA, restOfB []policer.Override) {
 	return a, b
 }
 
-func sameEffect(a, b *policer.Override) bool {
-	return a.Rate == b.Rate && a.Burst == b.Burst && a.Exempt == b.Exempt && a.Block == b.Block &&
-		a.Group == b.Group && a.Pool == b.Pool && a.Weight == b.Weight && a.Guarantee == b.Guarantee && a.Until.Equal(b.Until)
+func sameEffect(a, b policer.Override) bool {
+	a.Flows, b.Flows = nil, nil
+	return a.Equal(&b)
 }

@@ -28,6 +28,9 @@ func Policy(p *policer.Policy) string {
 	if p.FragmentsApart {
 		text.WriteString("Each fragment is judged by itself, so rules with ports see only a datagram's first.\n")
 	}
+	if len(p.Protect) > 0 {
+		fmt.Fprintf(&text, "No ban, block override or penalty touches %s.\n", join(strings.Split(p.Get("protect"), ","), "or"))
+	}
 	if p.Monitor {
 		text.WriteString("Monitor: packets are judged and counted, and then all pass unchanged. Bans still hold.\n")
 	}

@@ -14,8 +14,11 @@ import (
 // Explanation says what an address is getting, and why.
 func Explanation(e loader.Explanation) string {
 	var text strings.Builder
+	if e.Protected {
+		text.WriteString("protected: no ban, block override or penalty touches it\n")
+	}
 	for _, ban := range e.Bans {
-		fmt.Fprintf(&text, "banned: %v\n", ban)
+		fmt.Fprintf(&text, "%s: %v\n", choose(e.Protected, "exempt from the ban", "banned"), ban)
 	}
 	if len(e.Flows) == 0 {
 		fmt.Fprintf(&text, "no rule has a flow of %v\n", e.Address)
@@ -38,13 +41,15 @@ func explainFlow(f *loader.FlowExplanation) (rows [][2]string) {
 	if f.InBytes {
 		perSecond, left = figures.BitRate, figures.Bytes
 	}
-	override := cmp.Or(f.Override.String(), "none")
-	if !f.Until.IsZero() {
-		override += ", until " + f.Until.UTC().Format(time.RFC3339)
+	add("override", "%s%s", cmp.Or(f.Override.String(), "none"), until(f.Until))
+	if f.CoveredBy != (policer.Flow{}) {
+		add("block", "that of %v covers it%s", f.CoveredBy, until(f.CoveredUntil))
 	}
-	add("override", "%s", override)
 	if f.Group != "" {
 		add("group", "%s, whose allowance and counters these are", f.Group)
+	}
+	if !f.GroupUntil.IsZero() {
+		add("", "on timed terms%s", until(f.GroupUntil))
 	}
 	for _, pool := range f.Pools {
 		text := choose(pool.Name == "", "", pool.Name+": ") + perSecond(pool.TotalPerSecond)

@@ -2,6 +2,7 @@ package describe
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
@@ -31,6 +32,8 @@ func effect(r policer.Rule, o policer.Override) string {
 	switch {
 	case o.Exempt:
 		text = "exempt from this rule"
+	case o.Covers:
+		text = "blocked, whatever other overrides say"
 	case o.Block && o.Rate == policer.Rate{}:
 		text = "blocked"
 	case o.Burst == policer.Burst{}:
@@ -44,9 +47,16 @@ func effect(r policer.Rule, o policer.Override) string {
 	if o.Group != "" {
 		text += ", shared as group " + o.Group
 	}
-	text += shareTerms(o)
-	if !o.Until.IsZero() {
-		text += ", until " + o.Until.UTC().Format(time.RFC3339)
+	if o.Rate != (policer.Rate{}) && !slices.ContainsFunc(o.Flows, func(f policer.Flow) bool { return f.Group == "" }) {
+		text += ", shared by its members"
 	}
-	return text
+	return text + shareTerms(o) + until(o.Until)
+}
+
+// until follows the words for something that may have an end.
+func until(end time.Time) string {
+	if end.IsZero() {
+		return ""
+	}
+	return ", until " + end.UTC().Format(time.RFC3339)
 }
