@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -125,7 +126,7 @@ func (s *service) loop(ctx context.Context, hangups <-chan os.Signal) {
 				g.wake()
 			}
 		case <-look.C:
-			s.departed = nil
+			maps.DeleteFunc(s.departed, func(_ *member, at time.Time) bool { return time.Since(at) > lookEvery })
 			s.look()
 		case <-hangups:
 			signalOnce(s.host.hangups)
@@ -154,7 +155,7 @@ func (s *service) followEvents() {
 		events.touched = nil
 	}
 	s.lookAt(events.touched)
-	for _, m := range s.departed {
+	for m := range s.departed {
 		if events.moved[m.index] && m.group.hasAttached.Load() && m.latest.Load().refusal == nil {
 			m.log().Warn("moved to another network namespace, where it keeps the policy until weir detach is run there")
 		}

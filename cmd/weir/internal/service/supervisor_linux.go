@@ -44,14 +44,14 @@ type supervisor struct {
 	groups  []*group
 	// provisional has the indexes of the interfaces that get no member until they are up.
 	provisional map[int]bool
-	// departed has the members whose interfaces went lately. The event that says where to may come after.
-	departed []*member
+	// departed has the members whose interfaces went lately, and when. The event that says where to may come after.
+	departed map[*member]time.Time
 	// handingOver says that a new group waits for interfaces which other targets have yet to give up.
 	handingOver bool
 }
 
 func newSupervisor(config Config) *supervisor {
-	s := &supervisor{members: map[memberKey]*member{}, provisional: map[int]bool{}}
+	s := &supervisor{members: map[memberKey]*member{}, provisional: map[int]bool{}, departed: map[*member]time.Time{}}
 	s.Config, s.reported = config, make(chan struct{}, 1)
 	s.loads = loadQueues{attaches: make(queue, 1), updates: make(queue, 1), freeBytes: memory.Free}
 	s.targets.Store(new([]*target))
@@ -94,7 +94,7 @@ func (s *supervisor) scan(only map[int]bool) (missing []*member, err error) {
 		if (only == nil || only[m.index]) && !listed[m.index] && !m.stopping && linkIsGone(m.index) {
 			m.log().Info("interface gone")
 			m.stop(loader.ErrNoInterface)
-			s.departed = append(s.departed, m)
+			s.departed[m] = time.Now()
 		}
 	}
 	maps.DeleteFunc(s.provisional, func(index int, _ bool) bool { return (only == nil || only[index]) && !listed[index] })
