@@ -1,6 +1,7 @@
 package crossing
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -47,8 +48,8 @@ func newHost(t *testing.T, program string) *host {
 			t.Logf("To repeat it, run the test with -seed, or this in an empty folder under unshare -n:\n%s", strings.Join(h.script, "\n"))
 		}
 		// This also ends the processes that wait to undo a change.
-		if out, err := h.combinedOutput("detach", "--all"); err != nil {
-			t.Errorf("weir detach --all: %v\n%s", err, out)
+		if _, err := h.output(command{words: []string{"detach", "--all"}}); err != nil {
+			t.Error(err)
 		}
 		for _, w := range h.wires {
 			w.close()
@@ -118,24 +119,28 @@ func (h *host) prepare(c command) *exec.Cmd {
 	return cmd
 }
 
-func (h *host) combinedOutput(words ...string) (out []byte, err error) {
-	err = h.near.Do(func() (err error) {
-		out, err = h.prepare(command{words: words}).CombinedOutput()
-		return err
-	})
-	return out, err
+// output kills a command that takes too long.
+func (h *host) output(c command) (out []byte, err error) {
+	var stdout, stderr bytes.Buffer
+	cmd := h.prepare(c)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := h.near.Start(cmd); err != nil {
+		return nil, err
+	}
+	limit := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+	defer limit.Stop()
+	if err := cmd.Wait(); err != nil {
+		return nil, fmt.Errorf("%s: %w\n%s", c.line(""), err, &stderr)
+	}
+	return stdout.Bytes(), nil
 }
 
 // query runs a command that only reads, and so is left out of the script unless it fails.
 func (h *host) query(c command) []byte {
 	h.t.Helper()
-	var out, message strings.Builder
-	cmd := h.prepare(c)
-	cmd.Stdout, cmd.Stderr = &out, &message
-	if err := h.near.Run(cmd); err != nil {
-		h.t.Fatalf("%s: %v\n%s", c.line(""), err, &message)
-	}
-	return []byte(out.String())
+	out, err := h.output(c)
+	h.must(err)
+	return out
 }
 
 // A process is a command that has been started.
