@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/policer"
@@ -17,6 +18,33 @@ type gate struct {
 }
 
 func newGate() *gate { return &gate{known: map[policer.Flow]bool{}} }
+
+// noteNamed puts on record the flows that overrides give an account of their own, which they keep.
+func (r *rule) noteNamed() {
+	for _, o := range r.Overrides {
+		for _, f := range o.Flows {
+			r.gate.known[f] = r.gate.known[f] || o.Group == ""
+		}
+	}
+}
+
+// noteMember puts on record a flow that is counted with a group, unless its packet is spared a block.
+func (r *rule) noteMember(key policer.Flow, now time.Time, isProtected bool) {
+	if isProtected {
+		if o, _, _ := r.override(key, now, false); o.Block {
+			return
+		}
+	}
+	rows := r.rows(now, func(f policer.Flow) bool { return covers(f, key) })
+	rows = slices.DeleteFunc(rows, func(o row) bool { return o.Covers })
+	// A member that is blocked or exempt for a time is still counted with its group.
+	if len(rows) > 1 && rows[0].Group == "" && (rows[0].Block || rows[0].Exempt) && rows[1].flow == rows[0].flow {
+		rows = rows[1:]
+	}
+	if len(rows) > 0 && rows[0].Group != "" {
+		r.gate.known[key] = true
+	}
+}
 
 // ask returns what lets one more flow in at the rate, or nil if none may enter now.
 func (g *gate) ask(rate policer.Rate, now time.Time) (enter func()) {

@@ -52,6 +52,7 @@ func (m *Model) Change(p *policer.Policy) {
 		})
 		r.newTotals(totals, m.now)
 		r.noteChange(m.now)
+		r.noteNamed()
 		m.rules = append(m.rules, r)
 	}
 }

@@ -49,13 +49,13 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	key := p.Flow(r.Rule)
 	isProtected := r.protects(p)
 	o, history, ended := r.override(key, now, isProtected)
+	r.noteMember(key, now, isProtected)
 	switch {
 	case r.Block || o.Block:
 		return drop
 	case o.Exempt:
 		return answer{}
 	case o.Group != "":
-		r.gate.known[key] = true
 		key = policer.Flow{Group: o.Group}
 	}
 	enter := func() {}
