@@ -9,9 +9,12 @@ import (
 // entry's CleanAtNanos, so the flow then starts afresh, and whatever makes it clean pardons it.
 const Penalized = math.MaxUint32
 
-// Pardoned is the value of Tail.Strikes once a protected packet has ended a penalty, and Immune
-// that of the flow's next record, which gets no strikes.
-const Pardoned, Immune = Penalized - 1, Penalized - 2
+const (
+	// Pardoned is the value of Tail.Strikes once a protected packet has ended a penalty.
+	Pardoned = Penalized - 1
+	// Immune is that of the flow's next record, which gets no strikes.
+	Immune = Penalized - 2
+)
 
 // penaltyLeft returns how much longer the flow of an entry is held.
 func (f *Flows) penaltyLeft(entry *Entry) time.Duration {

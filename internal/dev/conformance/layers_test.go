@@ -83,7 +83,8 @@ func protecting(t *testing.T, addresses string, p *policer.Policy) *policer.Poli
 }
 
 func TestProtectedPacketsGetTheTermsUnderABlock(t *testing.T) {
-	p := protecting(t, "10.0.0.1,10.1.0.1,10.2.0.1,10.3.0.1,10.4.0.1,10.5.0.1,2001:db8::1", rules(t, "match: {src: 10.5.0.0/16}, block: true",
+	const protected = "10.0.0.1,10.1.0.1,10.2.0.1,10.3.0.1,10.4.0.1,10.5.0.1,2001:db8::1"
+	p := protecting(t, protected, rules(t, "match: {src: 10.5.0.0/16}, block: true",
 		`per: src, prefix4: 24, rate: 1/day, burst: 1, overrides: [{flow: 10.0.0.0/8, burst: 2},
 		{flow: [10.0.0.0/24, 10.1.0.0/16], block: true}, {flow: 10.2.0.0/24, block: true, burst: 3},
 		{flow: 10.3.0.0/16, group: g, burst: 4}, {flow: [group=g, 10.4.0.0/16, "2001:db8::/32"], `+covers+`}]`))
