@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-var plain = regexp.MustCompile(`^[\w.@-]+$`)
+var plain = regexp.MustCompile(`^[\w.@=:/,+-]+$`)
 
 // Word quotes text, such as an interface's name, if it holds anything that a shell would act on.
 func Word(text string) string {

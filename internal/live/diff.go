@@ -1,0 +1,236 @@
+package live
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/policer"
+)
+
+// Replace makes next the running policy, and enters what differs as the owner's changes.
+func (e *Editor) Replace(next *policer.Policy, owner string) error {
+	before, err := e.Policy()
+	if err != nil {
+		return err
+	}
+	e.enterKeys(Subject{}, owner, policyKeys(before), policyKeys(next), nil)
+	for i := range before.Rules {
+		if ruleNamed(next, before.Rules[i].Name) == nil {
+			e.enterRule(owner, &before.Rules[i], nil, nil)
+		}
+	}
+	e.policy.Rules = slices.DeleteFunc(e.policy.Rules, func(r policer.Rule) bool { return ruleNamed(next, r.Name) == nil })
+	for i := range next.Rules {
+		was := ruleNamed(before, next.Rules[i].Name)
+		e.enterRule(owner, was, &next.Rules[i], nil)
+		if was == nil {
+			e.policy.Rules = append(e.policy.Rules, next.Rules[i])
+		}
+	}
+	for i := len(next.Rules) - 2; i >= 0; i-- {
+		name, following := next.Rules[i].Name, next.Rules[i+1].Name
+		from, _ := FindRule(e.policy, name)
+		if to, _ := FindRule(e.policy, following); from > to {
+			_ = moveRule(e.policy, name, following) // Both are there.
+			e.enterMove(owner, name, following)
+		}
+	}
+	e.policy = shallowCopy(next)
+	return e.log.Err()
+}
+
+func ruleNamed(p *policer.Policy, name string) *policer.Rule {
+	for i := range p.Rules {
+		if p.Rules[i].Name == name {
+			return &p.Rules[i]
+		}
+	}
+	return nil
+}
+
+// policyKeys, ruleKeys and poolKeys return the keys that are set, or nil if there is no such thing.
+
+func policyKeys(p *policer.Policy) map[string]string {
+	values := map[string]string{}
+	for _, k := range keys.Policy {
+		setKey(values, k.Name, p.Get(k.Name))
+	}
+	return values
+}
+
+func ruleKeys(r *policer.Rule) map[string]string {
+	if r == nil {
+		return nil
+	}
+	values := map[string]string{}
+	for _, k := range keys.All() {
+		if k.Name != keyPools {
+			setKey(values, k.Name, r.Get(k.Name))
+		}
+	}
+	return values
+}
+
+func poolKeys(p *policer.Pool) map[string]string {
+	if p == nil {
+		return nil
+	}
+	values := map[string]string{"total": p.Total.String()}
+	if p.TotalBurst != (policer.Burst{}) {
+		values["total-burst"] = p.TotalBurst.String()
+	}
+	setKey(values, "pool", p.Pool)
+	return values
+}
+
+func setKey(values map[string]string, key, value string) {
+	if value != "" {
+		values[key] = value
+	}
+}
+
+func poolsByName(r *policer.Rule) map[string]*policer.Pool {
+	pools := map[string]*policer.Pool{}
+	for i := range r.Pools {
+		pools[r.Pools[i].Name] = &r.Pools[i]
+	}
+	return pools
+}
+
+// enterKeys enters the step from before to after, of which either is nil where the rule or pool does
+// not exist. Keys that were given count even with the value that they had.
+func (e *Editor) enterKeys(s Subject, owner string, before, after, given map[string]string) {
+	if after == nil {
+		dropped := e.log.drop(s, Entry.isAny)
+		hidesFile := slices.ContainsFunc(dropped, func(e Entry) bool { return e.Kind == Unset })
+		if hidesFile || !slices.ContainsFunc(dropped, s.isMadeBy) {
+			e.log.add(s, Entry{Kind: Unset, Owner: owner})
+		}
+		return
+	}
+	changed := map[string]string{}
+	for key := range given {
+		if value, isSet := after[strings.ToLower(key)]; isSet {
+			changed[strings.ToLower(key)] = value
+		}
+	}
+	for _, side := range []map[string]string{before, after} {
+		for key := range side {
+			if before[key] != after[key] {
+				changed[key] = after[key]
+			}
+		}
+	}
+	if len(changed) > 0 {
+		e.log.set(s, owner, changed, before == nil)
+	}
+}
+
+// enterRule enters what differs in a rule, its pools and its overrides. before or after may be nil.
+func (e *Editor) enterRule(owner string, before, after *policer.Rule, given map[string]string) {
+	if after == nil {
+		for _, s := range e.log.subjects() {
+			if s.Rule == before.Name && s != (Subject{Rule: s.Rule}) {
+				e.log.drop(s, Entry.isAny)
+			}
+		}
+		e.enterKeys(Subject{Rule: before.Name}, owner, nil, nil, nil)
+		return
+	}
+	e.enterKeys(Subject{Rule: after.Name}, owner, ruleKeys(before), ruleKeys(after), given)
+	if before == nil {
+		before = &policer.Rule{Name: after.Name}
+	}
+	oldPools, newPools := poolsByName(before), poolsByName(after)
+	for i := range after.Pools {
+		p := &after.Pools[i]
+		if old := oldPools[p.Name]; old == nil || *old != *p {
+			e.enterKeys(Subject{Rule: after.Name, Pool: p.Name}, owner, poolKeys(old), poolKeys(p), nil)
+		}
+	}
+	for _, p := range before.Pools {
+		if newPools[p.Name] == nil {
+			e.enterKeys(Subject{Rule: after.Name, Pool: p.Name}, owner, nil, nil, nil)
+		}
+	}
+	e.enterOverrides(owner, before, after)
+}
+
+func (e *Editor) enterOverrides(owner string, before, after *policer.Rule) {
+	differing := differingRows(before.Overrides, after.Overrides)
+	if len(differing) == 0 {
+		return
+	}
+	wanted := newOverrides(after.Overrides, e.speller)
+	for i := range differing {
+		for _, f := range differing[i].Flows {
+			wanted.target(f)
+		}
+		if name := differing[i].Group; name != "" {
+			wanted.group(name)
+		}
+	}
+	// The edits change a copy, so that each sees what the ones before it have left.
+	scratch := NewEditor(&policer.Policy{Rules: []policer.Rule{*before}}, e.log, e.parser)
+	scratch.keepsGroups = true
+	rule := &scratch.policy.Rules[0]
+	x := scratch.overridesOf(rule)
+	for _, t := range wanted.inOrder {
+		if t.layers[lasting].exists() && t.layers[lasting].terms[block] == "" {
+			x.excuse(x.target(t.flow))
+		}
+	}
+	for _, groups := range []bool{true, false} {
+		for _, t := range wanted.inOrder {
+			if t.isGroup() == groups {
+				scratch.editOf(rule, t.flow, owner).become(t)
+			}
+		}
+	}
+	// A block is a state of its own, so one that the new overrides would hide goes on.
+	e.NeedsReplay = e.NeedsReplay || scratch.NeedsReplay || slices.ContainsFunc(x.inOrder, func(t *target) bool { return t.coversFileBlock })
+}
+
+// differingRows returns the rows of both lists that lie between their common start and their common end.
+func differingRows(a, b []policer.Override) []policer.Override {
+	for len(a) > 0 && len(b) > 0 && a[0].Equal(&b[0]) {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1].Equal(&b[len(b)-1]) {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return slices.Concat(a, b)
+}
+
+// become enters the changes that give the target another's overrides.
+func (f flowEdit) become(wanted *target) {
+	if b := wanted.layers[blocking]; !b.equal(f.t.layers[blocking]) {
+		if f.t.layers[blocking].exists() {
+			f.liftAllBlocks()
+		}
+		if b.exists() {
+			f.block(b.until)
+		}
+	}
+	if o := wanted.layers[lasting]; !o.equal(f.t.layers[lasting]) {
+		if o.exists() || wanted.members > 0 {
+			f.setLasting(f.t.layers[lasting].keysTo(o.terms))
+		} else {
+			f.dropLasting()
+		}
+	}
+	o := wanted.layers[timed]
+	if o.equal(f.t.layers[timed]) {
+		return
+	}
+	f.hideTimed()
+	if o.exists() {
+		// It inherits nothing, so each key that it would is cleared.
+		under := inherited(f.x.effective(f.t.layers[lasting].terms), o.terms)
+		keys := o.keys()
+		maps.Copy(keys, under.keysTo(o.terms))
+		f.setTimed(keys, o.until)
+	}
+}

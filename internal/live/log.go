@@ -1,0 +1,300 @@
+package live
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// A Subject is what entries are about. The zero Subject is the policy itself.
+type Subject struct {
+	Rule string
+	// At most one of Pool and Flow is set. Flow is the name of a flow, a prefix or a group.
+	Pool, Flow string
+}
+
+// A Kind is what an entry does to its subject.
+type Kind string
+
+// The kinds of entry.
+const (
+	// Set gives keys their values. With an end, it holds the whole of a timed override.
+	Set Kind = "set"
+	// Unset hides the file's rule, pool or override. With an end, it hides the timed override.
+	Unset Kind = "unset"
+	// Block is one owner's block.
+	Block Kind = "block"
+	// Unblock lifts the file's block.
+	Unblock Kind = "unblock"
+	// Move puts a rule before another.
+	Move Kind = "move"
+)
+
+// An Entry is what remains of one change to one subject. Its JSON is stored, so every later release
+// must read that.
+type Entry struct {
+	// Seq orders all entries. It is the time of the change in Unix nanoseconds, or later.
+	Seq    int64             `json:"seq"`
+	Kind   Kind              `json:"kind"`
+	Owner  string            `json:"owner"`
+	Keys   map[string]string `json:"keys,omitempty"`
+	Before string            `json:"before,omitempty"`
+	Until  time.Time         `json:"until,omitzero"`
+	// Adds says that the file has no such rule, pool, override or block, so that taking it away
+	// again needs no entry. Of a rule's or a pool's entries, only the one that made it says so.
+	Adds bool `json:"adds,omitempty"`
+}
+
+func (e Entry) isLasting() bool { return (e.Kind == Set || e.Kind == Unset) && e.Until.IsZero() }
+func (e Entry) isTimed() bool   { return (e.Kind == Set || e.Kind == Unset) && !e.Until.IsZero() }
+func (e Entry) isBlock() bool   { return e.Kind == Block }
+func (e Entry) isUnblock() bool { return e.Kind == Unblock }
+func (e Entry) setsBlock() bool { return e.Keys[keyBlock] != "" }
+func (Entry) isAny() bool       { return true }
+
+func (e Entry) liftsBlock() bool {
+	value, isGiven := e.Keys[keyBlock]
+	return e.isUnblock() || isGiven && value == ""
+}
+
+// A Source has the entries that were saved, each subject's in order.
+type Source interface {
+	Entries(Subject) ([]Entry, error)
+	AllEntries() (map[Subject][]Entry, error)
+}
+
+// A Log holds the live changes of one attachment. It reads entries from its source as they are needed.
+type Log struct {
+	source Source
+	now    time.Time
+	seq    int64
+	// entries are never changed in place, so that saved can share them.
+	entries             map[Subject][]Entry
+	hasAll, hasReplayed bool
+	// saved has the earlier entries of each subject that has been changed.
+	saved map[Subject][]Entry
+	err   error
+}
+
+// NewLog returns a log without the entries that have ended by now. lastSeq is at least that of any
+// entry. A nil source has none.
+func NewLog(source Source, lastSeq int64, now time.Time) *Log {
+	return &Log{
+		source:  source,
+		now:     now,
+		seq:     max(lastSeq, now.UnixNano()),
+		entries: map[Subject][]Entry{},
+		hasAll:  source == nil,
+		saved:   map[Subject][]Entry{},
+	}
+}
+
+// Err reports a failure to read the source, after which the log is of no use.
+func (l *Log) Err() error { return l.err }
+
+// LastSeq is at least the Seq of every entry.
+func (l *Log) LastSeq() int64 { return l.seq }
+
+// IsEmpty reports whether there are no entries.
+func (l *Log) IsEmpty() bool {
+	l.readAll()
+	for _, entries := range l.entries {
+		if len(entries) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// Changed returns the entries of the subjects that have been changed, as they were and as they are.
+func (l *Log) Changed() (before, after map[Subject][]Entry) {
+	after = make(map[Subject][]Entry, len(l.saved))
+	for s := range l.saved {
+		after[s] = l.entries[s]
+	}
+	return l.saved, after
+}
+
+// Restore undoes a change. before is from its Changed, and lastSeq from its LastSeq. Later entries stay.
+func (l *Log) Restore(before map[Subject][]Entry, lastSeq int64) {
+	for s, entries := range before {
+		l.drop(s, func(e Entry) bool { return e.Seq <= lastSeq })
+		l.put(s, slices.Concat(InForce(entries, l.now), l.of(s)))
+	}
+}
+
+// InForce returns the entries that have not ended.
+func InForce(entries []Entry, now time.Time) []Entry {
+	return without(entries, func(e Entry) bool { return !e.Until.IsZero() && !e.Until.After(now) })
+}
+
+// FirstEnd returns when the first of the entries ends, or the zero time if none does.
+func FirstEnd(entries []Entry) (first time.Time) {
+	for _, e := range entries {
+		if endsBefore(e.Until, first) {
+			first = e.Until
+		}
+	}
+	return first
+}
+
+// without leaves the list as it is.
+func without(entries []Entry, gone func(Entry) bool) []Entry {
+	if !slices.ContainsFunc(entries, gone) {
+		return entries
+	}
+	return slices.DeleteFunc(slices.Clone(entries), gone)
+}
+
+func (l *Log) of(s Subject) []Entry {
+	entries, known := l.entries[s]
+	if known || l.hasAll {
+		return entries
+	}
+	entries, err := l.source.Entries(s)
+	l.err = cmp.Or(l.err, err)
+	l.entries[s] = InForce(entries, l.now)
+	return l.entries[s]
+}
+
+// subjects returns all that have entries, those with the oldest first.
+func (l *Log) subjects() []Subject {
+	l.readAll()
+	type dated struct {
+		subject Subject
+		seq     int64
+	}
+	all := make([]dated, 0, len(l.entries))
+	for s, entries := range l.entries {
+		if len(entries) > 0 {
+			all = append(all, dated{s, entries[0].Seq})
+		}
+	}
+	slices.SortFunc(all, func(a, b dated) int { return cmp.Compare(a.seq, b.seq) })
+	subjects := make([]Subject, len(all))
+	for i := range all {
+		subjects[i] = all[i].subject
+	}
+	return subjects
+}
+
+// expect prepares for asking about so many subjects. Past a few, one reading of all is quicker than one for each.
+func (l *Log) expect(subjects int) {
+	const few = 256
+	if subjects > few {
+		l.readAll()
+	}
+}
+
+func (l *Log) readAll() {
+	if l.hasAll {
+		return
+	}
+	all, err := l.source.AllEntries()
+	l.hasAll = true
+	if err != nil {
+		l.err = cmp.Or(l.err, err)
+		return
+	}
+	for s, entries := range all {
+		all[s] = InForce(entries, l.now)
+	}
+	maps.Copy(all, l.entries)
+	l.entries = all
+}
+
+func (l *Log) put(s Subject, entries []Entry) {
+	if _, changed := l.saved[s]; !changed {
+		l.saved[s] = l.of(s)
+	}
+	l.entries[s] = entries
+}
+
+func (l *Log) add(s Subject, e Entry) {
+	l.seq++
+	e.Seq = l.seq
+	l.put(s, append(slices.Clip(l.of(s)), e))
+}
+
+// drop removes entries, and returns them.
+func (l *Log) drop(s Subject, gone func(Entry) bool) (dropped []Entry) {
+	for _, e := range l.of(s) {
+		if gone(e) {
+			dropped = append(dropped, e)
+		}
+	}
+	if dropped != nil {
+		l.put(s, without(l.of(s), gone))
+	}
+	return dropped
+}
+
+// dropKeys takes keys out of Set entries, and returns what it took. An entry goes with its last key,
+// unless it made a rule.
+func (l *Log) dropKeys(s Subject, gone func(e Entry, key string) bool) (dropped []Entry) {
+	var kept []Entry
+	for _, e := range l.of(s) {
+		taken := e
+		taken.Keys = nil
+		for key, value := range e.Keys {
+			if e.Kind != Set || !gone(e, key) {
+				continue
+			}
+			if taken.Keys == nil {
+				taken.Keys, e.Keys = map[string]string{}, maps.Clone(e.Keys)
+			}
+			taken.Keys[key] = value
+			delete(e.Keys, key)
+		}
+		if taken.Keys != nil {
+			dropped = append(dropped, taken)
+		}
+		if taken.Keys == nil || len(e.Keys) > 0 || s.isMadeBy(e) {
+			kept = append(kept, e)
+		}
+	}
+	if dropped != nil {
+		l.put(s, kept)
+	}
+	return dropped
+}
+
+// isMadeBy reports whether a rule or pool exists only by this entry.
+func (s Subject) isMadeBy(e Entry) bool { return s.Flow == "" && e.Adds }
+
+// last returns the latest entry of a sort.
+func (l *Log) last(s Subject, is func(Entry) bool) (Entry, bool) {
+	for _, e := range slices.Backward(l.of(s)) {
+		if is(e) {
+			return e, true
+		}
+	}
+	return Entry{}, false
+}
+
+func (l *Log) has(s Subject, is func(Entry) bool) bool { return slices.ContainsFunc(l.of(s), is) }
+
+// set gives keys lasting values. The owner's earlier values go, and other owners' stay under them.
+func (l *Log) set(s Subject, owner string, keys map[string]string, adds bool) {
+	l.dropKeys(s, func(e Entry, key string) bool {
+		_, given := keys[key]
+		return given && e.isLasting() && e.Owner == owner && !s.isMadeBy(e)
+	})
+	l.add(s, Entry{Kind: Set, Owner: owner, Keys: keys, Adds: adds})
+}
+
+// markAdds corrects what some entries know of the file.
+func (l *Log) markAdds(s Subject, is func(Entry) bool, adds bool) {
+	isWrong := func(e Entry) bool { return is(e) && e.Adds != adds }
+	if !l.has(s, isWrong) {
+		return
+	}
+	entries := slices.Clone(l.of(s))
+	for i, e := range entries {
+		if isWrong(e) {
+			entries[i].Adds = adds
+		}
+	}
+	l.put(s, entries)
+}

@@ -1,0 +1,342 @@
+package live
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+// A layer is one of the three overrides that a flow or group can have. Each lies over those before.
+type layer int
+
+const (
+	lasting layer = iota
+	timed
+	// blocking is a block that covers.
+	blocking
+	layerCount
+)
+
+func layerOf(o *policer.Override) layer {
+	switch {
+	case o.Covers:
+		return blocking
+	case !o.Until.IsZero():
+		return timed
+	}
+	return lasting
+}
+
+// An override is what a flow or group has in one layer. A member's terms name its group, and the
+// terms that it shares are the group's lasting ones.
+type override struct {
+	terms
+	until time.Time
+}
+
+func (o override) exists() bool { return o.terms != terms{} }
+
+func (o override) equal(other override) bool {
+	return o.terms == other.terms && (!o.exists() || o.until.Equal(other.until))
+}
+
+// A target is a flow, prefix or group that is being read or changed.
+type target struct {
+	flow   policer.Flow
+	layers [layerCount]override
+	// first is what the layers were in the rows.
+	first [layerCount]override
+	// coversFileBlock says that the blocking layer now stands for a block of the file's.
+	coversFileBlock bool
+
+	// members counts those of a group, and blockedMembers those that the rows block.
+	members, blockedMembers int
+	// joiners are the flows that have joined a group, and may have left it again.
+	joiners []*target
+	// isSuspended says that the rows block all of a group's members, and liftsMembers that they no longer do.
+	isSuspended, liftsMembers bool
+}
+
+func (t *target) isGroup() bool { return t.flow.Group != "" }
+
+// cover blocks the target until a time, if that is later than its block ends. Zero is for ever.
+func (t *target) cover(until time.Time) {
+	if b := &t.layers[blocking]; !b.exists() || endsBefore(b.until, until) {
+		*b = override{terms{block: yes}, until}
+	}
+}
+
+// keepBlock lifts a block that is one of an override's terms into the blocking layer, so that a
+// change to that override neither hides it nor shortens it.
+func (t *target) keepBlock(o override) {
+	if o.terms[block] != "" {
+		t.cover(o.until)
+		t.coversFileBlock = true
+	}
+}
+
+func endsBefore(a, b time.Time) bool { return !a.IsZero() && (b.IsZero() || a.Before(b)) }
+
+// overrides holds a rule's overrides, so that a change to one flow or group takes a time that does
+// not grow with the others.
+type overrides struct {
+	// rows are only read.
+	rows    []policer.Override
+	speller *speller
+	// rowsOf has one more than the position of a flow's row in each layer.
+	rowsOf map[policer.Flow][layerCount]int32
+	// memberRows has the positions of the rows that name a group's members.
+	memberRows map[string][]int32
+	targets    map[policer.Flow]*target
+	// inOrder has the targets as they were first asked for.
+	inOrder []*target
+	// checkSeen is the rule's FlowCheck, once that has been needed.
+	checkSeen func(policer.Flow) error
+}
+
+func newOverrides(rows []policer.Override, s *speller) *overrides {
+	x := &overrides{
+		rows:       rows,
+		speller:    s,
+		rowsOf:     make(map[policer.Flow][layerCount]int32, len(rows)),
+		memberRows: map[string][]int32{},
+		targets:    map[policer.Flow]*target{},
+	}
+	for i := range rows {
+		row := &rows[i]
+		for _, f := range row.Flows {
+			positions := x.rowsOf[f]
+			positions[layerOf(row)] = int32(i) + 1
+			x.rowsOf[f] = positions
+		}
+		if row.Group != "" {
+			x.memberRows[row.Group] = append(x.memberRows[row.Group], int32(i))
+		}
+	}
+	return x
+}
+
+func (x *overrides) group(name string) *target { return x.target(policer.Flow{Group: name}) }
+
+func (x *overrides) target(f policer.Flow) *target {
+	if t := x.targets[f]; t != nil {
+		return t
+	}
+	t := &target{flow: f}
+	x.targets[f], x.inOrder = t, append(x.inOrder, t)
+	for l, position := range x.rowsOf[f] {
+		if position > 0 {
+			row := &x.rows[position-1]
+			t.layers[l] = override{x.speller.terms(row).own(), row.Until}
+		}
+	}
+	for _, position := range x.memberRows[f.Group] {
+		row := &x.rows[position]
+		if t.members == 0 {
+			t.layers[lasting].terms = x.speller.terms(row).shared()
+		}
+		t.members += len(row.Flows)
+		if row.Block {
+			t.blockedMembers += len(row.Flows)
+		}
+	}
+	t.isSuspended = t.members > 0 && t.blockedMembers == t.members
+	t.first = t.layers
+	for l := range blocking {
+		if x.isLifted(t.layers[l].terms[group]) {
+			t.layers[l].terms[block] = ""
+		}
+	}
+	return t
+}
+
+// exists reports whether a flow has an override, or a group has members or terms.
+func (t *target) exists() bool {
+	return t.members > 0 || slices.ContainsFunc(t.layers[:], override.exists)
+}
+
+// effective returns terms with those that they share with a group.
+func (x *overrides) effective(t terms) terms {
+	if t[group] != "" {
+		copy(t[:group], x.group(t[group]).layers[lasting].terms[:group])
+	}
+	return t
+}
+
+// assign gives a target an override, and counts its group's members.
+func (x *overrides) assign(t *target, l layer, o override) {
+	o.terms = o.own()
+	left, joined := t.layers[l].terms[group], o.terms[group]
+	t.layers[l] = o
+	if left != joined {
+		x.count(left, -1)
+		x.count(joined, 1)
+	}
+	if left != joined && joined != "" {
+		g := x.group(joined)
+		g.joiners = append(g.joiners, t)
+	}
+}
+
+func (x *overrides) count(name string, members int) {
+	if name == "" {
+		return
+	}
+	g := x.group(name)
+	g.members += members
+	// A file blocks a group by blocking all of its members, and that must outlast them.
+	if g.isSuspended {
+		g.cover(time.Time{})
+		g.coversFileBlock = true
+	}
+}
+
+// membersOf returns the flows that are now in a group, in either layer. Of those that the rows name and
+// that have not been asked for, it has only the ones that wanted selects.
+func (x *overrides) membersOf(g *target, wanted func(policer.Flow) bool) (members []*target) {
+	seen := map[*target]bool{}
+	add := func(t *target) {
+		if !seen[t] && t.isIn(g) {
+			seen[t], members = true, append(members, t)
+		}
+	}
+	for _, position := range x.memberRows[g.flow.Group] {
+		for _, f := range x.rows[position].Flows {
+			if x.targets[f] != nil || wanted(f) {
+				add(x.target(f))
+			}
+		}
+	}
+	for _, t := range g.joiners {
+		add(t)
+	}
+	return members
+}
+
+func everyFlow(policer.Flow) bool { return true }
+
+func (x *overrides) hasTimedRow(f policer.Flow) bool { return x.rowsOf[f][timed] > 0 }
+
+func (t *target) isIn(g *target) bool {
+	return t.layers[lasting].terms[group] == g.flow.Group || t.layers[timed].terms[group] == g.flow.Group
+}
+
+// liftMembers ends the blocks that a group's members have among their terms.
+func (x *overrides) liftMembers(g *target) {
+	for _, t := range x.membersOf(g, x.hasTimedRow) {
+		t.layers[lasting].terms[block], t.layers[timed].terms[block] = "", ""
+	}
+	g.liftsMembers, g.isSuspended, g.blockedMembers = true, false, 0
+}
+
+// list returns the overrides as they now are. One that has changed stands where it stood, and a new one last.
+func (x *overrides) list() ([]policer.Override, error) {
+	w := rowWriter{overrides: x, out: make([]policer.Override, 0, len(x.rows)+len(x.inOrder))}
+	hasChanged := make([]bool, len(x.rows))
+	for _, t := range x.inOrder {
+		for l, position := range x.rowsOf[t.flow] {
+			if position > 0 && x.needsNewRow(t, layer(l)) {
+				hasChanged[position-1] = true
+			}
+		}
+	}
+	for i := range x.rows {
+		w.rewrite(x.rows[i], hasChanged[i])
+	}
+	for _, t := range x.inOrder {
+		for l, position := range x.rowsOf[t.flow] {
+			if position == 0 {
+				w.write(t, layer(l))
+			}
+		}
+	}
+	if len(w.out) == 0 {
+		return nil, w.err
+	}
+	return w.out, w.err
+}
+
+func (x *overrides) needsNewRow(t *target, l layer) bool {
+	o := t.layers[l]
+	return !o.equal(t.first[l]) || l == lasting && t.members > 0 || o.terms[block] != "" && x.isLifted(o.terms[group])
+}
+
+// isLifted reports whether the blocks that the rows give a group's members have been lifted.
+func (x *overrides) isLifted(name string) bool {
+	g := x.targets[policer.Flow{Group: name}]
+	return g != nil && g.liftsMembers
+}
+
+type rowWriter struct {
+	*overrides
+	out []policer.Override
+	err error
+}
+
+// rewrite writes a row for its flows that are as they were, and a row for each that is not.
+func (w *rowWriter) rewrite(row policer.Override, hasChanged bool) {
+	l := layerOf(&row)
+	var changed []*target
+	if hasChanged {
+		row.Flows = slices.DeleteFunc(slices.Clone(row.Flows), func(f policer.Flow) bool {
+			t := w.targets[f]
+			if t != nil && w.needsNewRow(t, l) {
+				changed = append(changed, t)
+				return true
+			}
+			return false
+		})
+	}
+	if len(row.Flows) > 0 {
+		w.out = append(w.out, w.withGroupTerms(row))
+	}
+	for _, t := range changed {
+		w.write(t, l)
+	}
+}
+
+func (w *rowWriter) withGroupTerms(row policer.Override) policer.Override {
+	if row.Group == "" {
+		return row
+	}
+	g := w.targets[policer.Flow{Group: row.Group}]
+	if g == nil {
+		return row
+	}
+	row.Block = row.Block && !g.liftsMembers
+	if g.layers[lasting].equal(g.first[lasting]) {
+		return row
+	}
+	return w.row(row.Flows, override{w.speller.terms(&row), row.Until})
+}
+
+// write leaves out the lasting terms of a group that has members, since their rows hold them.
+func (w *rowWriter) write(t *target, l layer) {
+	if t.layers[l].exists() && (l != lasting || t.members == 0) {
+		row := w.row([]policer.Flow{t.flow}, t.layers[l])
+		row.Covers = l == blocking
+		w.out = append(w.out, row)
+	}
+}
+
+func (w *rowWriter) row(flows []policer.Flow, o override) policer.Override {
+	row, err := w.speller.override(w.effective(o.terms))
+	w.err = cmp.Or(w.err, err)
+	row.Flows, row.Until = flows, o.until
+	return row
+}
+
+// rowsFor returns the overrides of some targets alone, so that they can be validated without the others.
+func (x *overrides) rowsFor(targets []*target) ([]policer.Override, error) {
+	w := rowWriter{overrides: x}
+	for _, t := range targets {
+		alone := *t
+		alone.members = 0
+		for l := range layerCount {
+			w.write(&alone, l)
+		}
+	}
+	return w.out, w.err
+}

@@ -1,0 +1,233 @@
+package live
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/policer"
+)
+
+// Replay returns a file's valid policy with the live changes over it. It ends the changes that the
+// file leaves no place for, such as those to a rule that has gone, and returns them.
+func (l *Log) Replay(file *policer.Policy) (*policer.Policy, []policer.Change, error) {
+	l.hasReplayed = true
+	if l.IsEmpty() {
+		return file, nil, l.err
+	}
+	r := replay{log: l, file: file, speller: newSpeller()}
+	p, err := r.validPolicy()
+	if err != nil && l.err == nil {
+		r.endMisfits()
+		p, err = r.validPolicy()
+	}
+	if err != nil {
+		err = fmt.Errorf("%w (with the live changes, which `weir changes` lists and `weir revert` ends)", err)
+	}
+	return p, r.ended.changes(), cmp.Or(l.err, err)
+}
+
+type replay struct {
+	log     *Log
+	file    *policer.Policy
+	speller *speller
+	ended   listing
+}
+
+func (r *replay) end(s Subject, gone func(Entry) bool) { r.ended.add(s, r.log.drop(s, gone)) }
+
+func (r *replay) validPolicy() (*policer.Policy, error) {
+	p, err := r.rules(r.ruleEntries())
+	if err != nil {
+		return nil, err
+	}
+	r.endOrphans(p)
+	for name, subjects := range r.flowsByRule() {
+		rule := ruleNamed(p, name)
+		rule.Overrides, err = r.overrides(rule, subjects).list()
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p, p.Validate()
+}
+
+// ruleEntries returns those of the policy, its rules and their pools, in order.
+func (r *replay) ruleEntries() (entries listing) {
+	for _, s := range r.log.subjects() {
+		if s.Flow == "" {
+			entries.add(s, r.log.of(s))
+		}
+	}
+	slices.SortFunc(entries, func(a, b listed) int { return cmp.Compare(a.Seq, b.Seq) })
+	return entries
+}
+
+// rules lays entries over the file, and skips those whose rule or pool is not there.
+func (r *replay) rules(entries listing) (*policer.Policy, error) {
+	p := shallowCopy(r.file)
+	for i := range p.Rules {
+		p.Rules[i].Pools = slices.Clone(p.Rules[i].Pools)
+	}
+	for i := range entries {
+		e := &entries[i]
+		rule := ruleNamed(p, e.Rule)
+		var err error
+		switch {
+		case e.Rule == "":
+			err = setAll(p.Set, e.Keys)
+		case e.Pool != "":
+			err = replayPool(rule, e)
+		case e.Kind == Move:
+			_ = moveRule(p, e.Rule, e.Before) // The rule stays where it is if the other has gone.
+		case e.Kind == Unset:
+			p.Rules = slices.DeleteFunc(p.Rules, func(r policer.Rule) bool { return r.Name == e.Rule })
+		case rule != nil:
+			err = setAll(rule.Set, e.Keys)
+		case e.Adds:
+			p.Rules = append(p.Rules, policer.Rule{Name: e.Rule})
+			err = setAll(p.Rules[len(p.Rules)-1].Set, e.Keys)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func setAll(set func(key, value string) error, keys map[string]string) error {
+	for key, value := range keys {
+		if err := set(key, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func replayPool(rule *policer.Rule, e *listed) error {
+	if rule == nil {
+		return nil
+	}
+	i := slices.IndexFunc(rule.Pools, func(p policer.Pool) bool { return p.Name == e.Pool })
+	switch {
+	case i < 0 && !e.Adds:
+		return nil
+	case e.Kind == Unset:
+		rule.Pools = slices.Delete(rule.Pools, i, i+1)
+		return nil
+	case i < 0:
+		i = len(rule.Pools)
+		rule.Pools = append(rule.Pools, policer.Pool{Name: e.Pool})
+	}
+	// In a rule of its own, the time does not grow with the other pools.
+	alone := policer.Rule{Pools: rule.Pools[i : i+1]}
+	if err := alone.Set(keyPools, poolText(e.Pool, e.Keys)); err != nil {
+		return err
+	}
+	rule.Pools[i] = alone.Pools[0]
+	return nil
+}
+
+// endOrphans ends the entries whose rule or pool is not in the result, unless they are why. Of the
+// others it corrects what they know of the file.
+func (r *replay) endOrphans(p *policer.Policy) {
+	inFile, inResult := newFile(r.file, r.speller), newFile(p, r.speller)
+	for _, s := range r.log.subjects() {
+		switch {
+		case s.Rule == "":
+		case ruleNamed(p, s.Rule) == nil && s != Subject{Rule: s.Rule}:
+			r.end(s, Entry.isAny)
+		case s.Flow != "":
+		case inFile.keysOf(s) == nil && inResult.keysOf(s) == nil:
+			r.end(s, Entry.isAny)
+		case inResult.keysOf(s) == nil:
+			r.end(s, func(e Entry) bool { return e.Kind != Unset })
+		case inFile.keysOf(s) == nil:
+			r.log.drop(s, func(e Entry) bool { return e.Kind == Unset })
+		case !r.log.has(s, func(e Entry) bool { return e.Kind == Unset }) && !r.isMadeAnew(s.Rule):
+			r.log.markAdds(s, Entry.isAny, false)
+		}
+	}
+}
+
+// isMadeAnew reports whether a rule has been unset and set again, so that it has nothing of the file's.
+func (r *replay) isMadeAnew(rule string) bool {
+	return r.log.has(Subject{Rule: rule}, func(e Entry) bool { return e.Kind == Unset })
+}
+
+// flowsByRule has each rule's groups first, since its flows' terms rest on theirs.
+func (r *replay) flowsByRule() map[string][]Subject {
+	byRule, all := map[string][]Subject{}, r.log.subjects()
+	for _, groups := range []bool{true, false} {
+		for _, s := range all {
+			if s.Flow != "" && s.isGroup() == groups {
+				byRule[s.Rule] = append(byRule[s.Rule], s)
+			}
+		}
+	}
+	return byRule
+}
+
+// overrides lays the entries of some flows and groups over a rule's overrides.
+func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
+	x := newOverrides(rule.Overrides, r.speller)
+	targets := make([]*target, len(subjects))
+	for i, s := range subjects {
+		flow, err := s.flow()
+		if err != nil {
+			r.end(s, Entry.isAny)
+		}
+		targets[i] = x.target(flow)
+		r.noteFile(s, targets[i])
+		if r.log.has(s, Entry.liftsBlock) {
+			x.excuse(targets[i])
+		}
+	}
+	for i, s := range subjects {
+		t := targets[i]
+		if t.isGroup() && r.log.has(s, Entry.isUnblock) {
+			x.liftMembers(t)
+		}
+		x.resolve(t, r.log.of(s))
+	}
+	for i, t := range targets {
+		r.log.markAdds(subjects[i], Entry.isBlock, !t.first[blocking].exists() && !t.coversFileBlock)
+	}
+	return x
+}
+
+// noteFile tells a target's entries what the file has, and drops those that hide nothing.
+func (r *replay) noteFile(s Subject, t *target) {
+	hasLasting, hasTimed := t.first[lasting].exists() || t.members > 0, t.first[timed].exists()
+	hasBlock := t.first[blocking].exists()
+	r.log.drop(s, func(e Entry) bool {
+		switch {
+		case hasBlock:
+			return false
+		case e.Kind == Unset && e.isLasting():
+			return !hasLasting
+		case e.Kind == Unset:
+			return !hasTimed
+		}
+		return e.isUnblock() && !t.hasBlockInTerms()
+	})
+	r.log.markAdds(s, func(e Entry) bool { return e.Kind == Set && e.isLasting() }, !hasLasting)
+	r.log.markAdds(s, func(e Entry) bool { return e.Kind == Set && e.isTimed() }, !hasTimed)
+}
+
+// NextReplay returns when a timed override ends that lies over another timed one, which the kernel does
+// not have. earlier is the last answer, which stands for the entries that have not been read.
+func (l *Log) NextReplay(earlier time.Time) (next time.Time) {
+	if !l.hasReplayed {
+		next = earlier
+	}
+	for s := range l.entries {
+		top, _ := l.last(s, Entry.isTimed)
+		outlastsTop := func(e Entry) bool { return e.Kind == Set && e.isTimed() && e.Until.After(top.Until) }
+		if top.Kind == Set && (!top.Adds || l.has(s, outlastsTop)) && endsBefore(top.Until, next) {
+			next = top.Until
+		}
+	}
+	return next
+}

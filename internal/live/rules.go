@@ -1,0 +1,130 @@
+package live
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/text/spelling"
+	"github.com/weir/weir/policer"
+)
+
+// setPolicy changes keys of the policy itself.
+func (e *Editor) setPolicy(c *policer.Change) error {
+	before := *e.policy
+	for key, value := range c.Keys {
+		if err := e.parser.Set(e.policy, key, value); err != nil {
+			return err
+		}
+	}
+	e.enterKeys(Subject{}, ownerOf(c), policyKeys(&before), policyKeys(e.policy), c.Keys)
+	return nil
+}
+
+// setRule changes a rule or adds it: last or, if it is exempt, first.
+func (e *Editor) setRule(name string, c *policer.Change) error {
+	if _, err := e.Policy(); err != nil {
+		return err
+	}
+	var before *policer.Rule
+	rule := policer.Rule{Name: name}
+	place, missing := FindRule(e.policy, name)
+	if missing == nil {
+		was := e.policy.Rules[place]
+		before, rule = &was, was
+	}
+	if err := e.parser.Change(&rule, c.Keys); err != nil {
+		if missing != nil && len(e.policy.Rules) > 0 {
+			return fmt.Errorf("%w (as a new %w)", missing, err)
+		}
+		return err
+	}
+	next := c.Before
+	switch {
+	case missing == nil:
+		e.policy.Rules[place] = rule
+	case rule.Exempt && next == "" && len(e.policy.Rules) > 0:
+		next = e.policy.Rules[0].Name
+		fallthrough
+	default:
+		e.policy.Rules = append(e.policy.Rules, rule)
+	}
+	e.enterRule(ownerOf(c), before, &rule, c.Keys)
+	if next == "" {
+		return nil
+	}
+	if err := moveRule(e.policy, name, next); err != nil {
+		return err
+	}
+	e.enterMove(ownerOf(c), name, next)
+	return nil
+}
+
+func moveRule(p *policer.Policy, name, next string) error {
+	if name == next {
+		return invalidf("rule %q cannot go before itself: name another rule", name)
+	}
+	from, err := FindRule(p, name)
+	if err != nil {
+		return err
+	}
+	to, err := FindRule(p, next)
+	if err != nil {
+		return err
+	}
+	if to > from {
+		to--
+	}
+	rule := p.Rules[from]
+	p.Rules = slices.Insert(slices.Delete(p.Rules, from, from+1), to, rule)
+	return nil
+}
+
+// enterMove keeps an earlier move of the rule if another has come since, which may rest on it.
+func (e *Editor) enterMove(owner, name, next string) {
+	var latest int64
+	for i := range e.policy.Rules {
+		move, _ := e.log.last(Subject{Rule: e.policy.Rules[i].Name}, func(e Entry) bool { return e.Kind == Move })
+		latest = max(latest, move.Seq)
+	}
+	e.log.drop(Subject{Rule: name}, func(e Entry) bool { return e.Seq == latest && e.Owner == owner })
+	e.log.add(Subject{Rule: name}, Entry{Kind: Move, Owner: owner, Before: next})
+}
+
+func (e *Editor) unsetRule(c *policer.Change) error {
+	place, err := FindRule(e.policy, c.Rule)
+	if err != nil {
+		return err
+	}
+	e.policy.Rules = slices.Delete(e.policy.Rules, place, place+1)
+	delete(e.overrides, c.Rule)
+	e.enterRule(ownerOf(c), &policer.Rule{Name: c.Rule}, nil, nil)
+	// Moves may rest on the rule, so only a replay can say where the others now stand.
+	e.NeedsReplay = e.NeedsReplay || slices.ContainsFunc(e.policy.Rules, func(r policer.Rule) bool {
+		return e.log.has(Subject{Rule: r.Name}, func(e Entry) bool { return e.Before == c.Rule })
+	})
+	return nil
+}
+
+// FindRule returns the position of a rule.
+func FindRule(p *policer.Policy, name string) (int, error) {
+	if i := slices.IndexFunc(p.Rules, func(r policer.Rule) bool { return r.Name == name }); i >= 0 {
+		return i, nil
+	}
+	names := make([]string, len(p.Rules))
+	for i := range p.Rules {
+		names[i] = p.Rules[i].Name
+	}
+	return 0, NoSuchRule(name, names)
+}
+
+// NoSuchRule returns the error for a name that is not among a policy's names.
+func NoSuchRule(name string, names []string) error {
+	if len(names) == 0 {
+		return invalidf("there is no rule %q: the policy has none", name)
+	}
+	if nearest, near := spelling.Nearest(name, names); near {
+		return invalidf("there is no rule %q: did you mean %q?", name, nearest)
+	}
+	return invalidf("there is no rule %q: the rules are %s", name, strings.Join(names, ", "))
+}
