@@ -1,0 +1,62 @@
+-- Version 2 of the state folder. Every later release must read this. Times are Unix nanoseconds.
+
+-- Attachments that run the same policy share its row.
+CREATE TABLE policies (
+	id     INTEGER PRIMARY KEY,
+	sha256 BLOB NOT NULL UNIQUE,
+	body   BLOB NOT NULL -- the policy's stored form
+);
+
+CREATE TABLE attachments (
+	id            INTEGER PRIMARY KEY,        -- random; the attachment in the kernel has it too
+	revision      INTEGER NOT NULL DEFAULT 1, -- counts writes; the kernel has that of the last one that it runs
+	policy        INTEGER REFERENCES policies, -- the file's, without the live changes
+	last_seq      INTEGER NOT NULL DEFAULT 0,
+	replay_at     INTEGER NOT NULL DEFAULT 0, -- when a timed override uncovers another, or 0
+	bans_deadline INTEGER NOT NULL DEFAULT 0, -- when the bans that are not confirmed end, or 0
+	undone_at     INTEGER NOT NULL DEFAULT 0, -- when a trial was undone, if the policy has not been changed since
+	direction     TEXT NOT NULL DEFAULT '',
+	together      INTEGER NOT NULL DEFAULT 0,
+	is_split      INTEGER NOT NULL DEFAULT 0  -- some of its interfaces have gone on with a copy
+);
+CREATE INDEX attachments_by_policy ON attachments (policy);
+
+-- The interfaces' names and globs by which weir run finds an attachment again.
+CREATE TABLE names (
+	attachment INTEGER NOT NULL REFERENCES attachments ON DELETE CASCADE,
+	name       TEXT NOT NULL,
+	PRIMARY KEY (attachment, name)
+) WITHOUT ROWID;
+
+CREATE TABLE changes (
+	attachment INTEGER NOT NULL REFERENCES attachments ON DELETE CASCADE,
+	rule       TEXT NOT NULL,
+	pool       TEXT NOT NULL,
+	flow       TEXT NOT NULL,
+	entries    TEXT NOT NULL,    -- a list of live.Entry in JSON
+	listed     INTEGER NOT NULL, -- how many changes those are listed as
+	first_end  INTEGER,          -- when the first of them ends
+	PRIMARY KEY (attachment, rule, pool, flow)
+) WITHOUT ROWID;
+CREATE INDEX changes_by_end ON changes (attachment, first_end) WHERE first_end IS NOT NULL;
+
+CREATE TABLE bans (
+	attachment INTEGER NOT NULL REFERENCES attachments ON DELETE CASCADE,
+	prefix     BLOB NOT NULL,    -- the address, its length, and 1 for a destination or else 0
+	owner      TEXT NOT NULL,
+	on_trial   INTEGER NOT NULL, -- it ends at bans_deadline unless it is confirmed
+	until      INTEGER,          -- NULL is never
+	PRIMARY KEY (attachment, prefix, owner, on_trial)
+) WITHOUT ROWID;
+CREATE INDEX bans_by_end ON bans (attachment, until) WHERE until IS NOT NULL;
+
+-- A change to the policy that is undone at its deadline unless it is confirmed.
+CREATE TABLE trials (
+	attachment INTEGER PRIMARY KEY REFERENCES attachments ON DELETE CASCADE,
+	deadline   INTEGER NOT NULL,
+	last_seq   INTEGER NOT NULL,
+	detaches   INTEGER NOT NULL,            -- nothing was attached before
+	policy     INTEGER REFERENCES policies, -- the one that attach replaced
+	entries    TEXT NOT NULL,               -- a list of subjects with their earlier entries, in JSON
+	failure    TEXT NOT NULL DEFAULT ''     -- why it has not been undone in time
+);

@@ -1,0 +1,109 @@
+package store
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/internal/live"
+)
+
+// A Trial is a change to the policy that waits to be confirmed, with what undoes it.
+type Trial struct {
+	Deadline time.Time
+	// Detaches says that nothing was attached before the change.
+	Detaches bool
+	// File, unless nil, is the stored form of the policy that attach replaced.
+	File []byte
+	// Entries are those from before the change, and LastSeq is at least that of the change's own.
+	Entries map[live.Subject][]live.Entry
+	LastSeq int64
+}
+
+type subjectEntries struct {
+	Rule    string       `json:"rule,omitempty"`
+	Pool    string       `json:"pool,omitempty"`
+	Flow    string       `json:"flow,omitempty"`
+	Entries []live.Entry `json:"entries,omitempty"`
+}
+
+func (q *queries) saveTrial(id int64, w *Write) {
+	switch {
+	case w.UndoesTrial:
+		q.exec("DELETE FROM trials WHERE attachment = ?", id)
+		q.exec("UPDATE attachments SET undone_at = ? WHERE id = ?", nanos(w.Now), id)
+	case w.File != nil || len(w.Entries) > 0:
+		q.exec("UPDATE attachments SET undone_at = 0 WHERE id = ? AND undone_at != 0", id)
+	}
+	if w.KeepsFile {
+		q.exec("UPDATE trials SET policy = NULL, detaches = false WHERE attachment = ?", id)
+	}
+	if w.Trial != nil {
+		q.insertTrial(id, w.Trial)
+	}
+}
+
+func (q *queries) insertTrial(id int64, t *Trial) {
+	list := make([]subjectEntries, 0, len(t.Entries))
+	for s, entries := range t.Entries {
+		list = append(list, subjectEntries{s.Rule, s.Pool, s.Flow, entries})
+	}
+	text, err := json.Marshal(list)
+	q.fail(err)
+	var policy int64
+	if t.File != nil {
+		policy = q.policyID(t.File)
+	}
+	q.exec("INSERT INTO trials VALUES (?, ?, ?, ?, nullif(?, 0), ?, '')",
+		id, nanos(t.Deadline), t.LastSeq, t.Detaches, policy, string(text))
+}
+
+// Trial returns the change that has not been confirmed, or nil.
+func (r Record) Trial() (t *Trial, err error) {
+	err = r.DB.use(func(q *queries) { t = q.trial(r.ID) })
+	return t, err
+}
+
+func (q *queries) trial(id int64) *Trial {
+	t := &Trial{Entries: map[live.Subject][]live.Entry{}}
+	var deadline int64
+	var text []byte
+	found := q.row("SELECT deadline, last_seq, detaches, body, entries FROM trials LEFT JOIN policies ON id = policy WHERE attachment = ?", id).
+		scan(&deadline, &t.LastSeq, &t.Detaches, &t.File, &text)
+	if !found {
+		return nil
+	}
+	t.Deadline = timeOf(deadline)
+	var list []subjectEntries
+	if err := json.Unmarshal(text, &list); err != nil {
+		q.fail(fmt.Errorf("%w: %w", ErrDamaged, err))
+	}
+	for _, s := range list {
+		t.Entries[live.Subject{Rule: s.Rule, Pool: s.Pool, Flow: s.Flow}] = s.Entries
+	}
+	return t
+}
+
+// Confirm keeps the change to the policy that waits, and reports whether one did. It needs no writer's
+// lock, so a stuck writer cannot make it late. After the deadline it is only for a caller who has that
+// lock, because then another may be undoing the change.
+func (r Record) Confirm(isWriter bool) (confirmed bool, err error) {
+	err = r.DB.write(func(q *queries) {
+		confirmed = q.exec("DELETE FROM trials WHERE attachment = ? AND (? OR deadline > ?)", r.ID, isWriter, nanos(time.Now())) > 0
+		q.dropUnusedPolicies()
+	})
+	return confirmed, err
+}
+
+// EndTrials brings the deadlines of all that has not been confirmed forward to now.
+func (r Record) EndTrials(now time.Time) error {
+	return r.DB.write(func(q *queries) {
+		q.exec("UPDATE trials SET deadline = min(deadline, ?) WHERE attachment = ?", nanos(now), r.ID)
+		q.exec("UPDATE attachments SET bans_deadline = ?1, revision = revision + 1 WHERE id = ?2 AND bans_deadline > ?1", nanos(now), r.ID)
+	})
+}
+
+// NoteFailure says why a trial has not been undone.
+func (r Record) NoteFailure(cause string) error {
+	return r.DB.write(func(q *queries) { q.exec("UPDATE trials SET failure = ? WHERE attachment = ?", cause, r.ID) })
+}
