@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -45,11 +46,14 @@ func (a *Attachment) read(f func(*device, *running) error) error {
 }
 
 // write runs f as the only writer of the interface, and of all that are together with it.
-func (a *Attachment) write(f func(*device) error) error {
+func (a *Attachment) write(ctx context.Context, f func(*device) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	return a.inNamespace(func() error {
 		for {
 			// Which lock is the right one can be known for sure only once it is held.
-			if done, err := a.writeAs(a.knownTeam(), f); done || err != nil {
+			if done, err := a.writeAs(ctx, a.knownTeam(), f); done || err != nil {
 				return err
 			}
 		}
@@ -57,12 +61,12 @@ func (a *Attachment) write(f func(*device) error) error {
 }
 
 // writeAs does nothing unless the interface is of that team, which is zero for one that is alone.
-func (a *Attachment) writeAs(id datapath.Team, f func(*device) error) (done bool, err error) {
+func (a *Attachment) writeAs(ctx context.Context, id datapath.Team, f func(*device) error) (done bool, err error) {
 	var lock *rundir.Lock
 	if id.Roster == 0 {
-		lock, err = a.lockInterface(a.index)
+		lock, err = a.lockInterface(ctx, a.index)
 	} else {
-		lock, err = a.lockKey(policyKey(id))
+		lock, err = a.lockKey(ctx, policyKey(id))
 	}
 	if err != nil {
 		return false, err
@@ -148,6 +152,8 @@ func (a *Attachment) teamDevice() (*device, error) {
 
 // A callerError is one that needs no word about the interface.
 type callerError struct{ error }
+
+func (e callerError) Unwrap() error { return e.error }
 
 // inNamespace runs f where the interface is, and names the interface in f's error.
 func (a *Attachment) inNamespace(f func() error) error {

@@ -2,21 +2,31 @@ package loader
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"os"
 
-	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
 
-// Attach polices the interface named dev, until it is detached or the interface goes. If a
-// policy runs there already, Attach replaces it as [Attachment.Update] does; tables of another
-// layout are replaced by empty ones. When it fails, the interface is as it was.
+// Attach polices the interface named dev, until it is detached or the interface goes. If a policy runs
+// there already, Attach replaces it, and keeps flows and counters as [Attachment.Update] does. That ends
+// the live changes of [policer.DefaultOwner], unless the options say Reload. Other owners' stay over the
+// new policy, and so do all bans. When it fails, the interface is as it was.
 func Attach(dev string, p *policer.Policy, o Options) (*Attachment, error) {
 	return thisHost().attach(dev, p, o)
+}
+
+// An attachRequest is one call of Attach or AttachTogether.
+type attachRequest struct {
+	Options
+	policy *policer.Policy
+	// interfaces are all that are to run the policy.
+	interfaces []string
 }
 
 // checkRequest refuses what no interface could take.
@@ -28,7 +38,7 @@ func (h host) checkRequest(p *policer.Policy, o Options) error {
 	case o.Hook > TC:
 		return fmt.Errorf("no such hook: %v", o.Hook)
 	case o.Hook == XDP && o.Direction == Egress:
-		return errorOf(policer.ErrInvalid, "XDP sees only ingress: for egress, use --hook tc")
+		return errs.Of(policer.ErrInvalid, "XDP sees only ingress: for egress, use --hook tc")
 	}
 	return h.checkPreemption()
 }
@@ -37,141 +47,172 @@ func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, err
 	if err := h.checkRequest(p, o); err != nil {
 		return nil, err
 	}
-	p, err := withPrimaryNames(p.Unmapped(), nil)
-	if err != nil {
+	return h.attachRequested(dev, attachRequest{o, p, []string{dev}})
+}
+
+func (h host) attachRequested(dev string, r attachRequest) (*Attachment, error) {
+	var err error
+	if r.policy, err = withPrimaryNames(r.policy.Unmapped(), nil); err != nil {
 		return nil, err
 	}
-	a, err := newAttachment(dev, o.Direction)
+	a, err := newAttachment(dev, r.Direction)
 	if err != nil {
 		return nil, err
 	}
 	a.host = h
-	a.OnWait(o.OnWait)
-	err = a.write(func(dev *device) error {
-		now, err := find(dev, o.Direction)
-		if errors.Is(err, ErrNotAttached) {
-			return a.attachFirst(dev, withoutEnded(p), o)
-		}
-		if err != nil {
-			return err
-		}
-		defer now.program.Close()
-		return a.attachOver(dev, now, withoutEnded(p), o)
+	a.OnWait(r.OnWait)
+	err = a.write(context.Background(), func(dev *device) error {
+		return a.transactOn(dev, &r, func(t *transaction) error { return t.attach(&r) })
 	})
 	if err != nil {
 		_ = a.Close()
 		return nil, err
 	}
 	// The policy runs, so a failure to look at its neighbours is no failure of Attach.
-	warnings, _ := a.Warnings()
+	warnings, _ := retry(a.readWarnings)
 	for _, w := range warnings {
 		a.setNotes(append(a.Notes(), w.Text))
 	}
 	return a, nil
 }
 
-func (a *Attachment) attachFirst(dev *device, p *policer.Policy, o Options) error {
-	plan := Plan{Policy: p, Hook: cmp.Or(o.Hook, TC)}
-	otherXDP, n := max(dev.nativeXDP, dev.genericXDP), needsOf(p)
-	if err := checkXDPFree(dev, o.Hook); err != nil {
+// Reload is [Attach] with [Options.Reload], on the handle's own interfaces. Of the options it uses
+// Approve and State. It fails if nothing is attached.
+func (a *Attachment) Reload(ctx context.Context, p *policer.Policy, o Options) error {
+	r := attachRequest{Options: Options{Direction: a.direction, Reload: true, Approve: o.Approve, State: o.State}, policy: p.Unmapped()}
+	if err := p.Validate(); err != nil {
 		return err
 	}
+	if o.State != nil && o.State.Together != nil {
+		var err error
+		if r.interfaces, err = a.Interfaces(); err != nil {
+			return err
+		}
+	}
+	return a.write(ctx, func(dev *device) error {
+		if err := a.onProgramOf(dev, func(*running) error { return nil }); err != nil {
+			return err
+		}
+		return a.transactOn(dev, &r, func(t *transaction) error { return t.attach(&r) })
+	})
+}
+
+func (t *transaction) attach(r *attachRequest) error {
+	t.approve, t.confirmWithin = r.Approve, r.ConfirmWithin
+	if r.State != nil && r.State.Report != nil {
+		t.onUnsaved = r.State.Report
+	}
+	stageSite := t.stageReplacement
+	if t.running == nil {
+		stageSite = t.stageFirst
+	}
+	if err := stageSite(r.Hook); err != nil {
+		return err
+	}
+	stored, err := r.policy.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	if !r.Reload {
+		t.plan.Ended = t.log.Revert(policer.DefaultOwner)
+	} else if err := t.stageReload(r.policy, stored); err != nil {
+		return err
+	}
+	if t.running == nil {
+		saved, err := t.storedFile()
+		if err != nil {
+			return err
+		}
+		t.wasAccepted = string(saved) == string(stored)
+	}
+	t.write.File, t.write.KeepsFile = stored, r.Reload
+	if err := t.stageFile(r.policy); err != nil {
+		return err
+	}
+	if t.running == nil {
+		t.plan.Notes = append(t.plan.Notes, t.firstNotes(r.Hook)...)
+	}
+	return t.commit()
+}
+
+// stageReload ends the live changes to the keys that the file has changed.
+func (t *transaction) stageReload(file *policer.Policy, stored []byte) error {
+	if t.log.IsEmpty() {
+		return nil
+	}
+	saved, err := t.storedFile()
+	if err != nil || saved == nil || string(saved) == string(stored) {
+		return err
+	}
+	before, err := t.savedFile()
+	if err != nil {
+		return err
+	}
+	t.plan.Ended = t.log.Reload(withoutEnded(before), withoutEnded(file))
+	return nil
+}
+
+// stageReplacement need not be able to read the running policy, which a later release may have stored.
+func (t *transaction) stageReplacement(hook Hook) error {
+	if err := checkSameHook(t.plan.Hook, hook); err != nil {
+		return err
+	}
+	if t.origin.Revision != t.head.Revision {
+		if err := t.stageRestoredBans(); err != nil {
+			return err
+		}
+	}
+	err := t.readRunning(nil)
 	switch {
-	case o.Hook == XDP:
-		plan.Notes = xdpAttachNotes(a.host.driverOf(dev))
-	case o.Hook == Auto && o.Direction == Ingress && otherXDP == 0 && !n.mark && !n.vlan:
-		plan.Notes = xdpOffer(a.host.driverOf(dev))
+	case err == nil || t.tables == nil || errors.As(err, new(unix.Errno)):
+		return err
+	case t.confirmWithin != 0:
+		return errors.New("--confirm could not go back, because a later release stored the running policy: leave it out")
 	}
-	if dev.Type() == "bridge" {
-		plan.Notes = append(plan.Notes, bridgeNote)
-	}
-	var kept *policer.Policy
-	tables := o.Resume.leftTables(o.Direction)
-	if tables != nil {
-		defer tables.Close()
-		kept, _ = datapath.StoredPolicy(tables.Program()) // Without it, the tables' memory counts twice.
-	}
-	if err := prepare(&plan, dev, o, kept); err != nil {
+	// The kernel gave the policy's bytes, but this release cannot make sense of them.
+	t.plan.Notes = append(t.plan.Notes, "the running policy is replaced without being compared, "+
+		"because a later release of weir stored it in a form that this one cannot read")
+	return nil
+}
+
+// stageFirst restores what the record has, but for what was never confirmed.
+func (t *transaction) stageFirst(hook Hook) error {
+	if err := checkXDPFree(t.dev, hook); err != nil {
 		return err
 	}
-	a.setNotes(plan.Notes)
-	return install(&plan, dev, o.Direction, a.host.newSite(dev, o.Direction, plan.Hook), tables)
+	t.plan.Hook = cmp.Or(hook, TC)
+	if t.tables == nil {
+		t.tables = datapath.Foreign(nil)
+	}
+	if t.head.Revision == 0 {
+		return nil
+	}
+	t.restoresBans = true
+	// If this cannot be saved, the bans still end at their deadline.
+	if t.head.BansDeadline.After(t.time) && t.record.EndTrials(t.time) == nil {
+		t.head.Revision++
+	}
+	if t.head.Deadline.IsZero() {
+		return nil
+	}
+	_, err := t.stageUndo()
+	return err
+}
+
+// firstNotes says what a first attachment does to the link, and what it cannot see.
+func (t *transaction) firstNotes(wanted Hook) (notes []string) {
+	otherXDP, n := max(t.dev.nativeXDP, t.dev.genericXDP), needsOf(t.plan.Policy)
+	switch {
+	case wanted == XDP:
+		notes = xdpAttachNotes(t.handle.host.driverOf(t.dev))
+	case wanted == Auto && t.handle.direction == Ingress && otherXDP == 0 && !n.mark && !n.vlan:
+		notes = xdpOffer(t.handle.host.driverOf(t.dev))
+	}
+	if t.dev.Type() == "bridge" {
+		notes = append(notes, bridgeNote)
+	}
+	return notes
 }
 
 const bridgeNote = "on a bridge, weir sees only what this host itself receives, sends or routes there, " +
 	"not the frames that pass from one member to another: to police those, attach to the members"
-
-// prepare makes every check that needs no change to the kernel, and then asks for approval.
-// kept is the policy whose tables are at hand.
-func prepare(plan *Plan, dev *device, o Options, kept *policer.Policy) error {
-	if err := checkInterface(plan, dev, o); err != nil {
-		return err
-	}
-	if err := checkMemory(plan.Policy, kept); err != nil || o.Approve == nil {
-		return err
-	}
-	return o.Approve(*plan)
-}
-
-// checkInterface refuses a plan that the interface could not carry out, and adds its warnings.
-func checkInterface(plan *Plan, dev *device, o Options) error {
-	if err := checkLink(dev, plan.Hook); err != nil {
-		return err
-	}
-	wayToTC := "use --hook tc"
-	if plan.Attached {
-		wayToTC = reattachAtTC
-	}
-	warnings, err := checkFit(dev, o.Direction, plan, wayToTC)
-	plan.Notes = append(plan.Notes, warnings...)
-	return err
-}
-
-// install loads a program and attaches it where there was none. tables may be nil.
-func install(plan *Plan, dev *device, d Direction, at site, tables *datapath.Datapath) error {
-	path, err := load(plan, dev, d, tables)
-	if err != nil {
-		return err
-	}
-	defer path.Close()
-	return attachAt(at, path.Program())
-}
-
-func attachAt(at site, program *ebpf.Program) error {
-	switch err := at.attach(program); {
-	case errors.Is(err, os.ErrPermission):
-		return kernelError("attach the program", err)
-	case err != nil && at.hook() == XDP:
-		return fmt.Errorf("the driver refused XDP (%w): use --hook tc", err)
-	case err != nil:
-		return fmt.Errorf("cannot attach at TC: %w", err)
-	}
-	return nil
-}
-
-// load returns a program that is ready to go on the interface at once.
-func load(plan *Plan, dev *device, d Direction, previous *datapath.Datapath) (*datapath.Datapath, error) {
-	ethernet, err := dev.hasEthernet()
-	if err != nil {
-		return nil, err
-	}
-	target := datapath.Target{XDP: plan.Hook == XDP, Egress: d == Egress, NoEthernet: !ethernet}
-	switch {
-	case dev.team != nil:
-		target.Roster = dev.team.roster
-	case needsOf(plan.Policy).names:
-		if target.Roster, err = rosterOfOne(dev); err != nil {
-			return nil, kernelError("load the policy", err)
-		}
-		defer target.Roster.Close()
-	}
-	path, err := datapath.Load(plan.Policy, target, previous)
-	if err != nil {
-		return nil, kernelError("load the policy", err)
-	}
-	if err := path.Activate(); err != nil {
-		_ = path.Close()
-		return nil, kernelError("start the policy", err)
-	}
-	return path, nil
-}

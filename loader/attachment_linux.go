@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/ifname"
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/policer"
 )
 
@@ -35,6 +37,8 @@ type Attachment struct {
 	team datapath.Team
 	// retained is the program that Retain last saw, or nil.
 	retained *ebpf.Program
+	// databases are those that the handle has had to open, by path.
+	databases map[string]*store.DB
 	// onWait is called while a change waits for another writer.
 	onWait func(holder string, waited time.Duration) error
 }
@@ -87,7 +91,7 @@ func (a *Attachment) Flows(rule string, visit func(policer.FlowStats) error) err
 // Reset forgets what the flows have used. No flows means all of the rule's, and an empty rule
 // means all rules.
 func (a *Attachment) Reset(rule string, flows ...policer.Flow) error {
-	return a.write(func(*device) error {
+	return a.write(context.Background(), func(*device) error {
 		flows := slices.Clone(flows)
 		for i := range flows {
 			flows[i].Interface = ifname.Primary(flows[i].Interface)
@@ -104,7 +108,7 @@ func (a *Attachment) Reset(rule string, flows ...policer.Flow) error {
 func (a *Attachment) Detach() error {
 	defer a.cache.drop()
 	err := a.inNamespace(func() error {
-		lock, err := a.lockInterface(a.index)
+		lock, err := a.lockInterface(context.Background(), a.index)
 		if err != nil {
 			return err
 		}
@@ -114,10 +118,16 @@ func (a *Attachment) Detach() error {
 			if err != nil {
 				return err
 			}
-			if id.Roster == 0 {
-				return now.site.detach(now.program)
+			if id.Roster != 0 {
+				return a.leave(id)
 			}
-			return a.leave(id)
+			if err := now.site.detach(now.program); err != nil {
+				return err
+			}
+			if !isStray(now) {
+				a.forgetRecord(now)
+			}
+			return nil
 		})
 	})
 	if err != nil && !errors.Is(err, ErrNotAttached) {
@@ -149,6 +159,10 @@ func (a *Attachment) Close() error {
 	if !a.namespace.IsOpen() {
 		return nil
 	}
+	for _, db := range a.databases {
+		_ = db.Close() // All that was written has been saved.
+	}
+	clear(a.databases)
 	return a.namespace.Close()
 }
 

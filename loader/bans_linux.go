@@ -9,52 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
-
-// Ban drops packets before any rule sees them, until each ban's end, Unban or Detach, whatever
-// becomes of the policy. Of two ends for one prefix and side the later holds, and a ban that has
-// ended already is skipped. If one is not valid, or there would be more than [policer.MaxBans],
-// nothing is banned.
-//
-// An attachment's first ban replaces its program, as a change of policy does, and may leave
-// [Attachment.Notes]. No later one does.
-func (a *Attachment) Ban(bans ...policer.Ban) error {
-	if err := compile.CheckBans(bans); err != nil {
-		return err
-	}
-	return a.write(func(dev *device) error {
-		a.setNotes(nil)
-		add := func(list *datapath.Bans) error { return list.Add(bans) }
-		err := a.withBans(dev, add)
-		switch {
-		case !errors.Is(err, datapath.ErrNoBans):
-			return err
-		case len(bans) == 0:
-			return nil
-		}
-		err = a.refit(dev, (*datapath.Datapath).WantBans)
-		if errors.Is(err, ErrLayout) {
-			err = a.refitAfresh(dev, (*datapath.Datapath).WantBans)
-		}
-		if err != nil {
-			return err
-		}
-		return a.withBans(dev, add)
-	})
-}
-
-// Unban ends the bans that have just these prefixes and sides, whatever their ends. It is no error
-// if there are none. A ban of a shorter prefix goes on.
-func (a *Attachment) Unban(bans ...policer.Ban) error {
-	if err := compile.CheckBans(bans); err != nil {
-		return err
-	}
-	return a.write(func(dev *device) error {
-		return noneIsFine(a.withBans(dev, func(list *datapath.Bans) error { return list.Remove(bans) }))
-	})
-}
 
 // Bans returns the bans that have not ended, in the order of their prefixes. Ends are in UTC, to
 // the microsecond.
@@ -64,7 +22,7 @@ func (a *Attachment) Bans() ([]policer.Ban, error) { return a.readBans((*datapat
 // a destination. It does not read the whole list.
 func (a *Attachment) BansCovering(address netip.Addr) ([]policer.Ban, error) {
 	if !address.IsValid() {
-		return nil, errorOf(policer.ErrInvalid, "the zero netip.Addr is not an address")
+		return nil, errs.Of(policer.ErrInvalid, "the zero netip.Addr is not an address")
 	}
 	return a.readBans(func(list *datapath.Bans) ([]policer.Ban, error) { return list.Covering(address) })
 }
@@ -95,19 +53,19 @@ func (a *Attachment) readBans(read func(*datapath.Bans) ([]policer.Ban, error)) 
 	return bans, err
 }
 
-func (a *Attachment) withBans(dev *device, use func(*datapath.Bans) error) error {
-	return a.onProgramOf(dev, func(now *running) error { return useBans(now, use) })
-}
-
 func useBans(now *running, use func(*datapath.Bans) error) error {
 	list, err := datapath.OpenBans(now.program)
 	if err == nil {
 		defer list.Close()
 		err = use(list)
 	}
+	return banError(err)
+}
+
+func banError(err error) error {
 	switch {
 	case errors.Is(err, unix.ENOMEM):
-		return errorOf(err, "the kernel has no memory for more bans, and only some may have been made: `weir bans` lists them")
+		return errs.Of(err, "the kernel has no memory for more bans, and only some may have been made: `weir bans` lists them")
 	case errors.As(err, new(unix.Errno)):
 		return kernelError("use the list of bans", err)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -38,7 +39,7 @@ func (a *Attachment) Capture(ctx context.Context, o CaptureOptions, visit func(C
 		return CaptureStats{}, err
 	}
 	c := &capturing{attachment: a, options: o, visit: visit}
-	if err := a.write(func(dev *device) error { return c.start(dev, selection) }); err != nil {
+	if err := a.write(context.Background(), func(dev *device) error { return c.start(dev, selection) }); err != nil {
 		return CaptureStats{}, err
 	}
 	defer c.remove()
@@ -72,11 +73,11 @@ func (a *Attachment) Capture(ctx context.Context, o CaptureOptions, visit func(C
 func (o CaptureOptions) selection() (datapath.Selection, error) {
 	s := datapath.Selection{Rule: o.Rule, PerSecond: cmp.Or(o.PerSecond, defaultCaptureRate)}
 	if s.PerSecond < 0 || s.PerSecond > maxCaptureRate {
-		return s, errorOf(policer.ErrInvalid, "a capture takes from 1 to 1,000,000 packets a second, not %d", s.PerSecond)
+		return s, errs.Of(policer.ErrInvalid, "a capture takes from 1 to 1,000,000 packets a second, not %d", s.PerSecond)
 	}
 	for _, v := range o.Verdicts {
 		if v > policer.Drop {
-			return s, errorOf(policer.ErrInvalid, "there is no %v", v)
+			return s, errs.Of(policer.ErrInvalid, "there is no %v", v)
 		}
 		s.Verdicts |= 1 << v
 	}
@@ -106,9 +107,11 @@ func (c *capturing) start(dev *device, selection datapath.Selection) error {
 	} else if !ethernet {
 		c.link = policer.LinkIP
 	}
-	if err := a.refit(dev, func(tables *datapath.Datapath) { tables.WantCapture(selection) }); err != nil {
+	notes, err := a.refit(dev, func(tables *datapath.Datapath) { tables.WantCapture(selection) })
+	if err != nil {
 		return err
 	}
+	a.setNotes(notes)
 	return a.onProgramOf(dev, func(now *running) (err error) {
 		if c.maps, err = datapath.OpenCapture(now.program); c.maps == nil {
 			return kernelError("start the capture", cmp.Or(err, errors.New("another tool has replaced the program")))
@@ -130,7 +133,7 @@ func (c *capturing) checkStart(now *running) error {
 			return err
 		}
 		if !slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Name == name }) {
-			return errorOf(policer.ErrInvalid, "no rule is named %q", name)
+			return errs.Of(policer.ErrInvalid, "no rule is named %q", name)
 		}
 	}
 	other, err := datapath.OpenCapture(now.program)
@@ -168,7 +171,7 @@ func (c *capturing) renew(ctx context.Context) error {
 			return nil
 		})
 		if errors.Is(err, ErrNotAttached) {
-			return errorOf(err, "the capture ended early, because the policy was detached")
+			return errs.Of(err, "the capture ended early, because the policy was detached")
 		}
 		if err != nil || ctx.Err() != nil {
 			return err
@@ -212,7 +215,7 @@ func (c *capturing) readWaiting() error {
 func (c *capturing) remove() {
 	defer c.maps.Close()
 	a := c.attachment
-	_ = a.write(func(dev *device) error {
+	_ = a.write(context.Background(), func(dev *device) error {
 		var worthwhile bool
 		err := a.onProgramOf(dev, func(now *running) error {
 			worthwhile = c.isServedBy(now) && (now.site.hook() != XDP || !xdpCosts[a.host.driverOf(dev)].everyChange)
@@ -221,6 +224,7 @@ func (c *capturing) remove() {
 		if !worthwhile {
 			return err
 		}
-		return a.refit(dev, (*datapath.Datapath).WantNoCapture)
+		_, err = a.refit(dev, (*datapath.Datapath).WantNoCapture)
+		return err
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/errs"
 )
 
 // A device is an interface as it was at one moment.
@@ -32,7 +34,7 @@ func indexOf(name string) (int, error) {
 		return link.Attrs().Index, nil
 	}
 	if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ERANGE) {
-		return 0, errorOf(ErrNoInterface, "no interface is named %q; `ip link` lists them", name)
+		return 0, errs.Of(ErrNoInterface, "no interface is named %q; `ip link` lists them", name)
 	}
 	return 0, fmt.Errorf("look up interface %q: %w", name, err)
 }
@@ -42,7 +44,7 @@ func indexOf(name string) (int, error) {
 func readDevice(index int) (*device, error) {
 	messages, err := linkRequest(unix.RTM_GETLINK, index).Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
 	if errors.Is(err, unix.ENODEV) {
-		return nil, errorOf(errors.Join(ErrNoInterface, ErrNotAttached), "the interface is gone")
+		return nil, errs.Of(errors.Join(ErrNoInterface, ErrNotAttached), "the interface is gone")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the interface: %w", err)

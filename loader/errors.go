@@ -33,16 +33,3 @@ func (e *JoinError) Error() string { return fmt.Sprintf("%s cannot join: %v", e.
 
 // Unwrap returns the cause.
 func (e *JoinError) Unwrap() error { return e.Err }
-
-// A causedError has a message for people, and a cause for errors.Is that it does not print.
-type causedError struct {
-	message string
-	cause   error
-}
-
-func (e causedError) Error() string { return e.message }
-func (e causedError) Unwrap() error { return e.cause }
-
-func errorOf(cause error, format string, args ...any) error {
-	return causedError{fmt.Sprintf(format, args...), cause}
-}

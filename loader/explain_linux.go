@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -15,7 +16,7 @@ import (
 // just an address has one for it even before it has sent anything.
 func (a *Attachment) Explain(address netip.Addr) (Explanation, error) {
 	if !address.IsValid() {
-		return Explanation{}, errorOf(policer.ErrInvalid, "there is no address to explain")
+		return Explanation{}, errs.Of(policer.ErrInvalid, "there is no address to explain")
 	}
 	e := Explanation{Address: address.Unmap().WithZone(""), Bans: []policer.Ban{}, Flows: []FlowExplanation{}}
 	bans, err := a.BansCovering(e.Address)

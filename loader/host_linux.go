@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/errs"
 )
 
 // A host answers the questions whose answers depend on the machine's kernel and hardware.
@@ -29,7 +31,7 @@ func thisHost() host {
 // The next packet on that CPU would then overwrite its scratch state, or wait for a lock that it holds.
 func (h host) checkPreemption() error {
 	if h.isRealtime() {
-		return errorOf(errors.ErrUnsupported, "this is a PREEMPT_RT kernel, which can preempt weir's program and so corrupt its tables: "+
+		return errs.Of(errors.ErrUnsupported, "this is a PREEMPT_RT kernel, which can preempt weir's program and so corrupt its tables: "+
 			"boot a kernel without PREEMPT_RT; `weir replay` with the userspace engine works here")
 	}
 	return nil

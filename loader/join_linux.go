@@ -2,6 +2,7 @@ package loader
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -20,7 +21,7 @@ func (t *team) join(name string) error {
 	if err != nil {
 		return err
 	}
-	lock, err := t.handle.lockInterface(index)
+	lock, err := t.handle.lockInterface(context.Background(), index)
 	if err != nil {
 		return err
 	}
@@ -28,7 +29,7 @@ func (t *team) join(name string) error {
 	if err := t.admit(index, nil); !errors.Is(err, errUnchecked) {
 		return err
 	}
-	policyLock, err := t.handle.lockKey(policyKey(t.Team))
+	policyLock, err := t.handle.lockKey(context.Background(), policyKey(t.Team))
 	if err != nil {
 		return err
 	}
@@ -145,7 +146,7 @@ func (a *Attachment) leave(id datapath.Team) error {
 		return err
 	}
 	defer t.close()
-	lock, err := a.lockKey(rosterKey(id))
+	lock, err := a.lockKey(context.Background(), rosterKey(id))
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/weir/weir/internal/store"
 )
 
 // Open returns a handle on the policy that runs on the interface named dev, or ErrNotAttached.
@@ -79,7 +81,9 @@ func handleOn(name string, index int, d Direction) (*Attachment, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Attachment{name: name, index: index, direction: d, host: thisHost(), namespace: namespace}, nil
+	return &Attachment{
+		name: name, index: index, direction: d, host: thisHost(), namespace: namespace, databases: map[string]*store.DB{},
+	}, nil
 }
 
 // ifAttached returns the handle if a policy runs there, and otherwise closes it.

@@ -65,17 +65,29 @@ type Options struct {
 	// Resume, if set, is a handle whose interfaces have all gone. An interface without a policy then
 	// starts with what [Attachment.Retain] kept of them, if that can be used.
 	Resume *Attachment
+	// Reload says that the policy is the next version of the one that was attached. Then every owner's
+	// live changes stay, but for those to the keys in which the two differ.
+	Reload bool
+	// ConfirmWithin, unless zero, has the change undone after that time unless [Attachment.Confirm] keeps it.
+	// The kernel ends bans by itself. For the policy, some process must call [Attachment.CatchUp] then.
+	ConfirmWithin time.Duration
+	// State, if set, makes the live changes and bans outlast the attachment.
+	State *State
 }
 
-// A Plan is what Attach is about to do. Its policies are for reading only.
+// A Plan is what a change is about to do. Its policies are for reading only.
 type Plan struct {
-	// Policy is the policy that will run, without overrides that have ended.
+	// Policy is the policy that will run, with the live changes and without overrides that have ended.
 	Policy *policer.Policy
 	// Previous is the policy that it replaces. It is nil if nothing is attached, or if a
 	// later release stored it in a form that this one cannot read.
 	Previous *policer.Policy
 	// Notes are for the operator: what the change does to the link, and what may not work as expected.
 	Notes []string
+	// Ended lists the live changes that this one ends.
+	Ended []policer.Change
+	// Skipped has the positions of the changes that [ApplyOptions.SkipUnmatched] leaves out.
+	Skipped []int
 	// Hook is XDP or TC.
 	Hook Hook
 	// Attached says that the interface has a policy in this direction already.

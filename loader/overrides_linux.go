@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/policer"
 )
 
@@ -23,14 +24,14 @@ func changeOverrides(p *policer.Policy, isPart bool, flows map[string][]string, 
 		return err
 	}
 	if !slices.EqualFunc(p.Rules, shown.Rules, func(a, b policer.Rule) bool { return a.Name == b.Name }) {
-		return errorOf(policer.ErrInvalid, "UpdateOverrides cannot add, remove or move rules: use Update")
+		return errs.Of(policer.ErrInvalid, "UpdateOverrides cannot add, remove or move rules: use Update")
 	}
 	for i := range p.Rules {
 		p.Rules[i].Overrides = slices.Concat(before[i], shown.Rules[i].Overrides, after[i])
 		shown.Rules[i].Overrides = p.Rules[i].Overrides
 	}
 	if !reflect.DeepEqual(p, shown) {
-		return errorOf(policer.ErrInvalid, "UpdateOverrides can change only overrides: use Update")
+		return errs.Of(policer.ErrInvalid, "UpdateOverrides can change only overrides: use Update")
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ func TestVethAndTunGiveTheSameFlowsAndSizes(t *testing.T) {
 		flows := r.flows(a, "ten")
 		equal(r, "flows", len(flows), 2)
 		equal(r, "IPv4 flow", flows["src="+heavy+",proto=udp,dport=9"], packets(25, 100))
-		equal(r, "IPv6 flow", flows["src="+heavy6+",proto=udp,dport=9"], packets(15, 120))
+		equal(r, "IPv6 flow", flows["src=2001:db8::/64,proto=udp,dport=9"], packets(15, 120))
 		equal(r, "dropped", r.stats(a).Dropped, policer.Count{Packets: 20, Bytes: 15*100 + 5*120})
 	})
 }

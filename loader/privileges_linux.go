@@ -8,6 +8,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/errs"
 )
 
 const withoutRoot = "`weir replay` tries a policy on a capture without privileges"
@@ -27,7 +29,7 @@ func checkPrivileges() error {
 		missing = append(missing, "CAP_NET_ADMIN")
 	}
 	if missing != nil {
-		return errorOf(os.ErrPermission, "missing %s: run as root, with sudo; %s", strings.Join(missing, " and "), withoutRoot)
+		return errs.Of(os.ErrPermission, "missing %s: run as root, with sudo; %s", strings.Join(missing, " and "), withoutRoot)
 	}
 	// Capabilities do not count for BPF within a user namespace, or if a security module says no.
 	if _, err := ebpf.ProgramGetNextID(0); errors.Is(err, os.ErrPermission) {
@@ -42,17 +44,17 @@ func kernelError(doing string, err error) error {
 	verifier, fromLoading := errors.AsType[*ebpf.VerifierError](err)
 	switch {
 	case errors.Is(err, unix.EPERM) && inUserNamespace():
-		return errorOf(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace; %s", doing, withoutRoot)
+		return errs.Of(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace; %s", doing, withoutRoot)
 	case errors.Is(err, os.ErrPermission) && (!fromLoading || len(verifier.Log) == 0):
 		// The capabilities were checked before. The verifier answers EACCES too, but then it gives a reason.
-		return errorOf(err, "a security module (SELinux, AppArmor, lockdown) or a seccomp filter did not let weir %s, though it has the capabilities: "+
+		return errs.Of(err, "a security module (SELinux, AppArmor, lockdown) or a seccomp filter did not let weir %s, though it has the capabilities: "+
 			"look for the denial in `dmesg` or the audit log, and allow weir the bpf system call", doing)
 	case errors.Is(err, unix.ENOMEM):
-		return errorOf(err, "not enough memory to %s: lower max-flows; `weir check` shows what takes how much", doing)
+		return errs.Of(err, "not enough memory to %s: lower max-flows; `weir check` shows what takes how much", doing)
 	case fromLoading, errors.Is(err, ebpf.ErrNotSupported):
 		var name unix.Utsname
 		_ = unix.Uname(&name)
-		return errorOf(err, "Linux %s did not accept weir's program: it needs 6.1 or later; on such a kernel this is a bug, "+
+		return errs.Of(err, "Linux %s did not accept weir's program: it needs 6.1 or later; on such a kernel this is a bug, "+
 			"so please report it with the policy", unix.ByteSliceToString(name.Release[:]))
 	}
 	return fmt.Errorf("%s: %w", doing, err)

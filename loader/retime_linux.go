@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"context"
 	"slices"
 
 	"github.com/weir/weir/internal/kernel/datapath"
@@ -11,20 +12,23 @@ import (
 // slept. The program goes by a clock that follows neither, so without this they end early or late.
 // If an override has an end, Retime replaces the program, as a change of policy does.
 func (a *Attachment) Retime() error {
-	return a.write(func(dev *device) error {
-		if err := noneIsFine(a.withBans(dev, (*datapath.Bans).Retime)); err != nil {
-			return err
-		}
+	return a.write(context.Background(), func(dev *device) error {
 		var timed bool
 		err := a.onProgramOf(dev, func(now *running) error {
-			view, err := readPolicy(now)
-			timed = err == nil && slices.ContainsFunc(view.Policy.Rules, hasTimedOverride)
-			return err
+			if err := noneIsFine(useBans(now, (*datapath.Bans).Retime)); err != nil {
+				return err
+			}
+			view, err := datapath.Read(now.program)
+			if err != nil {
+				return kernelError("read the running policy", err)
+			}
+			timed = slices.ContainsFunc(view.Policy.Rules, hasTimedOverride)
+			return nil
 		})
-		if !timed {
-			return err
+		if timed {
+			_, err = a.refit(dev, func(*datapath.Datapath) {})
 		}
-		return a.refit(dev, func(*datapath.Datapath) {})
+		return err
 	})
 }
 

@@ -2,11 +2,13 @@ package loader
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/rundir"
 )
@@ -47,6 +49,12 @@ func teamOf(now *running) (datapath.Team, error) {
 	return id, err
 }
 
+// isStray reports whether a program is, or may be, that of a team in another namespace.
+func isStray(now *running) bool {
+	_, foreign, err := anyTeamOf(now)
+	return foreign || err != nil
+}
+
 func anyTeamOf(now *running) (id datapath.Team, foreign bool, err error) {
 	if id, _, err = datapath.TeamOf(now.program); err != nil {
 		return id, false, kernelError("read which interfaces are together", err)
@@ -58,7 +66,7 @@ func anyTeamOf(now *running) (id datapath.Team, foreign bool, err error) {
 	return id, err == nil && here != id.Namespace, err
 }
 
-var errTeamGone = errorOf(ErrNotAttached, "none of the interfaces that were together has the policy any more")
+var errTeamGone = errs.Of(ErrNotAttached, "none of the interfaces that were together has the policy any more")
 
 // openTeam needs the thread to be in the team's namespace, as do the team's methods.
 func (a *Attachment) openTeam(id datapath.Team) (*team, error) {
@@ -150,7 +158,7 @@ func (t *team) survey() (all []teammate, gone []int, err error) {
 // withRoster runs f under the roster's lock, once all of the team run one program. What f leaves
 // in the notice is posted, also after an error.
 func (t *team) withRoster(f func(*datapath.Notice) error) error {
-	lock, err := t.handle.lockKey(rosterKey(t.Team))
+	lock, err := t.handle.lockKey(context.Background(), rosterKey(t.Team))
 	if err != nil {
 		return err
 	}

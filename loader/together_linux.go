@@ -2,9 +2,11 @@ package loader
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/policer"
@@ -25,7 +27,7 @@ func AttachTogether(devs []string, p *policer.Policy, o Options) (*Attachment, e
 
 func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Attachment, error) {
 	if len(devs) == 0 {
-		return nil, errorOf(ErrNoInterface, "no interface is named")
+		return nil, errs.Of(ErrNoInterface, "no interface is named")
 	}
 	if err := cmp.Or(h.checkRequest(p, o), checkPrivileges()); err != nil {
 		return nil, err
@@ -36,7 +38,7 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 			refusals = append(refusals, &JoinError{ordered[0], err})
 			continue
 		}
-		a, err := h.attach(ordered[0], p, o)
+		a, err := h.attachRequested(ordered[0], attachRequest{o, p, devs})
 		if err != nil {
 			return nil, err
 		}
@@ -130,15 +132,20 @@ func (a *Attachment) Join(dev string) error {
 			return err
 		case errors.Is(err, ErrNoInterface):
 			// Unlike the handle's own interface, this one does not take the policy with it.
-			err = errorOf(ErrNoInterface, "%v", err)
+			err = errs.Of(ErrNoInterface, "%v", err)
 		}
 		return callerError{&JoinError{dev, err}}
 	})
 	if !isRenamed {
 		return err
 	}
-	// Every change puts interfaces' own names in place of alternative ones.
-	return a.Update(func(*policer.Policy) error { return nil })
+	// A replay puts interfaces' own names in place of alternative ones.
+	return a.transact(context.Background(), func(t *transaction) error {
+		if err := t.stageReplay(); err != nil {
+			return err
+		}
+		return t.commit()
+	})
 }
 
 // Together reports whether the interface was together with others when the handle last looked. That
@@ -183,7 +190,7 @@ func (a *Attachment) eachInterface(visit func(*device, occupant) error) error {
 // withTeam runs f on the team of the interface, and founds one if it is alone.
 func (a *Attachment) withTeam(f func(*team) error) error {
 	if !a.Together() {
-		if err := a.write(a.found); err != nil {
+		if err := a.write(context.Background(), a.found); err != nil {
 			return err
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/policer"
 )
 
-var errNeedsLinux = errorOf(errors.ErrUnsupported,
+var errNeedsLinux = errs.Of(errors.ErrUnsupported,
 	"policing in the kernel needs Linux; `weir check` and `weir replay` with the userspace engine work here")
 
 // An Attachment is a policy on an interface. Only Linux has any.

@@ -1,9 +1,11 @@
 package loader
 
 import (
+	"context"
 	"os"
 	"time"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/rundir"
 )
 
@@ -22,15 +24,15 @@ func (a *Attachment) OnWait(f func(holder string, waited time.Duration) error) {
 }
 
 // lockInterface waits to become an interface's only writer. The thread is in its namespace.
-func (a *Attachment) lockInterface(index int) (*rundir.Lock, error) {
+func (a *Attachment) lockInterface(ctx context.Context, index int) (*rundir.Lock, error) {
 	key, err := rundir.Key(index)
 	if err != nil {
 		return nil, err
 	}
-	return a.lockKey(key)
+	return a.lockKey(ctx, key)
 }
 
-func (a *Attachment) lockKey(key int64) (*rundir.Lock, error) {
+func (a *Attachment) lockKey(ctx context.Context, key int64) (*rundir.Lock, error) {
 	start := time.Now()
 	lastHolder, lastMoved := "", start
 	return rundir.System.Lock(key, func(holder string) error {
@@ -41,10 +43,12 @@ func (a *Attachment) lockKey(key int64) (*rundir.Lock, error) {
 		open, onWait := a.namespace.IsOpen(), a.onWait
 		a.mu.Unlock()
 		switch waited := time.Since(start); {
+		case ctx.Err() != nil:
+			return ctx.Err()
 		case !open:
 			return os.ErrClosed
 		case time.Since(lastMoved) > maxWaitForOne || waited > maxWait:
-			return errorOf(ErrBusy, "gave up after %v, with nothing changed: the interface is locked by %s; let that finish, or end it",
+			return errs.Of(ErrBusy, "gave up after %v, with nothing changed: the interface is locked by %s; let that finish, or end it",
 				waited.Round(time.Second), holder)
 		case onWait != nil:
 			return onWait(holder, waited)

@@ -11,7 +11,13 @@ import (
 
 // Warnings says why weir may not be policing as the policy says, now. Other tools can cause
 // that at any time, so it is meant to be polled: its cost does not grow with the overrides.
-func (a *Attachment) Warnings() ([]Warning, error) { return retry(a.readWarnings) }
+func (a *Attachment) Warnings() ([]Warning, error) {
+	warnings, err := retry(a.readWarnings)
+	if err != nil {
+		return warnings, err
+	}
+	return append(warnings, a.warningsOfRecord()...), nil
+}
 
 func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 	var tables *openedTables

@@ -15,8 +15,9 @@ func newAttachCommand() *cobra.Command {
 		Use:   "attach DEV... (-f POLICY | RULE FLAGS)",
 		Short: "Police interfaces, or replace their policy",
 		Long: `Attach puts a policy on an interface and returns. Policing goes on with no process running.
-On an interface that has one it replaces the policy, earlier set changes included, in one step:
-rules keep their flows and counters, and if anything fails the old policy stays.
+On an interface that has one it replaces the policy in one step: rules keep their flows and counters,
+and if anything fails the old policy stays. That ends the live changes of the owner cli, and lists
+them. Other owners' stay, and so do all bans.
 
 Each DEV is a name or a glob. Several interfaces each get their own limits, unless they are attached
 with --together. One that is refused does not stop the others.`,
@@ -29,21 +30,21 @@ with --together. One that is refused does not stop the others.`,
 	options := addHookFlags(cmd)
 	together := cmd.Flags().Bool("together", false, "give the interfaces one policy, one set of tables and one list of bans")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print what would change, and change nothing")
-	safety := addConfirmFlag(cmd)
+	wait := addConfirmFlag(cmd)
 	flags := addPolicyFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		p, err := flags.load()
 		if err != nil {
 			return err
 		}
-		if *together && safety.wait != 0 {
+		if *together && *wait != 0 {
 			return usageErrorf("--confirm cannot undo the joining of interfaces: to change those that are together already, name one and leave out --together")
 		}
 		devs, unmatched, err := expandInterfaces(args)
 		if err != nil {
 			return err
 		}
-		job := attachJob{policy: p, options: options(), fromFile: flags.fromFile(), dryRun: *dryRun, confirmWait: safety.wait}
+		job := attachJob{policy: p, options: options(), fromFile: flags.fromFile(), dryRun: *dryRun, confirmWait: *wait}
 		var outcomes []attachOutcome
 		switch {
 		case devs == nil:

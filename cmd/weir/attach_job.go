@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
@@ -28,6 +29,7 @@ type attachOutcome struct {
 	devs     []string
 	together bool
 	plan     loader.Plan
+	status   loader.LiveStatus
 	err      error
 }
 
@@ -95,21 +97,21 @@ func (j attachJob) together(devs []string) (outcomes []attachOutcome) {
 
 // run makes one attachment. attach may return neither that nor an error, if it has reported why itself.
 func (j attachJob) run(dev string, attach func(loader.Options) (*loader.Attachment, error)) (outcome attachOutcome) {
-	o, safety := j.options, safetyNet{wait: j.confirmWait}
-	o.OnWait = announceWait(dev, o.Direction)
+	var dog watchdog
+	defer dog.release()
+	o := j.options
+	o.OnWait, o.ConfirmWithin = announceWait(dev, o.Direction), j.confirmWait
 	o.Approve = func(plan loader.Plan) error {
-		switch outcome.plan = plan; {
+		outcome.plan = plan
+		switch {
 		case !j.fromFile && hasNamedRules(plan.Previous):
 			return errNamedRules
 		case j.dryRun:
 			return errDryRun
-		case safety.wait != 0 && plan.Attached && plan.Previous == nil:
-			return errors.New("--confirm could not go back, because a later release stored the running policy: leave it out")
 		}
-		return safety.arm(dev, o.Direction, plan.Previous)
+		return dog.start(dev, o.Direction, j.confirmWait, plan)
 	}
 	a, err := attach(o)
-	safety.settle(err)
 	switch {
 	case errors.Is(err, errDryRun):
 		outcome.devs = []string{dev}
@@ -118,6 +120,7 @@ func (j attachJob) run(dev string, attach func(loader.Options) (*loader.Attachme
 	default:
 		defer a.Close()
 		outcome.devs, outcome.together, outcome.plan.Notes = []string{dev}, a.Together(), a.Notes()
+		outcome.status, _ = a.LiveStatus() // The policy runs, so this is no failure of the command.
 		if names, err := a.Interfaces(); err == nil && outcome.together {
 			outcome.devs = names
 		}
@@ -150,7 +153,7 @@ func (j attachJob) print(w io.Writer, outcomes []attachOutcome) (failures []erro
 	printLines(w, "hint: ", describe.Hints(j.policy, time.Now()))
 	for _, o := range done {
 		if !j.dryRun {
-			printPending(w, o.devs[0], j.options.Direction, j.confirmWait)
+			printPending(w, o.devs[0], j.options.Direction, o.status, j.confirmWait)
 		}
 	}
 	return failures
@@ -177,4 +180,8 @@ func (j attachJob) printChange(w io.Writer, o attachOutcome) {
 	}
 	fmt.Fprintf(w, "%s: %s at %s\n", attachmentName(o.devs, j.options.Direction, o.together), did, strings.ToUpper(o.plan.Hook.String()))
 	printLines(w, "  ", changes)
+	printEnded(w, "  ", o.plan.Ended)
+	if stay := o.status.Changes; stay > 0 {
+		fmt.Fprintf(w, "  kept %s of other owners; `weir changes` lists them\n", figures.Counted(uint64(stay), "live change"))
+	}
 }

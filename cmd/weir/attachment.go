@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/loader"
 )
@@ -70,22 +71,30 @@ func addFlowFlag(cmd *cobra.Command, help string) func() ([]string, error) {
 	}
 }
 
-// withAttachment runs f on the interface's attachment. If there is none, but one in the other
-// direction, the error says so.
+// withAttachment runs f on the interface's attachment.
 func withAttachment(dev string, d loader.Direction, f func(*loader.Attachment) error) error {
+	a, err := openAttachment(dev, d)
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	return f(a)
+}
+
+// openAttachment says so in its error if there is none, but one in the other direction.
+func openAttachment(dev string, d loader.Direction) (*loader.Attachment, error) {
 	a, err := loader.Open(dev, d)
 	if err == nil {
-		defer a.Close()
 		a.OnWait(announceWait(dev, d))
-		return f(a)
+		return a, nil
 	}
 	if errors.Is(err, loader.ErrNotAttached) {
 		if other, errOther := loader.Open(dev, opposite(d)); errOther == nil {
 			defer other.Close()
-			return fmt.Errorf("%s has a policy on %v, but none on %v: %s", dev, opposite(d), d, wayToOpposite(d))
+			return nil, errs.Of(err, "%s has a policy on %v, but none on %v: %s", dev, opposite(d), d, wayToOpposite(d))
 		}
 	}
-	return err
+	return nil, err
 }
 
 func opposite(d loader.Direction) loader.Direction { return loader.Egress - d }

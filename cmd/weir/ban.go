@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -21,40 +19,42 @@ func newBanCommand() *cobra.Command {
 		Short: "Drop the packets from addresses, whatever the policy says",
 		Long: `Ban drops packets from addresses, prefixes and ranges before any rule sees them. An ADDRESS of -
 reads a list from standard input. Bans outlast changes of the policy, and end with --for, unban or
-detach. Banning again keeps the later end. If one address is wrong, nothing is banned.`,
+detach. Banning again keeps the later end, and a ban holds while any owner's does. If one address is wrong, nothing is banned.`,
 		Example: `  sudo weir ban eth0 203.0.113.9 2001:db8:bad::/48 --for 1h
   sudo weir ban eth0 - <blocklist.txt`,
 		Args: cobra.MinimumNArgs(2),
 	}
-	direction, readBans := addEgressFlag(cmd), addDstFlag(cmd)
-	var lifetime, wait time.Duration
-	addTimeFlag(cmd, &lifetime, "for", "end the bans after this `TIME`, but for those that a list gives an end")
+	direction, flags := addEgressFlag(cmd), addBanFlags(cmd)
+	var wait time.Duration
 	addTimeFlag(cmd, &wait, "confirm", "undo the bans after this `TIME`, unless weir confirm keeps them")
-	force := cmd.Flags().Bool("force", false, "allow bans that together cover every public IPv4 or IPv6 address")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dev, d := args[0], direction()
-		bans, err := readBans(args[1:])
+		bans, err := flags.bans(args[1:])
 		if err != nil {
 			return err
 		}
-		given := len(bans)
-		bans = withEnds(bans, lifetime)
+		given, now := len(bans), time.Now()
+		bans = slices.DeleteFunc(bans, func(b policer.Ban) bool { return !b.Until.IsZero() && !b.Until.After(now) })
 		return withAttachment(dev, d, func(a *loader.Attachment) error {
-			if !*force {
+			if !*flags.force {
 				if err := checkLockout(a, bans); err != nil {
 					return err
 				}
 			}
-			if err := banUntilConfirmed(a, dev, d, bans, wait); err != nil {
+			plan, err := a.ApplyWith(cmd.Context(), loader.ApplyOptions{ConfirmWithin: wait}, flags.changesOf(bans)...)
+			if err != nil {
 				return err
 			}
+			if wait == 0 {
+				bans = asTheyHold(a, bans)
+			}
 			w := cmd.OutOrStdout()
-			fmt.Fprintf(w, "%s %v: banned %s\n", dev, d, nameBans(asTheyHold(a, bans)))
+			fmt.Fprintf(w, "%s %v: banned %s\n", dev, d, nameBans(bans))
 			if ended := given - len(bans); ended > 0 {
 				fmt.Fprintf(w, "note: skipped %s whose end has passed\n", figures.Counted(uint64(ended), "ban"))
 			}
 			printLines(w, "note: ", protectedNotes(a, bans))
-			printLines(w, "note: ", a.Notes())
+			printLines(w, "note: ", plan.Notes)
 			if wait != 0 {
 				printUndoing(w, "this ban", dev, d, wait)
 			}
@@ -64,43 +64,90 @@ detach. Banning again keeps the later end. If one address is wrong, nothing is b
 	return cmd
 }
 
-// withEnds gives the lifetime, if any, to bans that have no end, and leaves out those that have ended.
-func withEnds(bans []policer.Ban, lifetime time.Duration) []policer.Ban {
-	now := time.Now()
-	// Whole seconds read better in a list; rounding up never cuts the time short.
-	end := now.Add(lifetime + time.Second - 1).Truncate(time.Second)
-	for i := range bans {
-		if lifetime != 0 && bans[i].Until.IsZero() {
-			bans[i].Until = end
-		}
-	}
-	return slices.DeleteFunc(bans, func(b policer.Ban) bool { return !b.Until.IsZero() && !b.Until.After(now) })
+// banFlags are those of ban or unban that a line of a batch has too.
+type banFlags struct {
+	cmd   *cobra.Command
+	op    policer.Op
+	dst   *bool
+	owner *string
+	// The rest are for ban alone.
+	force    *bool
+	lifetime time.Duration
+	until    time.Time
 }
 
-// banUntilConfirmed bans for good if wait is zero.
-func banUntilConfirmed(a *loader.Attachment, dev string, d loader.Direction, bans []policer.Ban, wait time.Duration) error {
-	if wait == 0 {
-		return a.Ban(bans...)
-	}
-	var watchdog *rollback.Armed
-	// Only the interface's writer may start a watchdog. The error keeps Update from going further.
-	armed := errors.New("armed")
-	err := a.Update(func(*policer.Policy) error {
-		before, err := a.Bans()
-		if err == nil {
-			watchdog, err = rollback.ArmForBans(dev, d, before, bans, wait, rollbackCommand)
+const dstHelp = "mean the packets to the addresses, not those from them"
+
+func addBanFlags(cmd *cobra.Command) *banFlags {
+	f := &banFlags{cmd: cmd, op: policer.OpBan, dst: cmd.Flags().Bool("dst", false, dstHelp)}
+	f.owner = addOwnerFlag(cmd, "ban in this owner's `NAME` (default cli)")
+	addTimeFlag(cmd, &f.lifetime, "for", "end the bans after this `TIME`, but for those that a list gives an end")
+	cmd.Flags().Func("until", "as --for, at a `DATE` such as 2030-01-31T18:00:00Z", func(text string) error {
+		var carrier policer.Override
+		err := carrier.Change(map[string]string{"until": text})
+		if err == nil && carrier.Until.IsZero() {
+			return errors.New("give a date, or leave the flag out")
 		}
-		return cmp.Or(err, armed)
+		f.until = carrier.Until
+		return err
 	})
-	if watchdog == nil {
-		return err
+	f.force = cmd.Flags().Bool("force", false, "allow bans that together cover every public IPv4 or IPv6 address")
+	return f
+}
+
+func addUnbanFlags(cmd *cobra.Command) *banFlags {
+	f := &banFlags{cmd: cmd, op: policer.OpUnban, dst: cmd.Flags().Bool("dst", false, dstHelp), force: new(bool)}
+	f.owner = addOwnerFlag(cmd, "end only the bans of the owner with this `NAME`, and not everyone's")
+	return f
+}
+
+// reset makes the flags ready for another line.
+func (f *banFlags) reset() {
+	*f.dst, *f.force, *f.owner = false, false, ""
+	f.lifetime, f.until = 0, time.Time{}
+}
+
+// bans reads the addresses, where - stands for a list on standard input.
+func (f *banFlags) bans(addresses []string) (all []policer.Ban, err error) {
+	end := f.until
+	if f.lifetime != 0 && !end.IsZero() {
+		return nil, usageErrorf("--for and --until both say when the ban ends: give one")
 	}
-	if err := a.Ban(bans...); err != nil {
-		watchdog.Cancel()
-		return err
+	if f.lifetime != 0 {
+		end = endAfter(f.lifetime)
 	}
-	watchdog.Start()
-	return nil
+	for _, address := range addresses {
+		var bans []policer.Ban
+		if address == "-" {
+			bans, err = notingParser(f.cmd).ReadBans(f.cmd.InOrStdin(), "standard input")
+		} else {
+			bans, err = policer.ParseBans(address)
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, bans...)
+	}
+	for i := range all {
+		all[i].Dst = all[i].Dst || *f.dst
+		if all[i].Until.IsZero() || f.op == policer.OpUnban {
+			all[i].Until = end
+		}
+	}
+	return all, nil
+}
+
+func (f *banFlags) changesOf(bans []policer.Ban) []policer.Change {
+	changes := make([]policer.Change, len(bans))
+	for i, b := range bans {
+		changes[i] = policer.Change{Op: f.op, Owner: *f.owner, Prefix: b.Prefix, Dst: b.Dst, Until: b.Until}
+	}
+	return changes
+}
+
+func (f *banFlags) changes(addresses []string) ([]policer.Change, error) {
+	bans, err := f.bans(addresses)
+	return f.changesOf(bans), err
 }
 
 // asTheyHold gives a single ban the end that it has now, which an earlier ban may have made later.
@@ -123,27 +170,4 @@ func nameBans(bans []policer.Ban) string {
 		return bans[0].String()
 	}
 	return figures.Count(uint64(len(bans))) + " addresses and prefixes"
-}
-
-// addDstFlag returns the reader of a command's addresses.
-func addDstFlag(cmd *cobra.Command) func(addresses []string) ([]policer.Ban, error) {
-	dst := cmd.Flags().Bool("dst", false, "mean the packets to the addresses, not those from them")
-	return func(addresses []string) (all []policer.Ban, err error) {
-		for _, address := range addresses {
-			var bans []policer.Ban
-			if address == "-" {
-				bans, err = notingParser(cmd).ReadBans(cmd.InOrStdin(), "standard input")
-			} else {
-				bans, err = policer.ParseBans(address)
-			}
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, bans...)
-		}
-		for i := range all {
-			all[i].Dst = all[i].Dst || *dst
-		}
-		return all, nil
-	}
 }

@@ -1,88 +1,230 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
-	"github.com/weir/weir/cmd/weir/internal/edit"
+	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
-// changePolicy takes the steps on the running policy, all or none, and says what changed.
-func changePolicy(cmd *cobra.Command, dev string, d loader.Direction, safety *safetyNet, steps []numberedStep) error {
-	return withAttachment(dev, d, func(a *loader.Attachment) error {
-		var changes, notes, added []string
-		change := func(p *policer.Policy) (err error) {
-			previous := p.Clone()
-			if notes, err = takeSteps(p, notingParser(cmd), steps, false); err != nil {
-				return err
-			}
-			if err := p.Validate(); err != nil {
-				return blameLine(previous, steps, err)
-			}
-			changes = describe.Changes(previous, p)
-			for _, r := range p.Rules {
-				if _, err := edit.Find(previous, r.Name); err != nil {
-					added = append(added, describe.Rule(r))
-				}
-			}
-			return safety.arm(dev, d, previous)
+const ownerHelp = "make the change in this owner's `NAME` (default cli)"
+
+// addOwnerFlag refuses an empty name, which a shell makes of an unset variable, and which would stand for every owner.
+func addOwnerFlag(cmd *cobra.Command, help string) *string {
+	owner := new(string)
+	cmd.Flags().Func("owner", help, func(name string) error {
+		*owner = strings.TrimSpace(name)
+		if *owner == "" {
+			return errors.New("give a name, or leave the flag out")
 		}
-		var err error
-		// A rollback needs the whole policy to go back to.
-		if safety.wait != 0 || slices.ContainsFunc(steps, func(s numberedStep) bool { return s.ChangesRule() }) {
-			err = a.Update(change)
-		} else {
-			err = a.UpdateOverrides(flowsByRule(steps), change)
-		}
-		if safety.settle(err); err != nil {
-			return err
-		}
-		if len(changes) == 0 {
-			changes = []string{"no change"}
-		}
-		w := cmd.OutOrStdout()
-		printLines(w, fmt.Sprintf("%s %v: ", dev, d), changes)
-		fmt.Fprint(w, strings.Join(added, ""))
-		printLines(w, "note: ", append(notes, a.Notes()...))
-		printPending(w, dev, d, safety.wait)
 		return nil
 	})
+	return owner
 }
 
-func flowsByRule(steps []numberedStep) map[string][]string {
-	flows := map[string][]string{}
-	for i := range steps {
-		flows[steps[i].Rule] = append(flows[steps[i].Rule], steps[i].Names()...)
+// A changeList is changes that are made together.
+type changeList struct {
+	changes []policer.Change
+	// lines has the line of a batch that each change came from. It is nil for a command line.
+	lines []int
+	// guarded are the bans that were given without --force.
+	guarded []policer.Ban
+}
+
+// blame names the line of the change that an error is about.
+func (l *changeList) blame(err error) error {
+	if wrong, ok := errors.AsType[*policer.ChangeError](err); ok && l.lines != nil {
+		return &lineError{l.lines[wrong.Index], wrong.Err}
 	}
-	return flows
+	return err
 }
 
-func takeSteps(p *policer.Policy, parser policer.Parser, steps []numberedStep, checkEach bool) (notes []string, err error) {
-	editor := edit.NewEditor(p, parser)
-	for i := range steps {
-		more, err := editor.Take(&steps[i].Step, checkEach)
+// A lineError is about one line of a batch.
+type lineError struct {
+	line int
+	err  error
+}
+
+func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.err) }
+func (e *lineError) Unwrap() error { return e.err }
+
+// anyRule returns the changes that name a flow and no rule, and where each stands in the list.
+func (l *changeList) anyRule() (found changeList, positions []int) {
+	for i, c := range l.changes {
+		if c.Rule == "" && c.Flow != "" {
+			found.changes, positions = append(found.changes, c), append(positions, i)
+			if l.lines != nil {
+				found.lines = append(found.lines, l.lines[i])
+			}
+		}
+	}
+	return found, positions
+}
+
+// A changeJob takes changes from a command to an interface.
+type changeJob struct {
+	cmd       *cobra.Command
+	direction func() loader.Direction
+	wait      *time.Duration
+	// attachments stay open from one list of changes to the next.
+	attachments map[loader.Direction]*loader.Attachment
+}
+
+func addChangeJobFlags(cmd *cobra.Command) *changeJob {
+	return &changeJob{cmd, addEgressFlag(cmd), addConfirmFlag(cmd), map[loader.Direction]*loader.Attachment{}}
+}
+
+// run makes the changes, all or none, and says what changed.
+func (j *changeJob) run(dev string, list *changeList) error {
+	defer j.close()
+	return j.apply(dev, list, j.cmd.OutOrStdout())
+}
+
+func (j *changeJob) close() {
+	for _, a := range j.attachments {
+		_ = a.Close() // The handle has nothing to release on the interface.
+	}
+	clear(j.attachments)
+}
+
+func (j *changeJob) open(dev string, d loader.Direction) (*loader.Attachment, error) {
+	if j.attachments[d] == nil {
+		a, err := openAttachment(dev, d)
 		if err != nil {
-			return nil, steps[i].blame(err)
+			return nil, err
 		}
-		notes = append(notes, more...)
+		j.attachments[d] = a
 	}
-	editor.Finish()
-	return notes, nil
+	return j.attachments[d], nil
 }
 
-// blameLine finds the line that made a batch's result invalid, if one did so by itself. Checking
-// each line is slow, so it waits until there is a fault.
-func blameLine(previous *policer.Policy, steps []numberedStep, fault error) error {
-	if len(steps) > 0 && steps[0].line != 0 {
-		if _, err := takeSteps(previous.Clone(), policer.Parser{}, steps, true); err != nil {
-			return err
+// apply sends the changes that name no rule to both directions, unless the command names one.
+func (j *changeJob) apply(dev string, list *changeList, w io.Writer) error {
+	d := j.direction()
+	anyRule, positions := list.anyRule()
+	if positions == nil || j.cmd.Flags().Changed("egress") || j.cmd.Flags().Changed("ingress") {
+		return j.applyTo(dev, d, list, nil, w)
+	}
+	other, err := j.open(dev, opposite(d))
+	if errors.Is(err, loader.ErrNotAttached) {
+		return j.applyTo(dev, d, list, nil, w)
+	}
+	if err != nil {
+		return err
+	}
+	// Each direction is changed by itself, so the second is tried first, without being changed.
+	var skipped []int
+	dryRun := loader.ApplyOptions{SkipUnmatched: true, ConfirmWithin: *j.wait, Approve: func(plan loader.Plan) error {
+		skipped = plan.Skipped
+		return errDryRun
+	}}
+	if _, err := other.ApplyWith(j.cmd.Context(), dryRun, anyRule.changes...); !errors.Is(err, errDryRun) {
+		return anyRule.blame(err)
+	}
+	matchedThere := map[int]bool{}
+	for i, position := range positions {
+		if _, isSkipped := slices.BinarySearch(skipped, i); !isSkipped {
+			matchedThere[position] = true
 		}
 	}
-	return fault
+	err = j.applyTo(dev, d, list, func(position int) bool { return matchedThere[position] }, w)
+	isOnlyThere := len(matchedThere) == len(list.changes) && errors.Is(err, loader.ErrNotAttached)
+	if err != nil && !isOnlyThere || len(matchedThere) == 0 {
+		return err
+	}
+	if err := j.applyTo(dev, opposite(d), &anyRule, func(int) bool { return true }, w); err != nil {
+		return fmt.Errorf("%v has been changed, and %v has not, so repeat the command: %v", d, opposite(d), err) //nolint:errorlint // A caller must not take it for a refusal.
+	}
+	return nil
+}
+
+// applyTo changes one direction. maySkip, if set, says which changes need not find a rule there.
+func (j *changeJob) applyTo(dev string, d loader.Direction, list *changeList, maySkip func(int) bool, w io.Writer) error {
+	a, err := j.open(dev, d)
+	if err != nil {
+		return err
+	}
+	if err := checkLockout(a, list.guarded); err != nil {
+		return err
+	}
+	var dog watchdog
+	defer dog.release()
+	options := loader.ApplyOptions{Parser: notingParser(j.cmd), ConfirmWithin: *j.wait, SkipUnmatched: maySkip != nil}
+	options.Approve = func(plan loader.Plan) error {
+		for _, i := range plan.Skipped {
+			if !maySkip(i) {
+				return &policer.ChangeError{Index: i, Err: live.NoRuleFor(&list.changes[i])}
+			}
+		}
+		if len(plan.Skipped) > 0 && len(plan.Skipped) == len(list.changes) {
+			return errDryRun
+		}
+		return dog.start(dev, d, *j.wait, plan)
+	}
+	plan, err := a.ApplyWith(j.cmd.Context(), options, list.changes...)
+	if errors.Is(err, errDryRun) {
+		return nil
+	}
+	if err != nil {
+		return list.blame(err)
+	}
+	if w != nil {
+		printPlan(w, fmt.Sprintf("%s %v: ", dev, d), plan, countBans(list.changes))
+		status, _ := a.LiveStatus() // The change is made, so this is no failure of the command.
+		printPending(w, dev, d, status, *j.wait)
+	}
+	return nil
+}
+
+// countBans says how many bans and unbans there are, if any.
+func countBans(changes []policer.Change) (lines []string) {
+	for _, op := range []policer.Op{policer.OpBan, policer.OpUnban} {
+		var bans []policer.Ban
+		for i := range changes {
+			if changes[i].Op == op {
+				bans = append(bans, changes[i].Ban())
+			}
+		}
+		if bans != nil {
+			lines = append(lines, fmt.Sprintf("%sned %s", op, nameBans(bans)))
+		}
+	}
+	return lines
+}
+
+// printPlan says what a change has done, with more lines of the caller's.
+func printPlan(w io.Writer, prefix string, plan loader.Plan, more []string) {
+	var changes []string
+	var added strings.Builder
+	if plan.Policy != nil {
+		changes = describe.Changes(plan.Previous, plan.Policy)
+		for _, r := range plan.Policy.Rules {
+			if _, err := live.FindRule(plan.Previous, r.Name); err != nil {
+				added.WriteString(describe.Rule(r))
+			}
+		}
+	}
+	changes = append(changes, more...)
+	if len(changes) == 0 {
+		changes = []string{"no change"}
+	}
+	printLines(w, prefix, changes)
+	fmt.Fprint(w, added.String())
+	printEnded(w, "", plan.Ended)
+	printLines(w, "note: ", plan.Notes)
+}
+
+func printEnded(w io.Writer, indent string, ended []policer.Change) {
+	for _, c := range ended {
+		fmt.Fprintf(w, "%sended: %v\n", indent, c)
+	}
 }

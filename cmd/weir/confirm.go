@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,49 +27,50 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 	direction := addEgressFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dev, d := args[0], direction()
-		if a, err := loader.Open(dev, d); err == nil {
+		var kept bool
+		a, err := loader.Open(dev, d)
+		if err == nil {
 			defer a.Close()
-		} else if !errors.Is(err, loader.ErrNotAttached) {
-			return err
+			a.OnWait(announceWait(dev, d))
+			kept, err = a.Confirm(cmd.Context())
 		}
-		kept, err := rollback.Confirm(dev, d)
-		if err != nil {
+		switch {
+		case err != nil && !errors.Is(err, loader.ErrNotAttached):
 			return err
-		}
-		if kept {
+		case kept:
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %v: confirmed\n", dev, d)
 			return err
-		}
-		_, bansWait := rollback.PendingBans(dev, opposite(d))
-		if _, waiting := rollback.Pending(dev, opposite(d)); waiting || bansWait {
+		case waitsOn(dev, opposite(d)):
 			return fmt.Errorf("the change that waits on %s is on %v: %s", dev, opposite(d), wayToOpposite(d))
 		}
-		return fmt.Errorf("%s %v: no change waits: it was confirmed, undone when its time ran out, or replaced by a reload; `weir show` prints what runs now", dev, d)
+		return fmt.Errorf("%s %v: no change waits: it was confirmed, or undone when its time ran out; `weir show` prints what runs now", dev, d)
 	}
 	return cmd
+}
+
+func waitsOn(dev string, d loader.Direction) bool {
+	a, err := loader.Open(dev, d)
+	if err != nil {
+		return false
+	}
+	defer a.Close()
+	status, _ := a.LiveStatus()
+	return !status.Deadline.IsZero() || !status.BansDeadline.IsZero()
 }
 
 const rollbackCommand = "rollback"
 
 func newRollbackCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: rollbackCommand, Short: "The process that --confirm leaves behind", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return rollback.Watch() },
+		Use: rollbackCommand, Short: "The process that --confirm leaves behind", Hidden: true,
+		RunE: func(_ *cobra.Command, args []string) error { return rollback.Watch(args) },
 	}
 }
 
-// A safetyNet is --confirm. Without the flag it only ends the warning about an earlier rollback.
-type safetyNet struct {
-	wait      time.Duration
-	watchdog  *rollback.Armed
-	dev       string
-	direction loader.Direction
-}
-
-func addConfirmFlag(cmd *cobra.Command) *safetyNet {
-	s := new(safetyNet)
-	addTimeFlag(cmd, &s.wait, "confirm", "undo the change after this `TIME`, unless weir confirm keeps it")
-	return s
+func addConfirmFlag(cmd *cobra.Command) *time.Duration {
+	wait := new(time.Duration)
+	addTimeFlag(cmd, wait, "confirm", "undo the change after this `TIME`, unless weir confirm keeps it")
+	return wait
 }
 
 // addTimeFlag takes a time of a second or more, spelled as in a policy.
@@ -85,59 +85,43 @@ func addTimeFlag(cmd *cobra.Command, value *time.Duration, name, help string) {
 	})
 }
 
-// arm comes before the change, which may cut the operator off.
-func (s *safetyNet) arm(dev string, d loader.Direction, previous *policer.Policy) (err error) {
-	s.dev, s.direction = dev, d
-	if s.wait != 0 {
-		s.watchdog, err = rollback.Arm(dev, d, previous, s.wait, rollbackCommand)
+// A watchdog is the process for one change with --confirm. The kernel undoes bans by itself.
+type watchdog struct{ input io.Closer }
+
+// start comes before the change, which may cut the operator off.
+func (w *watchdog) start(dev string, d loader.Direction, wait time.Duration, plan loader.Plan) (err error) {
+	if wait != 0 && plan.Policy != nil {
+		w.input, err = rollback.Start(dev, d, rollbackCommand)
 	}
 	return err
 }
 
-// settle takes the outcome of the change.
-func (s *safetyNet) settle(failure error) {
-	// A watchdog that is still trying has a warning that remains true.
-	if _, waiting := rollback.Pending(s.dev, s.direction); failure == nil && (!waiting || s.watchdog != nil) {
-		rollback.Forget(s.dev, s.direction)
-	}
-	switch {
-	case s.watchdog == nil:
-	case failure != nil:
-		s.watchdog.Cancel()
-	default:
-		s.watchdog.Start()
+// release tells it that the change has been made, or has failed.
+func (w *watchdog) release() {
+	if w.input != nil {
+		_ = w.input.Close() // The end of this process tells it as well.
 	}
 }
 
-// printPending warns of a change that will be undone: after wait if this command made it.
-func printPending(w io.Writer, dev string, d loader.Direction, wait time.Duration) {
-	what := "this change"
-	if wait == 0 {
-		deadline, waiting := rollback.Pending(dev, d)
-		if !waiting || deadline.IsZero() {
-			return
-		}
-		what, wait = "every change from the last --confirm on", max(0, time.Until(deadline).Round(time.Second))
+// printPending warns of what will be undone. wait is that of this command's own change, or zero.
+func printPending(w io.Writer, dev string, d loader.Direction, status loader.LiveStatus, wait time.Duration) {
+	if wait != 0 {
+		printUndoing(w, "this change", dev, d, wait)
+		return
 	}
-	printUndoing(w, what, dev, d, wait)
-}
-
-// printPendingBans warns of bans that will be undone.
-func printPendingBans(w io.Writer, dev string, d loader.Direction) {
-	if deadline, waiting := rollback.PendingBans(dev, d); waiting && !deadline.IsZero() {
-		printUndoing(w, "the last ban with --confirm", dev, d, max(0, time.Until(deadline).Round(time.Second)))
+	left := func(deadline time.Time) time.Duration { return max(0, time.Until(deadline).Round(time.Second)) }
+	if !status.Deadline.IsZero() {
+		printUndoing(w, "the last change with --confirm", dev, d, left(status.Deadline))
+	}
+	if !status.BansDeadline.IsZero() {
+		printUndoing(w, "the last ban with --confirm", dev, d, left(status.BansDeadline))
 	}
 }
 
 func printUndoing(w io.Writer, what, dev string, d loader.Direction, wait time.Duration) {
-	name, direction := shell.Word(dev), ""
+	command := "weir confirm " + shell.Word(dev)
 	if d == loader.Egress {
-		direction = " --egress"
-	}
-	command := "weir confirm " + name + direction
-	// Linux allows a name that would pass for a flag.
-	if strings.HasPrefix(dev, "-") {
-		command = "weir confirm" + direction + " -- " + name
+		command += " --egress"
 	}
 	fmt.Fprintf(w, "%s will be undone in %v, unless you run: %s\n", what, wait, command)
 }

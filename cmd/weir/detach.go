@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/loader"
 )
 
@@ -91,8 +90,5 @@ func detach(w io.Writer, dev string, d loader.Direction) error {
 		return err
 	}
 	fmt.Fprintf(w, "%s %v: detached\n", dev, d)
-	rollback.Forget(dev, d)
-	// A watchdog that still waited would undo the next attach instead.
-	_, err = rollback.Confirm(dev, d)
-	return err
+	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/weir/weir/cmd/weir/internal/edit"
 	"github.com/weir/weir/cmd/weir/internal/flowrank"
+	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -87,7 +87,7 @@ func checkRuleRuns(a *loader.Attachment, name string) error {
 	if err != nil || slices.Contains(names, name) {
 		return err
 	}
-	return edit.NoSuchRule(name, names)
+	return live.NoSuchRule(name, names)
 }
 
 func flowTable(flows []policer.FlowStats, all uint64) string {

@@ -120,7 +120,7 @@ func scriptSignal(ts *testscript.TestScript, _ bool, args []string) {
 		if where, _ := os.Readlink(dir + "/ns/net"); where != namespace {
 			continue
 		}
-		if line, _ := os.ReadFile(dir + "/cmdline"); strings.HasSuffix(string(line), "\x00"+rollbackCommand+"\x00") {
+		if line, _ := os.ReadFile(dir + "/cmdline"); strings.Contains(string(line), "\x00"+rollbackCommand+"\x00") {
 			pid, err := strconv.Atoi(filepath.Base(dir))
 			ts.Check(err)
 			ts.Check(syscall.Kill(pid, map[string]syscall.Signal{"TERM": syscall.SIGTERM, "KILL": syscall.SIGKILL}[args[0]]))

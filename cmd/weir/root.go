@@ -27,7 +27,8 @@ It can also replay a capture through a policy, with the same verdicts and withou
 	root.SetVersionTemplate(versionLine())
 	root.AddCommand(
 		newAttachCommand(), newDetachCommand(), newRunCommand(),
-		newSetCommand(), newUnsetCommand(), newBatchCommand(), newResetCommand(), newConfirmCommand(), newRollbackCommand(),
+		newSetCommand(), newUnsetCommand(), newBatchCommand(), newChangesCommand(), newRevertCommand(),
+		newResetCommand(), newConfirmCommand(), newRollbackCommand(),
 		newStatusCommand(), newFlowsCommand(), newExplainCommand(), newShowCommand(), newTopCommand(),
 		newBanCommand(), newUnbanCommand(), newBansCommand(), newCaptureCommand(),
 		newCheckCommand(), newInspectCommand(), newReplayCommand(),

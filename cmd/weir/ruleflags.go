@@ -22,9 +22,9 @@ func addRuleFlags(cmd *cobra.Command) *ruleFlags {
 	return addKeyFlags(cmd, slices.DeleteFunc(keys.All(), func(k keys.Key) bool { return k.OverrideOnly }))
 }
 
-// addChangeFlags gives a command the keys of a rule and of an override, and --clear.
+// addChangeFlags gives a command the keys of a rule, an override and the policy, and --clear.
 func addChangeFlags(cmd *cobra.Command) *ruleFlags {
-	f := addKeyFlags(cmd, keys.All())
+	f := addKeyFlags(cmd, slices.Concat(keys.All(), keys.Policy))
 	cmd.Flags().StringSliceVar(&f.cleared, "clear", nil, "put each `KEY...` back to its default")
 	return f
 }

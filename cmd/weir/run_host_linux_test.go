@@ -69,14 +69,15 @@ func TestRunReloadsTheHostFile(t *testing.T) {
 	h.expectMetric("weir_last_reload_successful", 1)
 	h.expectDelivered("192.0.2.2", 0)
 
-	// An interface keeps its policy until its new item has one, and then keeps its flows.
+	// An interface keeps its policy until its new item has one, and then keeps its flows and live changes.
 	h.saveHost("interfaces: eth*, policy: later.yaml")
 	d.expectLog("bad policy", 1)
 	h.expectPoliced("eth0:a")
 	h.save("etc/later.yaml", tenPackets("a"))
 	d.expectLog("msg=adopted", 1)
 	h.expectDelivered("192.0.2.1", 0)
-	h.expectDelivered("192.0.2.2", 10)
+	h.expectDelivered("192.0.2.2", 0)
+	h.expectDelivered("192.0.2.3", 10)
 
 	h.saveHost("interfaces: eth*, policy: later.yaml, hook: xdp")
 	h.expectMetric(`weir_attachment_info{direction="ingress",hook="xdp",interface="eth0",monitor="false"}`, 1)

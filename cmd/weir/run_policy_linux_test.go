@@ -3,6 +3,7 @@
 package main_test
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -56,18 +57,23 @@ func TestRunRetriesAnInterfaceThatRefused(t *testing.T) {
 	h.expectPoliced("eth0:default", "eth1:default")
 }
 
-func TestRunLeavesSetChangesUntilARealReload(t *testing.T) {
+func TestRunKeepsLiveChangesUntilTheFileChangesTheirKey(t *testing.T) {
 	h := newHost(t)
-	h.save("policy.yaml", tenPackets("clients"))
+	policy := "rules: [{name: clients, per: src, rate: 1/day, burst: %d, overrides: [{flow: 203.0.113.%d, exempt: true}]}]"
+	h.save("policy.yaml", fmt.Sprintf(policy, 10, 1))
 	d := h.start(runPolicy + "eth0")
-	h.sh("weir set eth0 clients --flow 192.0.2.0/24 --block")
-	h.save("policy.yaml", "# only a comment is new\n"+tenPackets("clients"))
+	h.sh("weir set eth0 clients --flow 192.0.2.0/24 --block; weir set eth0 clients --burst 4")
+	h.save("policy.yaml", fmt.Sprintf(policy, 10, 2))
 	d.expectLog("msg=reloaded", 1)
-	h.expectDelivered("192.0.2.1", 0)
-
 	h.must(d.cmd.Process.Signal(syscall.SIGHUP))
 	d.expectLog("msg=reloaded", 2)
-	h.expectDelivered("192.0.2.2", 10)
+	h.expectDelivered("192.0.2.1", 0)
+	h.expectDelivered("198.51.100.1", 4)
+
+	h.save("policy.yaml", fmt.Sprintf(policy, 7, 2))
+	d.expectLog(`msg="ended a live change" interface=eth0 change="set clients --burst 4 --owner cli"`, 1)
+	h.expectDelivered("192.0.2.2", 0)
+	h.expectDelivered("198.51.100.2", 7)
 }
 
 func TestRunTakesOnlyItsDirectionAndListensOnlyWhenAsked(t *testing.T) {

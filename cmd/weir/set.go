@@ -1,88 +1,169 @@
 package main
 
 import (
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/cmd/weir/internal/edit"
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/policer"
 )
 
 func newSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "set DEV RULE [--flow FLOW] RULE FLAGS",
+		Use:   "set DEV [RULE] [--flow FLOW] RULE FLAGS",
 		Short: "Change or add a rule, or one flow's override, while it runs",
 		Long: `Set changes the keys given and keeps the rest, in one step that keeps flows and counters. A rule
 that does not exist is added: last or, if it is exempt, first. With --flow the keys go to that
-flow's override, and with --for as well to one that lies over it for a time.`,
+flow's override, and with --for as well to one that lies over it for a time.
+
+The change outlasts reloads and restarts of weir run, until the file changes the same key or weir
+revert ends it. With --flow and no RULE, it goes to every rule that has the group or the flow, in
+both directions.`,
 		Example: `  sudo weir set eth0 game --rate 200pps
   sudo weir set eth0 game --flow 203.0.113.9 --block --for 10m
+  sudo weir set eth0 --flow group=A1001 --block --owner billing
   sudo weir set eth0 office --src 192.0.2.0/24 --exempt`,
-		Args: cobra.ExactArgs(2),
+		Args: cobra.RangeArgs(1, 2),
 	}
-	direction := addEgressFlag(cmd)
-	safety := addConfirmFlag(cmd)
+	job := addChangeJobFlags(cmd)
 	flags := addSetFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		step, err := flags.step(args[1])
+		changes, err := flags.changes(args[1:])
 		if err != nil {
 			return err
 		}
-		return changePolicy(cmd, args[0], direction(), safety, []numberedStep{{Step: step}})
+		return job.run(args[0], &changeList{changes: changes})
 	}
 	return cmd
 }
 
-// stepFlags are those of set or unset that a line of a batch has too.
-type stepFlags struct {
+func newUnsetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "unset DEV [RULE] [--flow FLOW]",
+		Short: "Remove a rule, or one flow's override",
+		Long: `Unset removes a rule from the running policy or, with --flow, that flow's override. Where a timed
+override lies over a lasting one, it removes the timed one, and the lasting one holds again. Other
+owners' blocks stay. With --flow and no RULE, it goes to every rule that has the group or the flow,
+in both directions.`,
+		Example: `  sudo weir unset eth0 game --flow 203.0.113.9
+  sudo weir unset eth0 office`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	job := addChangeJobFlags(cmd)
+	flags := addUnsetFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		changes, err := flags.changes(args[1:])
+		if err != nil {
+			return err
+		}
+		return job.run(args[0], &changeList{changes: changes})
+	}
+	return cmd
+}
+
+// editFlags are those of set or unset that a line of a batch has too.
+type editFlags struct {
 	cmd       *cobra.Command
+	op        policer.Op
 	flowNames func() ([]string, error)
+	owner     *string
 	// keys is nil for unset.
 	keys     *ruleFlags
 	lifetime time.Duration
 	before   string
 }
 
-func addSetFlags(cmd *cobra.Command) *stepFlags {
-	f := &stepFlags{cmd: cmd, flowNames: addFlowFlag(cmd, "change the override of this `FLOW`, not the rule")}
+func addSetFlags(cmd *cobra.Command) *editFlags {
+	f := &editFlags{cmd: cmd, op: policer.OpSet, flowNames: addFlowFlag(cmd, "change the override of this `FLOW`, not the rule")}
+	f.owner = addOwnerFlag(cmd, ownerHelp)
 	addTimeFlag(cmd, &f.lifetime, "for", "end the override after this `TIME`")
 	cmd.Flags().StringVar(&f.before, "before", "", "put the rule before this `RULE`")
 	f.keys = addChangeFlags(cmd)
 	return f
 }
 
+func addUnsetFlags(cmd *cobra.Command) *editFlags {
+	f := &editFlags{cmd: cmd, op: policer.OpUnset, flowNames: addFlowFlag(cmd, "remove the override of this `FLOW`, not the rule")}
+	f.owner = addOwnerFlag(cmd, ownerHelp)
+	return f
+}
+
 // reset makes the flags ready for another line.
-func (f *stepFlags) reset() {
+func (f *editFlags) reset() {
+	*f.owner = ""
+	_, _ = f.flowNames() // A bad line may have left some.
 	if f.keys == nil {
 		return
 	}
-	f.lifetime, f.before, f.keys.cleared, f.cmd.Flag("before").Changed = 0, "", nil, false
+	f.lifetime, f.before, f.keys.cleared = 0, "", nil
+	f.cmd.Flag("before").Changed = false
 	for _, flag := range f.keys.flags {
 		flag.texts = nil
 	}
 }
 
-func (f *stepFlags) step(rule string) (step edit.Step, err error) {
-	step = edit.Step{Rule: rule, Unset: f.keys == nil, Before: f.before}
-	if step.Flows, err = f.flowNames(); err != nil || step.Unset {
-		return step, err
+// changes returns one for each flow. args has the rule, if that is named.
+func (f *editFlags) changes(args []string) ([]policer.Change, error) {
+	flows, err := f.flowNames()
+	if err != nil {
+		return nil, err
 	}
-	if step.Values, err = f.keys.values(); err != nil {
-		return step, err
+	c := policer.Change{Op: f.op, Owner: *f.owner, Before: f.before, Until: endAfter(f.lifetime)}
+	if f.keys != nil {
+		if c.Keys, err = f.keys.values(); err != nil {
+			return nil, err
+		}
 	}
-	_, hasUntil := step.Values["until"]
-	switch moves := f.cmd.Flags().Changed("before"); {
-	case f.lifetime != 0 && step.Flows == nil:
-		return step, usageErrorf("--for ends an override, so it needs --flow; to try out a change to a rule, use --confirm")
-	case f.lifetime != 0 && hasUntil:
-		return step, usageErrorf("--for and until both say when the override ends: give one")
-	case moves && step.Flows != nil:
-		return step, usageErrorf("--before places a rule, and overrides have no order: leave it out with --flow")
-	case moves && f.before == "":
-		return step, usageErrorf("--before is empty: name a rule, or leave it out")
-	case len(step.Values) == 0 && !moves && f.lifetime == 0:
-		return step, usageErrorf("there is nothing to set: give keys, such as --rate 10mbit")
+	if len(args) > 0 {
+		c.Rule = args[0]
 	}
-	step.Lifetime = f.lifetime
-	return step, nil
+	if err := f.checkScope(&c, len(args), flows); err != nil {
+		return nil, err
+	}
+	if flows == nil {
+		flows = []string{""}
+	}
+	changes := make([]policer.Change, len(flows))
+	for i, flow := range flows {
+		changes[i] = c
+		changes[i].Flow = flow
+		if err := changes[i].Validate(); err != nil {
+			return nil, usageErrorf("%v", err)
+		}
+	}
+	return changes, nil
+}
+
+// checkScope refuses a change that would reach further than was meant, as when a shell's variable is empty.
+func (f *editFlags) checkScope(c *policer.Change, rules int, flows []string) error {
+	ownKeys := 0
+	for key := range c.Keys {
+		if slices.ContainsFunc(keys.Policy, func(k keys.Key) bool { return k.Name == key }) {
+			ownKeys++
+		}
+	}
+	switch {
+	case rules > 1:
+		return usageErrorf("name one rule, and no interface, like: %s RULE --flow FLOW", f.op)
+	case rules == 1 && c.Rule == "":
+		return usageErrorf("the rule's name is empty: name a rule, or leave it out")
+	case f.keys != nil && f.cmd.Flags().Changed("before") && c.Before == "":
+		return usageErrorf("--before is empty: name a rule, or leave it out")
+	case ownKeys > 0 && (rules > 0 || flows != nil || ownKeys < len(c.Keys)):
+		return usageErrorf("--monitor, --unparsed, --fragments and --protect are for the whole policy: give them without a rule or a flow")
+	case ownKeys == 0 && rules == 0 && flows == nil:
+		return usageErrorf("name the RULE to %s, or a --flow", f.op)
+	}
+	return nil
+}
+
+// endAfter returns the zero time for no lifetime.
+func endAfter(lifetime time.Duration) time.Time {
+	if lifetime == 0 {
+		return time.Time{}
+	}
+	// Whole seconds read better in a list; rounding up never cuts the time short.
+	return time.Now().Add(lifetime + time.Second - 1).Truncate(time.Second).UTC()
 }

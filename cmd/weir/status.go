@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/poolrank"
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/cmd/weir/internal/service"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/text/figures"
@@ -25,8 +24,11 @@ type statusEntry struct {
 	// Interfaces is set if they are together.
 	Interfaces []string `json:"interfaces,omitempty"`
 	*policer.Stats
-	Warnings []loader.Warning `json:"warnings,omitempty"`
-	Error    string           `json:"error,omitempty"`
+	LiveChanges int              `json:"live_changes"`
+	Warnings    []loader.Warning `json:"warnings,omitempty"`
+	Error       string           `json:"error,omitempty"`
+
+	live loader.LiveStatus
 }
 
 func newStatusCommand() *cobra.Command {
@@ -131,8 +133,10 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 // readEntry returns as much as it could read, also with an error.
 func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
 	warnings, errWarnings := a.Warnings()
-	entry := statusEntry{Info: info, Warnings: append(warnings, rollback.Warnings(info.Interface, info.Direction)...)}
+	entry := statusEntry{Info: info, Warnings: warnings}
 	entry.Warnings = append(entry.Warnings, service.Warnings(info.Interface, info.Direction)...)
+	entry.live, _ = a.LiveStatus() // A failure is among the warnings.
+	entry.LiveChanges = entry.live.Changes
 	if a.Together() {
 		var err error
 		entry.Interfaces, err = a.Interfaces()
@@ -163,8 +167,10 @@ func (e statusEntry) print(w io.Writer) {
 	for _, warning := range e.Warnings {
 		fmt.Fprintln(w, "warning:", warning.Text)
 	}
-	printPending(w, e.Interface, e.Direction, 0)
-	printPendingBans(w, e.Interface, e.Direction)
+	printPending(w, e.Interface, e.Direction, e.live, 0)
+	if e.LiveChanges > 0 {
+		fmt.Fprintf(w, "%s to the policy, which `weir changes` lists\n", figures.Counted(uint64(e.LiveChanges), "live change"))
+	}
 	if e.Stats == nil {
 		fmt.Fprintln(w, "it is policing, but its counters cannot be read")
 		return

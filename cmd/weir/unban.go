@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,23 +17,20 @@ func newUnbanCommand() *cobra.Command {
 		Use:   "unban DEV ADDRESS...",
 		Short: "End bans",
 		Long: `Unban ends the bans of just these addresses and prefixes, and succeeds also if there were none.
-An ADDRESS of - reads a list from standard input.`,
+Without --owner it ends every owner's. An ADDRESS of - reads a list from standard input.`,
 		Example: `  sudo weir unban eth0 203.0.113.9
   sudo weir bans eth0 | sudo weir unban eth0 -`,
 		Args: cobra.MinimumNArgs(2),
 	}
-	direction, readBans := addEgressFlag(cmd), addDstFlag(cmd)
+	direction, flags := addEgressFlag(cmd), addUnbanFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		bans, err := readBans(args[1:])
+		bans, err := flags.bans(args[1:])
 		if err != nil {
 			return err
 		}
 		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
-			if err := a.Unban(bans...); err != nil {
+			if err := a.Apply(cmd.Context(), flags.changesOf(bans)...); err != nil {
 				return err
-			}
-			for i := range bans {
-				bans[i].Until = time.Time{}
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %v: unbanned %s\n", args[0], direction(), nameBans(bans))
 			return noteOtherBans(cmd.OutOrStdout(), a, bans)
@@ -54,9 +51,14 @@ func noteOtherBans(w io.Writer, a *loader.Attachment, unbanned []policer.Ban) er
 			return err
 		}
 		for _, b := range covering {
-			if b.Prefix.Bits() <= gone.Prefix.Bits() {
-				fmt.Fprintf(w, "note: another ban still covers %v: %v\n", gone, b)
+			if b.Prefix.Bits() > gone.Prefix.Bits() {
+				continue
 			}
+			owners, err := a.BanOwners(b)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(w, "note: another ban still covers %v: %v, by %s\n", gone, b, strings.Join(owners, " and "))
 		}
 	}
 	return noteNarrowerBans(w, a, unbanned)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -103,7 +104,15 @@ func (b *Bans) end(key compile.BanKey) (end banEnd, err error) {
 
 // Add makes valid bans, or none if there is no room for all. Of two ends, the later holds.
 func (b *Bans) Add(bans []policer.Ban) error {
-	defer b.countChange()()
+	commit, err := b.Plan(bans)
+	if err != nil {
+		return err
+	}
+	return commit()
+}
+
+// Plan makes room for valid bans, or fails if there is none, and returns the function that adds them.
+func (b *Bans) Plan(bans []policer.Ban) (commit func() error, err error) {
 	clock := b.clock()
 	wanted := make(map[compile.BanKey]banEnd, len(bans))
 	for _, ban := range bans {
@@ -113,52 +122,98 @@ func (b *Bans) Add(bans []policer.Ban) error {
 		}
 	}
 	if len(wanted) < int(b.filter.ChangesLeft) {
-		if err := b.add(wanted); !errors.Is(err, compile.ErrBansFull) || b.filter.FirstEndNanos > clock.NowNanos {
-			return err
+		update, err := b.extensions(wanted)
+		if !errors.Is(err, compile.ErrBansFull) || b.filter.FirstEndNanos > clock.NowNanos {
+			return func() error { return b.write(update) }, err
 		}
 	}
 	if err := b.sweep(); err != nil {
-		return err
+		return nil, err
 	}
-	if err := b.add(wanted); err != nil {
-		return err
-	}
-	// Counting from here keeps the one ban after a long list from paying for a sweep of them all.
-	b.filter.ChangesLeft = b.filter.Count + 1
-	return nil
+	update, err := b.extensions(wanted)
+	return func() error {
+		if err := b.write(update); err != nil {
+			return err
+		}
+		// Counting from here keeps the one ban after a long list from paying for a sweep of them all.
+		b.filter.ChangesLeft = b.filter.Count + 1
+		return nil
+	}, err
 }
 
-func (b *Bans) add(wanted map[compile.BanKey]banEnd) error {
-	keys, ends := make([]compile.BanKey, 0, len(wanted)), make([]banEnd, 0, len(wanted))
-	count := b.filter.Count
+// A banUpdate is ends to write, and the number of keys that there will then be.
+type banUpdate struct {
+	keys  []compile.BanKey
+	ends  []banEnd
+	count uint32
+}
+
+// extensions returns the bans that are new, or end later than they did.
+func (b *Bans) extensions(wanted map[compile.BanKey]banEnd) (banUpdate, error) {
+	u := banUpdate{make([]compile.BanKey, 0, len(wanted)), make([]banEnd, 0, len(wanted)), b.filter.Count}
 	for key, end := range wanted {
 		old, err := b.end(key)
 		if err != nil {
-			return err
+			return u, err
 		}
 		if old.Nanos == 0 {
-			count++
+			u.count++
 		}
-		if count > policer.MaxBans {
-			return compile.ErrBansFull
+		if u.count > policer.MaxBans {
+			return u, compile.ErrBansFull
 		}
 		if end.Nanos > old.Nanos {
-			keys, ends = append(keys, key), append(ends, end)
+			u.keys, u.ends = append(u.keys, key), append(u.ends, end)
 		}
 	}
-	if len(keys) == 0 {
+	return u, nil
+}
+
+func (b *Bans) write(u banUpdate) error {
+	if len(u.keys) == 0 {
 		return nil
 	}
+	defer b.countChange()()
 	left := b.filter.ChangesLeft
 	b.filter.ChangesLeft = 0
-	for i, key := range keys {
-		b.filter.add(key, ends[i])
+	for i, key := range u.keys {
+		b.filter.add(key, u.ends[i])
 	}
-	if done, err := b.ends.BatchUpdate(keys, ends, nil); err != nil {
-		return fmt.Errorf("the kernel took only %d of %d bans: %w", done, len(keys), err)
+	if done, err := b.ends.BatchUpdate(u.keys, u.ends, nil); err != nil {
+		return fmt.Errorf("the kernel took only %d of %d bans: %w", done, len(u.keys), err)
 	}
-	b.filter.Count, b.filter.ChangesLeft = count, left-min(left, uint32(len(keys)))
+	b.filter.Count, b.filter.ChangesLeft = u.count, left-min(left, uint32(len(u.keys)))
 	return nil
+}
+
+// Replace removes the bans of some prefixes, but for those of them that stay, which get exactly these ends.
+func (b *Bans) Replace(old, staying []policer.Ban) error {
+	clock, u := b.clock(), banUpdate{count: b.filter.Count}
+	stays := make(map[compile.BanKey]bool, len(staying))
+	for _, ban := range staying {
+		key := compile.KeyOfBan(ban)
+		stays[key] = true
+		end, err := b.end(key)
+		if err != nil {
+			return err
+		}
+		if end.Nanos != 0 {
+			u.keys, u.ends = append(u.keys, key), append(u.ends, banEnd{clock.EndOfBan(ban), ban.Until.UnixMicro()})
+		}
+	}
+	if err := b.write(u); err != nil {
+		return err
+	}
+	gone := slices.DeleteFunc(slices.Clone(old), func(ban policer.Ban) bool { return stays[compile.KeyOfBan(ban)] })
+	if len(gone) > 0 {
+		if err := b.Remove(gone); err != nil {
+			return err
+		}
+	}
+	if len(u.keys) == len(staying) {
+		return nil
+	}
+	return b.Add(staying)
 }
 
 // Remove ends the bans with the prefixes and sides of these valid ones.

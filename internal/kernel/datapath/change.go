@@ -66,9 +66,12 @@ type stagedTerms struct {
 }
 
 // Plan works out how to get from a view to next, which is valid, without a new program. It changes
-// nothing. Of a part's rules, only the overrides may differ.
+// nothing. Of a part's rules, only the overrides and pools may differ.
 func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 	if !d.SameBuild() {
+		return nil, ErrNotInPlace
+	}
+	if view.IsPart && !slices.EqualFunc(view.Policy.Rules, next.Rules, func(a, b policer.Rule) bool { return slices.Equal(a.Pools, b.Pools) }) {
 		return nil, ErrNotInPlace
 	}
 	if !view.IsPart {

@@ -63,6 +63,7 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 		l.loadProgram,
 		func() error { return l.store(policy) },
 		func() error { return l.bindBounds(boundsOf(policy)) },
+		l.inheritOrigin,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

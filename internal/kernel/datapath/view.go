@@ -88,7 +88,7 @@ func (d *Datapath) Protected() ([]netip.Prefix, error) {
 }
 
 // ReadPart returns the rules with the overrides that concern some flows or groups, which are named
-// by rule. It returns the whole policy where the ledger cannot help.
+// by rule, or under the empty name for all rules. It returns the whole policy where the ledger cannot help.
 func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 	j, books, err := d.books()
 	if err != nil {
@@ -105,7 +105,7 @@ func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 	for i := range view.Policy.Rules {
 		rule := &view.Policy.Rules[i]
 		var flows []policer.Flow
-		for _, name := range names[rule.Name] {
+		for _, name := range slices.Concat(names[rule.Name], names[""]) {
 			// A bad name is for the caller to report.
 			if flow, err := rule.ParseFlow(name); err == nil {
 				flows = append(flows, flow)
@@ -127,6 +127,9 @@ func (d *Datapath) Whole(part *View, next *policer.Policy) (*policer.Policy, err
 	view, err := readWith(d.program, part.editsTo(next))
 	if err != nil {
 		return nil, err
+	}
+	for i := range view.Policy.Rules {
+		view.Policy.Rules[i].Pools = next.Rules[i].Pools
 	}
 	return view.Policy, nil
 }

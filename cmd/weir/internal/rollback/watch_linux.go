@@ -2,26 +2,23 @@ package rollback
 
 import (
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
 const (
 	// checkEvery is how soon a watchdog ends after the change is confirmed.
 	checkEvery = 100 * time.Millisecond
-	// maxChangeTime starts the clock for a command that is stuck, perhaps with its change in force.
-	maxChangeTime = 30 * time.Second
 	// quietWait is how long the watchdog waits for another writer before it raises the alarm.
 	quietWait = 2 * time.Second
 
@@ -30,175 +27,150 @@ const (
 	retryFor, retryAfterSignal = 24 * time.Hour, 10 * time.Second
 )
 
-var (
-	errCalledOff = errors.New("the change was confirmed")
-	errNoChange  = errors.New("the policy stays as it is")
-)
-
 type watchdog struct {
-	order
-	ticket *Ticket
+	index     int
+	direction loader.Direction
 	// dev is the interface's name at the last look.
-	dev string
-	// changeOver is closed when the command that makes the change has finished, or has died.
-	changeOver chan struct{}
+	dev        string
+	attachment *loader.Attachment
+	// deadline tells the change from a later one.
+	deadline time.Time
 	// lastAlarm keeps one cause from being logged at every try.
 	lastAlarm string
-	// earlierBans are to be put back, also if a try fails after it has lifted the later ones.
-	earlierBans []policer.Ban
 }
 
-// Watch is the watchdog's main function.
-func Watch() error {
+// Watch is the watchdog's main function. Its arguments are the interface's index and the direction.
+// The end of its standard input says that the command which makes the change has finished, or has died.
+func Watch(args []string) error {
+	var w watchdog
+	if err := w.readArguments(args); err != nil {
+		return fmt.Errorf("this command is for weir's own use, by --confirm: %w", err)
+	}
 	// A login manager that ends a dead session's processes sends SIGTERM, and SIGHUP with it.
 	// Nobody will confirm then, and SIGKILL comes next, so the time is up at once.
 	signalled, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
-
-	w := watchdog{changeOver: make(chan struct{})}
-	if err := gob.NewDecoder(os.Stdin).Decode(&w.order); err != nil {
-		return fmt.Errorf("this command is for weir's own use, by --confirm: %w", err)
-	}
-	subject, err := SubjectAt(w.Index, loader.Direction(w.Direction))
-	if err != nil {
-		return err
-	}
-	subject.bans = w.ForBans
-	w.ticket, w.dev = &Ticket{subject, os.NewFile(3, "ticket")}, fmt.Sprint("interface ", w.Index)
-	defer w.ticket.Close()
-	fmt.Fprintln(os.Stdout)
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		close(w.changeOver)
-	}()
-	select {
-	case <-w.changeOver:
-	case <-signalled.Done():
-	case <-time.After(maxChangeTime):
-	}
-
-	_, _ = w.ticket.file.WriteString(time.Now().Add(w.Wait).Format(time.RFC3339Nano))
-	if w.sleep(signalled, w.Wait); !w.ticket.isAt(waitingFile) {
-		return nil
-	}
-	trying, giveUp := context.WithTimeout(context.Background(), retryFor)
+	trying, giveUp := context.WithCancel(context.Background())
 	defer giveUp()
 	context.AfterFunc(signalled, func() { time.AfterFunc(retryAfterSignal, giveUp) })
-	return w.undoWithRetries(trying)
+
+	fmt.Fprintln(os.Stdout)
+	if !w.findChange(trying) {
+		return nil
+	}
+	defer w.attachment.Close()
+	// The wait is on the monotonic clock, so that setting the date does not prolong it.
+	if !w.sleep(signalled, time.Until(w.deadline)) {
+		return nil
+	}
+	defer time.AfterFunc(retryFor, giveUp).Stop()
+	return w.undo(trying)
 }
 
-// sleep returns early if the change is confirmed or ctx ends.
-func (w *watchdog) sleep(ctx context.Context, duration time.Duration) {
-	for end := time.Now().Add(duration); w.ticket.isAt(waitingFile) && ctx.Err() == nil && time.Now().Before(end); {
-		time.Sleep(min(checkEvery, time.Until(end)))
+func (w *watchdog) readArguments(args []string) (err error) {
+	if len(args) != 2 {
+		return errors.New("it takes an interface's index and a direction")
+	}
+	w.index, err = strconv.Atoi(args[0])
+	return errors.Join(err, w.direction.UnmarshalText([]byte(args[1])))
+}
+
+// findChange waits until the change has been saved, and reports whether it was. It does not wait for
+// the command to end, because that may be stuck with its change in force.
+func (w *watchdog) findChange(ctx context.Context) bool {
+	commandOver := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		close(commandOver)
+	}()
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-commandOver:
+			return w.look()
+		case <-time.After(checkEvery):
+			if w.look() {
+				return true
+			}
+		}
 	}
 }
 
-func (w *watchdog) undoWithRetries(ctx context.Context) error {
-	subject := w.ticket.subject
+// look opens the attachment, if a change waits on it.
+func (w *watchdog) look() bool {
+	link, err := netlink.LinkByIndex(w.index)
+	if err != nil {
+		return false
+	}
+	w.dev = link.Attrs().Name
+	a, err := loader.Open(w.dev, w.direction)
+	if err != nil {
+		return false
+	}
+	status, err := a.LiveStatus()
+	if err != nil || status.Deadline.IsZero() {
+		_ = a.Close()
+		return false
+	}
+	w.attachment, w.deadline = a, status.Deadline
+	return true
+}
+
+// isWaiting reports whether the change is still there, unconfirmed. In doubt it is.
+func (w *watchdog) isWaiting() bool {
+	status, err := w.attachment.LiveStatus()
+	if err != nil {
+		return !errors.Is(err, loader.ErrNotAttached)
+	}
+	return !status.Deadline.IsZero() && !status.Deadline.After(w.deadline)
+}
+
+// sleep returns early if ctx ends or the change is no longer waiting, and reports whether it is.
+func (w *watchdog) sleep(ctx context.Context, duration time.Duration) bool {
+	for end := time.Now().Add(duration); w.isWaiting(); time.Sleep(min(checkEvery, time.Until(end))) {
+		if ctx.Err() != nil || !time.Now().Before(end) {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *watchdog) undo(ctx context.Context) error {
+	w.attachment.OnWait(func(holder string, waited time.Duration) error {
+		if waited > quietWait {
+			return errors.New("the interface is locked by " + holder)
+		}
+		return nil
+	})
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		err := w.undo(ctx)
+		err := w.attachment.Undo(ctx)
 		switch {
 		case err == nil:
 			logLine(w.line("undid a change that was not confirmed"))
-			if !w.ForBans || w.lastAlarm != "" {
-				subject.Forget()
-			}
-			if len(w.Previous) > 0 {
-				subject.record(Undone, "a change that was not confirmed was undone at "+time.Now().Format(time.RFC3339)+
-					", so the running policy is the earlier one, and may not be your file's")
-			}
-			w.ticket.remove(undoingFile)
 			return nil
-		case w.ticket.rename(undoingFile, waitingFile):
-		case !w.ticket.isAt(waitingFile) || w.nothingToUndo(err):
-			if w.ticket.CallOff(); w.lastAlarm != "" {
-				logLine(w.line("the change no longer needs undoing: it was confirmed, replaced or detached"))
-				subject.Forget()
-			}
-			return nil
-		}
-		if ctx.Err() != nil {
-			w.complain("weir has given up", err)
-			w.ticket.CallOff()
+		case ctx.Err() != nil:
+			w.complain("weir has given up until the next change", err)
 			return err
 		}
-		if !errors.Is(err, loader.ErrBusy) { // The wait has raised its own alarm.
-			w.complain(keepsTrying, err)
+		w.complain("weir keeps trying", err)
+		if !w.sleep(ctx, pause) {
+			logLine(w.line("the change no longer needs undoing: it was confirmed, undone or detached"))
+			return nil
 		}
-		w.sleep(ctx, pause)
 	}
 }
-
-// nothingToUndo tells a policy that has gone from one that a stuck command has yet to attach.
-func (w *watchdog) nothingToUndo(err error) bool {
-	select {
-	case <-w.changeOver:
-		return errors.Is(err, loader.ErrNotAttached) || errors.Is(err, loader.ErrNoInterface)
-	default:
-		return false
-	}
-}
-
-// undo makes one try. It leaves the ticket at undoingFile if it got as far as deciding.
-func (w *watchdog) undo(ctx context.Context) error {
-	link, err := netlink.LinkByIndex(w.Index)
-	if errors.As(err, new(netlink.LinkNotFoundError)) {
-		return loader.ErrNoInterface
-	}
-	if err != nil {
-		return err
-	}
-	w.dev = link.Attrs().Name
-	a, err := loader.Open(w.dev, w.ticket.subject.direction)
-	if err != nil {
-		return err
-	}
-	defer a.Close()
-	a.OnWait(func(holder string, waited time.Duration) error {
-		locked := errors.New("the interface is locked by " + holder)
-		switch {
-		case ctx.Err() != nil || !w.ticket.isAt(waitingFile):
-			// A try that has decided already must not wait: the other writer calls for a new decision.
-			return locked
-		case waited > quietWait:
-			w.complain(keepsTrying, locked)
-		}
-		return nil
-	})
-	if w.ForBans {
-		return w.undoBans(a)
-	}
-	err = a.Update(func(p *policer.Policy) error {
-		if !w.ticket.rename(waitingFile, undoingFile) {
-			return errCalledOff
-		}
-		if len(w.Previous) == 0 {
-			return errNoChange
-		}
-		*p = policer.Policy{}
-		return p.UnmarshalBinary(w.Previous)
-	})
-	if errors.Is(err, errNoChange) {
-		// Detach takes the lock anew. Until it has, the renamed ticket keeps a new --confirm out.
-		return a.Detach()
-	}
-	return err
-}
-
-const keepsTrying = "weir keeps trying"
 
 // complain says that the change is still in force, wherever an operator may look.
 func (w *watchdog) complain(outlook string, cause error) {
 	text := fmt.Sprintf("could not undo a change that was not confirmed, and %s: %v", outlook, cause)
 	if text != w.lastAlarm {
 		w.lastAlarm = text
-		w.ticket.subject.record(Failed, text)
 		alarm(w.line(text))
 	}
 }
 
 func (w *watchdog) line(text string) string {
-	return fmt.Sprintf("%s %v: %s", w.dev, w.ticket.subject.direction, text)
+	return fmt.Sprintf("%s %v: %s", w.dev, w.direction, text)
 }

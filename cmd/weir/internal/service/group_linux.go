@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
@@ -201,14 +200,6 @@ func (g *group) wakeMissing() error {
 		}
 	}
 	return nil
-}
-
-// subjects are the interfaces whose changes may wait for weir confirm.
-func (g *group) subjects() (all []rollback.Subject) {
-	for _, m := range g.sortedMembers() {
-		all = append(all, m.subject)
-	}
-	return all
 }
 
 func (g *group) isGone() bool {

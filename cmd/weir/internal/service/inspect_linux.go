@@ -14,6 +14,7 @@ func (g *group) inspect(ctx context.Context) {
 	if g.attachment == nil {
 		return
 	}
+	g.catchUp(ctx)
 	warnings, err := g.attachment.Warnings()
 	if err == nil {
 		err = g.wakeMissing()
@@ -28,7 +29,7 @@ func (g *group) inspect(ctx context.Context) {
 	case err != nil:
 		g.log().Warn("cannot follow the attachment", "error", err)
 	default:
-		g.setWarnings(slices.Concat(warnings, g.rollbackWarnings(), g.enforcementWarnings()))
+		g.setWarnings(slices.Concat(warnings, g.enforcementWarnings()))
 		g.restoreBans(ctx)
 		g.followDate(ctx)
 		if g.target.Together {
@@ -36,6 +37,15 @@ func (g *group) inspect(ctx context.Context) {
 		} else {
 			g.noteName()
 		}
+	}
+}
+
+// catchUp does not wait for another writer, who catches up too.
+func (g *group) catchUp(ctx context.Context) {
+	g.attachment.OnWait(func(string, time.Duration) error { return loader.ErrBusy })
+	err := g.attachment.CatchUp(ctx)
+	if err != nil && !vanished(err) && !errors.Is(err, loader.ErrBusy) && ctx.Err() == nil {
+		g.log().Warn("cannot catch up with the live changes", "error", err)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/loader"
 )
@@ -27,7 +26,6 @@ type member struct {
 	// reservation keeps a second weir run off the interface, since each would undo the other.
 	reservation     io.Closer
 	reservationName string
-	subject         rollback.Subject
 	// waited is how long it has tried to join while another writer had the lock.
 	waited time.Duration
 }
@@ -96,10 +94,6 @@ func (m *member) reserve() error {
 		return nil
 	}
 	name, err := reservationName(m.index, m.target.Direction)
-	if err != nil {
-		return err
-	}
-	m.subject, err = rollback.SubjectAt(m.index, m.target.Direction)
 	if err != nil {
 		return err
 	}
@@ -202,9 +196,6 @@ func (m *member) leave(cause error) error {
 		<-g.done // No change of policy may come after the interface has been given up.
 	}
 	g.remove(m)
-	if errors.Is(cause, loader.ErrNoInterface) {
-		m.subject.Forget()
-	}
 	// The reconciler may have attached this interface before the member heard of it.
 	mayRunPolicy := m.reservation != nil && m.refusal == nil && g.hasAttached.Load()
 	if !mayRunPolicy || !errors.Is(cause, errDetach) {
@@ -277,12 +268,6 @@ func (m *member) detach(own *loader.Attachment) error {
 		return err
 	}
 	m.log().Info("detached")
-	// A rollback that still waited would undo the next attach instead.
-	if ticket := m.subject.Ticket(); ticket != nil {
-		defer ticket.Close()
-		ticket.CallOff()
-	}
-	m.subject.Forget()
 	return nil
 }
 

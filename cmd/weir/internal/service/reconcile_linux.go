@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -22,10 +21,9 @@ var errOvertaken = errors.New("overtaken by another change")
 // A takeover is what a reconciler found on the interface, as its only writer, and then replaced.
 type takeover struct {
 	// event is attached, adopted or updated.
-	event    string
-	previous *policer.Policy
-	// unconfirmed has the tickets of changes that waited for weir confirm.
-	unconfirmed []*rollback.Ticket
+	event string
+	// plan is what took its place.
+	plan loader.Plan
 }
 
 // run is the reconciler: it keeps the desired policy on the group until ctx ends. The members detach themselves.
@@ -141,29 +139,18 @@ func (g *group) apply(ctx context.Context, desired *desiredState, policy *police
 		}
 		return ctx.Err()
 	})
-	for _, ticket := range found.unconfirmed {
-		defer ticket.Close()
-	}
 	if err != nil {
 		return err
 	}
-	g.logTakeover(found, policy)
+	g.logTakeover(found)
 	g.applied = policy
-	g.forgetRollbacks()
-	// The unconfirmed change is gone now, and its rollback would only bring back an older policy.
-	for _, ticket := range found.unconfirmed {
-		if !ticket.CallOff() {
-			return errOvertaken
-		}
-		g.log().Info("called off a rollback, because the unconfirmed change is replaced")
-	}
 	return nil
 }
 
 func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
-	options := loader.Options{Direction: g.target.Direction, Hook: g.target.Hook, OnWait: onWait}
+	options := loader.Options{Direction: g.target.Direction, Hook: g.target.Hook, OnWait: onWait, Reload: true}
 	options.Approve = func(plan loader.Plan) error {
-		*found = takeover{"attached", plan.Previous, g.tickets()}
+		*found = takeover{"attached", plan}
 		if plan.Attached {
 			found.event = "adopted"
 		}
@@ -180,30 +167,14 @@ func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(stri
 // update goes by the handle, since the name may by now be another interface's.
 func (g *group) update(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
 	g.attachment.OnWait(onWait)
-	return g.attachment.Update(func(running *policer.Policy) error {
-		*found = takeover{"updated", new(*running), g.tickets()}
-		*running = *policy.Clone()
+	return g.attachment.Reload(context.Background(), policy, loader.Options{Approve: func(plan loader.Plan) error {
+		*found = takeover{"updated", plan}
 		return nil
-	})
-}
-
-func (g *group) tickets() (open []*rollback.Ticket) {
-	for _, subject := range g.subjects() {
-		if ticket := subject.Ticket(); ticket != nil {
-			open = append(open, ticket)
-		}
-	}
-	return open
-}
-
-func (g *group) forgetRollbacks() {
-	for _, subject := range g.subjects() {
-		subject.Forget()
-	}
+	}})
 }
 
 // logTakeover says what the interface lost or gained beyond the changes in the file.
-func (g *group) logTakeover(found takeover, policy *policer.Policy) {
+func (g *group) logTakeover(found takeover) {
 	log := g.log()
 	if info, err := g.attachment.Info(); err == nil {
 		log.Info(found.event, "direction", info.Direction, "hook", info.Hook)
@@ -211,26 +182,14 @@ func (g *group) logTakeover(found takeover, policy *policer.Policy) {
 	for _, note := range g.attachment.Notes() {
 		log.Info("note", "text", note)
 	}
-	switch {
-	case found.event == "updated":
-		for _, change := range undoneChanges(g.applied, found.previous, policy) {
-			log.Warn("undid a change that was not in the file", "change", change)
-		}
-	case found.previous != nil:
-		for _, change := range changes(found.previous, policy) {
+	for _, change := range found.plan.Ended {
+		log.Warn("ended a live change", "change", change.String())
+	}
+	if found.event == "adopted" && found.plan.Previous != nil {
+		for _, change := range changes(found.plan.Previous, found.plan.Policy) {
 			log.Info("changed", "change", change)
 		}
 	}
-}
-
-// undoneChanges returns the changes by hand that led from applied to running, less those that next has too.
-func undoneChanges(applied, running, next *policer.Policy) []string {
-	byHand := changes(applied, running)
-	if len(byHand) == 0 {
-		return nil
-	}
-	inFile := changes(applied, next)
-	return slices.DeleteFunc(byHand, func(change string) bool { return slices.Contains(inFile, change) })
 }
 
 // changes leaves out overrides whose time is up, which a file may have and a running policy has not.

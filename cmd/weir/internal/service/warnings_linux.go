@@ -8,7 +8,6 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/weir/weir/cmd/weir/internal/rollback"
 	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -82,7 +81,7 @@ func (g *group) enforcementWarnings() []loader.Warning {
 
 // whyNotEnforced returns "" if every rule of the file runs. It does not read the running policy, which may be huge.
 func (g *group) whyNotEnforced() (string, error) {
-	const advice = ", after a change by hand; a reload of weir run puts the file's policy back"
+	const advice = ", after a change by hand; `weir revert` ends live changes, and a reload of weir run undoes an attach"
 	info, err := g.attachment.Info()
 	if err != nil {
 		return "", err
@@ -106,25 +105,6 @@ func (g *group) whyNotEnforced() (string, error) {
 		return "the rules only monitor" + advice, nil
 	}
 	return "", nil
-}
-
-// rollbackWarnings leaves out, and forgets, a rollback that went back to the file's policy.
-func (g *group) rollbackWarnings() (all []loader.Warning) {
-	for _, subject := range g.subjects() {
-		all = append(all, subject.Warnings()...)
-	}
-	return slices.DeleteFunc(slices.Compact(all), func(w loader.Warning) bool {
-		if w.Kind != rollback.Undone || slices.Contains(g.warnings, w) {
-			return false
-		}
-		running, err := g.attachment.Policy()
-		if err != nil || len(changes(g.desired().policy, running)) > 0 {
-			return false
-		}
-		g.log().Info("a change that was not confirmed was undone, and the file's policy runs again")
-		g.forgetRollbacks()
-		return true
-	})
 }
 
 // setWarnings logs each warning when it begins and when it ends.

@@ -1,0 +1,250 @@
+package loader
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sort"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/ifname"
+	"github.com/weir/weir/internal/live"
+	"github.com/weir/weir/policer"
+)
+
+// Apply makes live changes, in order, and all of them or none. Each packet sees the old policy or the
+// new one. When it returns nil they are saved: they outlast a reload, and with a [State] a power cut.
+// If one is wrong, the error is a [*policer.ChangeError]. ctx ends the wait for another writer.
+//
+// A change to a flow takes a time that does not grow with the other overrides. Most of that time is
+// the same for one change as for hundreds, so give many at once where you can.
+func (a *Attachment) Apply(ctx context.Context, changes ...policer.Change) error {
+	_, err := a.ApplyWith(ctx, ApplyOptions{}, changes...)
+	return err
+}
+
+// ApplyWith is [Attachment.Apply] with options, and returns what it did. The plan's policies may have only
+// the overrides around the flows that were changed. They are nil if all of the changes are bans.
+func (a *Attachment) ApplyWith(ctx context.Context, o ApplyOptions, changes ...policer.Change) (plan Plan, err error) {
+	for i := range changes {
+		if err := changes[i].Validate(); err != nil {
+			return Plan{}, &policer.ChangeError{Index: i, Err: err}
+		}
+	}
+	bans := bansOf(changes)
+	err = a.transact(ctx, func(t *transaction) error {
+		t.approve, t.confirmWithin = o.Approve, o.ConfirmWithin
+		if err := t.stageBans(bans); err != nil {
+			return err
+		}
+		if len(bans) < len(changes) {
+			if err := t.stageChanges(withPrimaryFlows(changes), o); err != nil {
+				return err
+			}
+		}
+		t.events = changes
+		err := t.commit()
+		plan = t.plan
+		return err
+	})
+	return plan, err
+}
+
+// bansOf returns the bans and unbans, with their prefixes as the kernel has them.
+func bansOf(changes []policer.Change) (bans []policer.Change) {
+	for i := range changes {
+		if changes[i].IsBan() {
+			if bans == nil {
+				bans = make([]policer.Change, 0, len(changes)-i)
+			}
+			ban := changes[i]
+			ban.Prefix = compile.KeyOfBan(ban.Ban()).Ban().Prefix
+			bans = append(bans, ban)
+		}
+	}
+	return bans
+}
+
+// withPrimaryFlows gives the interfaces in flows their own names, in place of alternative ones.
+func withPrimaryFlows(changes []policer.Change) []policer.Change {
+	changes = slices.Clone(changes)
+	for i := range changes {
+		if changes[i].Flow != "" {
+			changes[i].Flow = ifname.InFlow(changes[i].Flow)
+		}
+	}
+	return changes
+}
+
+// stageChanges works out the policy that sets and unsets lead to.
+func (t *transaction) stageChanges(changes []policer.Change, o ApplyOptions) error {
+	if err := t.readRunning(live.Names(changes)); err != nil {
+		return err
+	}
+	editor := live.NewEditor(t.plan.Previous, t.log, o.Parser)
+	skipped, err := applyAll(editor, changes, o.SkipUnmatched)
+	if err != nil {
+		return err
+	}
+	t.plan.Notes, t.plan.Skipped = append(t.plan.Notes, editor.Notes...), skipped
+	err = t.stageEditor(editor)
+	if errors.Is(err, policer.ErrInvalid) {
+		return t.blame(changes, err)
+	}
+	return err
+}
+
+func applyAll(editor *live.Editor, changes []policer.Change, skipUnmatched bool) (skipped []int, err error) {
+	for i := range changes {
+		if changes[i].IsBan() {
+			continue
+		}
+		err := editor.Apply(&changes[i])
+		switch {
+		case skipUnmatched && errors.Is(err, live.ErrNoRule):
+			skipped = append(skipped, i)
+		case err != nil:
+			return nil, callerError{&policer.ChangeError{Index: i, Err: err}}
+		}
+	}
+	return skipped, nil
+}
+
+// blame finds a change after which the policy is not valid, and before which it was. Validating after
+// each would be slow, so it waits until there is a fault, and then searches by halving.
+func (t *transaction) blame(changes []policer.Change, fault error) error {
+	index := sort.Search(len(changes)-1, func(last int) bool {
+		editor := live.NewEditor(t.plan.Previous, t.newLog(), policer.Parser{})
+		if _, err := applyAll(editor, changes[:last+1], true); err != nil {
+			return false
+		}
+		p, err := editor.Policy()
+		if err == nil {
+			err = p.Validate()
+		}
+		if err != nil {
+			fault = err
+		}
+		return err != nil
+	})
+	if caller, ok := errors.AsType[callerError](fault); ok {
+		fault = caller.error
+	}
+	return callerError{&policer.ChangeError{Index: index, Err: fault}}
+}
+
+// Update calls change with a copy of the running policy, and puts the result in its place. What differs
+// becomes live changes of [policer.DefaultOwner], as with [Attachment.Apply]. Rules keep their counters by
+// name, and their flows unless their key, unit, algorithm, window or slots changed. Other writers wait
+// meanwhile, so change must not write to the interface.
+//
+// If only overrides differ, the program stays on the interface, unless it needs more room or new code.
+func (a *Attachment) Update(change func(*policer.Policy) error) error {
+	return a.transact(context.Background(), func(t *transaction) error {
+		if err := t.readRunning(nil); err != nil {
+			return err
+		}
+		return t.update(change)
+	})
+}
+
+// UpdateOverrides is [Attachment.Update] for the overrides of a few flows, in a time that does not
+// grow with the number of others. flows names them by rule, as [policer.Rule.ParseFlow] takes them.
+//
+// The rules that change is given have the overrides that name those flows or groups, and all that
+// share a flow or a group with these. They lack the others, and may lack their Match. A change to
+// anything but overrides is an error.
+func (a *Attachment) UpdateOverrides(flows map[string][]string, change func(*policer.Policy) error) error {
+	return a.transact(context.Background(), func(t *transaction) error {
+		flows := primaryFlowNames(flows)
+		if err := t.readRunning(flows); err != nil {
+			return err
+		}
+		return t.update(func(p *policer.Policy) error { return changeOverrides(p, t.view.IsPart, flows, change) })
+	})
+}
+
+func (t *transaction) update(change func(*policer.Policy) error) error {
+	next := t.plan.Previous.Clone()
+	if err := change(next); err != nil {
+		return callerError{err}
+	}
+	next = next.Unmapped()
+	if err := next.Validate(); err != nil {
+		return callerError{err}
+	}
+	next, err := withPrimaryNames(withoutEnded(next), t.plan.Previous)
+	if err != nil {
+		return callerError{err}
+	}
+	if err := t.stagePolicy(next); err != nil {
+		return err
+	}
+	// The plan may have been widened, and the changes are only right if they come from all that they touch.
+	editor := live.NewEditor(t.plan.Previous, t.log, policer.Parser{})
+	if err := editor.Replace(t.plan.Policy, policer.DefaultOwner); err != nil {
+		return err
+	}
+	if editor.NeedsReplay {
+		if err := t.stageReplay(); err != nil {
+			return err
+		}
+	}
+	t.events = t.log.Added()
+	return t.commit()
+}
+
+// Ban drops packets before any rule sees them, until each ban's end, Unban or Detach, whatever
+// becomes of the policy. Of two ends for one prefix and side the later holds, and a ban that has
+// ended already is skipped. If one is not valid, or there would be more than [policer.MaxBans],
+// nothing is banned. The owner is [policer.DefaultOwner]; [Attachment.Apply] takes others.
+//
+// An attachment's first ban replaces its program, as a change of policy does, and may leave
+// [Attachment.Notes]. No later one does.
+func (a *Attachment) Ban(bans ...policer.Ban) error {
+	return a.Apply(context.Background(), banChanges(policer.OpBan, "", bans)...)
+}
+
+// Unban ends every owner's bans that have just these prefixes and sides, whatever their ends. It is no
+// error if there are none. A ban of a shorter prefix goes on.
+func (a *Attachment) Unban(bans ...policer.Ban) error {
+	return a.Apply(context.Background(), banChanges(policer.OpUnban, "", bans)...)
+}
+
+func banChanges(op policer.Op, owner string, bans []policer.Ban) []policer.Change {
+	changes := make([]policer.Change, len(bans))
+	for i, b := range bans {
+		changes[i] = policer.Change{Op: op, Owner: owner, Prefix: b.Prefix, Dst: b.Dst, Until: b.Until}
+	}
+	return changes
+}
+
+// Revert ends an owner's live changes and bans, so that the attached policy, or another owner's change,
+// holds again. Without an owner it ends everyone's changes to the policy, and no ban. The plan's Ended
+// lists them all.
+func (a *Attachment) Revert(ctx context.Context, owner string) (plan Plan, err error) {
+	err = a.transact(ctx, func(t *transaction) error {
+		var bans []policer.Ban
+		if owner != "" {
+			var err error
+			if bans, err = t.record.Bans(owner, t.time); err != nil {
+				return err
+			}
+		}
+		if err := t.stageBans(banChanges(policer.OpUnban, owner, bans)); err != nil {
+			return err
+		}
+		t.plan.Ended = t.log.Revert(owner)
+		if len(t.plan.Ended) > 0 {
+			if err := t.stageReplay(); err != nil {
+				return err
+			}
+		}
+		t.events = t.write.Bans
+		err := t.commit()
+		plan = t.plan
+		plan.Ended = append(plan.Ended, banChanges(policer.OpBan, owner, bans)...)
+		return err
+	})
+	return plan, err
+}
