@@ -7,13 +7,10 @@
 #include "bans.h"
 #include "parse/headers.h"
 #include "rule_set.h"
+#include "sampling.h"
 #include "work.h"
 
 #define CAPTURE_BYTES 16000
-
-struct rule_name {
-	u8 text[128];
-};
 
 /* What all programs that serve one capture share. */
 struct capture {
@@ -43,7 +40,6 @@ struct sampler {
 };
 
 MAPPED_ARRAY(struct capture) weir_capture SEC(".maps");
-MAPPED_ARRAY(struct rule_name) weir_rule_names SEC(".maps");
 ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct sampler, 1, 0) weir_sampler SEC(".maps");
 
 struct {
@@ -68,19 +64,6 @@ INLINE bool is_wanted(const struct work *work)
 	return has_rule(&work->rules, config.captured_rule);
 }
 
-/* A refusal writes nothing that CPUs share, so a flood still scales. */
-INLINE bool is_within_rate(struct capture *capture, u64 now_ns)
-{
-	u64 rest_at_ns = READ_ONCE(capture->rest_at_ns);
-
-	if (rest_at_ns > now_ns + capture->burst_ns)
-		return false;
-	if (rest_at_ns < now_ns)
-		__sync_val_compare_and_swap(&capture->rest_at_ns, rest_at_ns, now_ns);
-	__sync_fetch_and_add(&capture->rest_at_ns, capture->gap_ns);
-	return true;
-}
-
 GLOBAL int take_sample(context *ctx, struct work *work)
 {
 	struct capture *capture = element(&weir_capture, 0);
@@ -94,7 +77,7 @@ GLOBAL int take_sample(context *ctx, struct work *work)
 		__sync_val_compare_and_swap(&capture->deadline_ns, deadline_ns, 0);
 		return 0;
 	}
-	if (!is_within_rate(capture, now_ns)) {
+	if (!is_within_rate(&capture->rest_at_ns, capture->gap_ns, capture->burst_ns, now_ns)) {
 		sampler->over_rate += segments_of(&work->packet);
 		return 0;
 	}

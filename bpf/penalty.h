@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "events.h"
 #include "protect.h"
 #include "table/take.h"
 
@@ -66,6 +67,7 @@ GLOBAL int strike(struct visit *v, struct page *page, u64 now_ns)
 		/* A short penalty may end before the record would have. */
 		if (!is_in_account(rule, v))
 			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
+		report_penalty(v, now_ns);
 	}
 	if (!v->locked)
 		unlock(&entry->head);

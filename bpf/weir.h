@@ -116,5 +116,6 @@ struct twins {
 	struct hint_row hint_row;
 	struct capture capture;
 	struct sample sample;
+	struct events events[0];
 	struct ban_filter ban_filter[0];
 } twins SEC(".data.twins");

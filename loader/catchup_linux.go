@@ -162,6 +162,7 @@ func (t *transaction) confirmBans() (bool, error) {
 	if t.origin.Revision == t.head.Revision {
 		t.origin.Revision = revision
 	}
+	t.announceConfirmed(bans)
 	return true, t.noteRevision()
 }
 

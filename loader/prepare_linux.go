@@ -148,9 +148,7 @@ func (p *preparation) bansToAdd() []policer.Ban {
 	deadline := p.write.BansDeadline
 	bans := stagedBans(p.write.Bans, policer.OpBan)
 	for i := range bans {
-		if !deadline.IsZero() && (bans[i].Until.IsZero() || bans[i].Until.After(deadline)) {
-			bans[i].Until = deadline
-		}
+		bans[i].Until = endBy(bans[i].Until, deadline)
 	}
 	return bans
 }

@@ -244,6 +244,3 @@ func (t *transaction) checkOneTrial() error {
 	}
 	return nil
 }
-
-// announce tells those who follow the attachment's events.
-func (t *transaction) announce() {}

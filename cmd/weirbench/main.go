@@ -30,6 +30,7 @@ var sections = []section{
 	{name: "floods", measure: measureFloods, needsRoot: true},
 	{name: "new-flows", measure: measureNewFlows, needsRoot: true},
 	{name: "bans", measure: measureBans, needsRoot: true, programs: []string{"nft", "ipset"}},
+	{name: "events", measure: measureEvents, needsRoot: true},
 	{name: "totals", measure: measureTotals, needsRoot: true},
 	{name: "fairness", measure: measureFairness},
 	{name: "library", measure: measureLibrary},

@@ -30,6 +30,8 @@ const (
 	hashElementBytes, hashBucketBytes = 48, 16
 	// A program is kept as instructions and as machine code, with its constants and its records.
 	programBytes, laneBytes = 256 << 10, 24 << 10
+	// eventBytes is the map through which listeners get events.
+	eventBytes = 100 << 10
 	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
 	workBytes, visitBytes = 512, 512
 	// A total has its constants and its place in the records. Its state takes a cache line, and
@@ -47,7 +49,7 @@ const (
 
 // NewFootprint reckons the memory for a valid policy on a machine with so many possible CPUs.
 func NewFootprint(p *policer.Policy, cpus int) Footprint {
-	f := Footprint{Tables: make([]uint64, len(p.Rules)), Program: programBytes + laneBytes*uint64(min(len(p.Rules), Lanes))}
+	f := Footprint{Tables: make([]uint64, len(p.Rules)), Program: programBytes + eventBytes + laneBytes*uint64(min(len(p.Rules), Lanes))}
 	// A program also keeps the counters of the one before it.
 	f.Counters = 2 * uint64(cpus) * (workBytes + visitBytes*uint64(len(p.Rules)+Lanes))
 

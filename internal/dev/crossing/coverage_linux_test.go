@@ -16,6 +16,7 @@ import (
 var notCrossed = map[string]string{
 	"check":      "it reads files, and no interface",
 	"replay":     "it reads captures, and no interface",
+	"events":     "it changes nothing, and what it prints is not modelled yet",
 	"top":        "it needs a terminal, and reads only what status and flows do",
 	"completion": "it prints a fixed text",
 	"help":       "it prints a fixed text",

@@ -24,10 +24,10 @@ const (
 	samplesMap = "weir_samples"
 )
 
-// renewalLasts is how long a capture goes on after its last renewal.
+// renewalLasts is how long a capture, or the telling of events, goes on after its last renewal.
 const renewalLasts = 5 * time.Second
 
-// These have the layouts of their namesakes in bpf/capture.h.
+// These have the layouts of their namesakes in bpf/capture.h and bpf/sampling.h.
 type (
 	ruleName [128]byte
 	capture  struct {
@@ -99,11 +99,7 @@ func (l *loading) giveCapture() error {
 		}
 		state, shared = running.state, running.maps
 	}
-	names := make([]ruleName, len(l.compiled.Names))
-	for i, name := range l.compiled.Names {
-		names[i] = nameOf(name)
-	}
-	rule := slices.Index(names, state.Rule)
+	rule := slices.IndexFunc(l.compiled.Names, func(name string) bool { return nameOf(name) == state.Rule })
 	if rule < 0 && state.Rule != (ruleName{}) {
 		// The rule has gone, and the capture ends with it.
 		return nil
@@ -112,7 +108,20 @@ func (l *loading) giveCapture() error {
 		return err
 	}
 	l.attached.CaptureVerdicts, l.attached.CapturesOneRule, l.attached.CapturedRule = state.Verdicts, rule >= 0, uint8(max(rule, 0))
-	return l.giveFrozen("weir_rule_names", bytesOf(names))
+	return l.giveRuleNames()
+}
+
+// giveRuleNames serves both a capture and the events.
+func (l *loading) giveRuleNames() error {
+	const namesMap = "weir_rule_names"
+	if l.given[namesMap] != nil {
+		return nil
+	}
+	names := make([]ruleName, len(l.compiled.Names))
+	for i, name := range l.compiled.Names {
+		names[i] = nameOf(name)
+	}
+	return l.giveFrozen(namesMap, bytesOf(names))
 }
 
 // A Capture is a handle on the maps through which programs hand packets to a process.

@@ -42,6 +42,7 @@ var privateTypes = map[string]reflect.Type{
 	"config": reflect.TypeFor[config](), "probe": reflect.TypeFor[probe](),
 	"range": reflect.TypeFor[classify.Range](), "pattern": reflect.TypeFor[classify.Pattern](),
 	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banEnd](), "ban_filter": reflect.TypeFor[banFilter](),
+	"events": reflect.TypeFor[events](),
 }
 
 // A scalar is the place of one number in a structure.

@@ -58,7 +58,7 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 		l.previous.readRegistry,
 		func() error { return l.compileNext(policy) },
 		l.readSpec, l.giveTables, l.giveCounters, l.givePools, l.giveLimits, l.giveClassifier, l.giveDatagrams, l.giveOverrides,
-		l.giveDiscovery, l.giveBans, l.giveCapture,
+		l.giveDiscovery, l.giveBans, l.giveCapture, l.giveEvents,
 		func() error { return l.giveJournal(policy) },
 		l.loadProgram,
 		func() error { return l.store(policy) },

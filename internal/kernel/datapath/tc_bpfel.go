@@ -24,6 +24,7 @@ const (
 	tcMapWeirClasses   = "weir_classes"
 	tcMapWeirDatagrams = "weir_datagrams"
 	tcMapWeirDiscovery = "weir_discovery"
+	tcMapWeirEvents    = "weir_events"
 	tcMapWeirFlows     = "weir_flows"
 	tcMapWeirHints     = "weir_hints"
 	tcMapWeirJournal   = "weir_journal"
@@ -108,6 +109,7 @@ type tcMapSpecs struct {
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirDiscovery *ebpf.MapSpec `ebpf:"weir_discovery"`
+	WeirEvents    *ebpf.MapSpec `ebpf:"weir_events"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
@@ -168,6 +170,7 @@ type tcMaps struct {
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirDiscovery *ebpf.Map `ebpf:"weir_discovery"`
+	WeirEvents    *ebpf.Map `ebpf:"weir_events"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
@@ -202,6 +205,7 @@ func (m *tcMaps) Close() error {
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirDiscovery,
+		m.WeirEvents,
 		m.WeirFlows,
 		m.WeirHints,
 		m.WeirJournal,

@@ -24,6 +24,7 @@ const (
 	xdpMapWeirClasses   = "weir_classes"
 	xdpMapWeirDatagrams = "weir_datagrams"
 	xdpMapWeirDiscovery = "weir_discovery"
+	xdpMapWeirEvents    = "weir_events"
 	xdpMapWeirFlows     = "weir_flows"
 	xdpMapWeirHints     = "weir_hints"
 	xdpMapWeirJournal   = "weir_journal"
@@ -108,6 +109,7 @@ type xdpMapSpecs struct {
 	WeirClasses   *ebpf.MapSpec `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.MapSpec `ebpf:"weir_datagrams"`
 	WeirDiscovery *ebpf.MapSpec `ebpf:"weir_discovery"`
+	WeirEvents    *ebpf.MapSpec `ebpf:"weir_events"`
 	WeirFlows     *ebpf.MapSpec `ebpf:"weir_flows"`
 	WeirHints     *ebpf.MapSpec `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.MapSpec `ebpf:"weir_journal"`
@@ -168,6 +170,7 @@ type xdpMaps struct {
 	WeirClasses   *ebpf.Map `ebpf:"weir_classes"`
 	WeirDatagrams *ebpf.Map `ebpf:"weir_datagrams"`
 	WeirDiscovery *ebpf.Map `ebpf:"weir_discovery"`
+	WeirEvents    *ebpf.Map `ebpf:"weir_events"`
 	WeirFlows     *ebpf.Map `ebpf:"weir_flows"`
 	WeirHints     *ebpf.Map `ebpf:"weir_hints"`
 	WeirJournal   *ebpf.Map `ebpf:"weir_journal"`
@@ -202,6 +205,7 @@ func (m *xdpMaps) Close() error {
 		m.WeirClasses,
 		m.WeirDatagrams,
 		m.WeirDiscovery,
+		m.WeirEvents,
 		m.WeirFlows,
 		m.WeirHints,
 		m.WeirJournal,

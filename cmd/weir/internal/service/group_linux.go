@@ -35,6 +35,8 @@ type group struct {
 	// dateOffset is the one by which the ends of overrides and bans were worked out, unless timedByOthers.
 	dateOffset    time.Duration
 	timedByOthers bool
+	// stopEvents ends the logging of events. It belongs to the reconciler too.
+	stopEvents func()
 
 	mu sync.Mutex
 	// members has the interfaces that are reserved for the group, whether or not they have joined.
@@ -42,7 +44,7 @@ type group struct {
 }
 
 func newGroup(s *shared, t *target, name string) *group {
-	return &group{worker: newWorker(s, t, name), joins: make(queue, 1), members: map[*member]bool{}}
+	return &group{worker: newWorker(s, t, name), joins: make(queue, 1), members: map[*member]bool{}, stopEvents: func() {}}
 }
 
 func (g *group) add(members ...*member) {

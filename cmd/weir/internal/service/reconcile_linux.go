@@ -53,6 +53,7 @@ func (g *group) run(ctx context.Context) error {
 }
 
 func (g *group) release() {
+	g.stopEvents()
 	g.setJoinHandle(nil)
 	g.setRetained(nil)
 	if g.attachment != nil {
@@ -160,6 +161,7 @@ func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(stri
 	attachment, err := g.attachMembers(policy, options)
 	if err == nil {
 		g.attachment, g.tables = attachment, new(tableUse)
+		g.logEvents(attachment)
 	}
 	return err
 }

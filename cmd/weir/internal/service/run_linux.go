@@ -82,6 +82,7 @@ func Run(ctx context.Context, config Config) error {
 	defer s.dates.timer.Close()
 	go s.dates.relay()
 
+	defer s.events.tellLoss(s.Log)
 	if err := s.start(ctx); err != nil {
 		return errors.Join(err, s.stopAll(false))
 	}

@@ -26,7 +26,8 @@ type shared struct {
 	targets atomic.Pointer[[]*target]
 	loads   loadQueues
 	// store is nil without a state folder.
-	store *store
+	store  *store
+	events eventLog
 	// reported tells the main loop that some worker has published its status.
 	reported chan struct{}
 }

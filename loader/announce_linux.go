@@ -1,0 +1,161 @@
+package loader
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/policer"
+)
+
+// A notice is how a writer tells listeners of one change, as JSON. Releases read each other's, so fields can only be added.
+type notice struct {
+	UnixNanos int64  `json:"at"`
+	Cause     string `json:"cause,omitempty"`
+	// Change is nil for one to the policy as a whole.
+	Change  *policer.Change `json:"change,omitempty"`
+	IsEnded bool            `json:"ended,omitempty"`
+	// IsCut says that the change's keys were too long to send.
+	IsCut bool `json:"cut,omitempty"`
+}
+
+// announce tells those who follow the attachment's events what the transaction has committed.
+func (t *transaction) announce() {
+	cause := t.cause()
+	var whole []notice
+	if cause != "" {
+		whole = []notice{{Cause: cause}}
+	}
+	made := t.events
+	if len(t.plan.Skipped) > 0 {
+		made = nil
+		for i := range t.events {
+			if _, skipped := slices.BinarySearch(t.plan.Skipped, i); !skipped {
+				made = append(made, t.events[i])
+			}
+		}
+	}
+	ended := t.plan.Ended
+	t.tell(len(whole)+len(ended)+len(made), func(i int) notice {
+		switch i -= len(whole); {
+		case i < 0:
+			return whole[0]
+		case i < len(ended):
+			return notice{Cause: cause, Change: &ended[i], IsEnded: true}
+		}
+		change := made[i-len(ended)]
+		if change.Op == policer.OpBan {
+			change.Until = endBy(change.Until, t.write.BansDeadline)
+		}
+		return notice{Change: &change}
+	})
+}
+
+// announceConfirmed gives the true ends of bans that were announced with the deadline for confirming them.
+func (t *transaction) announceConfirmed(bans []policer.Ban) {
+	t.tell(len(bans), func(i int) notice {
+		return notice{Cause: "confirm", Change: &banChanges(policer.OpBan, "", bans[i:i+1])[0]}
+	})
+}
+
+// cause says why the policy has changed as a whole, or is empty if it has not.
+func (t *transaction) cause() string {
+	w := &t.write
+	isSameFile := bytes.Equal(w.File, t.file) && len(t.plan.Ended) == 0
+	switch {
+	case w.UndoesTrial:
+		return "undo"
+	case w.File != nil && !isSameFile && w.KeepsFile:
+		return "reload"
+	case w.File != nil && !isSameFile:
+		return "attach"
+	case t.restoresBans && w.File == nil:
+		return "catch_up"
+	}
+	return ""
+}
+
+// tell makes only the notices that there is room for, and none if nobody listens.
+func (t *transaction) tell(count int, noticeAt func(int) notice) {
+	if count == 0 || t.running == nil {
+		return
+	}
+	events, err := datapath.OpenEvents(t.running.program)
+	if err != nil {
+		return // The change holds all the same.
+	}
+	defer events.Close()
+	if !events.HasListeners() {
+		return
+	}
+	now := time.Now().UnixNano()
+	events.Announce(count, func(yield func([]byte) bool) {
+		for i := range count {
+			n := noticeAt(i)
+			n.UnixNanos = now
+			if text, err := n.encode(); err == nil && !yield(text) {
+				return
+			}
+		}
+	})
+}
+
+func (n notice) encode() ([]byte, error) {
+	text, err := json.Marshal(n)
+	if len(text) <= datapath.MaxNoticeBytes/2 {
+		return text, err
+	}
+	short := *n.Change
+	short.Keys = nil
+	n.Change, n.IsCut = &short, true
+	return json.Marshal(n)
+}
+
+func (n notice) event() Event {
+	e := Event{Time: time.Unix(0, n.UnixNanos), Kind: EventChange, Cause: n.Cause}
+	if n.Change == nil {
+		return e
+	}
+	c := *n.Change
+	e.Rule, e.Flow, e.Pool, e.Owner, e.Until = c.Rule, c.Flow, c.Keys["pool"], c.Owner, c.Until.Local()
+	// An unban without an owner is everyone's, and so is a confirmation.
+	if c.Op != policer.OpUnban && n.Cause != "confirm" {
+		e.Owner = cmp.Or(c.Owner, policer.DefaultOwner)
+	}
+	switch {
+	case c.IsBan():
+		e.Kind, e.Flow = EventKind(c.Op), bannedFlow(c.Ban()).String()
+	case n.IsEnded:
+		e.Ended = n.line()
+	default:
+		e.Change = n.line()
+	}
+	return e
+}
+
+func (n notice) line() string {
+	if n.IsCut {
+		return "..."
+	}
+	return n.Change.String()
+}
+
+func bannedFlow(b policer.Ban) policer.Flow {
+	prefix := compile.KeyOfBan(b).Ban().Prefix
+	if b.Dst {
+		return policer.Flow{Fields: policer.PerDst, Dst: prefix}
+	}
+	return policer.Flow{Fields: policer.PerSrc, Src: prefix}
+}
+
+// endBy returns the earlier of two ends, of which zero is never.
+func endBy(until, deadline time.Time) time.Time {
+	if !deadline.IsZero() && (until.IsZero() || until.After(deadline)) {
+		return deadline
+	}
+	return until
+}
