@@ -35,6 +35,7 @@ var sections = []section{
 	{name: "fairness", measure: measureFairness},
 	{name: "library", measure: measureLibrary},
 	{name: "scale", measure: measureScale, needsRoot: true},
+	{name: "changes", measure: measureLiveChanges, needsRoot: true},
 	{name: "interfaces", measure: measureInterfaces, needsRoot: true},
 	{name: "service", measure: measureService, needsRoot: true},
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
