@@ -16,11 +16,14 @@ import (
 // new one. When it returns nil they are saved: they outlast a reload, and with a [State] a power cut.
 // If one is wrong, the error is a [*policer.ChangeError]. ctx ends the wait for another writer.
 //
-// A change to a flow takes a time that does not grow with the other overrides. Most of that time is
-// the same for one change as for hundreds, so give many at once where you can.
+// A change to a flow takes a time that does not grow with the other overrides. Most of that time is the
+// same for one change as for hundreds, so calls that come while another is being saved are saved together.
 func (a *Attachment) Apply(ctx context.Context, changes ...policer.Change) error {
-	_, err := a.ApplyWith(ctx, ApplyOptions{}, changes...)
-	return err
+	commit := func(ctx context.Context, all []policer.Change) error {
+		_, err := a.ApplyWith(ctx, ApplyOptions{}, all...)
+		return err
+	}
+	return a.applies.Do(ctx, changes, commit, func(err error) bool { return !errors.Is(err, ErrBusy) })
 }
 
 // ApplyWith is [Attachment.Apply] with options, and returns what it did. The plan's policies may have only

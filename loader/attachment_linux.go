@@ -10,6 +10,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netns"
 
+	"github.com/weir/weir/internal/groupcommit"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/store"
@@ -27,6 +28,7 @@ type Attachment struct {
 	direction Direction
 	host      host
 	cache     tableCache
+	applies   groupcommit.Queue
 
 	mu        sync.Mutex
 	namespace netns.NsHandle

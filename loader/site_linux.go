@@ -61,8 +61,8 @@ func findOnce(dev *device, d Direction) (*running, error) {
 		if err != nil {
 			return nil, err
 		}
-		info, err := program.Info()
-		if err == nil && info.Name == datapath.ProgramName {
+		isWeir, err := datapath.IsWeir(program)
+		if isWeir {
 			return &running{o, program}, nil
 		}
 		_ = program.Close()

@@ -8,9 +8,9 @@ import (
 	"iter"
 	"strings"
 
+	"github.com/weir/weir/internal/groupcommit"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
 // streamBatch applies the lines that have come while it saved the ones before, all at once, since saving
@@ -51,33 +51,29 @@ func streamBatch(job *changeJob, dev string, lines iter.Seq[batchLine]) error {
 	return nil
 }
 
-// applyEach gives each line the outcome that it would have had alone. After a refusal it tries each half.
+// applyEach gives each line the outcome that it would have had alone.
 func (j *changeJob) applyEach(dev string, lines []batchLine) {
-	list := &changeList{}
-	for _, line := range lines {
-		if line.err == nil {
-			list.add(line)
+	commit := func(lines []batchLine) error {
+		list := &changeList{}
+		for _, line := range lines {
+			if line.err == nil {
+				list.add(line)
+			}
 		}
+		if list.changes == nil {
+			return nil
+		}
+		err := j.apply(dev, list, nil)
+		if errors.Is(err, loader.ErrNotAttached) {
+			// The interface may have been made again since it was opened.
+			j.close()
+			err = j.apply(dev, list, nil)
+		}
+		if wrong, ok := errors.AsType[*lineError](err); ok {
+			return wrong.err
+		}
+		return err
 	}
-	if list.changes == nil {
-		return
-	}
-	err := j.apply(dev, list, nil)
-	if errors.Is(err, loader.ErrNotAttached) {
-		// The interface may have been made again since it was opened.
-		j.close()
-		err = j.apply(dev, list, nil)
-	}
-	wrong, isOfLine := errors.AsType[*lineError](err)
-	if len(lines) > 1 && (isOfLine || errors.As(err, new(usageError)) || errors.Is(err, policer.ErrInvalid)) {
-		j.applyEach(dev, lines[:len(lines)/2])
-		j.applyEach(dev, lines[len(lines)/2:])
-		return
-	}
-	if isOfLine {
-		err = wrong.err
-	}
-	for i := range lines {
-		lines[i].err = cmp.Or(lines[i].err, err)
-	}
+	isRefusal := func(err error) bool { return !errors.Is(err, loader.ErrBusy) && !errors.Is(err, loader.ErrNotAttached) }
+	groupcommit.Each(lines, commit, isRefusal, func(line *batchLine, err error) { line.err = cmp.Or(line.err, err) })
 }

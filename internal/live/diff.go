@@ -1,6 +1,7 @@
 package live
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -131,10 +132,8 @@ func (e *Editor) enterKeys(s Subject, owner string, before, after, given map[str
 // enterRule enters what differs in a rule, its pools and its overrides. before or after may be nil.
 func (e *Editor) enterRule(owner string, before, after *policer.Rule, given map[string]string) {
 	if after == nil {
-		for _, s := range e.log.subjects() {
-			if s.Rule == before.Name && s != (Subject{Rule: s.Rule}) {
-				e.log.drop(s, Entry.isAny)
-			}
+		for _, s := range e.log.subjectsWhere(func(s Subject) bool { return s.Rule == before.Name && s != Subject{Rule: s.Rule} }) {
+			e.log.drop(s, Entry.isAny)
 		}
 		e.enterKeys(Subject{Rule: before.Name}, owner, nil, nil, nil)
 		return
@@ -159,18 +158,15 @@ func (e *Editor) enterRule(owner string, before, after *policer.Rule, given map[
 }
 
 func (e *Editor) enterOverrides(owner string, before, after *policer.Rule) {
-	differing := differingRows(before.Overrides, after.Overrides)
-	if len(differing) == 0 {
-		return
+	var wanted *overrides
+	for flow := range differingFlows(before.Overrides, after.Overrides) {
+		if wanted == nil {
+			wanted = newOverrides(after.Overrides, e.speller)
+		}
+		wanted.target(flow)
 	}
-	wanted := newOverrides(after.Overrides, e.speller)
-	for i := range differing {
-		for _, f := range differing[i].Flows {
-			wanted.target(f)
-		}
-		if name := differing[i].Group; name != "" {
-			wanted.group(name)
-		}
+	if wanted == nil {
+		return
 	}
 	// The edits change a copy, so that each sees what the ones before it have left.
 	scratch := NewEditor(&policer.Policy{Rules: []policer.Rule{*before}}, e.log, e.parser)
@@ -193,15 +189,46 @@ func (e *Editor) enterOverrides(owner string, before, after *policer.Rule) {
 	e.NeedsReplay = e.NeedsReplay || scratch.NeedsReplay || slices.ContainsFunc(x.inOrder, func(t *target) bool { return t.coversFileBlock })
 }
 
-// differingRows returns the rows of both lists that lie between their common start and their common end.
-func differingRows(a, b []policer.Override) []policer.Override {
+// differingFlows yields the flows and groups of the rows that only one of the lists has, some more than once.
+func differingFlows(a, b []policer.Override) iter.Seq[policer.Flow] {
 	for len(a) > 0 && len(b) > 0 && a[0].Equal(&b[0]) {
 		a, b = a[1:], b[1:]
 	}
 	for len(a) > 0 && len(b) > 0 && a[len(a)-1].Equal(&b[len(b)-1]) {
 		a, b = a[:len(a)-1], b[:len(b)-1]
 	}
-	return slices.Concat(a, b)
+	type rowName struct {
+		first policer.Flow
+		layer
+	}
+	positions := make(map[rowName]int, len(a))
+	for i := range a {
+		positions[rowName{a[i].Flows[0], layerOf(&a[i])}] = i
+	}
+	var differing []*policer.Override
+	isInBoth := make([]bool, len(a))
+	for j := range b {
+		if i, found := positions[rowName{b[j].Flows[0], layerOf(&b[j])}]; found && a[i].Equal(&b[j]) {
+			isInBoth[i] = true
+		} else {
+			differing = append(differing, &b[j])
+		}
+	}
+	for i := range a {
+		if !isInBoth[i] {
+			differing = append(differing, &a[i])
+		}
+	}
+	return func(yield func(policer.Flow) bool) {
+		for _, row := range differing {
+			if slices.ContainsFunc(row.Flows, func(f policer.Flow) bool { return !yield(f) }) {
+				return
+			}
+			if row.Group != "" && !yield(policer.Flow{Group: row.Group}) {
+				return
+			}
+		}
+	}
 }
 
 // become enters the changes that give the target another's overrides.

@@ -159,15 +159,17 @@ func (l *Log) of(s Subject) []Entry {
 }
 
 // subjects returns all that have entries, those with the oldest first.
-func (l *Log) subjects() []Subject {
+func (l *Log) subjects() []Subject { return l.subjectsWhere(func(Subject) bool { return true }) }
+
+func (l *Log) subjectsWhere(wanted func(Subject) bool) []Subject {
 	l.readAll()
 	type dated struct {
 		subject Subject
 		seq     int64
 	}
-	all := make([]dated, 0, len(l.entries))
+	var all []dated
 	for s, entries := range l.entries {
-		if len(entries) > 0 {
+		if len(entries) > 0 && wanted(s) {
 			all = append(all, dated{s, entries[0].Seq})
 		}
 	}
@@ -198,7 +200,9 @@ func (l *Log) readAll() {
 		return
 	}
 	for s, entries := range all {
-		all[s] = InForce(entries, l.now)
+		if current := InForce(entries, l.now); len(current) < len(entries) {
+			all[s] = current
+		}
 	}
 	maps.Copy(all, l.entries)
 	l.entries = all

@@ -21,11 +21,19 @@ func (l *Log) Reload(before, after *policer.Policy) []policer.Change {
 	var ended listing
 	s := newSpeller()
 	old, now := newFile(before, s), newFile(after, s)
-	for _, subject := range l.subjects() {
-		if subject.Flow == "" {
-			ended.add(subject, l.reloadKeys(subject, old.keysOf(subject), now.keysOf(subject)))
-		} else {
-			ended.add(subject, l.reloadFlow(subject, old.flow(subject), now.flow(subject)))
+	for _, subject := range l.subjectsWhere(func(s Subject) bool { return s.Flow == "" }) {
+		ended.add(subject, l.reloadKeys(subject, old.keysOf(subject), now.keysOf(subject)))
+	}
+	for i := range after.Rules {
+		rule := &after.Rules[i]
+		var had []policer.Override
+		if was := ruleNamed(before, rule.Name); was != nil {
+			had = was.Overrides
+		}
+		for flow := range differingFlows(had, rule.Overrides) {
+			if subject := (Subject{Rule: rule.Name, Flow: flow.String()}); len(l.of(subject)) > 0 {
+				ended.add(subject, l.reloadFlow(subject, old.flow(rule.Name, flow), now.flow(rule.Name, flow)))
+			}
 		}
 	}
 	return ended.changes()
@@ -91,16 +99,15 @@ type flowInFile struct {
 	blockedMembers int
 }
 
-func (f *file) flow(s Subject) (found flowInFile) {
-	rule := ruleNamed(f.policy, s.Rule)
-	flow, err := s.flow()
-	if rule == nil || err != nil {
+func (f *file) flow(ruleName string, flow policer.Flow) (found flowInFile) {
+	rule := ruleNamed(f.policy, ruleName)
+	if rule == nil {
 		return found
 	}
-	if f.overrides[s.Rule] == nil {
-		f.overrides[s.Rule] = newOverrides(rule.Overrides, f.speller)
+	if f.overrides[ruleName] == nil {
+		f.overrides[ruleName] = newOverrides(rule.Overrides, f.speller)
 	}
-	x := f.overrides[s.Rule]
+	x := f.overrides[ruleName]
 	t := x.target(flow)
 	for l := range layerCount {
 		found.layers[l] = x.effective(t.layers[l].terms)

@@ -55,10 +55,8 @@ func (r *replay) validPolicy() (*policer.Policy, error) {
 
 // ruleEntries returns those of the policy, its rules and their pools, in order.
 func (r *replay) ruleEntries() (entries listing) {
-	for _, s := range r.log.subjects() {
-		if s.Flow == "" {
-			entries.add(s, r.log.of(s))
-		}
+	for _, s := range r.log.subjectsWhere(func(s Subject) bool { return s.Flow == "" }) {
+		entries.add(s, r.log.of(s))
 	}
 	slices.SortFunc(entries, func(a, b listed) int { return cmp.Compare(a.Seq, b.Seq) })
 	return entries
@@ -133,12 +131,11 @@ func replayPool(rule *policer.Rule, e *listed) error {
 // others it corrects what they know of the file.
 func (r *replay) endOrphans(p *policer.Policy) {
 	inFile, inResult := newFile(r.file, r.speller), newFile(p, r.speller)
-	for _, s := range r.log.subjects() {
+	for _, s := range r.log.subjectsWhere(func(s Subject) bool { return s.Flow == "" || ruleNamed(p, s.Rule) == nil }) {
 		switch {
 		case s.Rule == "":
 		case ruleNamed(p, s.Rule) == nil && s != Subject{Rule: s.Rule}:
 			r.end(s, Entry.isAny)
-		case s.Flow != "":
 		case inFile.keysOf(s) == nil && inResult.keysOf(s) == nil:
 			r.end(s, Entry.isAny)
 		case inResult.keysOf(s) == nil:
@@ -179,31 +176,33 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 			r.end(s, Entry.isAny)
 		}
 		targets[i] = x.target(flow)
-		r.noteFile(s, targets[i])
-		if r.log.has(s, Entry.liftsBlock) {
+		if slices.ContainsFunc(r.noteFile(s, targets[i]), Entry.liftsBlock) {
 			x.excuse(targets[i])
 		}
 	}
-	for i, s := range subjects {
-		t := targets[i]
-		if t.isGroup() && r.log.has(s, Entry.isUnblock) {
+	var blocked []int
+	for i, t := range targets {
+		entries := r.log.of(subjects[i])
+		if t.isGroup() && slices.ContainsFunc(entries, Entry.isUnblock) {
 			x.liftMembers(t)
 		}
-		x.resolve(t, r.log.of(s))
+		if slices.ContainsFunc(entries, Entry.isBlock) {
+			blocked = append(blocked, i)
+		}
+		x.resolve(t, entries)
 	}
-	for i, t := range targets {
-		r.log.markAdds(subjects[i], Entry.isBlock, !t.first[blocking].exists() && !t.coversFileBlock)
+	for _, i := range blocked {
+		r.log.markAdds(subjects[i], Entry.isBlock, !targets[i].first[blocking].exists() && !targets[i].coversFileBlock)
 	}
 	return x
 }
 
-// noteFile tells a target's entries what the file has, and drops those that hide nothing.
-func (r *replay) noteFile(s Subject, t *target) {
+// noteFile tells a target's entries what the file has, drops those that hide nothing, and returns the rest.
+func (r *replay) noteFile(s Subject, t *target) []Entry {
 	hasLasting, hasTimed := t.first[lasting].exists() || t.members > 0, t.first[timed].exists()
-	hasBlock := t.first[blocking].exists()
-	r.log.drop(s, func(e Entry) bool {
+	hidesNothing := func(e Entry) bool {
 		switch {
-		case hasBlock:
+		case t.first[blocking].exists():
 			return false
 		case e.Kind == Unset && e.isLasting():
 			return !hasLasting
@@ -211,9 +210,17 @@ func (r *replay) noteFile(s Subject, t *target) {
 			return !hasTimed
 		}
 		return e.isUnblock() && !t.hasBlockInTerms()
-	})
+	}
+	isOutdated := func(e Entry) bool {
+		return hidesNothing(e) || e.Kind == Set && (e.isLasting() && e.Adds == hasLasting || e.isTimed() && e.Adds == hasTimed)
+	}
+	if entries := r.log.of(s); !slices.ContainsFunc(entries, isOutdated) {
+		return entries
+	}
+	r.log.drop(s, hidesNothing)
 	r.log.markAdds(s, func(e Entry) bool { return e.Kind == Set && e.isLasting() }, !hasLasting)
 	r.log.markAdds(s, func(e Entry) bool { return e.Kind == Set && e.isTimed() }, !hasTimed)
+	return r.log.of(s)
 }
 
 // NextReplay returns when a timed override ends that lies over another timed one, which the kernel does
@@ -222,7 +229,10 @@ func (l *Log) NextReplay(earlier time.Time) (next time.Time) {
 	if !l.hasReplayed {
 		next = earlier
 	}
-	for s := range l.entries {
+	for s, entries := range l.entries {
+		if !slices.ContainsFunc(entries, Entry.isTimed) {
+			continue
+		}
 		top, _ := l.last(s, Entry.isTimed)
 		outlastsTop := func(e Entry) bool { return e.Kind == Set && e.isTimed() && e.Until.After(top.Until) }
 		if top.Kind == Set && (!top.Adds || l.has(s, outlastsTop)) && endsBefore(top.Until, next) {

@@ -161,31 +161,6 @@ func readRecord(program *ebpf.Program, name string, use func(tag uint64, data []
 	return use(binary.LittleEndian.Uint64(memory), memory[headerBytes:][:binary.LittleEndian.Uint64(memory[8:])])
 }
 
-var errNoMap = errors.New("the program has no")
-
-func findMap(program *ebpf.Program, name string) (*array, error) {
-	info, err := program.Info()
-	if err != nil {
-		return nil, err
-	}
-	ids, _ := info.MapIDs()
-	// The records were bound last.
-	for _, id := range slices.Backward(ids) {
-		m, err := ebpf.NewMapFromID(id)
-		if err != nil {
-			return nil, fmt.Errorf("open map %d: %w", id, err)
-		}
-		info, err := m.Info()
-		if err == nil && info.Name == name {
-			return &array{Map: m}, nil
-		}
-		if err = errors.Join(err, m.Close()); err != nil {
-			return nil, err
-		}
-	}
-	return nil, fmt.Errorf("%w: %w %s", ErrLayout, errNoMap, name)
-}
-
 // StoredMonitor reports whether a program's policy only monitors, without reading all of it.
 func StoredMonitor(program *ebpf.Program) (monitor bool, err error) {
 	err = readRecord(program, policyRecord, func(tag uint64, _ []byte) error {
