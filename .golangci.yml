@@ -30,29 +30,67 @@ linters:
     depguard:
       rules:
         base:
-          files: ["**/internal/text/**", "**/internal/packet/**", "**/internal/keys/**", "!$test"]
+          files: ["**/internal/errs/**", "**/internal/text/**", "**/internal/packet/**", "**/internal/keys/**", "**/internal/fifo/**", "!$test"]
           list-mode: lax
           deny: &ours
             - {pkg: github.com/weir/weir, desc: imports point down the layers of docs/design.md}
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/text
+        input:
+          files: ["**/internal/input/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/errs
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/fifo
+            - github.com/weir/weir/internal/input
         policer:
           files: ["**/policer/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/text
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
+        live:
+          files: ["**/internal/live/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/errs
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
+            - github.com/weir/weir/policer
+        store:
+          files: ["**/internal/store/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/errs
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/packet
+            - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
+            - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/live
         core:
           files: ["**/internal/core/**", "!$test"]
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/text
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
             - github.com/weir/weir/internal/core
         kernel:
@@ -60,9 +98,11 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/text
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
             - github.com/weir/weir/internal/core
             - github.com/weir/weir/internal/kernel
@@ -71,9 +111,11 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/text
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
             - github.com/weir/weir/internal/capture
         loader:
@@ -81,10 +123,14 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/text
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/live
+            - github.com/weir/weir/internal/store
             - github.com/weir/weir/internal/core
             - github.com/weir/weir/internal/kernel
         userspace:
@@ -92,9 +138,11 @@ linters:
           list-mode: lax
           deny: *ours
           allow:
+            - github.com/weir/weir/internal/errs
             - github.com/weir/weir/internal/text
             - github.com/weir/weir/internal/packet
             - github.com/weir/weir/internal/keys
+            - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
             - github.com/weir/weir/internal/core
             - github.com/weir/weir/internal/capture

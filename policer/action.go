@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
 )
 
 var actionNames = []string{"drop", "dscp", "ecn", "mark", "delay", "count"}
@@ -17,15 +19,15 @@ func parseAction(text string) (Action, error) {
 	a := Action{Kind: ActionKind(kind)}
 	switch argument = strings.TrimSpace(argument); {
 	case a.Kind == ActionDSCP && argument == "":
-		err = invalidf("dscp needs a code point: write it like dscp=cs1 or dscp=8")
+		err = input.Errorf("dscp needs a code point: write it like dscp=cs1 or dscp=8")
 	case a.Kind == ActionDSCP:
 		a.DSCP, err = parseDSCP(argument)
 	case a.Kind == ActionMark && argument == "":
-		err = invalidf("mark needs a value: write it like mark=7 or mark=0x10/0xf0")
+		err = input.Errorf("mark needs a value: write it like mark=7 or mark=0x10/0xf0")
 	case a.Kind == ActionMark:
 		a.Mark, a.MarkMask, err = parseMark(argument)
 	case hasArgument:
-		err = invalidf("%s takes no value: write %q", quote(text), actionNames[kind])
+		err = input.Errorf("%s takes no value: write %q", input.Quote(text), actionNames[kind])
 	}
 	return a, err
 }
@@ -55,13 +57,13 @@ func (a Action) String() string {
 func (a Action) check() error {
 	switch {
 	case a.Kind > ActionCount:
-		return invalidf("action %s is none of %s", a, strings.Join(actionNames, ", "))
+		return input.Errorf("action %s is none of %s", a, strings.Join(actionNames, ", "))
 	case a.DSCP > maxDSCP:
-		return invalidf("action %s is out of range: code points run from 0 to %d", a, maxDSCP)
+		return input.Errorf("action %s is out of range: code points run from 0 to %d", a, maxDSCP)
 	case a.Kind != ActionDSCP && a.DSCP != 0, a.Kind != ActionMark && a.Mark|a.MarkMask != 0:
-		return invalidf("action %s has a code point or mark that it does not use: set its Kind", a)
+		return input.Errorf("action %s has a code point or mark that it does not use: set its Kind", a)
 	case a.MarkMask != 0 && a.Mark&^a.MarkMask != 0:
-		return invalidf("action %s has bits outside its mask: widen the mask or change the value", a)
+		return input.Errorf("action %s has bits outside its mask: widen the mask or change the value", a)
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"net/netip"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestMappedFlowsAreIPv4(t *testing.T) {
@@ -16,9 +18,9 @@ func TestMappedFlowsAreIPv4(t *testing.T) {
 	} {
 		p := mustParse(t, oneRule(c.keys+", rate: 1pps, overrides: [{flow: '"+c.name+"', block: true}]"))
 		f, err := p.Rules[0].ParseFlow(c.name)
-		wantEqual(t, err, nil)
-		wantEqual(t, f.String(), c.want)
-		wantEqual(t, p.Rules[0].Overrides[0].Flows, []Flow{f})
+		expect.Equal(t, err, nil)
+		expect.Equal(t, f.String(), c.want)
+		expect.Equal(t, p.Rules[0].Overrides[0].Flows, []Flow{f})
 		wantRoundTrips(t, p)
 	}
 }
@@ -33,12 +35,12 @@ func TestMappedAddressesBuiltInGoAreIPv4(t *testing.T) {
 	r.Match.Dst, r.Overrides = []netip.Prefix{netip.MustParsePrefix("::ffff:10.0.0.0/104")}, []Override{mappedBlock("192.0.2.1")}
 	p := &Policy{Rules: []Rule{r}}
 	before := p.Clone()
-	wantEqual(t, p.Validate(), nil)
-	wantEqual(t, p.Unmapped().Rules[0], want)
-	wantEqual(t, p, before)
+	expect.Equal(t, p.Validate(), nil)
+	expect.Equal(t, p.Unmapped().Rules[0], want)
+	expect.Equal(t, p, before)
 
 	p.Rules[0].Overrides = append(p.Rules[0].Overrides, want.Overrides...)
-	wantInvalid(t, p.Validate(), "src=192.0.2.1 is overridden twice")
+	expect.Invalid(t, p.Validate(), "src=192.0.2.1 is overridden twice")
 }
 
 // The first release stored mapped addresses as they were written, even beside their plain spelling.
@@ -49,9 +51,9 @@ func TestStoredMappedAddressesOpenAsIPv4(t *testing.T) {
 	r.Overrides = append([]Override{mappedBlock("192.0.2.1"), mappedBlock("198.51.100.1"), mappedBlock("198.51.100.2")}, r.Overrides...)
 	stored := encoder(storedMagic + "\x02\x00\x01")
 	stored.rule(&r)
-	wantEqual(t, bytes.Contains(stored, []byte("::ffff:10.0.0.1")), true)
+	expect.Equal(t, bytes.Contains(stored, []byte("::ffff:10.0.0.1")), true)
 	p := new(Policy)
-	wantEqual(t, p.UnmarshalBinary(stored), nil)
+	expect.Equal(t, p.UnmarshalBinary(stored), nil)
 	want := mustRule(t, head+"prefix6: 128, match: {dst: 10.0.0.1}, overrides: [{flow: 198.51.100.0, block: true}, {flow: 192.0.2.1, rate: 5pps}]")
-	wantEqual(t, p.Rules, []Rule{want})
+	expect.Equal(t, p.Rules, []Rule{want})
 }

@@ -3,6 +3,8 @@ package policer
 import (
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func listNotes(text string) (*Policy, []string, error) {
@@ -58,7 +60,7 @@ func TestListsLoadAsPublished(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			wantEqual(t, p.Rules[0].Get("src"), c.want)
+			expect.Equal(t, p.Rules[0].Get("src"), c.want)
 			wantNote(t, notes, c.note)
 		})
 	}
@@ -89,10 +91,10 @@ func TestListLinesThatCouldBeMisreadAreRefused(t *testing.T) {
 		`{"type":"metadata"}`:             "lists no address",
 	} {
 		_, err := parseList(text)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 }
 
 func TestRangesInAPolicy(t *testing.T) {
-	wantEqual(t, mustRule(t, "block: true, match: {dst: 192.0.2.0 - 192.0.2.128}").Get("dst"), "192.0.2.0/25,192.0.2.128")
+	expect.Equal(t, mustRule(t, "block: true, match: {dst: 192.0.2.0 - 192.0.2.128}").Get("dst"), "192.0.2.0/25,192.0.2.128")
 }

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"io"
 	"net/netip"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
-	"github.com/weir/weir/internal/text/spelling"
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // MaxBans is how many bans an attachment or an engine holds.
@@ -34,7 +34,7 @@ func (b Ban) String() string {
 		text += " dst"
 	}
 	if !b.Until.IsZero() {
-		text += " until " + formatUntil(b.Until)
+		text += " until " + quantity.FormatUntil(b.Until)
 	}
 	return text
 }
@@ -45,7 +45,7 @@ func (b Ban) Validate() error {
 		return err
 	}
 	if b.Until.UTC().Year() > 2200 {
-		return invalidf("the ban of %s ends after the year 2200: give no end for a ban that lasts", formatPrefix(b.Prefix))
+		return input.Errorf("the ban of %s ends after the year 2200: give no end for a ban that lasts", formatPrefix(b.Prefix))
 	}
 	return nil
 }
@@ -56,7 +56,7 @@ func ParseBans(addresses string) ([]Ban, error) {
 }
 
 func appendBans(bans []Ban, addresses string, terms Ban) ([]Ban, error) {
-	prefixes, err := parseAddresses(addresses)
+	prefixes, err := addrlist.Parse(addresses)
 	if err != nil {
 		return nil, err
 	}
@@ -74,100 +74,35 @@ func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 	rd := p.newReader("")
 	text, err := rd.decode(list, 0)
 	if errors.Is(err, errTooLarge) {
-		return nil, invalidf("%s holds more than %d MiB: a list has at most 1,000,000 bans", place{file: name}, maxFileBytes>>20)
+		return nil, input.Errorf("%s holds more than %d MiB: a list has at most 1,000,000 bans", input.Place{File: name}, maxFileBytes>>20)
 	} else if err != nil {
-		return nil, invalidf("cannot read %s: %w", place{file: name}, err)
+		return nil, input.Errorf("cannot read %s: %w", input.Place{File: name}, err)
 	}
 	var bans []Ban
-	var skipped skips
-	at := place{file: name}
+	var skipped input.Skips
+	at := input.Place{File: name}
 	for line := range strings.Lines(text) {
-		at.line++
-		line, terms, err := cutBanTerms(strings.TrimSpace(line))
+		at.Line++
+		line, terms, err := addrlist.CutBanTerms(strings.TrimSpace(line))
 		if err != nil {
-			return nil, at.wrap(err)
+			return nil, at.Wrap(err)
 		}
 		// No title stands beside the terms of a ban.
-		addresses, rest, err := splitListLine(line, len(bans) > 0 || terms != Ban{})
+		addresses, rest, err := addrlist.SplitLine(line, len(bans) > 0 || terms != addrlist.BanTerms{})
 		if err == nil && addresses != "" {
-			bans, err = appendBans(bans, addresses, terms)
+			bans, err = appendBans(bans, addresses, Ban{Dst: terms.Dst, Until: terms.Until})
 		}
 		if err == nil && len(bans) > MaxBans {
-			err = invalidf("a list holds at most 1,000,000 bans: merge neighbours into shorter prefixes")
+			err = input.Errorf("a list holds at most 1,000,000 bans: merge neighbours into shorter prefixes")
 		}
 		if err != nil {
-			return nil, at.wrap(err)
+			return nil, at.Wrap(err)
 		}
-		skipped.add(at, rest)
+		skipped.Add(at, rest)
 	}
-	if len(bans) == 0 && skipped.count > 0 {
-		return nil, skipped.firstAt.wrap(invalidf("%s is not an address, and no line has one", quote(skipped.first)))
+	if len(bans) == 0 && skipped.Count > 0 {
+		return nil, skipped.FirstAt.Wrap(input.Errorf("%s is not an address, and no line has one", input.Quote(skipped.First)))
 	}
-	rd.noteSkips(skipped, "text that is not an address on", "line", "put # before a remark")
+	rd.note.Skipped(skipped, "text that is not an address on", "line", "put # before a remark")
 	return bans, nil
-}
-
-// cutBanTerms takes "dst" and "until TIME" out of a line, if they follow its addresses.
-func cutBanTerms(line string) (rest string, terms Ban, err error) {
-	text := cutComment(line)
-	if !strings.ContainsFunc(text, isListSeparator) || strings.HasPrefix(text, "{") {
-		return line, terms, nil
-	}
-	// The dashes of a date are no reason to search for a range, which is slow.
-	if strings.Contains(text, "–") || strings.Contains(text, " -") || strings.Contains(text, "- ") {
-		text = joinRange(text)
-	}
-	first, tail := cutListWord(text)
-	for rest = line; ; rest = first + tail {
-		remark := tail
-		var word string
-		switch word, tail = cutListWord(tail); {
-		case strings.EqualFold(word, "dst") && !terms.Dst:
-			terms.Dst = true
-		case strings.EqualFold(word, "until") && terms.Until.IsZero():
-			word, tail = cutListWord(tail)
-			if clock, after := cutListWord(tail); len(word) == len(time.DateOnly) && strings.Contains(clock, ":") {
-				word, tail = word+" "+clock, after
-			}
-			if terms.Until, err = parseUntil(word); err != nil {
-				return "", terms, blame("until", err)
-			}
-		default:
-			return rest, terms, checkBanRemark(first, remark)
-		}
-	}
-}
-
-var banTerms = []string{"dst", "until"}
-
-// checkBanRemark refuses what follows a ban's addresses if it may be meant as one of its terms, since
-// skipping that would ban the wrong side, or for ever. Scores, comments and other columns pass.
-func checkBanRemark(addresses, remark string) error {
-	second, _ := cutListWord(remark)
-	// Titles, bad addresses and second ones are left to splitListLine.
-	if second == "" || isAddresses(second) || !isAddresses(addresses) {
-		return nil
-	}
-	for inText := false; ; {
-		word, tail := cutListWord(remark)
-		startsColumn := strings.Trim(remark[:len(remark)-len(tail)-len(word)], " ") != ""
-		remark = tail
-		if word == "" {
-			return nil
-		}
-		if _, err := strconv.ParseFloat(strings.TrimSuffix(word, "%"), 64); err == nil || inText && !startsColumn {
-			continue
-		}
-		term, near := spelling.Nearest(word, banTerms)
-		switch {
-		case strings.EqualFold(word, term):
-			return invalidf("%s is out of place: write dst and until once, right after the address", quote(word))
-		case near && !strings.Contains(word, "."): // A host's name may begin like a term.
-			return unknown("word", word, banTerms)
-		case startsColumn, !strings.ContainsFunc(word, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }):
-			inText = true
-		default:
-			return invalidf("unknown word %s: after its address a ban has dst, or until with a time; put # before a remark", quote(word))
-		}
-	}
 }

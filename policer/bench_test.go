@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 // subscriberSheet is a billing export with two rows, IPv4 and IPv6, for each subscriber.
@@ -31,7 +33,7 @@ func BenchmarkOverrides(b *testing.B) {
 				b.Run(name, func(b *testing.B) {
 					b.ReportAllocs()
 					for b.Loop() {
-						wantEqual(b, step(), nil)
+						expect.Equal(b, step(), nil)
 					}
 					b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/override")
 				})

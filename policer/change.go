@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // Set gives one key a value, spelled as for the flag of that name: a list is parted by commas
@@ -36,7 +38,7 @@ func findRuleKey(name string) (*key, error) { return findKey(name, (*key).ofRule
 func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	value = strings.TrimSpace(value)
 	if k.Name == keyPools && value != "" {
-		return blame(k.Name, k.rule.add(r, value))
+		return input.Blame(k.Name, k.rule.add(r, value))
 	}
 	if k.Name != keyOverridesFile {
 		if k.rule.clear(r); value == "" {
@@ -48,7 +50,7 @@ func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 		return nil
 	}
 	if err := r.checkTakesOverrides(k.Name); err != nil {
-		return r.fault(place{}, err)
+		return r.fault(input.Place{}, err)
 	}
 	x, err := rd.exportOfFlag(value)
 	if err != nil {
@@ -73,7 +75,7 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 	if err != nil {
 		return err
 	}
-	changed, rd, from := *r, p.newReader(""), origin{keys: map[string]place{}}
+	changed, rd, from := *r, p.newReader(""), origin{keys: map[string]input.Place{}}
 	changed.unmap()
 	for _, k := range allKeys {
 		value, ok := given[k.Name]
@@ -91,7 +93,7 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 			return err
 		}
 		if value != "" {
-			from.keys[k.Name] = place{}
+			from.keys[k.Name] = input.Place{}
 		}
 		switchKind(k.Name, given, &changed.Exempt, &changed.Block)
 	}
@@ -101,7 +103,7 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 		}
 	}
 	if len(changed.Overrides) > 0 && needsFlows.check(keyOverrides, &changed) != nil {
-		return changed.fault(place{}, invalidf("its overrides would be lost: clear overrides-file in the same change to remove them all"))
+		return changed.fault(input.Place{}, input.Errorf("its overrides would be lost: clear overrides-file in the same change to remove them all"))
 	}
 	if err := changed.validate(&from, new(tally)); err != nil {
 		return err
@@ -151,7 +153,7 @@ func (o *Override) set(k *key, value string) error {
 		k.override.clear(o)
 		return nil
 	}
-	return blame(k.Name, k.override.add(o, value))
+	return input.Blame(k.Name, k.override.add(o, value))
 }
 
 func findOverrideKey(name string) (*key, error) { return findKey(name, (*key).ofOverride) }

@@ -3,6 +3,8 @@ package policer
 import (
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 // settings reads "key=value key=value".
@@ -34,8 +36,8 @@ func TestChangeKeepsWhatStillHasMeaning(t *testing.T) {
 		{"per: src, rate: 1pps, overrides: [{flow: 10.0.0.1, block: true}]", "block=true overrides-file=", "block: true"},
 	} {
 		r := mustRule(t, c.before)
-		wantEqual(t, r.Change(settings(c.change)), nil)
-		wantEqual(t, r, mustRule(t, c.after))
+		expect.Equal(t, r.Change(settings(c.change)), nil)
+		expect.Equal(t, r, mustRule(t, c.after))
 	}
 }
 
@@ -56,8 +58,8 @@ func TestFailedChangeLeavesTheRule(t *testing.T) {
 		"overrides-file=missing": "cannot read",
 	} {
 		r := mustRule(t, keys)
-		wantInvalid(t, r.Change(settings(change)), want)
-		wantEqual(t, r, mustRule(t, keys))
+		expect.Invalid(t, r.Change(settings(change)), want)
+		expect.Equal(t, r, mustRule(t, keys))
 	}
 }
 
@@ -77,13 +79,13 @@ func TestOverrideChange(t *testing.T) {
 		{"exempt: true", "group=a", "group: a"},
 	} {
 		o := override(c.before)
-		wantEqual(t, o.Change(settings(c.change)), nil)
-		wantEqual(t, o, override(c.after))
+		expect.Equal(t, o.Change(settings(c.change)), nil)
+		expect.Equal(t, o, override(c.after))
 	}
 	o := override("rate: 1pps")
-	wantInvalid(t, o.Change(settings("rate=2pps until=soon")), "until: ")
-	wantInvalid(t, o.Change(settings("per=dst")), "belongs to a rule")
-	wantEqual(t, o, override("rate: 1pps"))
+	expect.Invalid(t, o.Change(settings("rate=2pps until=soon")), "until: ")
+	expect.Invalid(t, o.Change(settings("per=dst")), "belongs to a rule")
+	expect.Equal(t, o, override("rate: 1pps"))
 }
 
 func TestSetReadsWhatGetReturns(t *testing.T) {
@@ -91,19 +93,19 @@ func TestSetReadsWhatGetReturns(t *testing.T) {
 		got := Rule{Name: want.Name, Overrides: want.Overrides}
 		for _, k := range allKeys {
 			if value := want.Get(k.Name); value != "" {
-				wantEqual(t, got.Set(k.Name, value), nil)
+				expect.Equal(t, got.Set(k.Name, value), nil)
 			}
 		}
-		wantEqual(t, got, want)
-		wantInvalid(t, got.Set("src", "10.0.0.1,bad"), "not an address")
-		wantEqual(t, got, want)
+		expect.Equal(t, got, want)
+		expect.Invalid(t, got.Set("src", "10.0.0.1,bad"), "not an address")
+		expect.Equal(t, got, want)
 	}
 }
 
 func TestCloneSharesNothing(t *testing.T) {
 	p := everyKey(t)
 	clone := p.Clone()
-	wantEqual(t, clone, p)
+	expect.Equal(t, clone, p)
 	office, ports := clone.Rules[0].Match, clone.Rules[1].Match
 	clear(office.Src)
 	clear(office.Dst)
@@ -117,5 +119,5 @@ func TestCloneSharesNothing(t *testing.T) {
 	clear(clone.Rules[2].Overrides)
 	clear(clone.Rules[7].Pools)
 	clear(clone.Rules)
-	wantEqual(t, p, everyKey(t))
+	expect.Equal(t, p, everyKey(t))
 }

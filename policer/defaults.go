@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/weir/weir/internal/input"
 )
 
 const (
@@ -111,8 +113,8 @@ func (rd *reader) fitPrefix6(r *Rule, read func() error) error {
 	for i := range r.Overrides {
 		for _, f := range r.Overrides[i].Flows {
 			if max(f.Src.Bits(), f.Dst.Bits()) > hostPrefix6 {
-				rd.notef("rule %s overrides %s, so its prefix6 is 128, and an IPv6 host gets an allowance for each address "+
-					"that it uses: write prefix6: 64 to count by /64, or prefix6: 128 to keep this", quote(r.Name), f)
+				rd.note.Printf("rule %s overrides %s, so its prefix6 is 128, and an IPv6 host gets an allowance for each address "+
+					"that it uses: write prefix6: 64 to count by /64, or prefix6: 128 to keep this", input.Quote(r.Name), f)
 				return nil
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestDefaultPrefix6(t *testing.T) {
@@ -31,25 +33,67 @@ func TestDefaultPrefix6(t *testing.T) {
 
 func TestOnlyANewRuleTakesPrefix6FromItsOverrides(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "plans.csv")
-	wantEqual(t, os.WriteFile(path, []byte("flow,block\n2001:db8::1,true\n"), 0o600), nil)
+	expect.Equal(t, os.WriteFile(path, []byte("flow,block\n2001:db8::1,true\n"), 0o600), nil)
 
 	fresh := Rule{Name: "r"}
-	wantEqual(t, fresh.Change(map[string]string{"per": "src", "rate": "1pps", "overrides-file": path}), nil)
-	wantEqual(t, fresh.Prefix6, 128)
+	expect.Equal(t, fresh.Change(map[string]string{"per": "src", "rate": "1pps", "overrides-file": path}), nil)
+	expect.Equal(t, fresh.Prefix6, 128)
 
 	running := mustRule(t, "per: src, rate: 1pps")
-	wantEqual(t, running.Change(map[string]string{"overrides-file": path}), nil)
-	wantEqual(t, running.Prefix6, 0)
-	wantEqual(t, running.Overrides[0].Flows[0].String(), "src=2001:db8::/64")
+	expect.Equal(t, running.Change(map[string]string{"overrides-file": path}), nil)
+	expect.Equal(t, running.Prefix6, 0)
+	expect.Equal(t, running.Overrides[0].Flows[0].String(), "src=2001:db8::/64")
 }
 
 func TestTextSpellsOutTheDefaultsThatHaveChanged(t *testing.T) {
 	p := &Policy{Rules: []Rule{mustRule(t, "per: src, rate: 1pps")}}
 	text, err := p.MarshalText()
-	wantEqual(t, err, nil)
+	expect.Equal(t, err, nil)
 	for _, line := range []string{"unparsed: drop\n", "fragments: together\n", "prefix6: 64\n"} {
 		if !strings.Contains(string(text), line) {
 			t.Errorf("%q is not in\n%s", line, text)
 		}
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	for keys, want := range map[string]uint64{
+		"rate: 30/s":                          7,
+		"rate: 10/s":                          5,
+		"rate: 10mbit":                        312_500,
+		"rate: 1mbit":                         65_536,
+		"rate: 1mbit, burst: 250ms":           31_250,
+		"rate: 30/s, algorithm: leaky-bucket": 7,
+		"rate: 100/s, action: delay":          25,
+		"rate: 100/s, algorithm: leaky-bucket, action: delay":     10,
+		"rate: 10/s, algorithm: leaky-bucket, action: delay":      5,
+		"rate: 1mbit, algorithm: leaky-bucket, action: delay":     15_000,
+		"rate: 10mbit, algorithm: leaky-bucket, action: delay":    125_000,
+		"rate: 100/10s, algorithm: fixed-window":                  100,
+		"rate: 3/s, algorithm: sliding-window, window: 1500ms":    4,
+		"rate: 1tbit, algorithm: sliding-window, window: 31 days": 125e9 * 86400 * 31,
+	} {
+		r := mustRule(t, "per: src, "+keys).WithDefaults()
+		if got := max(r.Burst.Packets, r.Burst.Bytes, r.Rate.in(r.Window)); got != want {
+			t.Errorf("%s: allowance %d, want %d", keys, got, want)
+		}
+	}
+	for written, full := range map[string]string{
+		"block: true":                           "block: true",
+		"per: src, rate: 100pps, action: delay": "per: src, rate: 100pps, action: delay, burst: 25, max-delay: 100ms, max-flows: 65536, prefix4: 32, prefix6: 64",
+		"per: all, rate: 10/min, algorithm: fixed-window, action: mark=7": "per: all, rate: 10/min, algorithm: fixed-window, action: mark=7/0xffffffff, window: 1min",
+	} {
+		expect.Equal(t, mustRule(t, written).WithDefaults(), mustRule(t, full))
+	}
+}
+
+func TestOverrideBurstFollowsTheRuleAsWritten(t *testing.T) {
+	for burst, want := range map[string]uint64{"": 250, ", burst: 20": 20, ", burst: 2s": 2000} {
+		r := mustRule(t, "per: src, rate: 100pps, overrides: [{flow: 192.0.2.1, rate: 1000pps}, {flow: 192.0.2.2, burst: 1s}]"+burst)
+		full := r.WithDefaults()
+		expect.Equal(t, full.Overrides[0].Burst, Burst{Packets: want})
+		expect.Equal(t, full.Overrides[1].Burst, Burst{Packets: 100})
+		expect.Equal(t, full.Overrides[1].Rate, r.Rate)
+		expect.Equal(t, r.Overrides[0].Burst, Burst{})
 	}
 }

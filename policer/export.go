@@ -10,6 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/internal/text/spelling"
 )
@@ -48,7 +50,7 @@ func (d *document) addExports(r *Rule, from *origin, e entry) error {
 		case isMap(n):
 			var x *export
 			if x, err = d.export(n); err == nil {
-				err = d.at(n).wrap(d.addOverridesFile(r, from, x))
+				err = d.at(n).Wrap(d.addOverridesFile(r, from, x))
 			}
 		default:
 			err = d.eachValue(entry{e.name, d.at(n), resolveAlias(n)}, true, add)
@@ -67,10 +69,10 @@ func (rd *reader) exportOfFlag(value string) (*export, error) {
 	}
 	root, err := parseYAML(value)
 	if err != nil {
-		return nil, blame(keyOverridesFile, err)
+		return nil, input.Blame(keyOverridesFile, err)
 	}
 	x, err := (&document{reader: rd}).export(root)
-	return x, blame(keyOverridesFile, err)
+	return x, input.Blame(keyOverridesFile, err)
 }
 
 func (d *document) export(n *yaml.Node) (*export, error) {
@@ -89,23 +91,23 @@ func (d *document) export(n *yaml.Node) (*export, error) {
 			err = d.eachValue(e, false, func(text string) error {
 				x.unit = text
 				_, err := parseRate("1 " + text)
-				return blame(e.name, err)
+				return input.Blame(e.name, err)
 			})
 		case "min-rows":
 			err = d.eachValue(e, false, func(text string) (err error) {
 				x.hasMinRows = true
 				x.minRows, err = parseNumber(text, 0, maxOverrides)
-				return blame(e.name, err)
+				return input.Blame(e.name, err)
 			})
 		default:
-			err = e.at.wrap(unknown("key", e.name, []string{"path", "columns", "unit", "min-rows"}))
+			err = e.at.Wrap(input.Unknown("key", e.name, []string{"path", "columns", "unit", "min-rows"}))
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	if x.path == "" {
-		return nil, d.at(n).wrap(invalidf("%s has no path: write it like %s", keyOverridesFile, exampleExport))
+		return nil, d.at(n).Wrap(input.Errorf("%s has no path: write it like %s", keyOverridesFile, exampleExport))
 	}
 	return x, nil
 }
@@ -118,15 +120,15 @@ func (d *document) columns(x *export, all entry) error {
 	for _, e := range entries {
 		if e.name != keyFlow {
 			if _, err := findKey(e.name, (*key).ofOverride, keyFlow); err != nil {
-				return e.at.wrap(err)
+				return e.at.Wrap(err)
 			}
 		}
 		err := d.eachValue(e, e.name == keyFlow, func(title string) error {
 			if len(x.columns) == maxEntries {
-				return invalidf("at most %d columns can be read", maxEntries)
+				return input.Errorf("at most %d columns can be read", maxEntries)
 			}
 			if i := x.columnOf(title); i >= 0 {
-				return invalidf("column %s is read as %s already: a column stands for one key", quote(title), x.columns[i].key)
+				return input.Errorf("column %s is read as %s already: a column stands for one key", input.Quote(title), x.columns[i].key)
 			}
 			x.columns = append(x.columns, column{strings.Join(strings.Fields(title), " "), e.name})
 			return nil
@@ -163,7 +165,7 @@ func (x *export) openSheet(path, text string) (*sheet, error) {
 	const searchedLines = 100
 	s := &sheet{path: path, text: text, isExport: true}
 	var nearest, nearestLacks []string
-	var nearestAt place
+	var nearestAt input.Place
 	for line := range strings.Lines(text) {
 		for _, separator := range sheetSeparators {
 			cells, err := newExportRows(line, separator).Read()
@@ -176,7 +178,7 @@ func (x *export) openSheet(path, text string) (*sheet, error) {
 				return s, x.readHeader(s)
 			}
 			if nearest == nil || cmp.Or(len(lacks)-len(nearestLacks), len(nearest)-len(cells)) < 0 {
-				nearest, nearestLacks, nearestAt = cells, lacks, place{path, s.linesAbove + 1}
+				nearest, nearestLacks, nearestAt = cells, lacks, input.Place{File: path, Line: s.linesAbove + 1}
 			}
 		}
 		if s.skipTitle(line); s.linesAbove == searchedLines {
@@ -184,31 +186,31 @@ func (x *export) openSheet(path, text string) (*sheet, error) {
 		}
 	}
 	if nearest == nil {
-		return nil, invalidf("%s has no header: it needs a line that names the column %s", place{file: path}, quote(x.columns[0].title))
+		return nil, input.Errorf("%s has no header: it needs a line that names the column %s", input.Place{File: path}, input.Quote(x.columns[0].title))
 	}
-	return nil, nearestAt.wrap(missingColumn(nearestLacks[0], nearest))
+	return nil, nearestAt.Wrap(missingColumn(nearestLacks[0], nearest))
 }
 
 func missingColumn(title string, header []string) error {
 	advice := "mend the export, or columns"
 	if similar, near := spelling.Nearest(title, header); near {
-		advice = fmt.Sprintf("did you mean %s?", quote(similar))
+		advice = fmt.Sprintf("did you mean %s?", input.Quote(similar))
 	}
-	return invalidf("the header has no column %s, only %s: %s", quote(title), quote(strings.Join(header, ", ")), advice)
+	return input.Errorf("the header has no column %s, only %s: %s", input.Quote(title), input.Quote(strings.Join(header, ", ")), advice)
 }
 
 func (x *export) readHeader(s *sheet) error {
-	at := place{s.path, s.linesAbove + 1}
+	at := input.Place{File: s.path, Line: s.linesAbove + 1}
 	cells, err := s.rows.Read()
 	if err != nil {
-		return at.wrap(quoteError(err))
+		return at.Wrap(quoteError(err))
 	}
 	taken := make([]bool, len(x.columns))
 	for _, cell := range cells {
 		name := unreadColumn
 		if i := x.columnOf(cell); i >= 0 {
 			if taken[i] {
-				return at.wrap(invalidf("there are two %s columns: rename one", quote(x.columns[i].title)))
+				return at.Wrap(input.Errorf("there are two %s columns: rename one", input.Quote(x.columns[i].title)))
 			}
 			name, taken[i] = x.columns[i].key, true
 		}
@@ -230,7 +232,7 @@ func (x *export) withUnit(k *key, cell string) string {
 		return cell + " " + x.unit
 	case withExponent.MatchString(cell):
 		number, _ := new(big.Rat).SetString(cell)
-		return decimal(number) + " " + x.unit
+		return quantity.Decimal(number) + " " + x.unit
 	}
 	return cell
 }
@@ -240,8 +242,8 @@ var withExponent = regexp.MustCompile(`^\d{1,9}(\.\d{1,20})?[eE][+-]?\d\d?$`)
 
 func (x *export) checkRowCount(path string, rows int) error {
 	if rows < x.minRows {
-		return invalidf("%s has %s with flows, and min-rows is %s: it may be cut off, so export it again, or lower min-rows",
-			place{file: path}, figures.Counted(uint64(rows), "row"), figures.Count(uint64(x.minRows)))
+		return input.Errorf("%s has %s with flows, and min-rows is %s: it may be cut off, so export it again, or lower min-rows",
+			input.Place{File: path}, figures.Counted(uint64(rows), "row"), figures.Count(uint64(x.minRows)))
 	}
 	return nil
 }

@@ -3,6 +3,8 @@ package policer
 import (
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 const (
@@ -34,8 +36,8 @@ func TestExportIsReadAsItIs(t *testing.T) {
 		cleanExport + "A3,No device yet,,,north,50,no,\n":                    `1 row, first on line 5: "A3,`,
 	} {
 		p, notes, err := parseExport(exportKeys, text)
-		wantEqual(t, err, nil)
-		wantEqual(t, p, want)
+		expect.Equal(t, err, nil)
+		expect.Equal(t, p, want)
 		wantNote(t, notes, note)
 	}
 }
@@ -56,7 +58,7 @@ func TestBadExportsAreRefused(t *testing.T) {
 		changed("100.64.0.11", ""):           "d.csv has 2 rows with flows, and min-rows is 3",
 	} {
 		_, _, err := parseExport(exportKeys, text)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 	for keys, want := range map[string]string{
 		"{columns: {flow: IPv4}}":                            "has no path",
@@ -70,15 +72,15 @@ func TestBadExportsAreRefused(t *testing.T) {
 		strings.Replace(exportKeys, "unit: mbit, ", "", 1):   "does not say what it counts",
 	} {
 		_, _, err := parseExport(keys, cleanExport)
-		wantInvalid(t, err, "line 1", want)
+		expect.Invalid(t, err, "line 1", want)
 	}
 }
 
 func TestExportsAndPlainFilesMix(t *testing.T) {
 	p, err := parseWith(oneRule("per: src, total: 9mbit, overrides-file: [a.csv, {path: b.csv, unit: kbit}]"),
 		files{"a.csv": "flow,rate,group,block\n10.0.0.1,5mbit,g,true\n", "b.csv": "flow,guarantee,weight\n10.0.0.2,500,2\n"})
-	wantEqual(t, err, nil)
-	wantEqual(t, p.Rules[0], mustRule(t, "per: src, total: 9mbit, overrides: [{flow: 10.0.0.1, rate: 5mbit, group: g, block: true}, {flow: 10.0.0.2, guarantee: 500kbit, weight: 2}]"))
+	expect.Equal(t, err, nil)
+	expect.Equal(t, p.Rules[0], mustRule(t, "per: src, total: 9mbit, overrides: [{flow: 10.0.0.1, rate: 5mbit, group: g, block: true}, {flow: 10.0.0.2, guarantee: 500kbit, weight: 2}]"))
 }
 
 func FuzzExport(f *testing.F) {
@@ -101,8 +103,8 @@ func TestExportRowsWithoutARateGetTheRules(t *testing.T) {
 		"":           {"{flow: 10.0.0.3, block: true}", ""},
 	} {
 		p, notes, err := parseExport("{path: d.csv, unit: mbit, min-rows: 3, columns: {flow: IP, block: Off, "+columns+"}}", text)
-		wantEqual(t, err, nil)
-		wantEqual(t, p, mustParse(t, oneRule(exportRule+"overrides: ["+c.want+"]")))
+		expect.Equal(t, err, nil)
+		expect.Equal(t, p, mustParse(t, oneRule(exportRule+"overrides: ["+c.want+"]")))
 		wantNote(t, notes, c.note)
 	}
 }

@@ -3,6 +3,8 @@ package policer
 import (
 	"math/bits"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // fieldNames has the name of each bit of Fields, and then that of PerFlow.
@@ -53,11 +55,11 @@ func (f Fields) hasAddress() bool { return f&(PerSrc|PerDst) != 0 }
 func (f Fields) check() error {
 	switch {
 	case f == 0:
-		return invalidf("a rate needs per: src gives each sender its own allowance, flow each connection, and all shares one")
+		return input.Errorf("a rate needs per: src gives each sender its own allowance, flow each connection, and all shares one")
 	case f&PerAll != 0 && f != PerAll:
-		return invalidf("per all stands alone: leave out either all or the other fields")
+		return input.Errorf("per all stands alone: leave out either all or the other fields")
 	case ^f&(PerInterface|PerSrc|PerDst) == 0:
-		return invalidf("per interface goes with src or with dst, but not with both or with flow: leave one out")
+		return input.Errorf("per interface goes with src or with dst, but not with both or with flow: leave one out")
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func utf16LE(text string) string {
@@ -39,8 +41,8 @@ func TestOverridesFileAsPeopleSaveIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := parseSheet(text)
-			wantEqual(t, err, nil)
-			wantEqual(t, got, want)
+			expect.Equal(t, err, nil)
+			expect.Equal(t, got, want)
 		})
 	}
 }
@@ -62,7 +64,7 @@ func TestOverridesFileRefusals(t *testing.T) {
 		"t\n" + cleanSheet + "192.0.2.7,1mbit": `o.csv line 5: rule "r": flow src=192.0.2.7 is overridden twice, also at o.csv line 3`,
 	} {
 		_, err := parseSheet(text)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 }
 
@@ -72,16 +74,16 @@ func TestNamesMayHoldJoiners(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, p.Rules[0].Overrides[0].Group, name)
+	expect.Equal(t, p.Rules[0].Overrides[0].Group, name)
 	wantRoundTrips(t, p)
 	_, err = parseSheet("flow,group\n192.0.2.7,a\u202eb")
-	wantInvalid(t, err, "invisible characters")
+	expect.Invalid(t, err, "invisible characters")
 }
 
 func TestOverridesFileWithOnlyAHeaderHasNone(t *testing.T) {
 	got, err := parseSheet("flow,rate\n")
-	wantEqual(t, err, nil)
-	wantEqual(t, got, mustParse(t, oneRule("per: src, rate: 1mbit")))
+	expect.Equal(t, err, nil)
+	expect.Equal(t, got, mustParse(t, oneRule("per: src, rate: 1mbit")))
 }
 
 func TestAddressListAsPeopleSaveIt(t *testing.T) {
@@ -96,8 +98,8 @@ func TestAddressListAsPeopleSaveIt(t *testing.T) {
 		"address,reason\n\"2001:db8::/32\",\"scans, 2030\"\n,\n192.0.2.7,\n",
 	} {
 		got, err := parseList(text)
-		wantEqual(t, err, nil)
-		wantEqual(t, got, want)
+		expect.Equal(t, err, nil)
+		expect.Equal(t, got, want)
 	}
 }
 
@@ -119,6 +121,6 @@ func TestAddressListRefusals(t *testing.T) {
 		"10.0.0.0 /8\n":              "follows the address",
 	} {
 		_, err := parseList(text)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"strconv"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/packet"
 )
 
@@ -50,10 +52,10 @@ type flowField struct {
 // flowFields has the fields in the order of their bits, which is their order in a name.
 var flowFields = []flowField{
 	{
-		PerSrc, "src", func(f *Flow, text string) (err error) { f.Src, err = parsePrefix(text); return err },
+		PerSrc, "src", func(f *Flow, text string) (err error) { f.Src, err = addrlist.ParsePrefix(text); return err },
 		func(f Flow) string { return formatPrefix(f.Src) },
 	}, {
-		PerDst, "dst", func(f *Flow, text string) (err error) { f.Dst, err = parsePrefix(text); return err },
+		PerDst, "dst", func(f *Flow, text string) (err error) { f.Dst, err = addrlist.ParsePrefix(text); return err },
 		func(f Flow) string { return formatPrefix(f.Dst) },
 	}, {
 		PerProto, "proto", func(f *Flow, text string) (err error) { f.Proto, err = parseProto(text); return err },
@@ -78,8 +80,8 @@ var flowFields = []flowField{
 
 func checkInterface(name string) error {
 	if !packet.IsPlainName(name) {
-		return invalidf("%s is not the name of one interface: write it like veth7, in up to %d bytes and without globs",
-			quote(name), packet.MaxInterfaceBytes)
+		return input.Errorf("%s is not the name of one interface: write it like veth7, in up to %d bytes and without globs",
+			input.Quote(name), packet.MaxInterfaceBytes)
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"net/netip"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestFlowNames(t *testing.T) {
@@ -27,13 +29,13 @@ func TestFlowNames(t *testing.T) {
 			t.Errorf("%q is %q, %v; want %q", c.name, f, err, c.want)
 		}
 		text, err := json.Marshal(f)
-		wantEqual(t, err, nil)
+		expect.Equal(t, err, nil)
 		var read Flow
-		wantEqual(t, json.Unmarshal(text, &read), nil)
-		wantEqual(t, read, f)
+		expect.Equal(t, json.Unmarshal(text, &read), nil)
+		expect.Equal(t, read, f)
 	}
 	got, _ := parseFlowName("src=192.0.2.7,dst=10.0.0.0/8,proto=tcp,sport=1,dport=2,vlan=3", PerFlow|PerVLAN)
-	wantEqual(t, got, Flow{
+	expect.Equal(t, got, Flow{
 		Src: netip.MustParsePrefix("192.0.2.7/32"), Dst: netip.MustParsePrefix("10.0.0.0/8"),
 		Proto: 6, SrcPort: 1, DstPort: 2, VLAN: 3, Fields: PerFlow | PerVLAN,
 	})
@@ -61,7 +63,7 @@ func TestFlowNameRefusals(t *testing.T) {
 		{0, "192.0.2.7", "does not name its fields"},
 	} {
 		_, err := parseFlowName(c.name, c.per)
-		wantInvalid(t, err, c.want)
+		expect.Invalid(t, err, c.want)
 	}
 }
 
@@ -75,5 +77,5 @@ func TestRuleCutsFlowsToItsPrefixes(t *testing.T) {
 		}
 	}
 	_, err := Rule{Name: "r", Block: true}.ParseFlow("192.0.2.7")
-	wantInvalid(t, err, "no flows")
+	expect.Invalid(t, err, "no flows")
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // parseFlowName reads a name with exactly the fields in per or, if per is zero, with any.
@@ -30,7 +32,7 @@ func (r Rule) ParseFlow(name string) (Flow, error) {
 // parseFlowAsWritten leaves IPv4-mapped addresses as they are, for [Rule.unmapOverrides].
 func (r *Rule) parseFlowAsWritten(name string) (Flow, error) {
 	if r.Per == 0 {
-		return Flow{}, invalidf("rule %s has no rate, and so no flows", quote(r.Name))
+		return Flow{}, input.Errorf("rule %s has no rate, and so no flows", input.Quote(r.Name))
 	}
 	f, err := parseFlowName(name, r.Per)
 	if err != nil {
@@ -64,7 +66,7 @@ func (r *Rule) tooNarrow(p netip.Prefix) error {
 	if p.Addr().Is4() {
 		key = "prefix4"
 	}
-	return invalidf("flow %s is narrower than the rule's flows, which %s makes /%d: name %s, or set %[2]s to %[5]d",
+	return input.Errorf("flow %s is narrower than the rule's flows, which %s makes /%d: name %s, or set %[2]s to %[5]d",
 		p, key, r.prefixLength(p.Addr()), r.mask(p), p.Bits())
 }
 
@@ -80,11 +82,11 @@ func parseFlow(name string, per Fields) (Flow, error) {
 	first, rest, named := strings.Cut(name, "=")
 	switch {
 	case name == "":
-		return f, invalidf("is empty: name one, like %s", exampleFlow(per))
+		return f, input.Errorf("is empty: name one, like %s", exampleFlow(per))
 	case named && strings.EqualFold(strings.TrimSpace(first), "group"):
 		group, err := parseName(strings.TrimSpace(rest))
 		if err != nil {
-			return f, fmt.Errorf("%s: the group's name %w", quote(name), err)
+			return f, fmt.Errorf("%s: the group's name %w", input.Quote(name), err)
 		}
 		return Flow{Group: group}, nil
 	case strings.EqualFold(name, "all") && per&^PerAll == 0:
@@ -98,7 +100,7 @@ func parseFlow(name string, per Fields) (Flow, error) {
 	}
 	for part := range strings.SplitSeq(name, ",") {
 		if err := f.addField(part); err != nil {
-			return f, fmt.Errorf("%s: %w", quote(name), err)
+			return f, fmt.Errorf("%s: %w", input.Quote(name), err)
 		}
 	}
 	if per != 0 && f.Fields != per {
@@ -111,14 +113,14 @@ func parseFlow(name string, per Fields) (Flow, error) {
 func (f *Flow) addField(part string) error {
 	word, value, named := strings.Cut(part, "=")
 	if !named {
-		return invalidf("%s does not name its field: write it like dport=53", quote(part))
+		return input.Errorf("%s does not name its field: write it like dport=53", input.Quote(part))
 	}
 	i, err := parseChoice("field", strings.TrimSpace(word), flowFieldNames)
 	if err != nil {
 		return err
 	}
 	if f.Fields&flowFields[i].bit != 0 {
-		return invalidf("%s is given twice: a name has one value for each field", flowFieldNames[i])
+		return input.Errorf("%s is given twice: a name has one value for each field", flowFieldNames[i])
 	}
 	f.Fields |= flowFields[i].bit
 	return flowFields[i].parse(f, strings.TrimSpace(value))
@@ -126,16 +128,16 @@ func (f *Flow) addField(part string) error {
 
 func (f Flow) checkFamily() error {
 	if f.Src.IsValid() && f.Dst.IsValid() && f.Src.Addr().Is4() != f.Dst.Addr().Is4() && !f.isMapped() {
-		return invalidf("%s mixes IPv4 and IPv6: no packet has both", quote(f.String()))
+		return input.Errorf("%s mixes IPv4 and IPv6: no packet has both", input.Quote(f.String()))
 	}
 	return nil
 }
 
 func wrongFields(name string, per Fields) error {
 	if per == 0 {
-		return invalidf("%s does not name its fields: write it like %s", quote(name), exampleFlow(per))
+		return input.Errorf("%s does not name its fields: write it like %s", input.Quote(name), exampleFlow(per))
 	}
-	return invalidf("%s does not have the fields of a rule that is per %s: write it like %s", quote(name), per, exampleFlow(per))
+	return input.Errorf("%s does not have the fields of a rule that is per %s: write it like %s", input.Quote(name), per, exampleFlow(per))
 }
 
 func exampleFlow(per Fields) Flow {

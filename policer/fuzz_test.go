@@ -6,13 +6,16 @@ import (
 	"net/netip"
 	"os"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // wantSound checks that a parser either refused its input clearly or made a policy that holds up.
 func wantSound(t *testing.T, p *Policy, err error) {
 	t.Helper()
 	if err != nil {
-		wantInvalid(t, err)
+		expect.Invalid(t, err)
 		return
 	}
 	wantRoundTrips(t, p)
@@ -58,10 +61,10 @@ func FuzzRange(f *testing.F) {
 		}
 		next := uint64(min(a, b))
 		for _, prefix := range p.Rules[0].Match.Src {
-			wantEqual(t, prefix.Addr(), address(uint32(next)))
+			expect.Equal(t, prefix.Addr(), address(uint32(next)))
 			next += 1 << (32 - prefix.Bits())
 		}
-		wantEqual(t, next, uint64(max(a, b))+1)
+		expect.Equal(t, next, uint64(max(a, b))+1)
 	})
 }
 
@@ -70,7 +73,7 @@ func wantReadsBack[V comparable](t *testing.T, text string, parse func(string) (
 	t.Helper()
 	value, err := parse(text)
 	if err != nil {
-		wantInvalid(t, err)
+		expect.Invalid(t, err)
 	} else if again, err := parse(format(value)); err != nil || again != value {
 		t.Errorf("%q prints as %q, which is %#v, %v; want %#v", text, format(value), again, err, value)
 	}
@@ -83,8 +86,8 @@ func FuzzUnits(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		wantReadsBack(t, text, ParseRate, Rate.String)
 		wantReadsBack(t, text, parseBurst, Burst.String)
-		wantReadsBack(t, text, parseDuration, formatDuration)
-		wantReadsBack(t, text, parseUntil, formatUntil)
+		wantReadsBack(t, text, quantity.ParseDuration, quantity.FormatDuration)
+		wantReadsBack(t, text, quantity.ParseUntil, quantity.FormatUntil)
 		wantReadsBack(t, text, parseAction, Action.String)
 	})
 }

@@ -1,15 +1,17 @@
 package policer
 
 import (
-	"math/big"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // The keys new-flows, penalty and conform say what a rule does beyond holding each flow to its rate.
 
 const (
-	minPenalty, maxPenalty = time.Millisecond, 365 * day
+	minPenalty, maxPenalty = time.Millisecond, 365 * quantity.Day
 	maxPenaltyAfter        = 1_000_000_000
 )
 
@@ -24,7 +26,7 @@ func parseConform(text string) (Action, error) {
 }
 
 func notAMark(text string) error {
-	return invalidf("%s is no mark for packets within the limit: write it like dscp=af11 or mark=0x10/0xf0", quote(text))
+	return input.Errorf("%s is no mark for packets within the limit: write it like dscp=af11 or mark=0x10/0xf0", input.Quote(text))
 }
 
 // formatNewFlows writes 1000/s for 1000pps, as this rate counts flows.
@@ -32,12 +34,11 @@ func formatNewFlows(r Rate) string {
 	if r.period != time.Second || r.bytes {
 		return r.String()
 	}
-	perNano := big.NewRat(int64(r.units), int64(r.nanos))
-	return decimal(perNano.Mul(perNano, big.NewRat(int64(time.Second), 1))) + "/s"
+	return quantity.Decimal(r.quantity().Amount()) + "/s"
 }
 
 func parsePenalty(text string) (time.Duration, error) {
-	penalty, err := parseDuration(text)
+	penalty, err := quantity.ParseDuration(text)
 	if err == nil {
 		err = checkPenalty(penalty)
 	}
@@ -54,13 +55,13 @@ func checkPenalty(penalty time.Duration) error {
 // checkGuards returns the first fault of these keys, and the key to blame for it.
 func (r *Rule) checkGuards() (string, error) {
 	if r.NewFlows.bytes {
-		return "new-flows", invalidf("new-flows %s counts bytes, and must count flows: write it like 1000/s", r.NewFlows)
+		return "new-flows", input.Errorf("new-flows %s counts bytes, and must count flows: write it like 1000/s", r.NewFlows)
 	}
 	if err := checkPenalty(r.Penalty); r.Penalty != 0 && err != nil {
 		return "penalty", err
 	}
 	if r.Conform != (Action{}) && r.Conform.Kind != ActionDSCP && r.Conform.Kind != ActionMark {
-		return "conform", blame("conform", notAMark(r.Conform.String()))
+		return "conform", input.Blame("conform", notAMark(r.Conform.String()))
 	}
-	return "conform", blame("conform", r.Conform.check())
+	return "conform", input.Blame("conform", r.Conform.check())
 }

@@ -1,11 +1,10 @@
 package policer
 
 import (
-	"errors"
-	"reflect"
-	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 // files holds the texts of the files that a policy under test may name.
@@ -53,27 +52,6 @@ func mustRate(t testing.TB, text string) Rate {
 	return r
 }
 
-// wantInvalid checks for an ErrInvalid on one line that has each of the parts.
-func wantInvalid(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	if !errors.Is(err, ErrInvalid) || strings.Contains(err.Error(), "\n") {
-		t.Errorf("got error %v, want one line of ErrInvalid with %q", err, parts)
-		return
-	}
-	for _, part := range parts {
-		if !strings.Contains(err.Error(), part) {
-			t.Errorf("error %q lacks %q", err, part)
-		}
-	}
-}
-
-func wantEqual[T any](t testing.TB, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("got  %+v\nwant %+v", got, want)
-	}
-}
-
 // wantRoundTrips checks that a valid policy comes back from its text and from its stored form.
 func wantRoundTrips(t testing.TB, p *Policy) {
 	t.Helper()
@@ -81,7 +59,7 @@ func wantRoundTrips(t testing.TB, p *Policy) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, mustParse(t, string(text)), asShown(p))
+	expect.Equal(t, mustParse(t, string(text)), asShown(p))
 	stored, err := p.MarshalBinary()
 	if err != nil {
 		t.Fatal(err)
@@ -90,7 +68,7 @@ func wantRoundTrips(t testing.TB, p *Policy) {
 	if err := read.UnmarshalBinary(stored); err != nil {
 		t.Fatal(err)
 	}
-	wantEqual(t, read, p)
+	expect.Equal(t, read, p)
 }
 
 // asShown returns the policy with prefix6 spelled out, as its text has it.

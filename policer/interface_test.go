@@ -3,6 +3,8 @@ package policer
 import (
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestAFlowIsNamedByItsInterface(t *testing.T) {
@@ -12,11 +14,11 @@ func TestAFlowIsNamedByItsInterface(t *testing.T) {
 		PerInterface | PerDstPort: {"dport=53,Interface=all", "dport=53,interface=all"},
 	} {
 		flow, err := Rule{Per: per}.ParseFlow(names[0])
-		wantEqual(t, err, nil)
-		wantEqual(t, flow.String(), names[1])
+		expect.Equal(t, err, nil)
+		expect.Equal(t, flow.String(), names[1])
 		var again Flow
-		wantEqual(t, again.UnmarshalText([]byte(names[1])), nil)
-		wantEqual(t, again, flow)
+		expect.Equal(t, again.UnmarshalText([]byte(names[1])), nil)
+		expect.Equal(t, again, flow)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -89,7 +91,7 @@ var settingKeys = map[string]key{
 	},
 	"window": {
 		needs: needsWindow,
-		rule:  one(func(r *Rule) *time.Duration { return &r.Window }, parseDuration, formatDuration),
+		rule:  one(func(r *Rule) *time.Duration { return &r.Window }, quantity.ParseDuration, quantity.FormatDuration),
 	},
 	"slots": {
 		needs: needsSlidingWindow,
@@ -105,7 +107,7 @@ var settingKeys = map[string]key{
 	},
 	"max-delay": {
 		needs: needsTokenDelay,
-		rule:  one(func(r *Rule) *time.Duration { return &r.MaxDelay }, parseDuration, formatDuration),
+		rule:  one(func(r *Rule) *time.Duration { return &r.MaxDelay }, quantity.ParseDuration, quantity.FormatDuration),
 	},
 	"conform": {
 		needs: needsRate,
@@ -113,7 +115,7 @@ var settingKeys = map[string]key{
 	},
 	"penalty": {
 		needs: needsRate,
-		rule:  one(func(r *Rule) *time.Duration { return &r.Penalty }, parsePenalty, formatDuration),
+		rule:  one(func(r *Rule) *time.Duration { return &r.Penalty }, parsePenalty, quantity.FormatDuration),
 	},
 	"penalty-after": {
 		needs: needsPenalty,
@@ -147,7 +149,7 @@ var settingKeys = map[string]key{
 	"weight":         {override: number(func(o *Override) *int { return &o.Weight }, 1, maxWeight)},
 	keyGuarantee:     {override: one(func(o *Override) *Rate { return &o.Guarantee }, parseRate, Rate.String)},
 	"covers":         {override: boolean(func(o *Override) *bool { return &o.Covers })},
-	"until":          {override: one(func(o *Override) *time.Time { return &o.Until }, parseUntil, formatUntil)},
+	"until":          {override: one(func(o *Override) *time.Time { return &o.Until }, quantity.ParseUntil, quantity.FormatUntil)},
 }
 
 func (k *key) ofRule() bool     { return k.rule != nil || k.Name == keyOverridesFile }
@@ -170,10 +172,10 @@ func findKey(name string, belongs func(*key) bool, others ...string) (*key, erro
 	}
 	for _, k := range allKeys {
 		if strings.EqualFold(k.Name, name) {
-			return nil, invalidf("key %q belongs %s; the keys here are %s", k.Name, k.home(), strings.Join(known, ", "))
+			return nil, input.Errorf("key %q belongs %s; the keys here are %s", k.Name, k.home(), strings.Join(known, ", "))
 		}
 	}
-	return nil, unknown("key", name, known)
+	return nil, input.Unknown("key", name, known)
 }
 
 func (k *key) home() string {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/weir/weir/internal/dev/expect"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -30,7 +31,7 @@ func TestLayersAndGroupsAsFlows(t *testing.T) {
 	} {
 		p, err := Parse([]byte("rules: [{name: r, per: src, total: 100pps, overrides: [" + overrides + "]}]"))
 		if want != "" {
-			wantInvalid(t, err, want)
+			expect.Invalid(t, err, want)
 			continue
 		}
 		if err != nil {
@@ -45,8 +46,8 @@ func TestOverridesComeOffFromTheTop(t *testing.T) {
 		{flow: group=g, rate: 9pps, until: 2030-01-31T18:00:00Z}, {flow: group=g, block: true, covers: true}]`)
 	all := r.Overrides
 	for _, left := range []int{3, 2, 0} {
-		wantEqual(t, r.RemoveOverride(Flow{Group: "g"}), true)
-		wantEqual(t, r.Overrides, append([]Override(nil), all[:left]...))
+		expect.Equal(t, r.RemoveOverride(Flow{Group: "g"}), true)
+		expect.Equal(t, r.Overrides, append([]Override(nil), all[:left]...))
 	}
 }
 
@@ -57,11 +58,11 @@ func TestEveryKeyOfAnOverrideIsGotAndCompared(t *testing.T) {
 			for _, k := range allKeys {
 				if value := o.Get(k.Name); value != "" {
 					before := again
-					wantEqual(t, again.set(k, value), nil)
-					wantEqual(t, again.Equal(&before), false)
+					expect.Equal(t, again.set(k, value), nil)
+					expect.Equal(t, again.Equal(&before), false)
 				}
 			}
-			wantEqual(t, again.Equal(&o), true)
+			expect.Equal(t, again.Equal(&o), true)
 		}
 	}
 }
@@ -70,19 +71,19 @@ func TestPolicyKeysAreSetAndGot(t *testing.T) {
 	p := new(Policy)
 	values := map[string]string{"monitor": "true", "unparsed": "pass", "fragments": "apart", "protect": "192.0.2.7,2001:db8::/48"}
 	for _, k := range keys.Policy {
-		wantEqual(t, p.Get(k.Name), "")
-		wantEqual(t, p.Set(k.Name, values[k.Name]), nil)
-		wantEqual(t, p.Get(k.Name), values[k.Name])
-		wantEqual(t, keys.IsSwitch(k.Name), k.Name == "monitor")
+		expect.Equal(t, p.Get(k.Name), "")
+		expect.Equal(t, p.Set(k.Name, values[k.Name]), nil)
+		expect.Equal(t, p.Get(k.Name), values[k.Name])
+		expect.Equal(t, keys.IsSwitch(k.Name), k.Name == "monitor")
 	}
 	before := *p
-	wantInvalid(t, p.Set("protect", "10.0.0.1,bad"), "not an address")
-	wantEqual(t, *p, before)
-	wantEqual(t, p.Set("protect", "::ffff:10.0.0.0-::ffff:10.0.0.3"), nil)
-	wantEqual(t, p.Protect, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/30")})
-	wantEqual(t, before.Get("protect"), values["protect"])
+	expect.Invalid(t, p.Set("protect", "10.0.0.1,bad"), "not an address")
+	expect.Equal(t, *p, before)
+	expect.Equal(t, p.Set("protect", "::ffff:10.0.0.0-::ffff:10.0.0.3"), nil)
+	expect.Equal(t, p.Protect, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/30")})
+	expect.Equal(t, before.Get("protect"), values["protect"])
 	for _, k := range keys.Policy {
-		wantEqual(t, p.Set(k.Name, ""), nil)
+		expect.Equal(t, p.Set(k.Name, ""), nil)
 	}
-	wantEqual(t, p, new(Policy))
+	expect.Equal(t, p, new(Policy))
 }

@@ -3,11 +3,13 @@ package policer
 import (
 	"time"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/keys"
 )
 
-// What a policy may hold. The engines' integer arithmetic relies on the bounds of rates,
-// times and allowances.
+// What a policy may hold. The engines' integer arithmetic relies on the bounds of times
+// and allowances.
 const (
 	maxRules     = 256
 	maxPrefixes  = 1_000_000 // in all matches and protect together
@@ -23,12 +25,10 @@ const (
 
 	maxPipeSilence = time.Minute
 
-	maxRateUnits = 1 << 40
-	maxRateNanos = 1 << 55
-	maxAllowance = 1 << 60
+	maxAllowance = quantity.MaxBurst
 	minWindow    = time.Millisecond
-	maxWindow    = 31 * day
-	maxRefill    = 3650 * day
+	maxWindow    = quantity.MaxPeriod
+	maxRefill    = 3650 * quantity.Day
 	maxMaxDelay  = time.Hour
 
 	minSlots, maxSlots = 2, 16
@@ -47,28 +47,28 @@ func (t *tally) addMatch(m *Match) error {
 		prefixes, patterns = prefixes+len(not.Src)+len(not.Dst), patterns+len(not.Payload)
 	}
 	if t.patterns += patterns; t.patterns > maxPatterns {
-		return invalidf("a policy holds at most %d payload patterns: cover several with one mask", maxPatterns)
+		return input.Errorf("a policy holds at most %d payload patterns: cover several with one mask", maxPatterns)
 	}
 	return t.addPrefixes(prefixes)
 }
 
 func (t *tally) addPrefixes(n int) error {
 	if t.prefixes += n; t.prefixes > maxPrefixes {
-		return invalidf("a policy holds at most 1,000,000 prefixes: merge neighbours into shorter prefixes")
+		return input.Errorf("a policy holds at most 1,000,000 prefixes: merge neighbours into shorter prefixes")
 	}
 	return nil
 }
 
 func (t *tally) addOverrides(n int) error {
 	if t.overrides += n; t.overrides > maxOverrides {
-		return invalidf("a policy holds at most 1,000,000 overridden flows: name flows by prefix, or leave out those at the rule's own rate")
+		return input.Errorf("a policy holds at most 1,000,000 overridden flows: name flows by prefix, or leave out those at the rule's own rate")
 	}
 	return nil
 }
 
 func checkRuleCount(n int) error {
 	if n > maxRules {
-		return invalidf("a policy holds at most %d rules, not %d: use overrides for limits that differ by address", maxRules, n)
+		return input.Errorf("a policy holds at most %d rules, not %d: use overrides for limits that differ by address", maxRules, n)
 	}
 	return nil
 }

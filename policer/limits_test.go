@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestRuleLimit(t *testing.T) {
@@ -18,52 +20,52 @@ func TestRuleLimit(t *testing.T) {
 	}
 	p := mustParse(t, text)
 	_, err := parseWith(text+"  - {name: last, block: true}\n", nil)
-	wantInvalid(t, err, "at most 256 rules")
+	expect.Invalid(t, err, "at most 256 rules")
 	p.Rules = append(p.Rules, Rule{Name: "last", Block: true})
-	wantInvalid(t, p.Validate(), "at most 256 rules")
+	expect.Invalid(t, p.Validate(), "at most 256 rules")
 }
 
 func TestPrefixLimit(t *testing.T) {
 	half := slices.Repeat([]netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, 500_000)
 	p := &Policy{Rules: []Rule{{Name: "a", Block: true, Match: Match{Src: half}}, {Name: "b", Block: true, Match: Match{Dst: half}}}}
-	wantEqual(t, p.Validate(), nil)
+	expect.Equal(t, p.Validate(), nil)
 	p.Rules[1].Match.Src = half[:1]
-	wantInvalid(t, p.Validate(), "1,000,000 prefixes")
+	expect.Invalid(t, p.Validate(), "1,000,000 prefixes")
 
 	// The bad line is never reached.
 	_, err := parseList(strings.Repeat("::1\n", 1_000_001) + "bad\n")
-	wantInvalid(t, err, "line 1000001", "1,000,000 prefixes")
+	expect.Invalid(t, err, "line 1000001", "1,000,000 prefixes")
 }
 
 func TestOverrideLimit(t *testing.T) {
 	r := mustRule(t, "per: src, rate: 1pps")
 	r.Overrides = []Override{{Flows: make([]Flow, 1_000_001), Block: true}}
-	wantInvalid(t, (&Policy{Rules: []Rule{r}}).Validate(), "1,000,000 overridden flows")
+	expect.Invalid(t, (&Policy{Rules: []Rule{r}}).Validate(), "1,000,000 overridden flows")
 
 	_, err := parseSheet("flow,block\n" + strings.Repeat("::1 ", 1_000_001) + ",true\n")
-	wantInvalid(t, err, "line 2", "1,000,000 overridden flows")
+	expect.Invalid(t, err, "line 2", "1,000,000 overridden flows")
 }
 
 func TestShapeLimit(t *testing.T) {
 	r := mustRule(t, "per: [src, dst], rate: 1pps")
 	for i := range 257 {
-		wantEqual(t, (&Policy{Rules: []Rule{r}}).Validate(), nil)
+		expect.Equal(t, (&Policy{Rules: []Rule{r}}).Validate(), nil)
 		f, err := r.ParseFlow(fmt.Sprintf("src=::/%d,dst=::/%d", i/16, i%16))
-		wantEqual(t, err, nil)
+		expect.Equal(t, err, nil)
 		r.Overrides = append(r.Overrides, Override{Flows: []Flow{f}, Block: true})
 	}
-	wantInvalid(t, (&Policy{Rules: []Rule{r}}).Validate(), "at most 256 combinations")
+	expect.Invalid(t, (&Policy{Rules: []Rule{r}}).Validate(), "at most 256 combinations")
 }
 
 func TestFileSizeLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sparse.yaml")
-	wantEqual(t, os.WriteFile(path, nil, 0o600), nil)
-	wantEqual(t, os.Truncate(path, maxFileBytes+1), nil)
+	expect.Equal(t, os.WriteFile(path, nil, 0o600), nil)
+	expect.Equal(t, os.Truncate(path, maxFileBytes+1), nil)
 	_, err := ParseFile(path)
-	wantInvalid(t, err, "at most 512 MiB")
+	expect.Invalid(t, err, "at most 512 MiB")
 
 	_, err = parseYAML(strings.Repeat(",", maxTextValues+1))
-	wantInvalid(t, err, "16 million")
+	expect.Invalid(t, err, "16 million")
 }
 
 func TestAliasesCannotLoopOrMultiply(t *testing.T) {
@@ -73,10 +75,10 @@ func TestAliasesCannotLoopOrMultiply(t *testing.T) {
 	}
 	for _, text := range []string{bomb, "rules: &loop [*loop]", "rules: [&loop {<<: *loop}]"} {
 		_, err := parseWith(text, nil)
-		wantInvalid(t, err, "the alias on line")
+		expect.Invalid(t, err, "the alias on line")
 	}
 	_, err := parseWith(strings.Repeat("[", 100_000), nil)
-	wantInvalid(t, err, "nested too deeply")
+	expect.Invalid(t, err, "nested too deeply")
 }
 
 func TestValidateGuardsPoliciesBuiltInGo(t *testing.T) {
@@ -113,11 +115,11 @@ func TestValidateGuardsPoliciesBuiltInGo(t *testing.T) {
 	} {
 		p := mustParse(t, oneRule("per: src, rate: 10pps, overrides: [{flow: 192.0.2.7, block: true}]"))
 		spoil(&p.Rules[0])
-		wantInvalid(t, p.Validate(), want)
+		expect.Invalid(t, p.Validate(), want)
 		_, err := p.MarshalBinary()
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 		_, err = p.MarshalText()
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
-	wantInvalid(t, (*Policy)(nil).Validate(), "no policy")
+	expect.Invalid(t, (*Policy)(nil).Validate(), "no policy")
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/text/shell"
 )
@@ -80,13 +82,13 @@ func (c *Change) Validate() error {
 	switch c.Op {
 	case OpBan, OpUnban:
 		if c.Rule != "" || c.Flow != "" || c.Before != "" || len(c.Keys) > 0 {
-			return invalidf("a ban has a prefix, and no rule, flow or keys")
+			return input.Errorf("a ban has a prefix, and no rule, flow or keys")
 		}
 		return c.Ban().Validate()
 	case OpSet, OpUnset:
 		return c.validateEdit()
 	}
-	return unknown("operation", string(c.Op), []string{string(OpSet), string(OpUnset), string(OpBan), string(OpUnban)})
+	return input.Unknown("operation", string(c.Op), []string{string(OpSet), string(OpUnset), string(OpBan), string(OpUnban)})
 }
 
 func (c *Change) validateEdit() error {
@@ -94,21 +96,21 @@ func (c *Change) validateEdit() error {
 	isTimed, isEmpty := !c.Until.IsZero(), len(c.Keys) == 0 && c.Before == "" && c.Until.IsZero()
 	switch {
 	case c.Prefix.IsValid() || c.Dst:
-		return invalidf("%s takes a flow, and only a ban takes a prefix", c.Op)
+		return input.Errorf("%s takes a flow, and only a ban takes a prefix", c.Op)
 	case c.Op == OpUnset && !isEmpty:
-		return invalidf("unset takes no keys and no end: to clear one key, set it to nothing")
+		return input.Errorf("unset takes no keys and no end: to clear one key, set it to nothing")
 	case c.Op == OpUnset && c.Rule == "" && c.Flow == "":
-		return invalidf("there is nothing to unset: name a rule or a flow")
+		return input.Errorf("there is nothing to unset: name a rule or a flow")
 	case c.Op == OpSet && isEmpty:
-		return invalidf("there is nothing to set: give keys, such as --rate 10mbit")
+		return input.Errorf("there is nothing to set: give keys, such as --rate 10mbit")
 	case isTimed && c.Flow == "":
-		return invalidf("--for ends an override, so it needs --flow; to try out a change to a rule, use --confirm")
+		return input.Errorf("--for ends an override, so it needs --flow; to try out a change to a rule, use --confirm")
 	case isTimed && givesUntil:
-		return invalidf("--for and until both say when the override ends: give one")
+		return input.Errorf("--for and until both say when the override ends: give one")
 	case c.Before != "" && (c.Flow != "" || c.Rule == ""):
-		return invalidf("--before places a rule, and overrides have no order: name a rule, and leave out --flow")
+		return input.Errorf("--before places a rule, and overrides have no order: name a rule, and leave out --flow")
 	case isTimed:
-		return blame("until", checkUntil(c.Until))
+		return input.Blame("until", quantity.CheckUntil(c.Until))
 	}
 	return nil
 }
@@ -136,7 +138,7 @@ func (c Change) String() string {
 	words = append(words, flagsOf(c.Keys)...)
 	flag("before", c.Before)
 	if !c.Until.IsZero() {
-		flag("until", formatUntil(c.Until))
+		flag("until", quantity.FormatUntil(c.Until))
 	}
 	flag("owner", c.Owner)
 	if looksLikeFlag {

@@ -7,6 +7,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // manualRows returns the cells of the first table under a heading of the reference.
@@ -56,7 +59,7 @@ func TestManualHasExactlyTheKeys(t *testing.T) {
 		for _, row := range manualRows(t, heading) {
 			got = append(got, codeIn(row[0])...)
 		}
-		wantEqual(t, slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(names)))
+		expect.Equal(t, slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(names)))
 	}
 }
 
@@ -64,22 +67,22 @@ func TestManualHasEveryAction(t *testing.T) {
 	var got []string
 	for _, row := range manualRows(t, "Actions") {
 		action, err := parseAction(codeIn(row[0])[0])
-		wantEqual(t, err, nil)
+		expect.Equal(t, err, nil)
 		got = append(got, actionNames[action.Kind])
 	}
-	wantEqual(t, slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(actionNames)))
+	expect.Equal(t, slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(actionNames)))
 }
 
 func TestManualRatesMeanWhatItSays(t *testing.T) {
 	for _, row := range manualRows(t, "Units") {
 		amount, periodText, _ := strings.Cut(strings.ReplaceAll(row[1], ",", ""), " in ")
 		count, unit, _ := strings.Cut(amount, " ")
-		period, err := parseDuration(periodText)
-		wantEqual(t, err, nil)
+		period, err := quantity.ParseDuration(periodText)
+		expect.Equal(t, err, nil)
 		for _, spelling := range codeIn(row[0]) {
 			rate := mustRate(t, spelling)
-			wantEqual(t, strconv.FormatUint(rate.in(period), 10), count)
-			wantEqual(t, rate.counts(), strings.TrimSuffix(unit, "s"))
+			expect.Equal(t, strconv.FormatUint(rate.in(period), 10), count)
+			expect.Equal(t, rate.counts(), strings.TrimSuffix(unit, "s"))
 		}
 	}
 }
@@ -88,8 +91,8 @@ func TestManualDefaultBurstsAreTheRealOnes(t *testing.T) {
 	for _, row := range manualRows(t, "Bursts") {
 		for column, keys := range map[int]string{1: "", 2: ", algorithm: leaky-bucket, action: delay"} {
 			want, err := parseBurst(codeIn(row[column])[0])
-			wantEqual(t, err, nil)
-			wantEqual(t, mustRule(t, "per: src, rate: "+codeIn(row[0])[0]+keys).WithDefaults().Burst, want)
+			expect.Equal(t, err, nil)
+			expect.Equal(t, mustRule(t, "per: src, rate: "+codeIn(row[0])[0]+keys).WithDefaults().Burst, want)
 		}
 	}
 }

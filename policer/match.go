@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -19,7 +21,7 @@ func matchField[V any](k *keys.Match) func(*Rule) *V {
 func bindMatch(k *keys.Match) *binding[Rule] {
 	switch k.Kind {
 	case keys.Prefixes:
-		return many(matchField[[]netip.Prefix](k), parsePrefix, formatPrefix)
+		return many(matchField[[]netip.Prefix](k), addrlist.ParsePrefix, formatPrefix)
 	case keys.Codes:
 		return many(matchField[[]uint8](k), codeTables[k.Names].parse, codeTables[k.Names].formatter())
 	case keys.Ranges:
@@ -103,7 +105,7 @@ func (m Match) clone() Match {
 
 func cloneList[V any](list *[]V) { *list = slices.Clone(*list) }
 
-var errNestedNot = invalidf("a not has no not of its own: write another rule for those packets")
+var errNestedNot = input.Errorf("a not has no not of its own: write another rule for those packets")
 
 // check returns the first fault, and the key to blame for it.
 func (m *Match) check() (string, error) {
@@ -112,7 +114,7 @@ func (m *Match) check() (string, error) {
 			return keyNot, errNestedNot
 		}
 		if not.isEmpty() {
-			return keyNot, invalidf("no packet can match: an empty not leaves out every packet, so give it a key or remove it")
+			return keyNot, input.Errorf("no packet can match: an empty not leaves out every packet, so give it a key or remove it")
 		}
 		if name, err := not.check(); err != nil {
 			return keys.Not + name, fmt.Errorf("under not: %w", err)
@@ -125,7 +127,7 @@ func (m *Match) check() (string, error) {
 			return k.Name, err
 		}
 		if asked > maxValues && k.Kind != keys.Prefixes {
-			return k.Name, invalidf("a match lists at most %d values of a key other than src and dst: use ranges", maxValues)
+			return k.Name, input.Errorf("a match lists at most %d values of a key other than src and dst: use ranges", maxValues)
 		}
 	}
 	return m.checkPossible()
@@ -164,14 +166,14 @@ func (m *Match) checkValues(k *keys.Match) (asked int, err error) {
 	case keys.Codes:
 		codes := *keys.Values[[]uint8](k, m)
 		if len(codes) > 0 && uint16(slices.Max(codes)) > k.Most {
-			return 0, invalidf("%s %d is out of range: %ss run from 0 to %d", k.Name, slices.Max(codes), k.Names, k.Most)
+			return 0, input.Errorf("%s %d is out of range: %ss run from 0 to %d", k.Name, slices.Max(codes), k.Names, k.Most)
 		}
 		return len(codes), nil
 	case keys.Ranges:
 		ranges := *keys.Values[[]Range](k, m)
 		for _, r := range ranges {
 			if r.First > r.Last || r.Last > k.Most {
-				return 0, invalidf("%s %s is not a rising range from 0 to %d", k.Name, formatRange(r), k.Most)
+				return 0, input.Errorf("%s %s is not a rising range from 0 to %d", k.Name, formatRange(r), k.Most)
 			}
 		}
 		return len(ranges), nil

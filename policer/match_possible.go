@@ -3,6 +3,7 @@ package policer
 import (
 	"slices"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/packet"
 )
@@ -22,13 +23,13 @@ func (m *Match) checkPossible() (string, error) {
 	}
 	switch {
 	case len(m.ICMPType) > 0 && !slices.ContainsFunc(m.ICMPType, hasType):
-		return "icmp-type", invalidf("no packet can match: %s has no type %s, so change proto or icmp-type", formatProto(protocols[0]), m.ICMPType[0])
+		return "icmp-type", input.Errorf("no packet can match: %s has no type %s, so change proto or icmp-type", formatProto(protocols[0]), m.ICMPType[0])
 	case m.SYN != nil && len(m.TCPFlags) > 0 && !slices.ContainsFunc(m.TCPFlags, m.suitsSYN):
-		return "syn", invalidf("no packet can match: syn contradicts tcp-flags, so remove one")
+		return "syn", input.Errorf("no packet can match: syn contradicts tcp-flags, so remove one")
 	case len(m.Length) > 0 && len(m.Payload) > 0 && !slices.ContainsFunc(m.Payload, m.hasRoomFor):
-		return "length", invalidf("no packet can match: length, which counts the headers too, leaves no room for the payload")
+		return "length", input.Errorf("no packet can match: length, which counts the headers too, leaves no room for the payload")
 	case m.Not != nil && m.isWithinNot(protocols):
-		return keyNot, invalidf("no packet can match: all that the match takes, its not takes away")
+		return keyNot, input.Errorf("no packet can match: all that the match takes, its not takes away")
 	}
 	return "", nil
 }
@@ -44,11 +45,11 @@ func (m *Match) possibleProtocols() (protocols []uint8, blamed string, err error
 		allows := func(proto uint8) bool { return slices.Contains(k.Protocols, proto) }
 		switch {
 		case len(m.Proto) > 0 && !slices.ContainsFunc(m.Proto, allows):
-			return nil, "proto", invalidf("no packet can match: %s", k.ProtocolsText)
+			return nil, "proto", input.Errorf("no packet can match: %s", k.ProtocolsText)
 		case len(protocols) == 0:
 			protocols = slices.Clone(k.Protocols)
 		case !slices.ContainsFunc(protocols, allows):
-			return nil, k.Name, invalidf("no packet can match: no protocol here has both %s and %s, so remove one", blamed, k.Name)
+			return nil, k.Name, input.Errorf("no packet can match: no protocol here has both %s and %s, so remove one", blamed, k.Name)
 		}
 		protocols, blamed = slices.DeleteFunc(protocols, func(proto uint8) bool { return !allows(proto) }), k.Name
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestBadMatchesSayWhy(t *testing.T) {
@@ -47,9 +49,9 @@ func TestBadMatchesSayWhy(t *testing.T) {
 func TestChangingNotLeavesCopiesAlone(t *testing.T) {
 	original := mustRule(t, "block: true, match: {not: {src: 10.0.0.1}}")
 	changed := original
-	wantEqual(t, changed.Change(map[string]string{"not-src": "10.0.0.2", "not-tcp-flags": "rst|!ack, syn"}), nil)
-	wantEqual(t, changed.Get("not-tcp-flags"), "rst|syn,!ack")
-	wantEqual(t, original, mustRule(t, "block: true, match: {not: {src: 10.0.0.1}}"))
-	wantEqual(t, changed.Change(map[string]string{"not-src": "", "not-tcp-flags": ""}), nil)
-	wantEqual(t, changed.Match, Match{})
+	expect.Equal(t, changed.Change(map[string]string{"not-src": "10.0.0.2", "not-tcp-flags": "rst|!ack, syn"}), nil)
+	expect.Equal(t, changed.Get("not-tcp-flags"), "rst|syn,!ack")
+	expect.Equal(t, original, mustRule(t, "block: true, match: {not: {src: 10.0.0.1}}"))
+	expect.Equal(t, changed.Change(map[string]string{"not-src": "", "not-tcp-flags": ""}), nil)
+	expect.Equal(t, changed.Match, Match{})
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -54,9 +55,9 @@ func (f TCPFlags) format() string {
 func (f TCPFlags) check() error {
 	switch {
 	case f == TCPFlags{}:
-		return invalidf("has a value without flags: give it Set or Clear")
+		return input.Errorf("has a value without flags: give it Set or Clear")
 	case f.Set&f.Clear != 0:
-		return invalidf("%s wants a flag both set and clear, so no packet can match: remove one", quote(f.format()))
+		return input.Errorf("%s wants a flag both set and clear, so no packet can match: remove one", input.Quote(f.format()))
 	}
 	return nil
 }
@@ -78,7 +79,7 @@ func (t ICMPType) format() string { return string(t) }
 
 func (t ICMPType) check() error {
 	if _, ok := keys.ICMPNumbers(string(t)); !ok {
-		return unknown("type", string(t), slices.Sorted(maps.Keys(keys.ICMPTypeNames)))
+		return input.Unknown("type", string(t), slices.Sorted(maps.Keys(keys.ICMPTypeNames)))
 	}
 	return nil
 }
@@ -104,7 +105,7 @@ func parsePattern(text string) (p Pattern, err error) {
 	}
 	p.Offset, err = strconv.Atoi(strings.TrimSpace(offsetText))
 	if p.Bytes, p.Mask = decode(bytesText), decode(maskText); err != nil || p.Bytes == nil || hasMask && p.Mask == nil {
-		return p, invalidf("%s is not OFFSET:HEX or OFFSET:HEX/MASK, with two hex digits for each byte: write it like 12:1e78", quote(text))
+		return p, input.Errorf("%s is not OFFSET:HEX or OFFSET:HEX/MASK, with two hex digits for each byte: write it like 12:1e78", input.Quote(text))
 	}
 	return p, p.check()
 }
@@ -119,11 +120,11 @@ func (p Pattern) format() string {
 func (p Pattern) check() error {
 	switch {
 	case len(p.Bytes) == 0 || len(p.Bytes) > keys.MaxPatternBytes:
-		return invalidf("%s has %d bytes: a pattern has 1 to %d", quote(p.format()), len(p.Bytes), keys.MaxPatternBytes)
+		return input.Errorf("%s has %d bytes: a pattern has 1 to %d", input.Quote(p.format()), len(p.Bytes), keys.MaxPatternBytes)
 	case p.Offset < 0 || p.Offset > keys.MaxPayloadBytes-len(p.Bytes):
-		return invalidf("%s is out of reach: a pattern lies within the first %d bytes of the payload", quote(p.format()), keys.MaxPayloadBytes)
+		return input.Errorf("%s is out of reach: a pattern lies within the first %d bytes of the payload", input.Quote(p.format()), keys.MaxPayloadBytes)
 	case len(p.Mask) != 0 && len(p.Mask) != len(p.Bytes):
-		return invalidf("%s has a mask of another length than its bytes: make them equal", quote(p.format()))
+		return input.Errorf("%s has a mask of another length than its bytes: make them equal", input.Quote(p.format()))
 	}
 	return nil
 }

@@ -1,5 +1,7 @@
 package policer
 
+import "github.com/weir/weir/internal/input"
+
 // A need is what a rule with a rate must be for a key to make sense.
 type need struct {
 	what string
@@ -28,11 +30,11 @@ func (n *need) check(name string, r *Rule) error {
 	case n == nil:
 		return nil
 	case r.Exempt:
-		return invalidf("%s makes no sense for an exempt rule, which limits nothing: remove one of the two", name)
+		return input.Errorf("%s makes no sense for an exempt rule, which limits nothing: remove one of the two", name)
 	case r.Block:
-		return invalidf("%s makes no sense for a block rule, which drops everything: remove one of the two", name)
+		return input.Errorf("%s makes no sense for a block rule, which drops everything: remove one of the two", name)
 	case !n.met(r):
-		return invalidf("%s needs %s: change that, or remove %[1]s", name, n.what)
+		return input.Errorf("%s needs %s: change that, or remove %[1]s", name, n.what)
 	}
 	return nil
 }

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // openFile opens a file whose reads wait for a bounded time. An ordinary open of a FIFO would
@@ -46,9 +49,9 @@ func (p *pipe) Read(data []byte) (int, error) {
 			return p.file.Read(data)
 		case !p.noted:
 			p.noted = true
-			p.rd.notef("waiting up to %s for a program to write to the pipe %s", formatDuration(p.rd.pipeSilence), quote(p.file.Name()))
+			p.rd.note.Printf("waiting up to %s for a program to write to the pipe %s", quantity.FormatDuration(p.rd.pipeSilence), input.Quote(p.file.Name()))
 		case time.Since(start) >= p.rd.pipeSilence:
-			return 0, invalidf("it is a pipe, and nothing was written to it for %s: start its writer, or save the text in a file", formatDuration(p.rd.pipeSilence))
+			return 0, input.Errorf("it is a pipe, and nothing was written to it for %s: start its writer, or save the text in a file", quantity.FormatDuration(p.rd.pipeSilence))
 		}
 	}
 }

@@ -36,8 +36,8 @@ func (o *Override) Equal(other *Override) bool {
 // Covers over both: only the one of the same kind is replaced. [Policy.Validate] says whether it suits the rule.
 func (r *Rule) SetOverride(o Override) {
 	o.Flows = unmapFlows(o.Flows)
-	place, _ := r.dropFlows(o.Flows, o.layer())
-	r.Overrides = slices.Insert(r.Overrides, place, o)
+	index, _ := r.dropFlows(o.Flows, o.layer())
+	r.Overrides = slices.Insert(r.Overrides, index, o)
 }
 
 // RemoveOverride removes the uppermost of the flow's overrides, so that lifting a block leaves the
@@ -64,7 +64,7 @@ func (r *Rule) RemoveOverride(f Flow) bool {
 
 // dropFlows takes flows out of the overrides of one layer, in copies of the lists that a copy of
 // the rule may share. It returns the place of the first override that had one, or the end.
-func (r *Rule) dropFlows(flows []Flow, l layer) (place int, found bool) {
+func (r *Rule) dropFlows(flows []Flow, l layer) (index int, found bool) {
 	gone := make(map[Flow]bool, len(flows))
 	for _, f := range flows {
 		gone[f] = true
@@ -74,7 +74,7 @@ func (r *Rule) dropFlows(flows []Flow, l layer) (place int, found bool) {
 	for _, o := range r.Overrides {
 		if o.layer() == l && slices.ContainsFunc(o.Flows, isGone) {
 			if !found {
-				place, found = len(kept), true
+				index, found = len(kept), true
 			}
 			if o.Flows = slices.DeleteFunc(slices.Clone(o.Flows), isGone); len(o.Flows) == 0 {
 				continue
@@ -83,7 +83,7 @@ func (r *Rule) dropFlows(flows []Flow, l layer) (place int, found bool) {
 		kept = append(kept, o)
 	}
 	if r.Overrides = kept; !found {
-		place = len(kept)
+		index = len(kept)
 	}
-	return place, found
+	return index, found
 }

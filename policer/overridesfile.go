@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/text/figures"
 )
 
@@ -55,25 +57,25 @@ type rowReader struct {
 
 	override                           Override
 	withFlows                          int
-	hidden, flowless, quoted, rateless skips
+	hidden, flowless, quoted, rateless input.Skips
 }
 
 // read returns a row's override, which holds until the next call. It has no flows if the row gives none.
 func (rr *rowReader) read(next row) (*Override, error) {
 	s, o := rr.sheet, &rr.override
 	*o = Override{}
-	isComment := strings.HasPrefix(next.cells[0], "#") && !isErrorValue(next.cells[0])
+	isComment := strings.HasPrefix(next.cells[0], "#") && !input.IsErrorValue(next.cells[0])
 	if s.isExport && !s.hasFlowCell(next.cells) {
 		// An export may list accounts that have no device yet, and end with a line of sums.
 		if !isComment {
-			rr.flowless.add(next.at, next.text)
+			rr.flowless.Add(next.at, next.text)
 		}
 		return o, rr.checkQuotes(next)
 	}
 	if isComment && (!s.isExport || s.header[0] == keyFlow) {
 		// A note like "#4711 abuse" in the first column looks the same as a row that is commented out.
 		if s.header[0] != keyFlow && s.namesFlow(rr.rule, next.cells) {
-			rr.hidden.add(next.at, next.text)
+			rr.hidden.Add(next.at, next.text)
 		}
 		return o, nil
 	}
@@ -86,7 +88,7 @@ func (rr *rowReader) read(next row) (*Override, error) {
 	rr.withFlows++
 	if s.isExport || rr.export.unit != "" {
 		if o.Rate == (Rate{}) && !o.Exempt && !o.Block && slices.Contains(s.header, keyRate) {
-			rr.rateless.add(next.at, next.text)
+			rr.rateless.Add(next.at, next.text)
 		}
 		if !o.limits() && !o.Exempt && !o.Block {
 			// An export lists every account, also those that have just the rule's terms.
@@ -97,13 +99,13 @@ func (rr *rowReader) read(next row) (*Override, error) {
 }
 
 func (rr *rowReader) noteAll() {
-	rr.noteSkips(rr.sheet.titles, "text above the header on", "line", "put # before a title")
-	rr.noteSkips(rr.hidden, "the flows of", "comment row", "to have a row read, do not start it with #")
-	rr.noteSkips(rr.flowless, "for lack of a flow", "row", "a row is read only if it has an address")
-	rr.noteSkips(rr.quoted, "what looks like a row inside a quoted cell on", "line", "if it is one, close the quote above it")
-	if s := rr.rateless; s.count > 0 {
-		rr.notef("%s: the rate is empty in %s, first on line %d: %s; such a row gets the rule's rate, %s",
-			place{file: s.firstAt.file}, figures.Counted(s.count, "row"), s.firstAt.line, quote(s.first), rr.rule.ceiling())
+	rr.note.Skipped(rr.sheet.titles, "text above the header on", "line", "put # before a title")
+	rr.note.Skipped(rr.hidden, "the flows of", "comment row", "to have a row read, do not start it with #")
+	rr.note.Skipped(rr.flowless, "for lack of a flow", "row", "a row is read only if it has an address")
+	rr.note.Skipped(rr.quoted, "what looks like a row inside a quoted cell on", "line", "if it is one, close the quote above it")
+	if s := rr.rateless; s.Count > 0 {
+		rr.note.Printf("%s: the rate is empty in %s, first on line %d: %s; such a row gets the rule's rate, %s",
+			input.Place{File: s.FirstAt.File}, figures.Counted(s.Count, "row"), s.FirstAt.Line, input.Quote(s.First), rr.rule.ceiling())
 	}
 }
 
@@ -140,13 +142,13 @@ var numberWithUnit = regexp.MustCompile(`([\d.]+)\s*(\pL*)`)
 func (s *sheet) checkThousands(key, cell string) error {
 	for _, found := range numberWithUnit.FindAllStringSubmatch(cell, -1) {
 		whole, fraction, _ := strings.Cut(found[1], ".")
-		if length, isTime := timeUnit(found[2]); isTime && length >= time.Second {
+		if length, isTime := quantity.TimeUnit(found[2]); isTime && length >= time.Second {
 			continue
 		}
 		if len(fraction) == 3 && len(whole) >= 1 && len(whole) <= 3 && whole[0] != '0' {
-			return invalidf("%s: %s is ambiguous in a file that is parted by %q: "+
+			return input.Errorf("%s: %s is ambiguous in a file that is parted by %q: "+
 				"write %s%s if the point marks thousands, or %[4]s.%[5]s0 for decimals",
-				key, quote(cell), s.rows.Comma, whole, fraction)
+				key, input.Quote(cell), s.rows.Comma, whole, fraction)
 		}
 	}
 	return nil
@@ -157,11 +159,11 @@ func (s *sheet) checkCells(cells []string) error {
 		switch {
 		case cell == "":
 		case i >= len(s.header) || s.header[i] == "":
-			return invalidf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q",
-				quote(cell), s.rows.Comma)
+			return input.Errorf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q",
+				input.Quote(cell), s.rows.Comma)
 		case s.columns[i] == nil && s.header[i] != keyFlow:
-		case isErrorValue(cell):
-			return errorValue(cell)
+		case input.IsErrorValue(cell):
+			return input.ErrorValue(cell)
 		case s.rows.Comma != ',' && strings.Contains(cell, ".") && slices.Contains([]string{keyRate, keyGuarantee, "burst"}, s.header[i]):
 			if err := s.checkThousands(s.header[i], cell); err != nil {
 				return err
@@ -173,12 +175,12 @@ func (s *sheet) checkCells(cells []string) error {
 
 // checkTitles refuses rows above the header, where sorting a whole sheet puts them.
 func (rr *rowReader) checkTitles(above string) error {
-	at := place{file: rr.sheet.path}
+	at := input.Place{File: rr.sheet.path}
 	for line := range strings.Lines(above) {
-		at.line++
+		at.Line++
 		cells, err := newRows(line, rr.sheet.rows.Comma).Read()
 		if err == nil && !trimCells(cells) && rr.isRow(cells) {
-			return at.wrap(invalidf("this row stands above the header, which is on line %d: move the header to the top",
+			return at.Wrap(input.Errorf("this row stands above the header, which is on line %d: move the header to the top",
 				rr.sheet.linesAbove+1))
 		}
 	}
@@ -200,22 +202,22 @@ func (rr *rowReader) checkQuotes(next row) error {
 	// The row's own flow stands on one of its lines.
 	at, rows, isOwnSeen := next.at, 0, s.namesFlow(rr.rule, s.splitLine(first)) || !s.hasFlowCell(next.cells)
 	for line := range strings.Lines(below) {
-		at.line++
+		at.Line++
 		cells := s.splitLine(strings.ReplaceAll(line, `"`, ""))
 		switch {
 		case !inOtherColumn, !s.namesFlow(rr.rule, cells):
 		case !isOwnSeen:
 			isOwnSeen = true
 		default:
-			rr.quoted.add(at, strings.TrimSpace(line))
+			rr.quoted.Add(at, strings.TrimSpace(line))
 			if rr.isRow(cells) {
 				rows++
 			}
 		}
 	}
 	if rows > 1 {
-		return invalidf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell",
-			at.line)
+		return input.Errorf("a quote opens a cell here that swallows the rows up to line %d: close it, and double the quotes inside a cell",
+			at.Line)
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // Parse reads and validates a policy written in YAML. It also reads the files that the policy
@@ -61,17 +63,17 @@ type document struct {
 	path string
 }
 
-func (d *document) at(n *yaml.Node) place { return place{d.path, n.Line} }
+func (d *document) at(n *yaml.Node) input.Place { return input.Place{File: d.path, Line: n.Line} }
 
 const examplePolicy = "rules: [{name: clients, per: src, rate: 10mbit}]"
 
 func (d *document) policy(text string) (*Policy, error) {
 	root, err := parseYAML(text)
 	if err == nil && root == nil {
-		err = invalidf("the policy is empty: it needs rules, like %s", examplePolicy)
+		err = input.Errorf("the policy is empty: it needs rules, like %s", examplePolicy)
 	}
 	if err != nil {
-		return nil, place{file: d.path}.wrap(err)
+		return nil, input.Place{File: d.path}.Wrap(err)
 	}
 	entries, err := d.entries(root, "a policy, like "+examplePolicy)
 	if err != nil {
@@ -86,14 +88,14 @@ func (d *document) policy(text string) (*Policy, error) {
 		}
 		k, err := findPolicyKey(e.name, "rules")
 		if err != nil {
-			return nil, e.at.wrap(err)
+			return nil, e.at.Wrap(err)
 		}
 		if err := d.eachValue(e, k.IsList(), func(text string) error { return d.addToPolicy(p, k, text) }); err != nil {
 			return nil, err
 		}
 	}
 	if rules == nil || rules.Kind != yaml.SequenceNode {
-		return nil, d.at(root).wrap(invalidf("the policy needs a list of rules, each starting with a dash, or like %s", examplePolicy))
+		return nil, d.at(root).Wrap(input.Errorf("the policy needs a list of rules, each starting with a dash, or like %s", examplePolicy))
 	}
 	if err := d.rules(p, rules); err != nil {
 		return nil, err
@@ -103,12 +105,12 @@ func (d *document) policy(text string) (*Policy, error) {
 
 func (d *document) rules(p *Policy, list *yaml.Node) error {
 	if err := checkRuleCount(len(list.Content)); err != nil {
-		return d.at(list).wrap(err)
+		return d.at(list).Wrap(err)
 	}
 	origins := make([]origin, len(list.Content))
 	for i, n := range list.Content {
 		var r Rule
-		origins[i] = origin{rule: d.at(n), keys: map[string]place{}}
+		origins[i] = origin{rule: d.at(n), keys: map[string]input.Place{}}
 		if err := d.rule(&r, &origins[i], n); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package policer
 import (
 	"go.yaml.in/yaml/v3"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -14,13 +15,13 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 	var overrides []entry
 	for _, e := range entries {
 		if k := policyKeyNamed(e.name); k != nil {
-			return e.at.wrap(invalidf("key %q belongs to the whole policy, beside rules; %s", k.Name, k.inRule))
+			return e.at.Wrap(input.Errorf("key %q belongs to the whole policy, beside rules; %s", k.Name, k.inRule))
 		}
 		switch e.name {
 		case "name":
 			err = d.eachValue(e, false, func(text string) (err error) {
 				r.Name, err = parseName(text)
-				return blame(e.name, err)
+				return input.Blame(e.name, err)
 			})
 		case "match":
 			err = d.match(r, from, e.value)
@@ -80,10 +81,10 @@ func (d *document) negatedMatch(r *Rule, from *origin, not entry) error {
 	from.keys[keyNot], r.Match.Not = not.at, new(Match)
 	for _, e := range entries {
 		if e.name == keyNot {
-			return e.at.wrap(errNestedNot)
+			return e.at.Wrap(errNestedNot)
 		}
 		if _, err := findKey(e.name, isPlainMatch); err != nil {
-			return e.at.wrap(err)
+			return e.at.Wrap(err)
 		}
 		e.name = keys.Not + e.name
 		if err := d.ruleKey(r, from, e, (*key).ofMatch); err != nil {
@@ -96,7 +97,7 @@ func (d *document) negatedMatch(r *Rule, from *origin, not entry) error {
 func (d *document) ruleKey(r *Rule, from *origin, e entry, belongs func(*key) bool, others ...string) error {
 	k, err := findKey(e.name, belongs, others...)
 	if err != nil {
-		return e.at.wrap(err)
+		return e.at.Wrap(err)
 	}
 	from.keys[k.Name] = e.at
 	return d.eachValue(e, k.IsList(), func(text string) error { return d.add(r, k, text) })
@@ -133,13 +134,13 @@ func (d *document) override(r *Rule, o *Override, n *yaml.Node) error {
 		} else if k, err = findKey(e.name, (*key).ofOverride, keyFlow); err == nil {
 			err = d.eachValue(e, false, func(text string) error { return d.addToOverride(o, k, text) })
 		} else {
-			err = e.at.wrap(err)
+			err = e.at.Wrap(err)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return d.at(n).wrap(r.checkHasFlows(o))
+	return d.at(n).Wrap(r.checkHasFlows(o))
 }
 
 // checkHasFlows refuses at once an override without flows, which the limit on flows does not count.
@@ -147,7 +148,7 @@ func (r *Rule) checkHasFlows(o *Override) error {
 	if len(o.Flows) > 0 {
 		return nil
 	}
-	return r.fault(place{}, r.checkOverride(o))
+	return r.fault(input.Place{}, r.checkOverride(o))
 }
 
 // checkTakesOverrides says why flows cannot be read for the rule, if they cannot.

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestPolicyRefusals(t *testing.T) {
@@ -55,7 +57,7 @@ func TestPolicyRefusals(t *testing.T) {
 		head + "    overrides:\n      - {flow: 10.0.0.1, rate: 2pps}\n      - {flow: 10.0.0.1, block: true}": `line 7: rule "r": flow src=10.0.0.1 is overridden twice, also at line 6`,
 	} {
 		_, err := parseWith(text, nil)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 }
 
@@ -125,7 +127,7 @@ func TestRuleRefusals(t *testing.T) {
 		packets + "overrides: [{flow: '10.0.0.1 10.0.0.1', block: true, until: '2030-01-01T00:00:00Z'}]": "overridden twice",
 	} {
 		_, err := parseWith(oneRule(keys), nil)
-		wantInvalid(t, err, "line 1", want)
+		expect.Invalid(t, err, "line 1", want)
 	}
 }
 
@@ -153,7 +155,7 @@ func TestSpellingsOfOnePolicy(t *testing.T) {
   - &a {name: a, match: {proto: udp, dport: [53, 80-90], src: &nets [10.0.0.0/8, "::1"]}, per: [src, dport], rate: 1pps}
   - {<<: *a, name: b, match: {src: [*nets]}, rate: 2pps}`,
 	} {
-		t.Run(name, func(t *testing.T) { wantEqual(t, mustParse(t, text), want) })
+		t.Run(name, func(t *testing.T) { expect.Equal(t, mustParse(t, text), want) })
 	}
 }
 
@@ -171,16 +173,16 @@ func TestFilesStartFromThePolicysFolderAndAreReported(t *testing.T) {
 	want := []string{path, list, filepath.Join(folder, "plans.csv")}
 
 	_, read, err := Load(path)
-	wantInvalid(t, err, "p.yaml line 1", "plans.csv")
-	wantEqual(t, errors.Is(err, fs.ErrNotExist), true)
-	wantEqual(t, read, want)
+	expect.Invalid(t, err, "p.yaml line 1", "plans.csv")
+	expect.Equal(t, errors.Is(err, fs.ErrNotExist), true)
+	expect.Equal(t, read, want)
 
 	write("plans.csv", "flow,rate\n192.0.2.7,5pps\n")
 	p, read, err := Load(path)
-	wantEqual(t, err, nil)
-	wantEqual(t, read, want)
-	wantEqual(t, p.Rules[0], mustRule(t, "match: {src: 192.0.2.7, dst: 192.0.2.7}, per: src, rate: 1pps, overrides: [{flow: 192.0.2.7, rate: 5pps}]"))
+	expect.Equal(t, err, nil)
+	expect.Equal(t, read, want)
+	expect.Equal(t, p.Rules[0], mustRule(t, "match: {src: 192.0.2.7, dst: 192.0.2.7}, per: src, rate: 1pps, overrides: [{flow: 192.0.2.7, rate: 5pps}]"))
 
 	_, err = ParseFile(folder)
-	wantInvalid(t, err, "cannot read")
+	expect.Invalid(t, err, "cannot read")
 }

@@ -3,6 +3,8 @@ package policer
 import (
 	"net/netip"
 	"time"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // A Policy is a list of rules that judge each packet together.
@@ -193,3 +195,7 @@ type Override struct {
 	// Until ends the override. The zero time never does.
 	Until time.Time
 }
+
+// ErrInvalid matches, by [errors.Is], every error about a wrong policy, key, unit or flow
+// name, and about a policy's file that cannot be read.
+var ErrInvalid = input.ErrInvalid

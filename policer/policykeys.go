@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -32,7 +34,7 @@ var policyKeys = func() (all []*policyKey) {
 			alwaysWritten: true, inRule: "a rule for fragments has match: {fragment: true}",
 		},
 		"protect": {
-			binding: many(func(p *Policy) *[]netip.Prefix { return &p.Protect }, parsePrefix, formatPrefix),
+			binding: many(func(p *Policy) *[]netip.Prefix { return &p.Protect }, addrlist.ParsePrefix, formatPrefix),
 			inRule:  "a rule leaves addresses out with match: {not: {src: ...}}",
 		},
 	}
@@ -97,7 +99,7 @@ func (p *Policy) Get(key string) string {
 
 func (rd *reader) addToPolicy(p *Policy, k *policyKey, text string) error {
 	if k.Value != keys.Addresses {
-		return blame(k.Name, k.add(p, text))
+		return input.Blame(k.Name, k.add(p, text))
 	}
 	return eachItem(k.Key, text, func(item string) error { return rd.addAddressItem(&p.Protect, item) })
 }

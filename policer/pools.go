@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
 )
 
 var shareNames = []string{"equal", "by-rate"}
@@ -38,7 +40,7 @@ func (p *Pool) set(name, value string) error {
 		poolBindings[i].clear(p)
 		return nil
 	}
-	return blame(name, poolBindings[i].add(p, value))
+	return input.Blame(name, poolBindings[i].add(p, value))
 }
 
 // settings yields the keys that are set, with their values.
@@ -75,7 +77,7 @@ func (d *document) pools(r *Rule, from *origin, list entry) error {
 			return err
 		}
 		if len(r.Pools) == maxPools {
-			return d.at(n).wrap(errTooManyPools)
+			return d.at(n).Wrap(errTooManyPools)
 		}
 		entries, err := d.entries(n, "a pool, like {name: north, total: 400mbit}")
 		if err != nil {
@@ -113,15 +115,15 @@ func (r *Rule) changePools(text string) error {
 		switch text = rest; {
 		case err != nil:
 		case name == "name" && given[value]:
-			err = invalidf("two pools are named %s: give each once", quote(value))
+			err = input.Errorf("two pools are named %s: give each once", input.Quote(value))
 		case name == "name":
 			i, known := index[value]
 			if !known {
 				i, pools = len(pools), append(pools, Pool{Name: value})
 			}
-			pool, given[value], err = &pools[i], true, blame(name, checkName(value))
+			pool, given[value], err = &pools[i], true, input.Blame(name, checkName(value))
 		case pool == nil:
-			err = invalidf("a pool starts with its name: write it like name=north,total=400mbit")
+			err = input.Errorf("a pool starts with its name: write it like name=north,total=400mbit")
 		case name == "remove" && value == "":
 			if _, known := index[pool.Name]; !known {
 				return unknownPool(pool.Name, r.Pools)
@@ -149,7 +151,7 @@ func cutSetting(text string) (name, value, rest string, err error) {
 		quoted, err := strconv.QuotedPrefix(rest)
 		after, more, _ := strings.Cut(rest[len(quoted):], ",")
 		if err != nil || strings.TrimSpace(after) != "" {
-			return "", "", "", invalidf("%s does not end at a closing quote: put quotes around the whole value", quote(first))
+			return "", "", "", input.Errorf("%s does not end at a closing quote: put quotes around the whole value", input.Quote(first))
 		}
 		value, _ = strconv.Unquote(quoted)
 		rest = more

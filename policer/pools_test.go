@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
@@ -64,10 +66,10 @@ func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
 	} {
 		p, err := parseWith("rules:\n- name: r\n  "+strings.ReplaceAll(c.keys, "|", "\n  "), nil)
 		if c.line == 0 {
-			wantEqual(t, err, nil)
+			expect.Equal(t, err, nil)
 			wantRoundTrips(t, p)
 		} else {
-			wantInvalid(t, err, fmt.Sprintf("line %d: ", c.line), c.want)
+			expect.Invalid(t, err, fmt.Sprintf("line %d: ", c.line), c.want)
 		}
 	}
 }
@@ -119,9 +121,9 @@ func TestChangePools(t *testing.T) {
 	} {
 		r := mustRule(t, both)
 		shared := r
-		wantEqual(t, r.Change(map[string]string{keyPools: change}), nil)
-		wantEqual(t, r, mustRule(t, head+"pools: ["+after+"]"))
-		wantEqual(t, shared, mustRule(t, both))
+		expect.Equal(t, r.Change(map[string]string{keyPools: change}), nil)
+		expect.Equal(t, r, mustRule(t, head+"pools: ["+after+"]"))
+		expect.Equal(t, shared, mustRule(t, both))
 	}
 	for change, want := range map[string]string{
 		"pools=name=a,remove":       `unknown pool "a"`,
@@ -136,14 +138,14 @@ func TestChangePools(t *testing.T) {
 		"per=all":                   "per all",
 	} {
 		r := mustRule(t, both)
-		wantInvalid(t, r.Change(settings(change)), want)
-		wantEqual(t, r, mustRule(t, both))
+		expect.Invalid(t, r.Change(settings(change)), want)
+		expect.Equal(t, r, mustRule(t, both))
 	}
 }
 
 func TestATotalStandsInForTheRate(t *testing.T) {
 	r := mustRule(t, "per: src, total: 8mbit, total-burst: 1s, pools: [{name: a, total: 4mbit}], overrides: [{flow: 10.0.0.1, pool: a}, {flow: 10.0.0.2, rate: 4mbit, block: true}]")
-	wantEqual(t, r.WithDefaults(), mustRule(t, `per: src, prefix4: 32, prefix6: 64, max-flows: 65536, rate: 8mbit, burst: 1MB, total: 8mbit, total-burst: 1MB,
+	expect.Equal(t, r.WithDefaults(), mustRule(t, `per: src, prefix4: 32, prefix6: 64, max-flows: 65536, rate: 8mbit, burst: 1MB, total: 8mbit, total-burst: 1MB,
 		pools: [{name: a, total: 4mbit, total-burst: 125kB}],
 		overrides: [{flow: 10.0.0.1, pool: a, rate: 8mbit, burst: 1MB, weight: 1}, {flow: 10.0.0.2, rate: 4mbit, burst: 125kB, weight: 1, block: true}]`))
 }
@@ -156,15 +158,15 @@ func TestBanningTwiceExtendsTheBanAndKeepsThePlan(t *testing.T) {
 	for _, year := range []int{2030, 2031} {
 		r.SetOverride(Override{Flows: []Flow{flow}, Block: true, Until: time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)})
 	}
-	wantEqual(t, r, rule(plan+", {flow: 10.0.0.1, block: true, until: 2031-01-01T00:00:00Z}"))
-	wantEqual(t, r.RemoveOverride(flow), true)
-	wantEqual(t, r, rule(plan))
+	expect.Equal(t, r, rule(plan+", {flow: 10.0.0.1, block: true, until: 2031-01-01T00:00:00Z}"))
+	expect.Equal(t, r.RemoveOverride(flow), true)
+	expect.Equal(t, r, rule(plan))
 
 	r.SetOverride(Override{Flows: []Flow{flow}, Exempt: true})
-	wantEqual(t, r, rule("{flow: 10.0.0.1, exempt: true}, {flow: 10.0.0.2, rate: 5pps, group: g}"))
-	wantEqual(t, []bool{r.RemoveOverride(Flow{Group: "g"}), r.RemoveOverride(flow), r.RemoveOverride(flow)}, []bool{true, true, false})
-	wantEqual(t, r, rule(""))
-	wantEqual(t, shared, rule(plan))
+	expect.Equal(t, r, rule("{flow: 10.0.0.1, exempt: true}, {flow: 10.0.0.2, rate: 5pps, group: g}"))
+	expect.Equal(t, []bool{r.RemoveOverride(Flow{Group: "g"}), r.RemoveOverride(flow), r.RemoveOverride(flow)}, []bool{true, true, false})
+	expect.Equal(t, r, rule(""))
+	expect.Equal(t, shared, rule(plan))
 }
 
 func FuzzPools(f *testing.F) {
@@ -175,7 +177,7 @@ func FuzzPools(f *testing.F) {
 		err := r.Change(map[string]string{keyPools: text})
 		wantSound(t, &Policy{Rules: []Rule{r}}, err)
 		var again Rule
-		wantEqual(t, again.Set(keyPools, r.Get(keyPools)), nil)
-		wantEqual(t, again.Pools, r.Pools)
+		expect.Equal(t, again.Set(keyPools, r.Get(keyPools)), nil)
+		expect.Equal(t, again.Pools, r.Pools)
 	})
 }

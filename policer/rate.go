@@ -2,10 +2,12 @@ package policer
 
 import (
 	"fmt"
-	"math/big"
-	"slices"
+	"math"
+	"math/bits"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // A Rate is an exact number of packets or bytes in a period. The zero Rate is no rate.
@@ -28,129 +30,16 @@ func ParseRate(text string) (Rate, error) {
 }
 
 func parseRate(text string) (Rate, error) {
-	amountText, periodText, hasPeriod := strings.Cut(text, "/")
-	number, unitText := cutNumber(amountText)
-	u, ok := parseUnit(strings.TrimSpace(unitText))
-	if number == nil || !ok || u.perSecond && hasPeriod {
-		return Rate{}, unreadable(text, "write it like 10mbit, 1.25MB/s, 100pps or 10/min")
-	}
-	if err := checkRateUnit(text, number, u); err != nil {
-		return Rate{}, err
-	}
-	if periodText = strings.TrimSpace(periodText); slices.Contains(nftablesPeriods, periodText) {
-		if err := checkNotNftables(text, number, strings.TrimSpace(unitText), "/"+periodText); err != nil {
-			return Rate{}, err
-		}
-	}
-	period := time.Second
-	if hasPeriod {
-		var err error
-		if period, err = parsePeriod(periodText); err != nil {
-			return Rate{}, fmt.Errorf("%s: %w", quote(text), err)
-		}
-	}
-	r, err := newRate(u.amount(number), period, u.measure == inBits || u.measure == inBytes)
-	if err != nil {
-		return Rate{}, fmt.Errorf("%s %w", quote(text), err)
-	}
-	return r, nil
+	q, err := quantity.ParseRate(text)
+	return Rate{q.Units, q.Nanos, q.Period, q.Bytes}, err
 }
 
-// nftablesPeriods are the periods as nftables spells them.
-var nftablesPeriods = []string{"second", "minute", "hour", "day", "week"}
-
-// checkNotNftables refuses the two sizes that nftables counts in powers of 1024.
-func checkNotNftables(text string, number *big.Rat, unitText, period string) error {
-	var binary, round string
-	switch unitText {
-	case "kbytes":
-		binary, round = "KiB", "kB"
-	case "mbytes":
-		binary, round = "MiB", "MB"
-	default:
-		return nil
-	}
-	n := decimal(number)
-	return invalidf("%s is ambiguous: write %s for powers of 1024, as nftables reads it, or %s for powers of 1000", quote(text), n+binary+period, n+round+period)
+func (r Rate) quantity() quantity.Rate {
+	return quantity.Rate{Units: r.units, Nanos: r.nanos, Period: r.period, Bytes: r.bytes}
 }
 
-// unreadable reports a quantity that makes no sense, and the likeliest reason.
-func unreadable(text, advice string) error {
-	if strings.Contains(text, ",") {
-		advice = "a comma may mean decimals or thousands, so write numbers like 2.5 and 2500"
-	}
-	return invalidf("%s cannot be read: %s", quote(text), advice)
-}
-
-// checkRateUnit refuses spellings that have more than one meaning, and offers each.
-func checkRateUnit(text string, number *big.Rat, u unit) error {
-	_, period, hasPeriod := strings.Cut(text, "/")
-	var cause string
-	switch {
-	case u.measure == inBitsOrBytes:
-		cause = "is bytes to tc and bits to most others"
-	case u.measure == noMeasure && (!hasPeriod || u.scale != 1):
-		cause = "does not say what it counts"
-	case u.measure != inBits && !hasPeriod && !u.perSecond:
-		return invalidf("%s has no period: write %s", quote(text), quote(text+"/s"))
-	default:
-		return nil
-	}
-	n := decimal(number) + u.prefix
-	bits, bytes, packets := strings.ToLower(n)+"bit", n+"B/s", n+"pps"
-	if period = strings.TrimSpace(period); hasPeriod {
-		if _, err := parsePeriod(period); err != nil {
-			return fmt.Errorf("%s: %w", quote(text), err)
-		}
-		period = "/" + strings.Join(strings.Fields(period), "")
-		bits, bytes, packets = bits+period, n+"B"+period, n+"pkt"+period
-	}
-	if u.measure == inBitsOrBytes {
-		return invalidf("%s %s: write %s for bits or %s for bytes", quote(text), cause, bits, bytes)
-	}
-	return invalidf("%s %s: write %s for bits, %s for bytes or %s for packets", quote(text), cause, bits, bytes, packets)
-}
-
-// parsePeriod reads what follows the slash, where "min" stands for "1min".
-func parsePeriod(text string) (time.Duration, error) {
-	if length, ok := timeUnit(text); ok {
-		return length, nil
-	}
-	if text == "" {
-		return 0, invalidf("the period is missing: add s, min, h or day")
-	}
-	return parseDuration(text)
-}
-
-// The ends of the range, in packets or bytes per nanosecond.
-var (
-	minPacketRate, maxPacketRate = big.NewRat(1, int64(day)), big.NewRat(1, 1)
-	minByteRate, maxByteRate     = big.NewRat(1000, int64(day)), big.NewRat(125, 1)
-)
-
-// newRate returns the rate of so many packets or bytes in a period, if it can be enforced.
-func newRate(amount *big.Rat, period time.Duration, bytes bool) (Rate, error) {
-	if period <= 0 || period > maxWindow {
-		return Rate{}, invalidf("is out of range: a period is at most %s", formatDuration(maxWindow))
-	}
-	if amount.Sign() == 0 {
-		return Rate{}, invalidf("is zero: use block to drop every packet")
-	}
-	ratio := big.NewRat(1, int64(period))
-	ratio.Mul(ratio, amount)
-	least, most, span := minPacketRate, maxPacketRate, "packet rates run from 1/day to 1000Mpps"
-	if bytes {
-		least, most, span = minByteRate, maxByteRate, "byte rates run from 1kB/day to 1tbit"
-	}
-	if ratio.Cmp(least) < 0 || ratio.Cmp(most) > 0 {
-		return Rate{}, invalidf("is out of range: %s", span)
-	}
-	units, nanos := ratio.Num(), ratio.Denom()
-	if !units.IsUint64() || units.Uint64() > maxRateUnits || !nanos.IsUint64() || nanos.Uint64() > maxRateNanos {
-		return Rate{}, invalidf("has too many digits to be enforced exactly: round it")
-	}
-	return Rate{units: units.Uint64(), nanos: nanos.Uint64(), period: period, bytes: bytes}, nil
-}
+// String returns a spelling that [ParseRate] reads as the same rate. It is empty for no rate.
+func (r Rate) String() string { return r.quantity().String() }
 
 // Ratio returns the rate in lowest terms: so many packets or bytes in so many nanoseconds.
 func (r Rate) Ratio() (units, nanos uint64) { return r.units, r.nanos }
@@ -161,36 +50,6 @@ func (r Rate) InBytes() bool { return r.bytes }
 // Period returns the period that the rate was written with: a minute for 10/min, a second
 // for 10mbit. It is the default length of a window.
 func (r Rate) Period() time.Duration { return r.period }
-
-// String returns a spelling that [ParseRate] reads as the same rate. It is empty for no rate.
-func (r Rate) String() string {
-	if r.units == 0 {
-		return ""
-	}
-	amount := big.NewRat(int64(r.units), int64(r.nanos))
-	amount.Mul(amount, big.NewRat(int64(r.period), 1))
-	count, period := splitDuration(r.period)
-	if count != 1 {
-		period = formatDuration(r.period)
-	}
-	switch {
-	case r.period != time.Second && r.bytes:
-		return formatSize(amount) + "/" + period
-	case r.period != time.Second:
-		return decimal(amount) + "/" + period
-	case r.bytes:
-		digits, prefix := scaled(new(big.Rat).Mul(amount, big.NewRat(8, 1)))
-		bits := digits + strings.ToLower(prefix) + "bit"
-		if bytes := formatSize(amount) + "/s"; strings.Contains(bytes, "i") && len(bytes) < len(bits) {
-			return bytes
-		}
-		return bits
-	}
-	if digits, prefix := scaled(amount); len(digits+prefix) < len(decimal(amount)) && amount.Cmp(big.NewRat(10_000, 1)) >= 0 {
-		return digits + prefix + "pps"
-	}
-	return decimal(amount) + "pps"
-}
 
 // in returns how many whole packets or bytes the rate allows in a time.
 func (r Rate) in(d time.Duration) uint64 {
@@ -209,4 +68,27 @@ func (r Rate) counts() string {
 		return "byte"
 	}
 	return "packet"
+}
+
+// mulDiv returns a × b ÷ c rounded down, or the greatest uint64 if that is more.
+func mulDiv(a, b, c uint64) uint64 {
+	high, low := bits.Mul64(a, b)
+	if high >= c {
+		return math.MaxUint64
+	}
+	quotient, _ := bits.Div64(high, low, c)
+	return quotient
+}
+
+func parseBurst(text string) (Burst, error) {
+	b, err := quantity.ParseBurst(text)
+	return Burst(b), err
+}
+
+// String returns the burst as a policy spells it. It is empty for the default.
+func (b Burst) String() string { return quantity.Burst(b).String() }
+
+// fits reports whether the burst is in the rate's unit. A time and the default always are.
+func (b Burst) fits(r Rate) bool {
+	return r.bytes && b.Packets == 0 || !r.bytes && b.Bytes == 0
 }

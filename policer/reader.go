@@ -13,6 +13,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -21,8 +23,7 @@ type reader struct {
 	// folder is where relative names start. Empty is the working directory.
 	folder string
 	open   func(path string) (fs.File, error)
-	// note, unless nil, is told what is skipped or waited for.
-	note func(string)
+	note   input.Notes
 	// rows, unless nil, is Parser.Rows.
 	rows func(path string, rows int)
 	// pipeSilence is how long a pipe may give no data.
@@ -55,7 +56,7 @@ func (rd *reader) resolve(name string) string {
 	return filepath.Join(rd.folder, name)
 }
 
-var errTooLarge = invalidf("a policy and its files hold at most %d MiB together", maxFileBytes>>20)
+var errTooLarge = input.Errorf("a policy and its files hold at most %d MiB together", maxFileBytes>>20)
 
 func (rd *reader) readFile(path string) (string, error) {
 	if !slices.Contains(rd.files, path) {
@@ -66,7 +67,7 @@ func (rd *reader) readFile(path string) (string, error) {
 		err = cause.Err
 	}
 	if err != nil {
-		return "", invalidf("cannot read %s: %w", quote(path), err)
+		return "", input.Errorf("cannot read %s: %w", input.Quote(path), err)
 	}
 	return text, nil
 }
@@ -108,7 +109,7 @@ type plainText struct{ strings.Builder }
 
 func (t *plainText) Write(data []byte) (int, error) {
 	if slices.Contains(data, 0) {
-		return 0, invalidf("this is not plain text: save it as UTF-8 text (from a spreadsheet, as CSV)")
+		return 0, input.Errorf("this is not plain text: save it as UTF-8 text (from a spreadsheet, as CSV)")
 	}
 	return t.Builder.Write(data)
 }
@@ -116,7 +117,7 @@ func (t *plainText) Write(data []byte) (int, error) {
 // add gives a rule a value of a key. For a list, the text may hold several, parted by commas.
 func (rd *reader) add(r *Rule, k *key, text string) error {
 	if !k.IsList() {
-		return blame(k.Name, k.rule.add(r, text))
+		return input.Blame(k.Name, k.rule.add(r, text))
 	}
 	return eachItem(k.Key, text, func(item string) error {
 		if k.Value != keys.Addresses {
@@ -136,10 +137,10 @@ func eachItem(k keys.Key, text string, use func(item string) error) error {
 		item = strings.TrimSpace(item)
 		if item == "" {
 			separator := strings.Replace(k.Separator(), ",", "comma", 1)
-			return blame(k.Name, invalidf("%s has an empty item: remove the spare %s", quote(text), separator))
+			return input.Blame(k.Name, input.Errorf("%s has an empty item: remove the spare %s", input.Quote(text), separator))
 		}
 		if err := use(item); err != nil {
-			return blame(k.Name, err)
+			return input.Blame(k.Name, err)
 		}
 	}
 	return nil
@@ -155,7 +156,7 @@ func (rd *reader) addAddressItem(list *[]netip.Prefix, item string) error {
 
 // addAddresses extends a list by an address, a prefix or a range.
 func (rd *reader) addAddresses(list *[]netip.Prefix, text string) error {
-	prefixes, err := parseAddresses(text)
+	prefixes, err := addrlist.Parse(text)
 	if err != nil {
 		return err
 	}
@@ -172,14 +173,14 @@ func (rd *reader) addToOverride(o *Override, k *key, text string) error {
 	case keyGuarantee:
 		field = &o.Guarantee
 	default:
-		return blame(k.Name, k.override.add(o, text))
+		return input.Blame(k.Name, k.override.add(o, text))
 	}
 	if rate, known := rd.rates[text]; known {
 		*field = rate
 		return nil
 	}
 	if err := k.override.add(o, text); err != nil {
-		return blame(k.Name, err)
+		return input.Blame(k.Name, err)
 	}
 	rd.rates[text] = *field
 	return nil
@@ -198,5 +199,34 @@ func (rd *reader) addFlows(r *Rule, o *Override, text string) error {
 		}
 		o.Flows = append(o.Flows, f)
 	}
+	return nil
+}
+
+// addAddressFile reads a list that has an address, a prefix or a range on each line.
+func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
+	text, err := rd.readFile(path)
+	if err != nil {
+		return err
+	}
+	at, rows := input.Place{File: path}, 0
+	var skipped input.Skips
+	for line := range strings.Lines(text) {
+		at.Line++
+		addresses, rest, err := addrlist.SplitLine(strings.TrimSpace(line), rows > 0)
+		if err == nil && addresses != "" {
+			rows++
+			err = rd.addAddresses(list, addresses)
+		}
+		if err != nil {
+			return at.Wrap(err)
+		}
+		skipped.Add(at, rest)
+	}
+	if rows == 0 {
+		// A key without values would match every packet.
+		return input.Errorf("%s lists no address: add one, or remove the rule", input.Place{File: path})
+	}
+	rd.reportRows(path, rows)
+	rd.note.Skipped(skipped, "text that is not an address on", "line", "put # before a remark")
 	return nil
 }

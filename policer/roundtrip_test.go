@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -74,7 +76,7 @@ func (d draw) value(k *key) string {
 	case "MARK":
 		return d.of("dscp=af11", "dscp=0", "mark="+number, "mark="+number+"/0xffffffff")
 	case "DATE":
-		return formatUntil(time.Unix(0, 1+d.Int64N(1<<62)))
+		return quantity.FormatUntil(time.Unix(0, 1+d.Int64N(1<<62)))
 	case "STATE":
 		return "empty"
 	case "HOW":
@@ -135,7 +137,7 @@ func TestRandomPoliciesComeBackEqual(t *testing.T) {
 		d := draw{rand.New(rand.NewPCG(seed, 0))}
 		p := &Policy{Monitor: d.IntN(2) == 0, PassUnparsed: d.IntN(2) == 0, FragmentsApart: seed%2 == 0}
 		if seed%3 == 0 {
-			wantEqual(t, p.Set("protect", d.value(&key{Key: keys.Key{Value: keys.Addresses}})), nil)
+			expect.Equal(t, p.Set("protect", d.value(&key{Key: keys.Key{Value: keys.Addresses}})), nil)
 		}
 		for i := range d.IntN(4) {
 			r := d.rule([]string{d.name(), d.name() + "1", d.name() + "2"}[i])
@@ -163,7 +165,7 @@ func wantDefaultsHold(t testing.TB, p *Policy) {
 	t.Helper()
 	for _, r := range p.Rules {
 		full := r.WithDefaults()
-		wantEqual(t, (&Policy{Rules: []Rule{full}}).Validate(), nil)
-		wantEqual(t, full.WithDefaults(), full)
+		expect.Equal(t, (&Policy{Rules: []Rule{full}}).Validate(), nil)
+		expect.Equal(t, full.WithDefaults(), full)
 	}
 }

@@ -3,9 +3,11 @@ package policer
 import (
 	"encoding/csv"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
 )
 
 const (
@@ -23,7 +25,7 @@ type sheet struct {
 	text       string
 	linesAbove int
 	// titles has the lines above the header that are not comments.
-	titles skips
+	titles input.Skips
 	header []string
 	// columns has the key of each column. It is nil for the flows and for notes.
 	columns []*key
@@ -52,8 +54,8 @@ func (s *sheet) skipTitle(line string) {
 	s.linesAbove++
 	s.text = s.text[len(line):]
 	// Excel reads a first line like sep=; as the name of the separator.
-	if title := strings.TrimFunc(line, isListSeparator); !strings.HasPrefix(title, "#") && title != "sep=" {
-		s.titles.add(place{s.path, s.linesAbove}, title)
+	if title := strings.TrimFunc(line, addrlist.IsSeparator); !strings.HasPrefix(title, "#") && title != "sep=" {
+		s.titles.Add(input.Place{File: s.path, Line: s.linesAbove}, title)
 	}
 }
 
@@ -78,18 +80,18 @@ func noFlowColumn(path, text string) error {
 	lines := strings.SplitN(text, "\n", searchedLines+1)
 	for _, wanted := range []func(string) bool{isKey, func(string) bool { return true }} {
 		for i, line := range lines[:min(len(lines), searchedLines)] {
-			if slices.ContainsFunc(strings.FieldsFunc(line, isListSeparator), isPrefix) {
+			if slices.ContainsFunc(strings.FieldsFunc(line, addrlist.IsSeparator), addrlist.IsPrefix) {
 				break
 			}
 			if cells, _ := findCells(line, wanted); cells != nil {
-				return place{path, i + 1}.wrap(invalidf("the header has no flow column, only %s: give the name flow to the column of addresses or flows, or name it in the columns of overrides-file", quote(strings.Join(cells, ", "))))
+				return input.Place{File: path, Line: i + 1}.Wrap(input.Errorf("the header has no flow column, only %s: give the name flow to the column of addresses or flows, or name it in the columns of overrides-file", input.Quote(strings.Join(cells, ", "))))
 			}
-			if isFlowColumn(strings.TrimFunc(line, isListSeparator)) {
-				return place{path, i + 1}.wrap(invalidf("the header has only a flow column: add one that says what the flows get, such as rate or block"))
+			if isFlowColumn(strings.TrimFunc(line, addrlist.IsSeparator)) {
+				return input.Place{File: path, Line: i + 1}.Wrap(input.Errorf("the header has only a flow column: add one that says what the flows get, such as rate or block"))
 			}
 		}
 	}
-	return invalidf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate", place{file: path})
+	return input.Errorf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate", input.Place{File: path})
 }
 
 func newRows(text string, separator rune) *csv.Reader {
@@ -120,7 +122,7 @@ func trimCells(cells []string) (allEmpty bool) {
 type row struct {
 	// cells are trimmed, and hold until the next row is read.
 	cells []string
-	at    place
+	at    input.Place
 	// text is the row as it stands in the file.
 	text string
 }
@@ -128,7 +130,7 @@ type row struct {
 // eachRow calls use with every row that is not empty, comments included.
 func (s *sheet) eachRow(use func(row) error) error {
 	offset := int(s.rows.InputOffset())
-	at := place{s.path, s.linesAbove + 1 + strings.Count(s.text[:offset], "\n")}
+	at := input.Place{File: s.path, Line: s.linesAbove + 1 + strings.Count(s.text[:offset], "\n")}
 	for offset < len(s.text) {
 		line, _, _ := strings.Cut(s.text[offset:], "\n")
 		next := row{at: at, text: line}
@@ -136,30 +138,30 @@ func (s *sheet) eachRow(use func(row) error) error {
 		if line == "" || line[0] == '#' && !s.isExport {
 			// The CSV reader passes over these lines, so that a comment may hold a stray quote.
 			next.cells = s.splitLine(line)
-			if isErrorValue(next.cells[0]) {
+			if input.IsErrorValue(next.cells[0]) {
 				// This is a row, so its quotes count.
 				var err error
 				if next.cells, err = newExportRows(line, s.rows.Comma).Read(); err != nil {
-					return at.wrap(quoteError(err))
+					return at.Wrap(quoteError(err))
 				}
 			}
 		} else {
 			var err error
 			if next.cells, err = s.rows.Read(); err != nil {
-				return at.wrap(quoteError(err))
+				return at.Wrap(quoteError(err))
 			}
 			size = int(s.rows.InputOffset()) - offset
 			next.text = strings.TrimSuffix(s.text[offset:offset+size], "\n")
 			if s.isExport && len(next.text) == size && len(next.cells) < len(s.header) && s.hasFlowCell(next.cells) {
-				return at.wrap(invalidf("the file ends in the middle of this row: export it again"))
+				return at.Wrap(input.Errorf("the file ends in the middle of this row: export it again"))
 			}
 		}
 		if !trimCells(next.cells) {
 			if err := use(next); err != nil {
-				return at.wrap(err)
+				return at.Wrap(err)
 			}
 		}
-		offset, at.line = offset+size, at.line+1+strings.Count(next.text, "\n")
+		offset, at.Line = offset+size, at.Line+1+strings.Count(next.text, "\n")
 	}
 	return nil
 }
@@ -180,47 +182,34 @@ func quoteError(err error) error {
 	if errors.Is(err, csv.ErrBareQuote) {
 		cause = "a cell has a quote inside it"
 	}
-	return invalidf("%s: put quotes around a whole cell, and double those inside it", cause)
+	return input.Errorf("%s: put quotes around a whole cell, and double those inside it", cause)
 }
 
 // noteColumns are for people, and are not read.
 var noteColumns = []string{"comment", "description", "note", "remark"}
 
 func (s *sheet) readHeader() error {
-	at := place{s.path, s.linesAbove + 1}
+	at := input.Place{File: s.path, Line: s.linesAbove + 1}
 	cells, err := s.rows.Read()
 	if err != nil {
-		return at.wrap(quoteError(err))
+		return at.Wrap(quoteError(err))
 	}
 	trimCells(cells)
 	for _, cell := range cells {
 		name := strings.ToLower(cell)
 		var k *key
 		switch {
-		case isErrorValue(cell):
-			return at.wrap(errorValue(cell))
+		case input.IsErrorValue(cell):
+			return at.Wrap(input.ErrorValue(cell))
 		case name == "", slices.Contains(noteColumns, strings.TrimSuffix(name, "s")), name[0] == '#':
 		case slices.Contains(s.header, name):
-			return at.wrap(invalidf("there are two %s columns: remove one", name))
+			return at.Wrap(input.Errorf("there are two %s columns: remove one", name))
 		case name != keyFlow:
 			if k, err = findKey(cell, (*key).ofOverride, keyFlow); err != nil {
-				return at.wrap(invalidf("%w (a column is skipped if its name starts with #)", err))
+				return at.Wrap(input.Errorf("%w (a column is skipped if its name starts with #)", err))
 			}
 		}
 		s.header, s.columns = append(s.header, name), append(s.columns, k)
 	}
 	return nil
-}
-
-// errorValues are what Excel, Google Sheets and LibreOffice save for a formula that failed. The
-// second line has the commonest as German, French, Spanish, Italian, Portuguese and Dutch spell them.
-var errorValues = regexp.MustCompile(`^(Err:\d{3}|#N/A|#NAME\?|#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|ERROR)!|#GETTING_DATA` +
-	`|#(NV|N/D|N/B)|#¿?(NOM|NOMBRE|NOME|NAAM)\?|#¡?(BEZUG|WERT|ZAHL|VALEUR|NOMBRE|REF|VALOR|DIV/0|RIF|VALORE|VERW|WAARDE)!)$`)
-
-func isErrorValue(cell string) bool {
-	return (strings.HasPrefix(cell, "#") || strings.HasPrefix(cell, "Err:")) && errorValues.MatchString(cell)
-}
-
-func errorValue(cell string) error {
-	return invalidf("%s is a spreadsheet's error value: mend the formula and export again", quote(cell))
 }

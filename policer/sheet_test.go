@@ -3,6 +3,8 @@ package policer
 import (
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestOverridesFileNotesWhatItSkips(t *testing.T) {
@@ -15,7 +17,7 @@ func TestOverridesFileNotesWhatItSkips(t *testing.T) {
 		"flow,block\n192.0.2.1,true\n::ffff:192.0.2.1,true\n":                               "first src=::ffff:192.0.2.1, which repeats src=192.0.2.1",
 	} {
 		_, notes, err := parseWithNotes(oneRule("per: src, rate: 1mbit, overrides-file: o.csv"), files{"o.csv": text})
-		wantEqual(t, err, nil)
+		expect.Equal(t, err, nil)
 		wantNote(t, notes, want)
 	}
 }
@@ -43,7 +45,7 @@ func TestRowsThatCouldBeMisreadAreRefused(t *testing.T) {
 		"flow\n192.0.2.1\n":                                                                   "only a flow column",
 	} {
 		_, err := parseSheet(text)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 }
 
@@ -57,13 +59,13 @@ func TestDecimalsThatCannotBeThousandsAreRead(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		wantEqual(t, p.Rules[0].Overrides[0].Rate.String(), want)
+		expect.Equal(t, p.Rules[0].Overrides[0].Rate.String(), want)
 	}
 }
 
 func TestOnlyANearKeyIsSuggested(t *testing.T) {
 	_, err := parseWith(oneRule("block: true, match: {colour: 64}"), nil)
-	wantInvalid(t, err, `unknown key "colour": give one of not, src, dst`)
+	expect.Invalid(t, err, `unknown key "colour": give one of not, src, dst`)
 	if strings.Contains(err.Error(), `"dst"`) {
 		t.Errorf("%q suggests dst", err)
 	}
@@ -82,8 +84,8 @@ func TestNotesAndTimesAreRead(t *testing.T) {
 		{"flow\trate\n192.0.2.1\t3MB/1.500s\n", "{flow: 192.0.2.1, rate: 3MB/1500ms}", ""},
 	} {
 		p, notes, err := parseWithNotes(oneRule("per: src, rate: 1mbit, overrides-file: o.csv"), files{"o.csv": c.text})
-		wantEqual(t, err, nil)
-		wantEqual(t, p, mustParse(t, oneRule("per: src, rate: 1mbit, overrides: ["+c.want+"]")))
+		expect.Equal(t, err, nil)
+		expect.Equal(t, p, mustParse(t, oneRule("per: src, rate: 1mbit, overrides: ["+c.want+"]")))
 		wantNote(t, notes, c.note)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"sync"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // One override by itself, in the terms of stored.go. Version 2 cannot cover or name a group.
@@ -20,7 +22,7 @@ const maxSpelledRates = 4096
 // change to it. Every later release can read that.
 func (o *Override) AppendBinary(data []byte) ([]byte, error) {
 	if len(o.Flows) == 0 {
-		return nil, invalidf("an override names no flow")
+		return nil, input.Errorf("an override names no flow")
 	}
 	e := encoder(data)
 	e.number(storedOverrideVersion)

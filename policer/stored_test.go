@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 var update = flag.Bool("update", false, "write the fixture of the stored form's unreleased version anew")
@@ -44,20 +46,20 @@ func TestVersion1StaysReadable(t *testing.T) {
 	}
 	want := mustParseFile(t, "testdata/stored-v1.yaml")
 	want.FragmentsApart = true // the default when the file was written
-	wantEqual(t, p, want)
+	expect.Equal(t, p, want)
 
 	// Both sides above share the key table, so the fields are also spelled out.
 	prefix := netip.MustParsePrefix
-	wantEqual(t, p.Monitor && !p.PassUnparsed && p.FragmentsApart, true)
-	wantEqual(t, p.Rules[0], Rule{Name: "office", Exempt: true, Match: Match{
+	expect.Equal(t, p.Monitor && !p.PassUnparsed && p.FragmentsApart, true)
+	expect.Equal(t, p.Rules[0], Rule{Name: "office", Exempt: true, Match: Match{
 		Src: []netip.Prefix{prefix("192.0.2.0/24"), prefix("2001:db8:1::/48")}, Dst: []netip.Prefix{prefix("198.51.100.1/32")}, Fragment: new(false),
 	}})
-	wantEqual(t, p.Rules[1], Rule{Name: "blocked ports", Block: true, Match: Match{
+	expect.Equal(t, p.Rules[1], Rule{Name: "blocked ports", Block: true, Match: Match{
 		Proto: []uint8{6, 253}, SrcPort: []Range{{0, 1023}}, DstPort: []Range{{23, 23}, {135, 139}},
 		VLAN: []Range{{0, 0}, {10, 20}}, DSCP: []uint8{46, 7}, SYN: new(true),
 	}})
 	to := func(text string) Flow { return Flow{Dst: prefix(text), Fields: PerDst} }
-	wantEqual(t, p.Rules[2], Rule{
+	expect.Equal(t, p.Rules[2], Rule{
 		Name: "subscribers", Per: PerDst, Prefix4: 30, Prefix6: 56,
 		Limit:         Limit{Rate: Rate{1, 800, time.Second, true}, Burst: Burst{Bytes: 64_000}, StartEmpty: true},
 		OverheadBytes: 38, Action: Action{Kind: ActionDelay}, MaxDelay: 50 * time.Millisecond, MaxFlows: 1000,
@@ -68,8 +70,8 @@ func TestVersion1StaysReadable(t *testing.T) {
 			{Flows: []Flow{to("203.0.113.8/30")}, Block: true, Until: time.Date(2030, 1, 31, 18, 0, 0, 1, time.UTC)},
 		},
 	})
-	wantEqual(t, p.Rules[3].Action, Action{Kind: ActionMark, Mark: 0x10, MarkMask: 0xf0})
-	wantEqual(t, p.Rules[4], Rule{
+	expect.Equal(t, p.Rules[3].Action, Action{Kind: ActionMark, Mark: 0x10, MarkMask: 0xf0})
+	expect.Equal(t, p.Rules[4], Rule{
 		Name: "slotted", Per: PerProto | PerDstPort, Action: Action{Kind: ActionDSCP, DSCP: 10},
 		Limit: Limit{Rate: Rate{1, 1e8, 10 * time.Second, false}, Algorithm: SlidingWindow, Window: time.Minute, Slots: 6},
 	})
@@ -81,41 +83,41 @@ func TestEqualPoliciesAreStoredAlike(t *testing.T) {
 	*until = until.In(time.FixedZone("east", 3600))
 	p.Rules[0].Match.Proto = []uint8{}
 	stored, err := p.MarshalBinary()
-	wantEqual(t, err, nil)
+	expect.Equal(t, err, nil)
 	if *update {
-		wantEqual(t, os.WriteFile(newestFixture, stored, 0o644), nil)
+		expect.Equal(t, os.WriteFile(newestFixture, stored, 0o644), nil)
 	}
-	wantEqual(t, stored, storedFixture(t))
+	expect.Equal(t, stored, storedFixture(t))
 }
 
 func TestVersion3StaysReadable(t *testing.T) {
 	p := new(Policy)
-	wantEqual(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v3.bin")), nil)
-	wantEqual(t, p, everyKey(t))
-	wantEqual(t, p.Rules[7].WithDefaults().Prefix6, 64)
+	expect.Equal(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v3.bin")), nil)
+	expect.Equal(t, p, everyKey(t))
+	expect.Equal(t, p.Rules[7].WithDefaults().Prefix6, 64)
 }
 
 func TestEarlierVersionsKeepTheirDefaults(t *testing.T) {
 	const keys = "\x01\x01r\x02\x03per\x01\x03src\x04rate\x01\x041pps"
 	for _, stored := range []string{"weir\x01\x00" + keys + "\x00\x00", "weir\x02\x00" + keys + "\x00\x00\x00"} {
 		p := new(Policy)
-		wantEqual(t, p.UnmarshalBinary([]byte(stored)), nil)
-		wantEqual(t, p, &Policy{PassUnparsed: true, FragmentsApart: true, Rules: []Rule{mustRule(t, "per: src, prefix6: 128, rate: 1pps")}})
+		expect.Equal(t, p.UnmarshalBinary([]byte(stored)), nil)
+		expect.Equal(t, p, &Policy{PassUnparsed: true, FragmentsApart: true, Rules: []Rule{mustRule(t, "per: src, prefix6: 128, rate: 1pps")}})
 		wantRoundTrips(t, p)
 	}
 }
 
 func TestVersion2StaysReadable(t *testing.T) {
 	p, want := new(Policy), mustParseFile(t, "testdata/stored-v2.yaml")
-	wantEqual(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v2.bin")), nil)
+	expect.Equal(t, p.UnmarshalBinary(mustRead(t, "testdata/stored-v2.bin")), nil)
 	for i := range want.Rules {
 		if want.Rules[i].defaultsToHosts() {
 			want.Rules[i].Prefix6 = 128
 		}
 	}
-	wantEqual(t, p, want)
+	expect.Equal(t, p, want)
 	const tower = "tower 7, east"
-	wantEqual(t, p.Rules[7], Rule{
+	expect.Equal(t, p.Rules[7], Rule{
 		Name: "shared", Per: PerDst, Prefix6: 128,
 		Total: mustRate(t, "1gbit"), TotalBurst: Burst{Time: 100 * time.Millisecond}, Share: ShareByRate,
 		Pools: []Pool{{tower, mustRate(t, "200mbit"), Burst{Bytes: 2e6}, "north"}, {Name: "north", Total: mustRate(t, "400mbit")}},
@@ -129,7 +131,7 @@ func TestVersion2StaysReadable(t *testing.T) {
 // A new key needs a new version of the stored form, and a fixture of that version beside this one.
 func TestFixtureUsesEveryKey(t *testing.T) {
 	rules := everyKey(t).Rules
-	wantEqual(t, len(everyKey(t).Protect), 2)
+	expect.Equal(t, len(everyKey(t).Protect), 2)
 	for _, k := range allKeys {
 		if k.rule != nil && !slices.ContainsFunc(rules, func(r Rule) bool { return k.rule.isSet(&r) }) {
 			t.Errorf("no rule has %s", k.Name)
@@ -157,6 +159,6 @@ func TestUnreadableStoredPolicies(t *testing.T) {
 		if err := p.UnmarshalBinary([]byte(data)); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, ErrInvalid) {
 			t.Errorf("%q: got %v, want %q", data, err, want)
 		}
-		wantEqual(t, p, Policy{Monitor: true})
+		expect.Equal(t, p, Policy{Monitor: true})
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -16,7 +17,7 @@ func (r Rule) FlowCheck() func(Flow) error {
 	s := newScope(&r)
 	return func(f Flow) error {
 		if cause := s.leavesOut(&f); cause != "" {
-			return invalidf("the rule never sees flow %s, because of its %s: remove the override, or widen the match", f, cause)
+			return input.Errorf("the rule never sees flow %s, because of its %s: remove the override, or widen the match", f, cause)
 		}
 		return nil
 	}

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 // waysToOverride blocks a flow of a rule with these keys, inline and from a file.
@@ -32,17 +34,17 @@ func TestPrefixLongerThanTheFlowsIsABadRow(t *testing.T) {
 		for where, parse := range waysToOverride(c.keys, c.flow) {
 			p, err := parse()
 			if c.key != "" {
-				wantInvalid(t, err, where, c.key)
-			} else if wantEqual(t, err, nil); err == nil {
-				wantEqual(t, p.Rules[0].Overrides[0].Flows[0].String(), c.named)
+				expect.Invalid(t, err, where, c.key)
+			} else if expect.Equal(t, err, nil); err == nil {
+				expect.Equal(t, p.Rules[0].Overrides[0].Flows[0].String(), c.named)
 			}
 		}
 	}
 	r := mustRule(t, "per: src, prefix6: 56, rate: 1pps")
 	_, err := r.ParseFlow("2001:db8:99:1::/64")
-	wantInvalid(t, err, "prefix6", "name 2001:db8:99::/56")
+	expect.Invalid(t, err, "prefix6", "name 2001:db8:99::/56")
 	r.SetOverride(Override{Flows: []Flow{{Fields: PerSrc, Src: netip.MustParsePrefix("2001:db8:99:1::/64")}}, Block: true})
-	wantInvalid(t, (&Policy{Rules: []Rule{r}}).Validate(), "prefix6")
+	expect.Invalid(t, (&Policy{Rules: []Rule{r}}).Validate(), "prefix6")
 }
 
 func TestOverrideThatTheRuleNeverSeesIsABadRow(t *testing.T) {
@@ -74,7 +76,7 @@ func TestOverrideThatTheRuleNeverSeesIsABadRow(t *testing.T) {
 	} {
 		for where, parse := range waysToOverride("per: "+c.per+", match: {"+c.match+"}", c.flow) {
 			if _, err := parse(); c.cause != "" {
-				wantInvalid(t, err, where, "never sees", "because of its "+c.cause+":")
+				expect.Invalid(t, err, where, "never sees", "because of its "+c.cause+":")
 			} else if err != nil {
 				t.Errorf("%+v: %v", c, err)
 			}
@@ -86,18 +88,18 @@ func TestStoredOverrideThatTheRuleNeverSeesStays(t *testing.T) {
 	p := mustParse(t, oneRule("per: dst, rate: 1pps, overrides: [{flow: [100.64.0.1, 203.0.113.5], block: true}]"))
 	var notes []string
 	parser := Parser{Note: func(note string) { notes = append(notes, note) }}
-	wantEqual(t, parser.Change(&p.Rules[0], map[string]string{"dst": "100.64.0.0/10"}), nil)
+	expect.Equal(t, parser.Change(&p.Rules[0], map[string]string{"dst": "100.64.0.0/10"}), nil)
 	wantNote(t, notes, "1 overridden flow, first dst=203.0.113.5")
 
 	stored, err := p.MarshalBinary()
-	wantEqual(t, err, nil)
+	expect.Equal(t, err, nil)
 	read := new(Policy)
-	wantEqual(t, read.UnmarshalBinary(stored), nil)
-	wantEqual(t, read, p)
-	wantEqual(t, read.Rules[0].Change(map[string]string{"rate": "2pps"}), nil)
+	expect.Equal(t, read.UnmarshalBinary(stored), nil)
+	expect.Equal(t, read, p)
+	expect.Equal(t, read.Rules[0].Change(map[string]string{"rate": "2pps"}), nil)
 
 	text, err := p.MarshalText()
-	wantEqual(t, err, nil)
-	wantEqual(t, strings.Contains(string(text), "# - {flow: 203.0.113.5, block: true}\n"), true)
-	wantEqual(t, mustParse(t, string(text)).Rules[0].Overrides, []Override{{Flows: p.Rules[0].Overrides[0].Flows[:1], Block: true}})
+	expect.Equal(t, err, nil)
+	expect.Equal(t, strings.Contains(string(text), "# - {flow: 203.0.113.5, block: true}\n"), true)
+	expect.Equal(t, mustParse(t, string(text)).Rules[0].Overrides, []Override{{Flows: p.Rules[0].Overrides[0].Flows[:1], Block: true}})
 }

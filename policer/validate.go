@@ -4,23 +4,26 @@ import (
 	"cmp"
 	"fmt"
 	"time"
+
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // Validate reports the first reason why the policy cannot be enforced, as an [ErrInvalid].
 // The engines call it, so a policy built in Go meets the same checks as one from a file.
 func (p *Policy) Validate() error {
 	if p == nil {
-		return invalidf("there is no policy")
+		return input.Errorf("there is no policy")
 	}
 	return p.Unmapped().validate(make([]origin, len(p.Rules)))
 }
 
 // An origin says where the parts of a rule were written. It is zero for a rule built in Go.
 type origin struct {
-	rule place
+	rule input.Place
 	// keys has every key that was written, also those given their default value.
-	keys             map[string]place
-	pools, overrides []place
+	keys             map[string]input.Place
+	pools, overrides []input.Place
 }
 
 func (p *Policy) validate(origins []origin) error {
@@ -40,10 +43,10 @@ func (p *Policy) validate(origins []origin) error {
 	for i := range p.Rules {
 		r, from := &p.Rules[i], &origins[i]
 		if r.Name == "" {
-			return from.rule.wrap(invalidf("rule %d has no name: give it one, by which changes and counters know it", i+1))
+			return from.rule.Wrap(input.Errorf("rule %d has no name: give it one, by which changes and counters know it", i+1))
 		}
 		if names[r.Name] {
-			return from.rule.wrap(invalidf("two rules are named %s: rename one", quote(r.Name)))
+			return from.rule.Wrap(input.Errorf("two rules are named %s: rename one", input.Quote(r.Name)))
 		}
 		names[r.Name] = true
 		if err := r.validate(from, &held); err != nil {
@@ -55,14 +58,14 @@ func (p *Policy) validate(origins []origin) error {
 
 func (r *Rule) validate(from *origin, held *tally) error {
 	if err := checkName(r.Name); err != nil {
-		return from.rule.wrap(fmt.Errorf("a rule's name %w", err))
+		return from.rule.Wrap(fmt.Errorf("a rule's name %w", err))
 	}
 	flows := 0
 	for i := range r.Overrides {
 		flows += len(r.Overrides[i].Flows)
 	}
 	if err := cmp.Or(held.addMatch(&r.Match), held.addOverrides(flows)); err != nil {
-		return from.rule.wrap(err)
+		return from.rule.Wrap(err)
 	}
 	if name, err := r.check(from); err != nil {
 		return r.fault(cmp.Or(from.keys[name], from.rule), err)
@@ -75,8 +78,8 @@ func (r *Rule) validate(from *origin, held *tally) error {
 }
 
 // fault says in which rule and where an error lies.
-func (r *Rule) fault(at place, err error) error {
-	return at.wrap(fmt.Errorf("rule %s: %w", quote(r.Name), err))
+func (r *Rule) fault(at input.Place, err error) error {
+	return at.Wrap(fmt.Errorf("rule %s: %w", input.Quote(r.Name), err))
 }
 
 // check returns the rule's first fault, and the key to blame for it.
@@ -104,7 +107,7 @@ func (r *Rule) check(from *origin) (string, error) {
 		return name, err
 	}
 	if r.Action.Kind == ActionDelay && !r.isBucket() {
-		return "action", invalidf("action delay needs algorithm token-bucket or leaky-bucket: a window cannot space packets")
+		return "action", input.Errorf("action delay needs algorithm token-bucket or leaky-bucket: a window cannot space packets")
 	}
 	if err := r.Action.check(); err != nil {
 		return "action", err
@@ -118,15 +121,15 @@ func (r *Rule) check(from *origin) (string, error) {
 func (r *Rule) checkKind() (string, error) {
 	switch {
 	case r.Exempt && r.Block:
-		return "block", invalidf("exempt and block contradict each other: remove one")
+		return "block", input.Errorf("exempt and block contradict each other: remove one")
 	case !r.limits():
 		return "", nil
 	case r.ceiling() == Rate{} && len(r.Pools) > 0:
-		return keyPools, invalidf("nothing limits the flows outside its pools: give it a rate or a total")
+		return keyPools, input.Errorf("nothing limits the flows outside its pools: give it a rate or a total")
 	case r.ceiling() == Rate{}:
-		return "", invalidf("it does nothing: give it a rate, exempt or block, or a total to share")
+		return "", input.Errorf("it does nothing: give it a rate, exempt or block, or a total to share")
 	case r.Algorithm > SlidingWindow:
-		return "algorithm", unknown("algorithm", r.Algorithm.String(), algorithmNames)
+		return "algorithm", input.Unknown("algorithm", r.Algorithm.String(), algorithmNames)
 	}
 	return "per", r.Per.check()
 }
@@ -145,7 +148,7 @@ func (r *Rule) checkRanges() (string, error) {
 		{"max-flows", r.MaxFlows, 1, maxMaxFlows},
 	} {
 		if n.value != 0 && (n.value < n.least || n.value > n.most) {
-			return n.name, invalidf("%s %d is out of range: it runs from %d to %d", n.name, n.value, n.least, n.most)
+			return n.name, input.Errorf("%s %d is out of range: it runs from %d to %d", n.name, n.value, n.least, n.most)
 		}
 	}
 	if r.MaxDelay < 0 || r.MaxDelay > maxMaxDelay {
@@ -158,7 +161,7 @@ func (r *Rule) checkRanges() (string, error) {
 }
 
 func timeOutOfRange(name string, d, least, most time.Duration) error {
-	return invalidf("%s %s is out of range: it runs from %s to %s", name, formatDuration(d), formatDuration(least), formatDuration(most))
+	return input.Errorf("%s %s is out of range: it runs from %s to %s", name, quantity.FormatDuration(d), quantity.FormatDuration(least), quantity.FormatDuration(most))
 }
 
 // checkAllowance checks the limit that an override's flows get. The empty override has the rule's own.
@@ -166,7 +169,7 @@ func (r *Rule) checkAllowance(o *Override) error {
 	l, burst := r.limitOf(o), cmp.Or(o.Burst, r.Burst)
 	if !l.isBucket() {
 		if l.Rate.in(l.Window) == 0 {
-			return invalidf("rate %s allows less than one %s in a window of %s: lengthen the window", l.Rate, l.Rate.counts(), formatDuration(l.Window))
+			return input.Errorf("rate %s allows less than one %s in a window of %s: lengthen the window", l.Rate, l.Rate.counts(), quantity.FormatDuration(l.Window))
 		}
 		return nil
 	}
@@ -177,15 +180,15 @@ func (r *Rule) checkAllowance(o *Override) error {
 func checkBurst(burst Burst, l Limit) error {
 	switch count := max(l.Burst.Packets, l.Burst.Bytes); {
 	case burst.Time < 0, burst.Time != 0 && burst.Packets|burst.Bytes != 0, burst.Packets != 0 && burst.Bytes != 0:
-		return invalidf("a burst is one of Packets, Bytes and a Time above zero: set only one")
+		return input.Errorf("a burst is one of Packets, Bytes and a Time above zero: set only one")
 	case !burst.fits(l.Rate) && l.Rate.bytes:
-		return invalidf("burst %s has no unit of size, and rate %s counts bytes: write it like %[1]sB or %[1]skB, or as a time like 250ms", burst, l.Rate)
+		return input.Errorf("burst %s has no unit of size, and rate %s counts bytes: write it like %[1]sB or %[1]skB, or as a time like 250ms", burst, l.Rate)
 	case !burst.fits(l.Rate):
-		return invalidf("burst %s is a size, and rate %s counts packets: write a count like 20, or a time like 250ms", burst, l.Rate)
+		return input.Errorf("burst %s is a size, and rate %s counts packets: write a count like 20, or a time like 250ms", burst, l.Rate)
 	case count == 0:
-		return invalidf("burst %s is less than one %s at rate %s: lengthen it", burst, l.Rate.counts(), l.Rate)
+		return input.Errorf("burst %s is less than one %s at rate %s: lengthen it", burst, l.Rate.counts(), l.Rate)
 	case count > min(l.Rate.in(maxRefill), maxAllowance):
-		return invalidf("burst %s is too large for rate %s: a bucket holds at most 2^60, and refills within 10 years", burst, l.Rate)
+		return input.Errorf("burst %s is too large for rate %s: a bucket holds at most 2^60, and refills within 10 years", burst, l.Rate)
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // A promise is the guarantee of one flow or group, in units a nanosecond, and where it is kept.
@@ -64,7 +66,7 @@ func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
 				}
 				if err := sums.add(p, hidden); err != nil {
 					if flows > 1 {
-						err = invalidf("%w (each of the %.0f flows under %s has this guarantee, unless they are a group)", err, flows, f)
+						err = input.Errorf("%w (each of the %.0f flows under %s has this guarantee, unless they are a group)", err, flows, f)
 					}
 					return r.overrideFault(from, i, err)
 				}
@@ -118,7 +120,7 @@ func (s *guaranteeSums) add(p, hidden promise) error {
 			s.inPool[i] += p.amount
 		}
 		if pool := &s.rule.Pools[i]; exceeds(s.inPool[i], pool.Total) {
-			return overpromised(s.inPool[i], pool.Total, "pool "+quote(pool.Name))
+			return overpromised(s.inPool[i], pool.Total, "pool "+input.Quote(pool.Name))
 		}
 	}
 	if s.all += extra; s.rule.Total != (Rate{}) && exceeds(s.all, s.rule.Total) {
@@ -132,5 +134,5 @@ func exceeds(sum float64, total Rate) bool { return sum > total.perNanosecond()*
 
 func overpromised(sum float64, total Rate, whose string) error {
 	percent := strconv.FormatFloat(math.Ceil(1e4*sum/total.perNanosecond()-1e-6)/100, 'f', -1, 64)
-	return invalidf("with this one, guarantees add up to %s%% of the total of %s, %s: lower them, or raise the total", percent, whose, total)
+	return input.Errorf("with this one, guarantees add up to %s%% of the total of %s, %s: lower them, or raise the total", percent, whose, total)
 }

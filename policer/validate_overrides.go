@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/packet"
 )
 
@@ -87,7 +89,7 @@ func (r *Rule) overrideFault(from *origin, i int, err error) error {
 	if flows := r.Overrides[i].Flows; len(flows) > 0 {
 		err = fmt.Errorf("override of %s: %w", flows[0], err)
 	}
-	return r.fault(place{}, err)
+	return r.fault(input.Place{}, err)
 }
 
 func (c *overrideCheck) check(i int) error {
@@ -122,7 +124,7 @@ func (c *overrideCheck) check(i int) error {
 		}
 		c.shapes[t.shape] = true
 		if len(c.shapes) > maxShapes {
-			return invalidf("a rule's overrides use at most %d combinations of src and dst prefix length: use fewer lengths", maxShapes)
+			return input.Errorf("a rule's overrides use at most %d combinations of src and dst prefix length: use fewer lengths", maxShapes)
 		}
 	}
 	return c.checkGroup(i, o.Group)
@@ -130,26 +132,26 @@ func (c *overrideCheck) check(i int) error {
 
 func (c *overrideCheck) namedTwice(f Flow, first int) error {
 	if c.rule.Overrides[first].Covers {
-		return invalidf("flow %s has two blocks that cover, also %s: keep the one that lasts longer", f, c.where(first))
+		return input.Errorf("flow %s has two blocks that cover, also %s: keep the one that lasts longer", f, c.where(first))
 	}
-	return invalidf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
+	return input.Errorf("flow %s is overridden twice, also %s: keep one, or give just one an until", f, c.where(first))
 }
 
 // checkNamedGroup checks a group that is among the flows of override i.
 func (c *overrideCheck) checkNamedGroup(i int, f Flow) error {
 	o := &c.rule.Overrides[i]
 	if err := checkName(f.Group); err != nil {
-		return blame("group", err)
+		return input.Blame("group", err)
 	}
 	switch {
 	case f != Flow{Group: f.Group}:
-		return invalidf("flow %s names a group and has other fields: give it only its Group", f)
+		return input.Errorf("flow %s names a group and has other fields: give it only its Group", f)
 	case o.Group != "":
-		return invalidf("flow %s is a group, and cannot be a member of group %s: name its flows instead", f, quote(o.Group))
+		return input.Errorf("flow %s is a group, and cannot be a member of group %s: name its flows instead", f, input.Quote(o.Group))
 	case o.Block && !o.Covers:
-		return invalidf("flow %s is a group, which only a block that covers can block: add covers: true", f)
+		return input.Errorf("flow %s is a group, which only a block that covers can block: add covers: true", f)
 	case o.Exempt && o.Until.IsZero():
-		return invalidf("flow %s is a group, which can be exempt only for a time: add until, or exempt its flows", f)
+		return input.Errorf("flow %s is a group, which can be exempt only for a time: add until, or exempt its flows", f)
 	}
 	named := groupLayer{f.Group, o.layer()}
 	if first, known := c.namedGroups[named]; known {
@@ -183,16 +185,16 @@ func (c *overrideCheck) checkGroup(i int, group string) error {
 	first, known := c.groups[group]
 	if !known {
 		c.groups[group] = i
-		return blame("group", checkName(group))
+		return input.Blame("group", checkName(group))
 	}
 	other := &c.rule.Overrides[first]
 	differs := func(name, here, there string) error {
-		return invalidf("group %s has %s %s here and %s %s: give all of its flows the same",
-			quote(group), name, cmp.Or(here, "none"), cmp.Or(there, "none"), c.where(first))
+		return input.Errorf("group %s has %s %s here and %s %s: give all of its flows the same",
+			input.Quote(group), name, cmp.Or(here, "none"), cmp.Or(there, "none"), c.where(first))
 	}
 	switch here, there := cmp.Or(o.Weight, 1), cmp.Or(other.Weight, 1); {
 	case o.Pool != other.Pool:
-		return differs(keyPool, quote(o.Pool), quote(other.Pool))
+		return differs(keyPool, input.Quote(o.Pool), input.Quote(other.Pool))
 	case here != there:
 		return differs("weight", strconv.Itoa(here), strconv.Itoa(there))
 	case !o.Guarantee.allowsAsMuch(other.Guarantee):
@@ -230,25 +232,25 @@ func (o *Override) limits() bool {
 // checkOverride checks all of an override but its flows and its group.
 func (r *Rule) checkOverride(o *Override) error {
 	if !o.Until.IsZero() {
-		if err := checkUntil(o.Until); err != nil {
+		if err := quantity.CheckUntil(o.Until); err != nil {
 			return fmt.Errorf("until %w", err)
 		}
 	}
 	switch {
 	case len(o.Flows) == 0:
-		return invalidf("an override names no flow: give it one, like %s", exampleFlow(r.Per))
+		return input.Errorf("an override names no flow: give it one, like %s", exampleFlow(r.Per))
 	case o.Exempt && o.Block:
-		return invalidf("exempt and block contradict each other: remove one")
+		return input.Errorf("exempt and block contradict each other: remove one")
 	case o.Covers && !o.Block:
-		return invalidf("covers goes with block: add block: true, or remove covers")
+		return input.Errorf("covers goes with block: add block: true, or remove covers")
 	case o.Covers && o.limits():
-		return invalidf("a block that covers has no rate, burst, group, pool, weight or guarantee: give those an override of their own")
+		return input.Errorf("a block that covers has no rate, burst, group, pool, weight or guarantee: give those an override of their own")
 	case o.Exempt && o.limits():
-		return invalidf("an exempt flow has no rate, burst, group, pool, weight or guarantee: remove one or the other")
+		return input.Errorf("an exempt flow has no rate, burst, group, pool, weight or guarantee: remove one or the other")
 	case (o.Exempt || o.Block) && !o.limits():
 		return nil
 	case !o.limits():
-		return invalidf("the override changes nothing: give it a rate, burst, group, pool, weight, guarantee, exempt or block")
+		return input.Errorf("the override changes nothing: give it a rate, burst, group, pool, weight, guarantee, exempt or block")
 	case o.Rate != Rate{} && o.Rate.bytes != r.ceiling().bytes:
 		return r.checkUnit(keyRate, o.Rate)
 	case o.Burst != Burst{} && !r.isBucket():
@@ -268,7 +270,7 @@ func (r *Rule) checkFlow(f Flow) error {
 		}
 	}
 	if f.VLAN > maxVLAN {
-		return invalidf("flow %s is out of range: vlan runs from 0 to %d", f, maxVLAN)
+		return input.Errorf("flow %s is out of range: vlan runs from 0 to %d", f, maxVLAN)
 	}
 	for i, prefix := range [...]netip.Prefix{f.Src, f.Dst} {
 		if f.Fields&(1<<i) == 0 {

@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/text/spelling"
 )
 
-var errTooManyPools = invalidf("a rule holds at most 10,000 pools: one subscriber's addresses need only a group")
+var errTooManyPools = input.Errorf("a rule holds at most 10,000 pools: one subscriber's addresses need only a group")
 
 // checkSharing checks that the rule can have the totals that it has, and checks its own.
 func (r *Rule) checkSharing() (string, error) {
@@ -22,13 +23,13 @@ func (r *Rule) checkSharing() (string, error) {
 	case !r.shares():
 		return "", nil
 	case r.Per == PerAll:
-		return name, invalidf("%s needs flows to share among, and per all makes only one: give a per such as src or dst", name)
+		return name, input.Errorf("%s needs flows to share among, and per all makes only one: give a per such as src or dst", name)
 	case r.Algorithm != TokenBucket:
 		return name, needsTokenBucket.check(name, r)
 	case r.Action.Kind == ActionDelay:
-		return name, invalidf("%s does not go with action delay, as a total has no queue: choose another action", name)
+		return name, input.Errorf("%s does not go with action delay, as a total has no queue: choose another action", name)
 	case r.Share > ShareByRate:
-		return "share", unknown("share", r.Share.String(), shareNames)
+		return "share", input.Unknown("share", r.Share.String(), shareNames)
 	case name == keyPools:
 		return "", nil
 	}
@@ -47,11 +48,11 @@ func (r *Rule) checkUnit(name string, rate Rate) error {
 	if r.Rate == (Rate{}) {
 		ownName = keyTotal
 	}
-	return invalidf("%s %s counts %ss and the rule's %s %s counts %ss: use the same unit for both", name, rate, rate.counts(), ownName, own, own.counts())
+	return input.Errorf("%s %s counts %ss and the rule's %s %s counts %ss: use the same unit for both", name, rate, rate.counts(), ownName, own, own.counts())
 }
 
 func checkTotalBurst(total Rate, written Burst) error {
-	return blame(keyTotalBurst, checkBurst(written, Limit{Rate: total, Burst: totalBurst(total, written)}))
+	return input.Blame(keyTotalBurst, checkBurst(written, Limit{Rate: total, Burst: totalBurst(total, written)}))
 }
 
 // A poolTree says which of a rule's pools lies in which.
@@ -73,11 +74,11 @@ func (r *Rule) checkPools(from *origin) (*poolTree, error) {
 	if len(r.Pools) > maxPools {
 		return nil, r.fault(from.rule, errTooManyPools)
 	}
-	at := func(i int) place {
+	at := func(i int) input.Place {
 		if i < len(from.pools) {
 			return from.pools[i]
 		}
-		return place{}
+		return input.Place{}
 	}
 	tree := &poolTree{r.Pools, make(map[string]int, len(r.Pools))}
 	for i, pool := range r.Pools {
@@ -86,13 +87,13 @@ func (r *Rule) checkPools(from *origin) (*poolTree, error) {
 		}
 		if first, twice := tree.index[pool.Name]; twice {
 			where := cmp.Or(at(first).String(), fmt.Sprintf("number %d", first+1))
-			return nil, r.fault(at(i), invalidf("two pools are named %s, the first at %s: rename one", quote(pool.Name), where))
+			return nil, r.fault(at(i), input.Errorf("two pools are named %s, the first at %s: rename one", input.Quote(pool.Name), where))
 		}
 		tree.index[pool.Name] = i
 	}
 	for i, pool := range r.Pools {
 		if err := r.checkPool(pool, tree); err != nil {
-			return nil, r.fault(at(i), fmt.Errorf("pool %s: %w", quote(pool.Name), err))
+			return nil, r.fault(at(i), fmt.Errorf("pool %s: %w", input.Quote(pool.Name), err))
 		}
 	}
 	return tree, nil
@@ -100,7 +101,7 @@ func (r *Rule) checkPools(from *origin) (*poolTree, error) {
 
 func (r *Rule) checkPool(pool Pool, tree *poolTree) error {
 	if pool.Total == (Rate{}) {
-		return invalidf("it has no total: give it one, like 400mbit")
+		return input.Errorf("it has no total: give it one, like 400mbit")
 	}
 	if err := cmp.Or(r.checkUnit(keyTotal, pool.Total), checkTotalBurst(pool.Total, pool.TotalBurst), tree.checkHas(pool.Pool)); err != nil {
 		return err
@@ -113,12 +114,12 @@ func (t *poolTree) checkDepth(name string) error {
 	seen := map[int]bool{}
 	for i := range t.upFrom(name) {
 		if chain = append(chain, i); seen[i] {
-			return invalidf("pools lie in each other, %s: take one out", t.spell(chain[slices.Index(chain, i):]))
+			return input.Errorf("pools lie in each other, %s: take one out", t.spell(chain[slices.Index(chain, i):]))
 		}
 		seen[i] = true
 	}
 	if len(chain) > maxPoolDepth {
-		return invalidf("it is nested %d deep, %s: the limit is %d", len(chain), t.spell(chain), maxPoolDepth)
+		return input.Errorf("it is nested %d deep, %s: the limit is %d", len(chain), t.spell(chain), maxPoolDepth)
 	}
 	return nil
 }
@@ -130,7 +131,7 @@ func (t *poolTree) spell(chain []int) string {
 		if len(names) > maxPoolDepth+1 {
 			return strings.Join(names, " in ") + " and so on"
 		}
-		names = append(names, quote(t.pools[i].Name))
+		names = append(names, input.Quote(t.pools[i].Name))
 	}
 	return strings.Join(names, " in ")
 }
@@ -149,16 +150,16 @@ func unknownPool(name string, pools []Pool) error {
 		names[i] = pools[i].Name
 	}
 	if nearest, near := spelling.Nearest(name, names); near {
-		return invalidf("unknown pool %s: did you mean %s? If not, add it to the rule's pools", quote(name), quote(nearest))
+		return input.Errorf("unknown pool %s: did you mean %s? If not, add it to the rule's pools", input.Quote(name), input.Quote(nearest))
 	}
-	return invalidf("unknown pool %s: it must be among the rule's pools", quote(name))
+	return input.Errorf("unknown pool %s: it must be among the rule's pools", input.Quote(name))
 }
 
 // checkShareOf checks an override's pool, weight and guarantee.
 func (r *Rule) checkShareOf(o *Override, pools *poolTree) error {
 	switch {
 	case o.Weight < 0 || o.Weight > maxWeight:
-		return invalidf("weight %d is out of range: it runs from 1 to %d", o.Weight, maxWeight)
+		return input.Errorf("weight %d is out of range: it runs from 1 to %d", o.Weight, maxWeight)
 	case o.Weight != 0 && !r.shares():
 		return needsSharing.check("weight", r)
 	case o.Guarantee != Rate{} && !r.shares():

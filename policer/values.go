@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/weir/weir/internal/input"
 )
 
 // parseNumber reads decimals, or hexadecimal after 0x. A leading zero does not mean octal.
@@ -21,7 +22,7 @@ func parseNumber[N uint8 | uint16 | uint32 | int](text string, least, most N) (N
 	}
 	n, err := strconv.ParseUint(digits, base, 64)
 	if err != nil || n < uint64(least) || n > uint64(most) {
-		return 0, invalidf("%s is not a whole number from %d to %d", quote(text), least, most)
+		return 0, input.Errorf("%s is not a whole number from %d to %d", input.Quote(text), least, most)
 	}
 	return N(n), nil
 }
@@ -33,7 +34,7 @@ func parseBool(text string) (bool, error) {
 	case "false", "no", "n", "off", "0":
 		return false, nil
 	}
-	return false, invalidf("%s is neither true nor false", quote(text))
+	return false, input.Errorf("%s is neither true nor false", input.Quote(text))
 }
 
 // parseChoice returns the position of a word among names.
@@ -41,7 +42,7 @@ func parseChoice(kind, word string, names []string) (uint8, error) {
 	if i := slices.Index(names, strings.ToLower(word)); i >= 0 {
 		return uint8(i), nil
 	}
-	return 0, unknown(kind, word, names)
+	return 0, input.Unknown(kind, word, names)
 }
 
 func formatChoice(i uint8, names []string) string {
@@ -102,7 +103,7 @@ func (t codeTable) parse(text string) (uint8, error) {
 			return code, nil
 		}
 	}
-	return 0, unknown(t.kind, text, slices.Sorted(maps.Keys(t.names)))
+	return 0, input.Unknown(t.kind, text, slices.Sorted(maps.Keys(t.names)))
 }
 
 func (t codeTable) formatter() func(uint8) string {
@@ -125,7 +126,7 @@ func parseRange(text string, most uint16) (Range, error) {
 	first, firstErr := parseNumber(strings.TrimSpace(firstText), 0, most)
 	last, lastErr := parseNumber(strings.TrimSpace(lastText), 0, most)
 	if firstErr != nil || lastErr != nil || first > last {
-		return Range{}, invalidf("%s is not a number from 0 to %d, nor a rising range such as 10-20", quote(text), most)
+		return Range{}, input.Errorf("%s is not a number from 0 to %d, nor a rising range such as 10-20", input.Quote(text), most)
 	}
 	return Range{first, last}, nil
 }
@@ -137,27 +138,6 @@ func formatRange(r Range) string {
 	return fmt.Sprintf("%d-%d", r.First, r.Last)
 }
 
-// parsePrefix reads an address or a prefix, and clears the bits past its length. An IPv4 prefix may have a netmask.
-func parsePrefix(text string) (netip.Prefix, error) {
-	if address, length, isPrefix := strings.Cut(text, "/"); isPrefix {
-		if prefix, err := netip.ParsePrefix(text); err == nil {
-			return prefix.Masked(), nil
-		}
-		addr, _ := netip.ParseAddr(address)
-		mask, _ := netip.ParseAddr(length)
-		if addr.Is4() && mask.Is4() {
-			// As a wildcard mask, 0.0.0.0 is one host, and as a netmask all of them.
-			if ones, _ := net.IPMask(mask.AsSlice()).Size(); ones > 0 {
-				return addr.Prefix(ones)
-			}
-			return netip.Prefix{}, invalidf("%s has no netmask like 255.255.255.0: write the prefix's length, like %s/24", quote(text), addr)
-		}
-	} else if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
-		return netip.PrefixFrom(addr, addr.BitLen()), nil
-	}
-	return netip.Prefix{}, invalidf("%s is not an address or prefix: write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/48", quote(text))
-}
-
 func formatPrefix(p netip.Prefix) string {
 	if p.IsSingleIP() {
 		return p.Addr().String()
@@ -167,7 +147,7 @@ func formatPrefix(p netip.Prefix) string {
 
 func checkPrefix(p netip.Prefix) error {
 	if !p.IsValid() || p != p.Masked() {
-		return invalidf("%s is not a prefix with zeros past its length: use netip.Prefix.Masked", p)
+		return input.Errorf("%s is not a prefix with zeros past its length: use netip.Prefix.Masked", p)
 	}
 	return nil
 }
@@ -176,13 +156,13 @@ func checkPrefix(p netip.Prefix) error {
 func checkName(name string) error {
 	switch {
 	case name == "":
-		return invalidf("is empty")
+		return input.Errorf("is empty")
 	case len(name) > maxNameBytes:
-		return invalidf("%s is too long: the limit is %d bytes", quote(name), maxNameBytes)
+		return input.Errorf("%s is too long: the limit is %d bytes", input.Quote(name), maxNameBytes)
 	case strings.ContainsRune(name, utf8.RuneError):
-		return invalidf("%s is not UTF-8: save the file as UTF-8", quote(name))
+		return input.Errorf("%s is not UTF-8: save the file as UTF-8", input.Quote(name))
 	case name != strings.TrimSpace(name), strings.ContainsFunc(name, isInvisible):
-		return invalidf("%s has invisible characters, or spaces at an end: remove them", quote(name))
+		return input.Errorf("%s has invisible characters, or spaces at an end: remove them", input.Quote(name))
 	}
 	return nil
 }

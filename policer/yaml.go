@@ -7,6 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/text/yamlerror"
 )
 
@@ -30,7 +31,7 @@ func countValues(text string) (count int) {
 }
 
 func yamlTooLarge(limit string) error {
-	return invalidf("it has over %s: put overrides in a CSV file, with overrides-file, and addresses in a list, with @FILE", limit)
+	return input.Errorf("it has over %s: put overrides in a CSV file, with overrides-file, and addresses in a list, with @FILE", limit)
 }
 
 // parseYAML returns the tree of a text's one document, or nil if there is none.
@@ -47,7 +48,7 @@ func parseYAML(text string) (*yaml.Node, error) {
 		return nil, err
 	}
 	if cut.attach(root); len(cut.pieces) > 0 {
-		return nil, invalidf("not valid YAML: a long list stands inside a text: look above it for an open quote, a | or a >")
+		return nil, input.Errorf("not valid YAML: a long list stands inside a text: look above it for an open quote, a | or a >")
 	}
 	if _, err := (&aliasCheck{sizes: map[*yaml.Node]int{}}).size(root); err != nil {
 		return nil, err
@@ -63,10 +64,10 @@ func parseTree(text string, linesAbove int) (root *yaml.Node, err error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, invalidError{yamlerror.Explain(err, text, linesAbove)}
+			return nil, input.Errorf("%w", yamlerror.Explain(err, text, linesAbove))
 		case isNull(document.Content[0]):
 		case root != nil:
-			return nil, invalidf("line %d starts a second YAML document: put all rules in one list", linesAbove+document.Line)
+			return nil, input.Errorf("line %d starts a second YAML document: put all rules in one list", linesAbove+document.Line)
 		default:
 			root = document.Content[0]
 			moveDown(root, linesAbove)
@@ -91,7 +92,7 @@ func (c *aliasCheck) size(n *yaml.Node) (int, error) {
 	if n.Kind == yaml.AliasNode {
 		size, finished := c.sizes[n.Alias]
 		if c.addedBytes += size; !finished || c.addedBytes > maxAliasBytes {
-			return 0, invalidf("the alias on line %d holds itself, or aliases add over %d MiB to the policy: use fewer", n.Line, maxAliasBytes>>20)
+			return 0, input.Errorf("the alias on line %d holds itself, or aliases add over %d MiB to the policy: use fewer", n.Line, maxAliasBytes>>20)
 		}
 		return size, nil
 	}

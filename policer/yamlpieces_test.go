@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 const longRule = "rules:\n- name: r\n  per: src\n  rate: 1pps\n"
@@ -19,10 +21,10 @@ func longList(item string) string {
 
 func TestLongListsAreReadInPieces(t *testing.T) {
 	whole := longRule + "  match: {'src': [" + longList("%s,") + "]}\n  'overrides': [" + longList(`{flow: %s, group: "a &b"},`) + "]"
-	wantEqual(t, len(cutLongLists(whole).pieces), 0)
+	expect.Equal(t, len(cutLongLists(whole).pieces), 0)
 	want := mustParse(t, whole)
 	shown, err := want.MarshalText()
-	wantEqual(t, err, nil)
+	expect.Equal(t, err, nil)
 	for name, text := range map[string]string{
 		"as shown": string(shown),
 		"as JSON": "# src: [" + longList("%s,") + "]\n" + `{"rules":[{"name":"r","per":"src","rate":"1pps","match":{"src":[` +
@@ -31,7 +33,7 @@ func TestLongListsAreReadInPieces(t *testing.T) {
 			"  match:\n    src: &nets\n" + strings.TrimSuffix(longList("    - %s\n"), "\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantEqual(t, asShown(mustParse(t, text)), asShown(want))
+			expect.Equal(t, asShown(mustParse(t, text)), asShown(want))
 			if atOnce, _ := cutLongLists(text).mostAtOnce(); atOnce > 1400 {
 				t.Errorf("%d of %d lines and values are held at once", atOnce, countValues(text))
 			}
@@ -42,8 +44,8 @@ func TestLongListsAreReadInPieces(t *testing.T) {
 func TestAliasesWorkInAndOnLongLists(t *testing.T) {
 	p := mustParse(t, longRule+"  match:\n    src: &nets\n"+longList("    - %s\n")+"    dst: *nets\n"+
 		"  overrides:\n  - {flow: 10.0.0.0/8, rate: &gold 5pps}\n"+longList("  - {flow: %s, rate: *gold}\n"))
-	wantEqual(t, len(p.Rules[0].Match.Dst), 600)
-	wantEqual(t, p.Rules[0].Overrides[600].Rate, mustRate(t, "5pps"))
+	expect.Equal(t, len(p.Rules[0].Match.Dst), 600)
+	expect.Equal(t, p.Rules[0].Overrides[600].Rate, mustRate(t, "5pps"))
 }
 
 func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
@@ -55,12 +57,12 @@ func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
 		"  colour: red\n":                     "line 606: unknown key",
 	} {
 		_, err := parseWith(head+last, nil)
-		wantInvalid(t, err, want)
+		expect.Invalid(t, err, want)
 	}
 	_, err := parseWith(longRule+"  match: {src: [\n"+longList("%s,\n")+"10.0.0]}", nil)
-	wantInvalid(t, err, `line 606: src: "10.0.0"`)
+	expect.Invalid(t, err, `line 606: src: "10.0.0"`)
 	_, err = parseWith("rules: |\n  src:\n"+longList("  - %s\n"), nil)
-	wantInvalid(t, err, "stands inside a text")
+	expect.Invalid(t, err, "stands inside a text")
 }
 
 func TestYAMLPastItsLimitPointsToCSV(t *testing.T) {
@@ -70,7 +72,7 @@ func TestYAMLPastItsLimitPointsToCSV(t *testing.T) {
 		longRule + "  overrides:\n" + longList("  - %s\n") + "  - [" + strings.Repeat("a,", maxTreeValues) + "]",
 	} {
 		_, err := parseYAML(text)
-		wantInvalid(t, err, "over 4 million lines and values", "CSV")
+		expect.Invalid(t, err, "over 4 million lines and values", "CSV")
 	}
 }
 
@@ -90,9 +92,9 @@ func FuzzPieces(f *testing.F) {
 			want, err := parseWith(longRule+"  'overrides':"+list+tail, nil)
 			got, errCut := parseWith(longRule+"  overrides:"+list+tail, nil)
 			if errCut == nil {
-				wantEqual(t, err, nil)
-				wantEqual(t, got, want)
-			} else if wantInvalid(t, errCut); err == nil {
+				expect.Equal(t, err, nil)
+				expect.Equal(t, got, want)
+			} else if expect.Invalid(t, errCut); err == nil {
 				t.Errorf("only the cut text is refused: %v", errCut)
 			}
 		}

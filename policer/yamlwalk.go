@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/weir/weir/internal/input"
 )
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
@@ -34,7 +36,7 @@ func (d *document) items(list *yaml.Node) iter.Seq2[*yaml.Node, error] {
 			if n.Kind == pieceNode {
 				piece, err := parseTree(n.Value, n.Line-1)
 				if err != nil {
-					yield(nil, place{file: d.path}.wrap(err))
+					yield(nil, input.Place{File: d.path}.Wrap(err))
 					return
 				}
 				items = asList(piece)
@@ -51,7 +53,7 @@ func (d *document) items(list *yaml.Node) iter.Seq2[*yaml.Node, error] {
 // An entry is a key of a YAML mapping, in lower case, with its value.
 type entry struct {
 	name  string
-	at    place
+	at    input.Place
 	value *yaml.Node
 }
 
@@ -64,7 +66,7 @@ var looksLikeValue = regexp.MustCompile(`^\d|=`)
 // entries returns a mapping's keys, then those that it merges in with << and lacks itself.
 func (d *document) entries(n *yaml.Node, what string) ([]entry, error) {
 	if n = resolveAlias(n); n.Kind != yaml.MappingNode || len(n.Content) > 2*maxEntries {
-		return nil, d.at(n).wrap(invalidf("expected %s", what))
+		return nil, d.at(n).Wrap(input.Errorf("expected %s", what))
 	}
 	list := make([]entry, 0, len(n.Content)/2)
 	has := func(name string) bool {
@@ -77,9 +79,9 @@ func (d *document) entries(n *yaml.Node, what string) ([]entry, error) {
 		case pair[0].Tag == "!!merge":
 			merged = append(merged, asList(e.value)...)
 		case has(e.name):
-			return nil, e.at.wrap(invalidf("key %s is given twice: keep one, and put several values in a [list]", quote(e.name)))
+			return nil, e.at.Wrap(input.Errorf("key %s is given twice: keep one, and put several values in a [list]", input.Quote(e.name)))
 		case isNull(e.value) && n.Style&yaml.FlowStyle != 0 && looksLikeValue.MatchString(e.name):
-			return nil, e.at.wrap(invalidf("%s is not a key: between { and } a comma ends a value, so put quotes around the whole value", quote(e.name)))
+			return nil, e.at.Wrap(input.Errorf("%s is not a key: between { and } a comma ends a value, so put quotes around the whole value", input.Quote(e.name)))
 		default:
 			list = append(list, e)
 		}
@@ -91,7 +93,7 @@ func (d *document) entries(n *yaml.Node, what string) ([]entry, error) {
 		}
 		list = append(list, slices.DeleteFunc(inherited, func(e entry) bool { return has(e.name) })...)
 		if len(list) > maxEntries {
-			return nil, d.at(n).wrap(invalidf("expected %s", what))
+			return nil, d.at(n).Wrap(input.Errorf("expected %s", what))
 		}
 	}
 	return list, nil
@@ -100,10 +102,10 @@ func (d *document) entries(n *yaml.Node, what string) ([]entry, error) {
 // eachValue calls use with the text of an entry's value or, if it may be a list, of each item.
 func (d *document) eachValue(e entry, mayBeList bool, use func(text string) error) error {
 	if e.value.Kind == yaml.SequenceNode && !mayBeList {
-		return e.at.wrap(invalidf("%s takes one value, not a list", e.name))
+		return e.at.Wrap(input.Errorf("%s takes one value, not a list", e.name))
 	}
 	if len(asList(e.value)) == 0 {
-		return e.at.wrap(invalidf("%s has an empty list: give it a value, or remove the key", e.name))
+		return e.at.Wrap(input.Errorf("%s has an empty list: give it a value, or remove the key", e.name))
 	}
 	for n, err := range d.items(e.value) {
 		if err != nil {
@@ -115,15 +117,15 @@ func (d *document) eachValue(e entry, mayBeList bool, use func(text string) erro
 		case n.Kind == yaml.SequenceNode:
 			err = d.eachValue(entry{e.name, d.at(n), n}, true, use)
 		case n.Kind != yaml.ScalarNode && e.name == "action":
-			err = d.at(n).wrap(invalidf("action takes one word: write it like drop, dscp=cs1 or mark=7"))
+			err = d.at(n).Wrap(input.Errorf("action takes one word: write it like drop, dscp=cs1 or mark=7"))
 		case n.Kind != yaml.ScalarNode:
-			err = d.at(n).wrap(invalidf(`%s takes plain values: put quotes around one that has a colon, like "2001:db8::"`, e.name))
+			err = d.at(n).Wrap(input.Errorf(`%s takes plain values: put quotes around one that has a colon, like "2001:db8::"`, e.name))
 		case !strings.HasPrefix(n.Tag, "!!"):
-			err = d.at(n).wrap(invalidf("%s: YAML reads %s as a tag, so put quotes around it; to leave packets out of a match, use not", e.name, quote(n.Tag)))
+			err = d.at(n).Wrap(input.Errorf("%s: YAML reads %s as a tag, so put quotes around it; to leave packets out of a match, use not", e.name, input.Quote(n.Tag)))
 		case isNull(n) || text == "":
-			err = e.at.wrap(invalidf("%s has no value: give it one, or remove the key", e.name))
+			err = e.at.Wrap(input.Errorf("%s has no value: give it one, or remove the key", e.name))
 		default:
-			err = d.at(n).wrap(use(text))
+			err = d.at(n).Wrap(use(text))
 		}
 		if err != nil {
 			return err

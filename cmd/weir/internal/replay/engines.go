@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
@@ -36,7 +37,7 @@ func (e *engines) start(policy *policer.Policy) (trial.Engine, error) {
 	case "tc":
 		return e.startInKernel(policy, loader.TC)
 	}
-	return nil, usageErrorf("--engine %q is unknown: give userspace, xdp or tc", e.name)
+	return nil, input.Errorf("--engine %q is unknown: give userspace, xdp or tc", e.name)
 }
 
 func (e *engines) inUserspace() bool { return strings.EqualFold(e.name, "userspace") }

@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/capture/compression"
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/policer"
 )
 
@@ -45,19 +46,19 @@ func newOutputs(options *Options) (*outputs, error) {
 	for _, out := range options.outputs() {
 		switch _, err := compression.OfName(out.path); {
 		case err != nil:
-			return nil, usageErrorf("--%s: %w", out.flag, err)
+			return nil, input.Errorf("--%s: %w", out.flag, err)
 		case options.Given(out.flag) && out.path == "":
-			return nil, usageErrorf("--%s is empty: name a file, or - for standard output", out.flag)
+			return nil, input.Errorf("--%s is empty: name a file, or - for standard output", out.flag)
 		case !stdio.NamesStdout(out.path):
 			o.usesFiles = o.usesFiles || out.path != ""
 		case (out.flag == "write" || out.flag == "dropped") && stdio.IsTerminal(os.Stdout):
-			return nil, usageErrorf("--%s would write a capture to the terminal: name a file, or use a pipe", out.flag)
+			return nil, input.Errorf("--%s would write a capture to the terminal: name a file, or use a pipe", out.flag)
 		default:
 			onStdout, o.usesStdout = append(onStdout, "--"+out.flag), true
 		}
 	}
 	if len(onStdout) > 1 {
-		return nil, usageErrorf("%s cannot share standard output: write to a file", strings.Join(onStdout, " and "))
+		return nil, input.Errorf("%s cannot share standard output: write to a file", strings.Join(onStdout, " and "))
 	}
 	return o, nil
 }
@@ -117,7 +118,7 @@ func (o *outputs) create(path string, stdout io.Writer) (io.Writer, error) {
 	}
 	out, err := o.files.Create(path)
 	if errors.Is(err, outfile.ErrClash) {
-		err = usageError{err}
+		err = input.Errorf("%w", err)
 	}
 	return out, err
 }

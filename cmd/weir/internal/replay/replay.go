@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/policer"
 )
@@ -56,7 +57,7 @@ type Job struct {
 func New(o *Options, parser policer.Parser) (*Job, error) {
 	limitHeap()
 	if o.MTU != 0 && (o.MTU < minMTU || o.MTU > maxMTU) {
-		return nil, usageErrorf("--mtu %d is out of range: give %d to %d bytes, or 0 to split no packet", o.MTU, minMTU, maxMTU)
+		return nil, input.Errorf("--mtu %d is out of range: give %d to %d bytes, or 0 to split no packet", o.MTU, minMTU, maxMTU)
 	}
 	if err := checkStdin(o); err != nil {
 		return nil, err
@@ -131,10 +132,10 @@ func (j *Job) Run(policy *policer.Policy, policyFiles []string) error {
 func checkStdin(o *Options) error {
 	inputs := append([]string{o.PolicyPath}, o.Captures...)
 	if first := slices.Index(inputs, "-"); first >= 0 && slices.Contains(inputs[first+1:], "-") {
-		return usageErrorf("standard input can be read only once: give - for one capture or for the policy")
+		return input.Errorf("standard input can be read only once: give - for one capture or for the policy")
 	}
 	if slices.Contains(o.Captures, "-") && stdio.IsTerminal(os.Stdin) {
-		return usageErrorf("standard input is a terminal: pipe a capture into it, or name a file")
+		return input.Errorf("standard input is a terminal: pipe a capture into it, or name a file")
 	}
 	return nil
 }
@@ -166,10 +167,3 @@ func (j *Job) print(result *trial.Result) (err error) {
 	}
 	return err
 }
-
-// A usageError is a mistake in the options. Like one in a policy, it is a [policer.ErrInvalid].
-type usageError struct{ error }
-
-func (e usageError) Unwrap() []error { return []error{e.error, policer.ErrInvalid} }
-
-func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/policer"
 )
 
@@ -22,7 +23,7 @@ func (s *Selection) parse(parser policer.Parser, hasDirection bool) (only trial.
 			only.Interfaces = append(only.Interfaces, strings.TrimSpace(name))
 		}
 		if slices.Contains(only.Interfaces, "") {
-			return only, usageErrorf("--only-interface has an empty item: give a name or an index, or leave it out")
+			return only, input.Errorf("--only-interface has an empty item: give a name or an index, or leave it out")
 		}
 	}
 	only.PreferIncoming = !hasDirection
@@ -34,7 +35,7 @@ func (s *Selection) parse(parser policer.Parser, hasDirection bool) (only trial.
 			only.Direction = capture.DirectionOut
 		case "both":
 		default:
-			return only, usageErrorf("--only-direction %q is unknown: give in, out or both", s.Direction)
+			return only, input.Errorf("--only-direction %q is unknown: give in, out or both", s.Direction)
 		}
 	}
 	if s.Src == nil && s.Dst == nil {
@@ -47,7 +48,7 @@ func (s *Selection) parse(parser policer.Parser, hasDirection bool) (only trial.
 			return only, fmt.Errorf("--only-%w", err) // It starts with the key.
 		}
 		if lists != nil && rule.Get(key) == "" {
-			return only, usageErrorf("--only-%s is empty: give an address or a prefix, or leave it out", key)
+			return only, input.Errorf("--only-%s is empty: give an address or a prefix, or leave it out", key)
 		}
 	}
 	only.SetAddresses(rule.Match)

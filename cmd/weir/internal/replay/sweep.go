@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/cmd/weir/internal/trial"
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/policer"
 )
 
@@ -22,13 +23,13 @@ func parseSweep(o *Options) (sweep, error) {
 	s := sweep{rule: o.SweepRule}
 	if o.Sweep == nil {
 		if o.Given("rule") {
-			return s, usageErrorf("--rule picks the rule for --sweep: add --sweep RATE,RATE or leave it out")
+			return s, input.Errorf("--rule picks the rule for --sweep: add --sweep RATE,RATE or leave it out")
 		}
 		return s, nil
 	}
 	texts := strings.Split(strings.Join(o.Sweep, ","), ",")
 	if len(texts) > maxSweepRates {
-		return s, usageErrorf("--sweep has %d rates: give at most %d", len(texts), maxSweepRates)
+		return s, input.Errorf("--sweep has %d rates: give at most %d", len(texts), maxSweepRates)
 	}
 	for _, text := range texts {
 		rate, err := policer.ParseRate(text)
@@ -71,13 +72,13 @@ func (s *sweep) findRule(policy *policer.Policy) (index int, err error) {
 	name := s.rule
 	switch {
 	case len(names) == 0:
-		return 0, usageErrorf("--sweep needs a rule with a rate, and the policy has none")
+		return 0, input.Errorf("--sweep needs a rule with a rate, and the policy has none")
 	case name == "" && len(names) == 1:
 		name = names[0]
 	case name == "":
-		return 0, usageErrorf("several rules have a rate: pick the one to sweep with --rule, from %s", strings.Join(names, ", "))
+		return 0, input.Errorf("several rules have a rate: pick the one to sweep with --rule, from %s", strings.Join(names, ", "))
 	case !slices.Contains(names, name):
-		return 0, usageErrorf("no rule named %q has a rate: give --rule one of %s", name, strings.Join(names, ", "))
+		return 0, input.Errorf("no rule named %q has a rate: give --rule one of %s", name, strings.Join(names, ", "))
 	}
 	return slices.IndexFunc(policy.Rules, func(r policer.Rule) bool { return r.Name == name }), nil
 }

@@ -1,9 +1,10 @@
-package policer
+// Package quantity reads and writes rates, sizes and times. It rounds nothing, and refuses the
+// spellings that tools disagree on.
+package quantity
 
 import (
 	"math"
 	"math/big"
-	"math/bits"
 	"strconv"
 	"strings"
 )
@@ -99,8 +100,8 @@ func whole(number *big.Rat, limit uint64) (uint64, bool) {
 	return n.Uint64(), number.IsInt() && n.IsUint64() && n.Uint64() <= limit
 }
 
-// decimal writes a number that was read from decimals, with every digit that it needs.
-func decimal(number *big.Rat) string {
+// Decimal writes a number that was read from decimals, with every digit that it needs.
+func Decimal(number *big.Rat) string {
 	digits, _ := number.FloatPrec()
 	return number.FloatString(digits)
 }
@@ -109,10 +110,10 @@ func decimal(number *big.Rat) string {
 func scaled(number *big.Rat) (digits, prefix string) {
 	for _, s := range scales {
 		if factor := new(big.Rat).SetUint64(s.factor); len(s.prefix) == 1 && number.Cmp(factor) >= 0 {
-			return decimal(factor.Quo(number, factor)), s.prefix
+			return Decimal(factor.Quo(number, factor)), s.prefix
 		}
 	}
-	return decimal(number), ""
+	return Decimal(number), ""
 }
 
 // formatSize writes bytes exactly, in a unit that keeps the number short.
@@ -129,14 +130,4 @@ func formatSize(bytes *big.Rat) string {
 		}
 	}
 	return digits + prefix + "B"
-}
-
-// mulDiv returns a × b ÷ c rounded down, or the greatest uint64 if that is more.
-func mulDiv(a, b, c uint64) uint64 {
-	high, low := bits.Mul64(a, b)
-	if high >= c {
-		return math.MaxUint64
-	}
-	quotient, _ := bits.Div64(high, low, c)
-	return quotient
 }

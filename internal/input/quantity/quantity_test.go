@@ -1,9 +1,12 @@
-package policer
+package quantity
 
 import (
 	"math/big"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/dev/expect"
 )
 
 func TestRateSpellings(t *testing.T) {
@@ -22,8 +25,8 @@ func TestRateSpellings(t *testing.T) {
 		{[]string{"64kbit", "64Kbps", "8KB/s"}, "8000", time.Second, true},
 		{[]string{"1GiB/h", "1024MiB/60min", "1 GiB / hour"}, "1073741824", time.Hour, true},
 		{[]string{"500kB/10s", "4mbit/10s"}, "500000", 10 * time.Second, true},
-		{[]string{"1kB/day", "1000B/24h"}, "1000", day, true},
-		{[]string{"1TB/31days"}, "1000000000000", 31 * day, true},
+		{[]string{"1kB/day", "1000B/24h"}, "1000", Day, true},
+		{[]string{"1TB/31days"}, "1000000000000", 31 * Day, true},
 		{[]string{"100pps", "100/s", "100 PPS", "100p/s", "100 packets/second"}, "100", time.Second, false},
 		{[]string{"50kpps", "50000/s", "0.05Mpps"}, "50000", time.Second, false},
 		{[]string{"1Gpps", "1000Mpps"}, "1000000000", time.Second, false},
@@ -31,14 +34,14 @@ func TestRateSpellings(t *testing.T) {
 		{[]string{"10/min", "10/m", "010/60s"}, "10", time.Minute, false},
 		{[]string{"100/10s"}, "100", 10 * time.Second, false},
 		{[]string{"3/90min", "3/1h30m", "3/1.5h"}, "3", 90 * time.Minute, false},
-		{[]string{"1/day", "1/d"}, "1", day, false},
+		{[]string{"1/day", "1/d"}, "1", Day, false},
 	} {
 		want, _ := new(big.Rat).SetString(c.amount)
 		want.Quo(want, big.NewRat(int64(c.period), 1))
 		for _, text := range c.spellings {
-			r := mustRate(t, text)
-			units, nanos := r.Ratio()
-			if units != want.Num().Uint64() || nanos != want.Denom().Uint64() || r.Period() != c.period || r.InBytes() != c.bytes || r.String() != c.spellings[0] {
+			r, err := ParseRate(strings.TrimSpace(text))
+			expect.Equal(t, err, nil)
+			if r.Units != want.Num().Uint64() || r.Nanos != want.Denom().Uint64() || r.Period != c.period || r.Bytes != c.bytes || r.String() != c.spellings[0] {
 				t.Errorf("%q is %s (%#v), want %s, %s a nanosecond", text, r, r, c.spellings[0], want)
 			}
 		}
@@ -76,7 +79,7 @@ func TestRateRefusals(t *testing.T) {
 		"1.00000000000000001pps": {"too many digits"},
 	} {
 		_, err := ParseRate(text)
-		wantInvalid(t, err, parts...)
+		expect.Invalid(t, err, parts...)
 	}
 }
 
@@ -88,7 +91,7 @@ func TestBurstSpellings(t *testing.T) {
 		"250ms": {Time: 250 * time.Millisecond}, "1min": {Time: time.Minute}, "1m30s": {Time: 90 * time.Second},
 	} {
 		for _, spelling := range []string{text, want.String()} {
-			if got, err := parseBurst(spelling); err != nil || got != want {
+			if got, err := ParseBurst(spelling); err != nil || got != want {
 				t.Errorf("%q is %#v, %v; want %#v", spelling, got, err, want)
 			}
 		}
@@ -97,8 +100,8 @@ func TestBurstSpellings(t *testing.T) {
 		"0": "from 1", "2.5": "whole", "12bit": "whole", "64kb": "64kB for bytes or 64kbit", "64k": "64kB for bytes",
 		"1m": "1MB for bytes, 1Mpkt for packets or 1min", "10pps": "a count", "lots": "a count", "1,5MB": "comma",
 	} {
-		_, err := parseBurst(text)
-		wantInvalid(t, err, part)
+		_, err := ParseBurst(text)
+		expect.Invalid(t, err, part)
 	}
 }
 
@@ -106,56 +109,14 @@ func TestUntilSpellings(t *testing.T) {
 	for _, text := range []string{
 		"2030-01-31T18:00:00Z", "2030-01-31t18:00:00.000z", "2030-01-31T19:00:00+01:00", "2030-01-31T13:00:00-0500", "2030-01-31 19:00:00+01",
 	} {
-		got, err := parseUntil(text)
-		wantEqual(t, err, nil)
-		wantEqual(t, got, time.Date(2030, 1, 31, 18, 0, 0, 0, time.UTC))
+		got, err := ParseUntil(text)
+		expect.Equal(t, err, nil)
+		expect.Equal(t, got, time.Date(2030, 1, 31, 18, 0, 0, 0, time.UTC))
 	}
 	for text, part := range map[string]string{
 		"2030-01-31 18:00:00": "zone", "01/02/2030": "zone", "9999-12-31T00:00:00Z": "1970 to 2200", "0001-01-01T00:00:00Z": "1970 to 2200",
 	} {
-		_, err := parseUntil(text)
-		wantInvalid(t, err, part)
-	}
-}
-
-func TestDefaults(t *testing.T) {
-	for keys, want := range map[string]uint64{
-		"rate: 30/s":                          7,
-		"rate: 10/s":                          5,
-		"rate: 10mbit":                        312_500,
-		"rate: 1mbit":                         65_536,
-		"rate: 1mbit, burst: 250ms":           31_250,
-		"rate: 30/s, algorithm: leaky-bucket": 7,
-		"rate: 100/s, action: delay":          25,
-		"rate: 100/s, algorithm: leaky-bucket, action: delay":     10,
-		"rate: 10/s, algorithm: leaky-bucket, action: delay":      5,
-		"rate: 1mbit, algorithm: leaky-bucket, action: delay":     15_000,
-		"rate: 10mbit, algorithm: leaky-bucket, action: delay":    125_000,
-		"rate: 100/10s, algorithm: fixed-window":                  100,
-		"rate: 3/s, algorithm: sliding-window, window: 1500ms":    4,
-		"rate: 1tbit, algorithm: sliding-window, window: 31 days": 125e9 * 86400 * 31,
-	} {
-		r := mustRule(t, "per: src, "+keys).WithDefaults()
-		if got := max(r.Burst.Packets, r.Burst.Bytes, r.Rate.in(r.Window)); got != want {
-			t.Errorf("%s: allowance %d, want %d", keys, got, want)
-		}
-	}
-	for written, full := range map[string]string{
-		"block: true":                           "block: true",
-		"per: src, rate: 100pps, action: delay": "per: src, rate: 100pps, action: delay, burst: 25, max-delay: 100ms, max-flows: 65536, prefix4: 32, prefix6: 64",
-		"per: all, rate: 10/min, algorithm: fixed-window, action: mark=7": "per: all, rate: 10/min, algorithm: fixed-window, action: mark=7/0xffffffff, window: 1min",
-	} {
-		wantEqual(t, mustRule(t, written).WithDefaults(), mustRule(t, full))
-	}
-}
-
-func TestOverrideBurstFollowsTheRuleAsWritten(t *testing.T) {
-	for burst, want := range map[string]uint64{"": 250, ", burst: 20": 20, ", burst: 2s": 2000} {
-		r := mustRule(t, "per: src, rate: 100pps, overrides: [{flow: 192.0.2.1, rate: 1000pps}, {flow: 192.0.2.2, burst: 1s}]"+burst)
-		full := r.WithDefaults()
-		wantEqual(t, full.Overrides[0].Burst, Burst{Packets: want})
-		wantEqual(t, full.Overrides[1].Burst, Burst{Packets: 100})
-		wantEqual(t, full.Overrides[1].Rate, r.Rate)
-		wantEqual(t, r.Overrides[0].Burst, Burst{})
+		_, err := ParseUntil(text)
+		expect.Invalid(t, err, part)
 	}
 }

@@ -1,4 +1,4 @@
-package policer
+package addrlist
 
 import (
 	"encoding/json"
@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/weir/weir/internal/input"
 )
 
 var (
@@ -27,43 +29,14 @@ var (
 	paddingZeros = regexp.MustCompile(`(^|\.)0{1,2}(\d)`)
 )
 
-// addAddressFile reads a list that has an address, a prefix or a range on each line.
-func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
-	text, err := rd.readFile(path)
-	if err != nil {
-		return err
-	}
-	at, rows := place{file: path}, 0
-	var skipped skips
-	for line := range strings.Lines(text) {
-		at.line++
-		addresses, rest, err := splitListLine(strings.TrimSpace(line), rows > 0)
-		if err == nil && addresses != "" {
-			rows++
-			err = rd.addAddresses(list, addresses)
-		}
-		if err != nil {
-			return at.wrap(err)
-		}
-		skipped.add(at, rest)
-	}
-	if rows == 0 {
-		// A key without values would match every packet.
-		return invalidf("%s lists no address: add one, or remove the rule", place{file: path})
-	}
-	rd.reportRows(path, rows)
-	rd.noteSkips(skipped, "text that is not an address on", "line", "put # before a remark")
-	return nil
-}
-
-// splitListLine returns the addresses that a line names, and whatever else it holds but comments.
+// SplitLine returns the addresses that a line names, and whatever else it holds but comments.
 // A title may stand only above the first address.
-func splitListLine(line string, belowAddress bool) (addresses, rest string, err error) {
+func SplitLine(line string, belowAddress bool) (addresses, rest string, err error) {
 	if strings.HasPrefix(line, "{") {
 		return splitJSONLine(line)
 	}
-	if first, _ := cutListWord(line); isErrorValue(first) {
-		return "", "", errorValue(first)
+	if first, _ := cutWord(line); input.IsErrorValue(first) {
+		return "", "", input.ErrorValue(first)
 	}
 	if span, ok := cutNamedRange(line); ok {
 		return span, "", nil
@@ -72,7 +45,7 @@ func splitListLine(line string, belowAddress bool) (addresses, rest string, err 
 	if strings.ContainsAny(line, "-–") {
 		line = joinRange(line)
 	}
-	first, tail := cutListWord(line)
+	first, tail := cutWord(line)
 	switch {
 	case first == "":
 		return "", "", nil
@@ -84,7 +57,7 @@ func splitListLine(line string, belowAddress bool) (addresses, rest string, err 
 	if prefix, rest, ok := cutNetblock(first, tail); ok {
 		return prefix, rest, nil
 	}
-	rest = strings.TrimFunc(tail, isListSeparator)
+	rest = strings.TrimFunc(tail, IsSeparator)
 	if err := checkRemark(line, first, rest); err != nil {
 		return "", "", err
 	}
@@ -105,8 +78,8 @@ func cutNamedRange(line string) (span string, ok bool) {
 		return "", false
 	}
 	// An entry with a remark is not a name, nor is the start of an IPv6 address.
-	first, _ := cutListWord(line)
-	if first, _, _ = strings.Cut(first, "-"); isPrefix(first) {
+	first, _ := cutWord(line)
+	if first, _, _ = strings.Cut(first, "-"); IsPrefix(first) {
 		return "", false
 	}
 	found := namedRange.FindStringSubmatch(line)
@@ -119,8 +92,8 @@ func cutNamedRange(line string) (span string, ok bool) {
 // joinRange takes out the spaces around the dash of a range that starts the line.
 func joinRange(line string) string {
 	joined := spacedRange.ReplaceAllString(line, "$1-$2")
-	word, _ := cutListWord(joined)
-	if first, last, _ := strings.Cut(word, "-"); isPrefix(first) && isPrefix(last) {
+	word, _ := cutWord(joined)
+	if first, last, _ := strings.Cut(word, "-"); IsPrefix(first) && IsPrefix(last) {
 		return joined
 	}
 	return line
@@ -138,41 +111,41 @@ func splitJSONLine(line string) (addresses, rest string, err error) {
 	case err == nil && record.Type == "metadata":
 		return "", line, nil
 	}
-	return "", "", invalidf(`%s cannot be read: a list in JSON has one object a line, like {"cidr":"192.0.2.0/24"}`, quote(line))
+	return "", "", input.Errorf(`%s cannot be read: a list in JSON has one object a line, like {"cidr":"192.0.2.0/24"}`, input.Quote(line))
 }
 
 // cutNetblock reads DShield's three columns: a prefix's first address, its last, and its length.
 // As they confirm each other, zeros that pad their numbers cannot be meant as octal.
 func cutNetblock(first, tail string) (prefix, rest string, ok bool) {
-	last, tail := cutListWord(tail)
-	length, tail := cutListWord(tail)
+	last, tail := cutWord(tail)
+	length, tail := cutWord(tail)
 	if _, err := strconv.Atoi(length); err != nil {
 		return "", "", false
 	}
 	first, last = paddingZeros.ReplaceAllString(first, "$1$2"), paddingZeros.ReplaceAllString(last, "$1$2")
-	covering, err := parseAddresses(first + "-" + last)
+	covering, err := Parse(first + "-" + last)
 	if err != nil || len(covering) != 1 || strconv.Itoa(covering[0].Bits()) != length {
 		return "", "", false
 	}
-	return covering[0].String(), strings.TrimFunc(tail, isListSeparator), true
+	return covering[0].String(), strings.TrimFunc(tail, IsSeparator), true
 }
 
 // checkRemark refuses a line on which what follows the first word may be meant as more than a remark.
 func checkRemark(line, first, remark string) error {
 	const advice = "write one address, prefix or range a line, like 192.0.2.0/24 or 192.0.2.10-192.0.2.20, and # before a remark"
-	_, err := parseAddresses(first)
-	for word := range strings.FieldsFuncSeq(remark, isListSeparator) {
+	_, err := Parse(first)
+	for word := range strings.FieldsFuncSeq(remark, IsSeparator) {
 		switch {
 		case !strings.ContainsAny(word, ".:") || !isAddresses(word):
 		case err != nil:
-			return invalidf("%s stands before the address %s: put the addresses in the first column", quote(first), word)
+			return input.Errorf("%s stands before the address %s: put the addresses in the first column", input.Quote(first), word)
 		default:
-			return invalidf("%s follows the address in %s: %s", quote(word), quote(line), advice)
+			return input.Errorf("%s follows the address in %s: %s", input.Quote(word), input.Quote(line), advice)
 		}
 	}
-	word, _ := cutListWord(remark)
+	word, _ := cutWord(remark)
 	if err == nil && (meantAsExtent.MatchString(remark) || mayEndRange(first, remark) || mayBeLength(first, word)) {
-		return invalidf("%s follows the address in %s: %s", quote(remark), quote(line), advice)
+		return input.Errorf("%s follows the address in %s: %s", input.Quote(remark), input.Quote(line), advice)
 	}
 	return err
 }
@@ -200,24 +173,15 @@ func mayBeLength(address, number string) bool {
 	return err == nil && prefix == prefix.Masked() && !prefix.IsSingleIP()
 }
 
-func cutListWord(text string) (word, tail string) {
-	text = strings.TrimLeftFunc(text, isListSeparator)
-	if end := strings.IndexFunc(text, isListSeparator); end >= 0 {
+func cutWord(text string) (word, tail string) {
+	text = strings.TrimLeftFunc(text, IsSeparator)
+	if end := strings.IndexFunc(text, IsSeparator); end >= 0 {
 		return text[:end], text[end:]
 	}
 	return text, ""
 }
 
-func isListSeparator(r rune) bool {
+// IsSeparator reports whether the character parts the words of a line.
+func IsSeparator(r rune) bool {
 	return unicode.IsSpace(r) || r == '"' || r == ',' || r == ';' || r == '|'
-}
-
-func isPrefix(word string) bool {
-	_, err := parsePrefix(word)
-	return err == nil
-}
-
-func isAddresses(word string) bool {
-	_, err := parseAddresses(word)
-	return err == nil
 }

@@ -1,0 +1,185 @@
+package quantity
+
+import (
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/input"
+)
+
+// MaxPeriod is the longest period of a rate.
+const MaxPeriod = 31 * Day
+
+// The engines' integer arithmetic relies on these bounds.
+const maxRateUnits, maxRateNanos = 1 << 40, 1 << 55
+
+// A Rate is Units packets or bytes in Nanos nanoseconds, in lowest terms, and the period that it was written with.
+type Rate struct {
+	Units, Nanos uint64
+	Period       time.Duration
+	Bytes        bool
+}
+
+// ParseRate reads a rate like 10mbit, 1.25MB/s, 100pps or 10/min.
+func ParseRate(text string) (Rate, error) {
+	amountText, periodText, hasPeriod := strings.Cut(text, "/")
+	number, unitText := cutNumber(amountText)
+	u, ok := parseUnit(strings.TrimSpace(unitText))
+	if number == nil || !ok || u.perSecond && hasPeriod {
+		return Rate{}, unreadable(text, "write it like 10mbit, 1.25MB/s, 100pps or 10/min")
+	}
+	if err := checkRateUnit(text, number, u); err != nil {
+		return Rate{}, err
+	}
+	if periodText = strings.TrimSpace(periodText); slices.Contains(nftablesPeriods, periodText) {
+		if err := checkNotNftables(text, number, strings.TrimSpace(unitText), "/"+periodText); err != nil {
+			return Rate{}, err
+		}
+	}
+	period := time.Second
+	if hasPeriod {
+		var err error
+		if period, err = parsePeriod(periodText); err != nil {
+			return Rate{}, fmt.Errorf("%s: %w", input.Quote(text), err)
+		}
+	}
+	r, err := newRate(u.amount(number), period, u.measure == inBits || u.measure == inBytes)
+	if err != nil {
+		return Rate{}, fmt.Errorf("%s %w", input.Quote(text), err)
+	}
+	return r, nil
+}
+
+// nftablesPeriods are the periods as nftables spells them.
+var nftablesPeriods = []string{"second", "minute", "hour", "day", "week"}
+
+// checkNotNftables refuses the two sizes that nftables counts in powers of 1024.
+func checkNotNftables(text string, number *big.Rat, unitText, period string) error {
+	var binary, round string
+	switch unitText {
+	case "kbytes":
+		binary, round = "KiB", "kB"
+	case "mbytes":
+		binary, round = "MiB", "MB"
+	default:
+		return nil
+	}
+	n := Decimal(number)
+	return input.Errorf("%s is ambiguous: write %s for powers of 1024, as nftables reads it, or %s for powers of 1000", input.Quote(text), n+binary+period, n+round+period)
+}
+
+// unreadable reports a quantity that makes no sense, and the likeliest reason.
+func unreadable(text, advice string) error {
+	if strings.Contains(text, ",") {
+		advice = "a comma may mean decimals or thousands, so write numbers like 2.5 and 2500"
+	}
+	return input.Errorf("%s cannot be read: %s", input.Quote(text), advice)
+}
+
+// checkRateUnit refuses spellings that have more than one meaning, and offers each.
+func checkRateUnit(text string, number *big.Rat, u unit) error {
+	_, period, hasPeriod := strings.Cut(text, "/")
+	var cause string
+	switch {
+	case u.measure == inBitsOrBytes:
+		cause = "is bytes to tc and bits to most others"
+	case u.measure == noMeasure && (!hasPeriod || u.scale != 1):
+		cause = "does not say what it counts"
+	case u.measure != inBits && !hasPeriod && !u.perSecond:
+		return input.Errorf("%s has no period: write %s", input.Quote(text), input.Quote(text+"/s"))
+	default:
+		return nil
+	}
+	n := Decimal(number) + u.prefix
+	bits, bytes, packets := strings.ToLower(n)+"bit", n+"B/s", n+"pps"
+	if period = strings.TrimSpace(period); hasPeriod {
+		if _, err := parsePeriod(period); err != nil {
+			return fmt.Errorf("%s: %w", input.Quote(text), err)
+		}
+		period = "/" + strings.Join(strings.Fields(period), "")
+		bits, bytes, packets = bits+period, n+"B"+period, n+"pkt"+period
+	}
+	if u.measure == inBitsOrBytes {
+		return input.Errorf("%s %s: write %s for bits or %s for bytes", input.Quote(text), cause, bits, bytes)
+	}
+	return input.Errorf("%s %s: write %s for bits, %s for bytes or %s for packets", input.Quote(text), cause, bits, bytes, packets)
+}
+
+// parsePeriod reads what follows the slash, where "min" stands for "1min".
+func parsePeriod(text string) (time.Duration, error) {
+	if length, ok := TimeUnit(text); ok {
+		return length, nil
+	}
+	if text == "" {
+		return 0, input.Errorf("the period is missing: add s, min, h or day")
+	}
+	return ParseDuration(text)
+}
+
+// The ends of the range, in packets or bytes per nanosecond.
+var (
+	minPacketRate, maxPacketRate = big.NewRat(1, int64(Day)), big.NewRat(1, 1)
+	minByteRate, maxByteRate     = big.NewRat(1000, int64(Day)), big.NewRat(125, 1)
+)
+
+// newRate returns the rate of so many packets or bytes in a period, if it can be enforced.
+func newRate(amount *big.Rat, period time.Duration, bytes bool) (Rate, error) {
+	if period <= 0 || period > MaxPeriod {
+		return Rate{}, input.Errorf("is out of range: a period is at most %s", FormatDuration(MaxPeriod))
+	}
+	if amount.Sign() == 0 {
+		return Rate{}, input.Errorf("is zero: use block to drop every packet")
+	}
+	ratio := big.NewRat(1, int64(period))
+	ratio.Mul(ratio, amount)
+	least, most, span := minPacketRate, maxPacketRate, "packet rates run from 1/day to 1000Mpps"
+	if bytes {
+		least, most, span = minByteRate, maxByteRate, "byte rates run from 1kB/day to 1tbit"
+	}
+	if ratio.Cmp(least) < 0 || ratio.Cmp(most) > 0 {
+		return Rate{}, input.Errorf("is out of range: %s", span)
+	}
+	units, nanos := ratio.Num(), ratio.Denom()
+	if !units.IsUint64() || units.Uint64() > maxRateUnits || !nanos.IsUint64() || nanos.Uint64() > maxRateNanos {
+		return Rate{}, input.Errorf("has too many digits to be enforced exactly: round it")
+	}
+	return Rate{Units: units.Uint64(), Nanos: nanos.Uint64(), Period: period, Bytes: bytes}, nil
+}
+
+// Amount returns the packets or bytes in one period.
+func (r Rate) Amount() *big.Rat {
+	amount := big.NewRat(int64(r.Units), int64(r.Nanos))
+	return amount.Mul(amount, big.NewRat(int64(r.Period), 1))
+}
+
+// String returns a spelling that [ParseRate] reads as the same rate. It is empty for no rate.
+func (r Rate) String() string {
+	if r.Units == 0 {
+		return ""
+	}
+	amount := r.Amount()
+	count, period := splitDuration(r.Period)
+	if count != 1 {
+		period = FormatDuration(r.Period)
+	}
+	switch {
+	case r.Period != time.Second && r.Bytes:
+		return formatSize(amount) + "/" + period
+	case r.Period != time.Second:
+		return Decimal(amount) + "/" + period
+	case r.Bytes:
+		digits, prefix := scaled(new(big.Rat).Mul(amount, big.NewRat(8, 1)))
+		bits := digits + strings.ToLower(prefix) + "bit"
+		if bytes := formatSize(amount) + "/s"; strings.Contains(bytes, "i") && len(bytes) < len(bits) {
+			return bytes
+		}
+		return bits
+	}
+	if digits, prefix := scaled(amount); len(digits+prefix) < len(Decimal(amount)) && amount.Cmp(big.NewRat(10_000, 1)) >= 0 {
+		return digits + prefix + "pps"
+	}
+	return Decimal(amount) + "pps"
+}
