@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/input/quantity"
+	"github.com/weir/weir/internal/input/textfile"
 )
 
 // MaxBans is how many bans an attachment or an engine holds.
@@ -72,9 +73,9 @@ func appendBans(bans []Ban, addresses string, terms Ban) ([]Ban, error) {
 // the name. An empty list is no error, but one with text and no address is.
 func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 	rd := p.newReader("")
-	text, err := rd.decode(list, 0)
-	if errors.Is(err, errTooLarge) {
-		return nil, input.Errorf("%s holds more than %d MiB: a list has at most 1,000,000 bans", input.Place{File: name}, maxFileBytes>>20)
+	text, err := rd.files.Decode(list, 0)
+	if errors.Is(err, textfile.ErrTooLarge) {
+		return nil, input.Errorf("%s holds more than %d MiB: a list has at most 1,000,000 bans", input.Place{File: name}, textfile.MaxBytes>>20)
 	} else if err != nil {
 		return nil, input.Errorf("cannot read %s: %w", input.Place{File: name}, err)
 	}

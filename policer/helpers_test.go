@@ -21,7 +21,7 @@ func parseWithNotes(text string, named files) (p *Policy, notes []string, err er
 		folder[name] = &fstest.MapFile{Data: []byte(content)}
 	}
 	rd := Parser{Note: func(note string) { notes = append(notes, note) }}.newReader("")
-	rd.open = folder.Open
+	rd.files.Open = folder.Open
 	p, err = rd.parse([]byte(text))
 	return p, notes, err
 }

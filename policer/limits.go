@@ -21,9 +21,6 @@ const (
 	maxPoolDepth = 4
 	maxWeight    = 100
 	maxNameBytes = 128
-	maxFileBytes = 512 << 20 // of a policy and the files that it names, together
-
-	maxPipeSilence = time.Minute
 
 	maxAllowance = quantity.MaxBurst
 	minWindow    = time.Millisecond

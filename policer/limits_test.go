@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/internal/input/textfile"
 )
 
 func TestRuleLimit(t *testing.T) {
@@ -60,12 +61,9 @@ func TestShapeLimit(t *testing.T) {
 func TestFileSizeLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sparse.yaml")
 	expect.Equal(t, os.WriteFile(path, nil, 0o600), nil)
-	expect.Equal(t, os.Truncate(path, maxFileBytes+1), nil)
+	expect.Equal(t, os.Truncate(path, textfile.MaxBytes+1), nil)
 	_, err := ParseFile(path)
 	expect.Invalid(t, err, "at most 512 MiB")
-
-	_, err = parseYAML(strings.Repeat(",", maxTextValues+1))
-	expect.Invalid(t, err, "16 million")
 }
 
 func TestAliasesCannotLoopOrMultiply(t *testing.T) {

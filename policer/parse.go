@@ -3,10 +3,12 @@ package policer
 import (
 	"bytes"
 	"path/filepath"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/yamldoc"
 )
 
 // Parse reads and validates a policy written in YAML. It also reads the files that the policy
@@ -42,60 +44,62 @@ func (p Parser) Parse(text []byte) (*Policy, error) { return p.newReader("").par
 // Load is [Load] with notes.
 func (p Parser) Load(path string) (policy *Policy, files []string, err error) {
 	rd := p.newReader(filepath.Dir(path))
-	text, err := rd.readFile(path)
+	text, err := rd.files.Read(path)
 	if err == nil {
-		policy, err = (&document{rd, path}).policy(text)
+		policy, err = rd.document(path).policy(text)
 	}
-	return policy, rd.files, err
+	return policy, rd.files.Paths, err
 }
 
 func (rd *reader) parse(data []byte) (*Policy, error) {
-	text, err := rd.decode(bytes.NewReader(data), int64(len(data)))
+	text, err := rd.files.Decode(bytes.NewReader(data), int64(len(data)))
 	if err != nil {
 		return nil, err
 	}
-	return (&document{reader: rd}).policy(text)
+	return rd.document("").policy(text)
 }
 
 // A document is a policy file that is being read.
 type document struct {
 	*reader
-	path string
+	yamldoc.File
 }
 
-func (d *document) at(n *yaml.Node) input.Place { return input.Place{File: d.path, Line: n.Line} }
+func (rd *reader) document(path string) *document {
+	return &document{rd, yamldoc.File{Path: path, Holds: "rules"}}
+}
 
 const examplePolicy = "rules: [{name: clients, per: src, rate: 10mbit}]"
 
 func (d *document) policy(text string) (*Policy, error) {
-	root, err := parseYAML(text)
+	root, err := d.ParseLarge(text)
 	if err == nil && root == nil {
-		err = input.Errorf("the policy is empty: it needs rules, like %s", examplePolicy)
+		err = input.Place{File: d.Path}.Wrap(input.Errorf("the policy is empty: it needs rules, like %s", examplePolicy))
 	}
 	if err != nil {
-		return nil, input.Place{File: d.path}.Wrap(err)
+		return nil, err
 	}
-	entries, err := d.entries(root, "a policy, like "+examplePolicy)
+	entries, err := d.Entries(root, "a policy, like "+examplePolicy)
 	if err != nil {
 		return nil, err
 	}
 	p := new(Policy)
 	var rules *yaml.Node
 	for _, e := range entries {
-		if e.name == "rules" {
-			rules = e.value
+		if e.Name == "rules" {
+			rules = e.Value
 			continue
 		}
-		k, err := findPolicyKey(e.name, "rules")
+		k, err := findPolicyKey(e.Name, "rules")
 		if err != nil {
-			return nil, e.at.Wrap(err)
+			return nil, e.At.Wrap(err)
 		}
 		if err := d.eachValue(e, k.IsList(), func(text string) error { return d.addToPolicy(p, k, text) }); err != nil {
 			return nil, err
 		}
 	}
 	if rules == nil || rules.Kind != yaml.SequenceNode {
-		return nil, d.at(root).Wrap(input.Errorf("the policy needs a list of rules, each starting with a dash, or like %s", examplePolicy))
+		return nil, d.At(root).Wrap(input.Errorf("the policy needs a list of rules, each starting with a dash, or like %s", examplePolicy))
 	}
 	if err := d.rules(p, rules); err != nil {
 		return nil, err
@@ -105,16 +109,51 @@ func (d *document) policy(text string) (*Policy, error) {
 
 func (d *document) rules(p *Policy, list *yaml.Node) error {
 	if err := checkRuleCount(len(list.Content)); err != nil {
-		return d.at(list).Wrap(err)
+		return d.At(list).Wrap(err)
 	}
 	origins := make([]origin, len(list.Content))
 	for i, n := range list.Content {
 		var r Rule
-		origins[i] = origin{rule: d.at(n), keys: map[string]input.Place{}}
+		origins[i] = origin{rule: d.At(n), keys: map[string]input.Place{}}
 		if err := d.rule(&r, &origins[i], n); err != nil {
 			return err
 		}
 		p.Rules = append(p.Rules, r)
 	}
 	return p.validate(origins)
+}
+
+// eachValue calls use with the text of an entry's value or, if it may be a list, of each item.
+func (d *document) eachValue(e yamldoc.Entry, mayBeList bool, use func(text string) error) error {
+	if e.Value.Kind == yaml.SequenceNode && !mayBeList {
+		return e.At.Wrap(input.Errorf("%s takes one value, not a list", e.Name))
+	}
+	if len(yamldoc.AsList(e.Value)) == 0 {
+		return e.At.Wrap(input.Errorf("%s has an empty list: give it a value, or remove the key", e.Name))
+	}
+	for n, err := range d.Items(e.Value) {
+		if err != nil {
+			return err
+		}
+		n = yamldoc.Resolve(n)
+		text := strings.TrimSpace(n.Value)
+		switch {
+		case n.Kind == yaml.SequenceNode:
+			err = d.eachValue(yamldoc.Entry{Name: e.Name, At: d.At(n), Value: n}, true, use)
+		case n.Kind != yaml.ScalarNode && e.Name == "action":
+			err = d.At(n).Wrap(input.Errorf("action takes one word: write it like drop, dscp=cs1 or mark=7"))
+		case n.Kind != yaml.ScalarNode:
+			err = d.At(n).Wrap(input.Errorf(`%s takes plain values: put quotes around one that has a colon, like "2001:db8::"`, e.Name))
+		case !strings.HasPrefix(n.Tag, "!!"):
+			err = d.At(n).Wrap(input.Errorf("%s: YAML reads %s as a tag, so put quotes around it; to leave packets out of a match, use not", e.Name, input.Quote(n.Tag)))
+		case yamldoc.IsNull(n) || text == "":
+			err = e.At.Wrap(input.Errorf("%s has no value: give it one, or remove the key", e.Name))
+		default:
+			err = d.At(n).Wrap(use(text))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -66,34 +66,6 @@ func (p Pool) String() string {
 	return strings.Join(parts, ",")
 }
 
-// pools reads the list of pools in a file.
-func (d *document) pools(r *Rule, from *origin, list entry) error {
-	if isNull(list.value) {
-		return nil
-	}
-	from.keys[keyPools] = list.at
-	for n, err := range d.items(list.value) {
-		if err != nil {
-			return err
-		}
-		if len(r.Pools) == maxPools {
-			return d.at(n).Wrap(errTooManyPools)
-		}
-		entries, err := d.entries(n, "a pool, like {name: north, total: 400mbit}")
-		if err != nil {
-			return err
-		}
-		var pool Pool
-		for _, e := range entries {
-			if err := d.eachValue(e, false, func(text string) error { return pool.set(e.name, text) }); err != nil {
-				return err
-			}
-		}
-		r.Pools, from.pools = append(r.Pools, pool), append(from.pools, d.at(n))
-	}
-	return nil
-}
-
 // poolsBinding binds the pools as a flag spells them.
 func poolsBinding() *binding[Rule] {
 	b := many(func(r *Rule) *[]Pool { return &r.Pools }, nil, Pool.String)

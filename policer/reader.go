@@ -1,20 +1,13 @@
 package policer
 
 import (
-	"errors"
-	"io"
-	"io/fs"
 	"net/netip"
 	"path/filepath"
-	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/input/addrlist"
+	"github.com/weir/weir/internal/input/textfile"
 	"github.com/weir/weir/internal/keys"
 )
 
@@ -22,24 +15,17 @@ import (
 type reader struct {
 	// folder is where relative names start. Empty is the working directory.
 	folder string
-	open   func(path string) (fs.File, error)
+	files  *textfile.Reader
 	note   input.Notes
 	// rows, unless nil, is Parser.Rows.
 	rows func(path string, rows int)
-	// pipeSilence is how long a pipe may give no data.
-	pipeSilence time.Duration
-	// files has every file asked for, read or not.
-	files     []string
-	bytesRead int64
-	held      tally
+	held tally
 	// rates saves exact arithmetic on each row of an export, which has few different ones.
 	rates map[string]Rate
 }
 
 func (p Parser) newReader(folder string) *reader {
-	rd := &reader{folder: folder, note: p.Note, rows: p.Rows, pipeSilence: maxPipeSilence, rates: map[string]Rate{}}
-	rd.open = rd.openFile
-	return rd
+	return &reader{folder: folder, files: textfile.NewReader(p.Note), note: p.Note, rows: p.Rows, rates: map[string]Rate{}}
 }
 
 func (rd *reader) reportRows(path string, rows int) {
@@ -54,64 +40,6 @@ func (rd *reader) resolve(name string) string {
 		return name
 	}
 	return filepath.Join(rd.folder, name)
-}
-
-var errTooLarge = input.Errorf("a policy and its files hold at most %d MiB together", maxFileBytes>>20)
-
-func (rd *reader) readFile(path string) (string, error) {
-	if !slices.Contains(rd.files, path) {
-		rd.files = append(rd.files, path)
-	}
-	text, err := rd.openAndDecode(path)
-	if cause := (*fs.PathError)(nil); errors.As(err, &cause) {
-		err = cause.Err
-	}
-	if err != nil {
-		return "", input.Errorf("cannot read %s: %w", input.Quote(path), err)
-	}
-	return text, nil
-}
-
-func (rd *reader) openAndDecode(path string) (string, error) {
-	file, err := rd.open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return "", err
-	}
-	return rd.decode(file, info.Size())
-}
-
-// decode turns UTF-8, or UTF-16 with a byte order mark, into text whose lines end in \n.
-// The size is zero for a pipe. Knowing it saves copying a large text as it grows.
-func (rd *reader) decode(source io.Reader, sizeBytes int64) (string, error) {
-	room := maxFileBytes - rd.bytesRead
-	if sizeBytes > room {
-		return "", errTooLarge
-	}
-	var text plainText
-	text.Grow(int(sizeBytes))
-	limited := &io.LimitedReader{R: source, N: room + 1}
-	if _, err := io.Copy(&text, transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder()))); err != nil {
-		return "", err
-	}
-	if rd.bytesRead += room + 1 - limited.N; rd.bytesRead > maxFileBytes {
-		return "", errTooLarge
-	}
-	return strings.ReplaceAll(strings.ReplaceAll(text.String(), "\r\n", "\n"), "\r", "\n"), nil
-}
-
-// plainText refuses a binary file, such as a capture, at its first zero byte.
-type plainText struct{ strings.Builder }
-
-func (t *plainText) Write(data []byte) (int, error) {
-	if slices.Contains(data, 0) {
-		return 0, input.Errorf("this is not plain text: save it as UTF-8 text (from a spreadsheet, as CSV)")
-	}
-	return t.Builder.Write(data)
 }
 
 // add gives a rule a value of a key. For a list, the text may hold several, parted by commas.
@@ -204,7 +132,7 @@ func (rd *reader) addFlows(r *Rule, o *Override, text string) error {
 
 // addAddressFile reads a list that has an address, a prefix or a range on each line.
 func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
-	text, err := rd.readFile(path)
+	text, err := rd.files.Read(path)
 	if err != nil {
 		return err
 	}

@@ -15,11 +15,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/outfile"
 	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/capture/compression"
+	"github.com/weir/weir/internal/fifo"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"

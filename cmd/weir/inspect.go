@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/inspect"
 	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/internal/capture"
+	"github.com/weir/weir/internal/fifo"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/loader"

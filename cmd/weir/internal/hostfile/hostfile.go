@@ -2,10 +2,8 @@
 package hostfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,10 +13,9 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/cmd/weir/internal/selector"
-	"github.com/weir/weir/internal/text/spelling"
-	"github.com/weir/weir/internal/text/yamlerror"
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/yamldoc"
 	"github.com/weir/weir/loader"
-	"github.com/weir/weir/policer"
 )
 
 const (
@@ -46,23 +43,6 @@ type Item struct {
 	PolicyFile string
 }
 
-// A fileError is a mistake in a host file, which is as invalid as one in a policy.
-type fileError struct {
-	path string
-	// line is 0 for the file as a whole.
-	line  int
-	cause error
-}
-
-func (e fileError) Error() string {
-	if e.line == 0 {
-		return fmt.Sprintf("%s: %v", e.path, e.cause)
-	}
-	return fmt.Sprintf("%s line %d: %v", e.path, e.line, e.cause)
-}
-
-func (fileError) Unwrap() error { return policer.ErrInvalid }
-
 // Read reads a host file, but not the policies that it names.
 func Read(path string) (*File, error) {
 	info, err := os.Stat(path)
@@ -80,24 +60,24 @@ func Read(path string) (*File, error) {
 		err = fmt.Errorf("cannot read it: %w", inPath.Err)
 	}
 	if err != nil {
-		return nil, fileError{path, 0, err}
+		return nil, input.Errorf("%s: %w", input.Place{File: path}, err)
 	}
 	return Parse(path, text)
 }
 
 // A parser parses the host file at a path.
 type parser struct {
-	path     string
+	yamldoc.File
 	patterns int
 }
 
 func (p *parser) errorf(at *yaml.Node, format string, args ...any) error {
-	return fileError{p.path, at.Line, fmt.Errorf(format, args...)}
+	return p.At(at).Wrap(input.Errorf(format, args...))
 }
 
 // Parse parses the text of the host file at a path, from whose folder the policies' paths start.
 func Parse(path string, text []byte) (*File, error) {
-	p := &parser{path: path}
+	p := &parser{File: yamldoc.File{Path: path, Holds: "items"}}
 	nodes, err := p.itemNodes(text)
 	if err != nil {
 		return nil, err
@@ -124,24 +104,12 @@ func Parse(path string, text []byte) (*File, error) {
 
 // itemNodes returns the items of the list under attach.
 func (p *parser) itemNodes(text []byte) ([]*yaml.Node, error) {
-	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, fileError{p.path, 0, yamlerror.Explain(err, string(text), 0)}
-		}
-		switch content := document.Content[0]; {
-		case content.Tag == "!!null":
-		case root != nil:
-			return nil, p.errorf(&document, "a second YAML document starts here: put all items in one list")
-		default:
-			root = content
-		}
+	root, err := p.Parse(string(text))
+	if err != nil {
+		return nil, err
 	}
 	if root == nil {
-		return nil, fileError{p.path, 0, errors.New("the file is empty: it needs a list, like " + exampleFile)}
+		return nil, input.Errorf("%s: the file is empty: it needs a list, like %s", input.Place{File: p.Path}, exampleFile)
 	}
 	if slices.ContainsFunc(root.Content, func(n *yaml.Node) bool { return n.Value == "rules" }) {
 		return nil, p.errorf(root, "this is a policy: give it with -f, or name it in a host file, like %s", exampleFile)
@@ -162,32 +130,15 @@ func (p *parser) itemNodes(text []byte) ([]*yaml.Node, error) {
 
 // mapping returns the values by their keys, in lower case.
 func (p *parser) mapping(n *yaml.Node, example string, known ...string) (map[string]*yaml.Node, error) {
-	n = resolveAlias(n)
-	if n.Kind != yaml.MappingNode {
-		return nil, p.errorf(n, "expected keys with values, like %s", example)
-	}
+	entries, err := p.Entries(n, "keys with values, like "+example)
 	values := map[string]*yaml.Node{}
-	for pair := range slices.Chunk(n.Content, 2) {
-		key := strings.ToLower(pair[0].Value)
-		if !slices.Contains(known, key) {
-			if nearest, near := spelling.Nearest(key, known); near {
-				return nil, p.errorf(pair[0], "unknown key %.64q: did you mean %q?", key, nearest)
-			}
-			return nil, p.errorf(pair[0], "unknown key %.64q: give one of %s", key, strings.Join(known, ", "))
+	for _, e := range entries {
+		if !slices.Contains(known, e.Name) {
+			return nil, e.At.Wrap(input.Unknown("key", e.Name, known))
 		}
-		if values[key] != nil {
-			return nil, p.errorf(pair[0], "key %q is given twice: keep one", key)
-		}
-		values[key] = resolveAlias(pair[1])
+		values[e.Name] = e.Value
 	}
-	return values, nil
-}
-
-func resolveAlias(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
+	return values, err
 }
 
 // item reads one item of a host file.
@@ -206,11 +157,11 @@ func (p *parser) item(node *yaml.Node) (item Item, err error) {
 			continue
 		}
 		list := []*yaml.Node{value}
-		if key == "interfaces" && value.Kind == yaml.SequenceNode && len(value.Content) > 0 {
-			list = value.Content
+		if key == "interfaces" && len(value.Content) > 0 {
+			list = yamldoc.AsList(value)
 		}
 		for _, n := range list {
-			if err := p.set(&item, key, resolveAlias(n)); err != nil {
+			if err := p.set(&item, key, yamldoc.Resolve(n)); err != nil {
 				return item, p.errorf(n, "%s: %w", key, err)
 			}
 		}
@@ -228,7 +179,7 @@ func (p *parser) set(item *Item, key string, n *yaml.Node) error {
 		return errors.New("give the name of a policy file, and put the rules there")
 	case n.Kind != yaml.ScalarNode && len(n.Content) > 0:
 		return errors.New("give one plain value here")
-	case text == "" || n.Tag == "!!null":
+	case text == "" || yamldoc.IsNull(n):
 		return errors.New("it has no value")
 	}
 	switch key {
@@ -244,7 +195,7 @@ func (p *parser) set(item *Item, key string, n *yaml.Node) error {
 	case "policy":
 		item.PolicyFile = filepath.Clean(text)
 		if !filepath.IsAbs(text) {
-			item.PolicyFile = filepath.Join(filepath.Dir(p.path), text)
+			item.PolicyFile = filepath.Join(filepath.Dir(p.Path), text)
 		}
 	case "direction":
 		return item.Direction.UnmarshalText([]byte(text))

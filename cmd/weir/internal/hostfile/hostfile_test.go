@@ -41,7 +41,7 @@ func TestHostFileErrorsNameTheLineAndTheCause(t *testing.T) {
 		"attach:":                                       "f line 1: attach takes a list",
 		"atach: []":                                     `f line 1: unknown key "atach": did you mean "attach"?`,
 		"attach: [":                                     "not valid YAML",
-		"attach: []\n---\nattach: []":                   "f line 2: a second YAML document",
+		"attach: []\n---\nattach: []":                   "f: line 2 starts a second YAML document",
 		first + "eth1":                                  "f line 3: expected keys",
 		first + "{interface: a, policy: p}":             `line 3: unknown key "interface": did you mean "interfaces"?`,
 		first + "{interfaces: a}":                       "line 3: an item needs",

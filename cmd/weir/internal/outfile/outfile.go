@@ -12,8 +12,8 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/internal/capture/compression"
+	"github.com/weir/weir/internal/fifo"
 )
 
 // ErrClash says that an output would overwrite an input or another output.

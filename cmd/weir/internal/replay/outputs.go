@@ -11,13 +11,13 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/cmd/weir/internal/htmlreport"
 	"github.com/weir/weir/cmd/weir/internal/outfile"
 	"github.com/weir/weir/cmd/weir/internal/stdio"
 	"github.com/weir/weir/cmd/weir/internal/trial"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/capture/compression"
+	"github.com/weir/weir/internal/fifo"
 	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/policer"
 )

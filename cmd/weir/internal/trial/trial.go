@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/cmd/weir/internal/fifo"
 	"github.com/weir/weir/internal/capture"
 	"github.com/weir/weir/internal/core/engine"
+	"github.com/weir/weir/internal/fifo"
 	"github.com/weir/weir/policer"
 	"github.com/weir/weir/userspace"
 )

@@ -1,4 +1,4 @@
-package policer
+package yamldoc_test
 
 import (
 	"fmt"
@@ -6,7 +6,20 @@ import (
 	"testing"
 
 	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/internal/input/yamldoc"
+	"github.com/weir/weir/policer"
 )
+
+func parse(text string) (*policer.Policy, error) { return policer.Parse([]byte(text)) }
+
+func mustParse(t *testing.T, text string) *policer.Policy {
+	t.Helper()
+	p, err := parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
 
 const longRule = "rules:\n- name: r\n  per: src\n  rate: 1pps\n"
 
@@ -21,7 +34,7 @@ func longList(item string) string {
 
 func TestLongListsAreReadInPieces(t *testing.T) {
 	whole := longRule + "  match: {'src': [" + longList("%s,") + "]}\n  'overrides': [" + longList(`{flow: %s, group: "a &b"},`) + "]"
-	expect.Equal(t, len(cutLongLists(whole).pieces), 0)
+	expect.Equal(t, yamldoc.Pieces(whole), 0)
 	want := mustParse(t, whole)
 	shown, err := want.MarshalText()
 	expect.Equal(t, err, nil)
@@ -33,9 +46,11 @@ func TestLongListsAreReadInPieces(t *testing.T) {
 			"  match:\n    src: &nets\n" + strings.TrimSuffix(longList("    - %s\n"), "\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			expect.Equal(t, asShown(mustParse(t, text)), asShown(want))
-			if atOnce, _ := cutLongLists(text).mostAtOnce(); atOnce > 1400 {
-				t.Errorf("%d of %d lines and values are held at once", atOnce, countValues(text))
+			again, err := mustParse(t, text).MarshalText()
+			expect.Equal(t, err, nil)
+			expect.Equal(t, string(again), string(shown))
+			if atOnce := yamldoc.MostAtOnce(text); atOnce > 1400 {
+				t.Errorf("%d lines and values are held at once", atOnce)
 			}
 		})
 	}
@@ -45,7 +60,7 @@ func TestAliasesWorkInAndOnLongLists(t *testing.T) {
 	p := mustParse(t, longRule+"  match:\n    src: &nets\n"+longList("    - %s\n")+"    dst: *nets\n"+
 		"  overrides:\n  - {flow: 10.0.0.0/8, rate: &gold 5pps}\n"+longList("  - {flow: %s, rate: *gold}\n"))
 	expect.Equal(t, len(p.Rules[0].Match.Dst), 600)
-	expect.Equal(t, p.Rules[0].Overrides[600].Rate, mustRate(t, "5pps"))
+	expect.Equal(t, p.Rules[0].Overrides[600].Rate.String(), "5pps")
 }
 
 func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
@@ -56,24 +71,26 @@ func TestErrorsInAndAfterLongListsHaveTheirLines(t *testing.T) {
 		"  - {flow: @x}\n":                    "not valid YAML at or below line 606",
 		"  colour: red\n":                     "line 606: unknown key",
 	} {
-		_, err := parseWith(head+last, nil)
+		_, err := parse(head + last)
 		expect.Invalid(t, err, want)
 	}
-	_, err := parseWith(longRule+"  match: {src: [\n"+longList("%s,\n")+"10.0.0]}", nil)
+	_, err := parse(longRule + "  match: {src: [\n" + longList("%s,\n") + "10.0.0]}")
 	expect.Invalid(t, err, `line 606: src: "10.0.0"`)
-	_, err = parseWith("rules: |\n  src:\n"+longList("  - %s\n"), nil)
+	_, err = parse("rules: |\n  src:\n" + longList("  - %s\n"))
 	expect.Invalid(t, err, "stands inside a text")
 }
 
 func TestYAMLPastItsLimitPointsToCSV(t *testing.T) {
 	for _, text := range []string{
-		strings.Repeat("a:\n", maxTreeValues+1),
-		strings.Repeat("\t", maxTreeBytes+1),
-		longRule + "  overrides:\n" + longList("  - %s\n") + "  - [" + strings.Repeat("a,", maxTreeValues) + "]",
+		strings.Repeat("a:\n", yamldoc.MaxTreeValues+1),
+		strings.Repeat("\t", yamldoc.MaxTreeBytes+1),
+		longRule + "  overrides:\n" + longList("  - %s\n") + "  - [" + strings.Repeat("a,", yamldoc.MaxTreeValues) + "]",
 	} {
-		_, err := parseYAML(text)
+		_, err := yamldoc.File{}.ParseLarge(text)
 		expect.Invalid(t, err, "over 4 million lines and values", "CSV")
 	}
+	_, err := yamldoc.File{}.ParseLarge(strings.Repeat(",", yamldoc.MaxTextValues+1))
+	expect.Invalid(t, err, "16 million")
 }
 
 // FuzzPieces checks that cutting a list changes nothing that the library reads from the whole text.
@@ -87,14 +104,20 @@ func FuzzPieces(f *testing.F) {
 		" [" + strings.ReplaceAll(items, "\n", ",\n"),
 	}
 	f.Fuzz(func(t *testing.T, tail string) {
+		if strings.Contains(tail, "@") || strings.Contains(strings.ToLower(tail), "-file") {
+			return // It could name a file.
+		}
 		for _, list := range lists {
 			// A key in single quotes keeps its list whole.
-			want, err := parseWith(longRule+"  'overrides':"+list+tail, nil)
-			got, errCut := parseWith(longRule+"  overrides:"+list+tail, nil)
+			want, err := parse(longRule + "  'overrides':" + list + tail)
+			got, errCut := parse(longRule + "  overrides:" + list + tail)
 			if errCut == nil {
 				expect.Equal(t, err, nil)
 				expect.Equal(t, got, want)
-			} else if expect.Invalid(t, errCut); err == nil {
+				continue
+			}
+			expect.Invalid(t, errCut)
+			if err == nil {
 				t.Errorf("only the cut text is refused: %v", errCut)
 			}
 		}

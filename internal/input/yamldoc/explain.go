@@ -1,11 +1,11 @@
-// Package yamlerror turns the YAML library's syntax errors into advice.
-package yamlerror
+package yamldoc
 
 import (
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/weir/weir/internal/input"
 )
 
 var (
@@ -15,8 +15,8 @@ var (
 	errorLine = regexp.MustCompile(`^yaml: line (\d+):`)
 )
 
-// Explain says what the library found wrong with a text that stands below so many lines of its file.
-func Explain(err error, text string, linesAbove int) error {
+// explain says what the library found wrong with a text that stands below so many lines of its file.
+func explain(err error, text string, linesAbove int) error {
 	says := func(part string) bool { return strings.Contains(err.Error(), part) }
 	advice := "check the indentation, and that each key has a colon and a space after it"
 	switch {
@@ -46,8 +46,8 @@ func Explain(err error, text string, linesAbove int) error {
 	}
 	found := errorLine.FindStringSubmatch(err.Error())
 	if found == nil {
-		return fmt.Errorf("not valid YAML: %s", advice)
+		return input.Errorf("not valid YAML: %s", advice)
 	}
 	line, _ := strconv.Atoi(found[1])
-	return fmt.Errorf("not valid YAML at or below line %d: %s", linesAbove+line, advice)
+	return input.Errorf("not valid YAML at or below line %d: %s", linesAbove+line, advice)
 }

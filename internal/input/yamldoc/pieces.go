@@ -1,4 +1,4 @@
-package policer
+package yamldoc
 
 import (
 	"regexp"
@@ -124,13 +124,14 @@ func (c *cutText) cutBracketed(text string) string {
 			return outline.String() + text[copied:]
 		}
 		before := text[:offset+skipped]
-		if offset += skipped + 1; text[offset-1] == '#' {
+		offset += skipped + 1
+		if text[offset-1] == '#' {
 			offset += len(firstLine(text[offset:]))
 			continue
 		}
 		key, isValue := strings.CutSuffix(strings.TrimRight(before, " \n"), ":")
 		key = strings.TrimSuffix(key, `"`)
-		if !isValue || !strings.HasSuffix(key, keyOverrides) && !strings.HasSuffix(key, "src") && !strings.HasSuffix(key, "dst") {
+		if !isValue || !strings.HasSuffix(key, "overrides") && !strings.HasSuffix(key, "src") && !strings.HasSuffix(key, "dst") {
 			continue
 		}
 		pieces, size := splitBracketed(text[offset:])

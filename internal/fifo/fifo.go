@@ -2,6 +2,7 @@
 package fifo
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -9,6 +10,25 @@ import (
 	"sync"
 	"time"
 )
+
+// ErrSilent says that a wait reached its limit.
+var ErrSilent = errors.New("nothing came from the pipe's other end")
+
+// A Wait is for the program at a pipe's other end.
+type Wait struct {
+	NoteAfter, Limit time.Duration
+	// Note is called on the waiting goroutine, once the wait has lasted for NoteAfter.
+	Note func()
+}
+
+// until waits by a function that returns ErrSilent if nothing happens within a time.
+func (w Wait) until(ready func(within time.Duration) error) error {
+	if err := ready(w.NoteAfter); !errors.Is(err, ErrSilent) {
+		return err
+	}
+	w.Note()
+	return ready(w.Limit - w.NoteAfter)
+}
 
 // An Opener opens files, and tells of long waits for those that are pipes.
 type Opener struct {
@@ -48,11 +68,6 @@ func (o Opener) open(path string, flag int, otherEnd string) (File, error) {
 		}
 		return file, nil
 	}
-	note := time.AfterFunc(o.NoteAfter, func() {
-		fmt.Fprintf(o.Notes, "note: waiting up to %g s for a program to %s the pipe %q\n", o.Limit.Seconds(), otherEnd, path)
-	})
-	defer note.Stop()
-
 	// Nothing interrupts the system call, so it is made aside and abandoned at the limit.
 	var file *os.File
 	opened, abandoned := make(chan error), make(chan struct{})
@@ -65,18 +80,27 @@ func (o Opener) open(path string, flag int, otherEnd string) (File, error) {
 			_ = file.Close() // It was never used.
 		}
 	}()
-	select {
-	case err := <-opened:
-		if err != nil {
-			return nil, err
-		}
-		return &pipe{File: file, noteAfter: o.NoteAfter, note: sync.OnceFunc(func() {
-			fmt.Fprintf(o.Notes, "note: waiting for the other program to %s the pipe %q\n", otherEnd, path)
-		})}, nil
-	case <-time.After(o.Limit):
-		close(abandoned)
-		return nil, &fs.PathError{Op: "open", Path: path, Err: fmt.Errorf("no program came to %s this pipe in %g s", otherEnd, o.Limit.Seconds())}
+	note := func() {
+		fmt.Fprintf(o.Notes, "note: waiting up to %g s for a program to %s the pipe %q\n", o.Limit.Seconds(), otherEnd, path)
 	}
+	err := Wait{NoteAfter: o.NoteAfter, Limit: o.Limit, Note: note}.until(func(within time.Duration) error {
+		select {
+		case err := <-opened:
+			return err
+		case <-time.After(within):
+			return ErrSilent
+		}
+	})
+	if errors.Is(err, ErrSilent) {
+		close(abandoned)
+		err = &fs.PathError{Op: "open", Path: path, Err: fmt.Errorf("no program came to %s this pipe in %g s", otherEnd, o.Limit.Seconds())}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &pipe{File: file, noteAfter: o.NoteAfter, note: sync.OnceFunc(func() {
+		fmt.Fprintf(o.Notes, "note: waiting for the other program to %s the pipe %q\n", otherEnd, path)
+	})}, nil
 }
 
 // A pipe tells of the first read or write that takes long.

@@ -1,4 +1,6 @@
-package policer
+// Package sheet reads CSV files of overrides, as people and other programs save them: it finds the
+// header and the separator, and gives the rows with their places.
+package sheet
 
 import (
 	"encoding/csv"
@@ -17,45 +19,45 @@ const (
 	unreadColumn = "-"
 )
 
-// A sheet is a CSV file of overrides, read row by row from its header on.
-type sheet struct {
+// A Sheet is a CSV file of overrides, read row by row from its header on.
+type Sheet struct {
 	rows *csv.Reader
 	path string
-	// text starts at the header, and linesAbove is how many lines of the file stand before it.
-	text       string
-	linesAbove int
-	// titles has the lines above the header that are not comments.
-	titles input.Skips
-	header []string
-	// columns has the key of each column. It is nil for the flows and for notes.
-	columns []*key
-	// isExport is set for another program's file, whose columns the policy names.
-	isExport bool
+	// text starts at the header. What stands before it is above, and has linesAbove lines.
+	text, above string
+	linesAbove  int
+	// Titles has the lines above the header that are not comments, and Quoted those in a cell that look like rows.
+	Titles, Quoted input.Skips
+	// Header has each column's name, in lower case. IsKey is false for the flows and for what is not read.
+	Header []string
+	IsKey  []bool
+	// IsExport is set for another program's file, whose columns the policy names.
+	IsExport bool
 }
 
-// openSheet finds the header, and with it the separator: it is the first line that one of
+// Open finds the header, and with it the separator: it is the first line that one of
 // the usual separators splits into several cells, one of them "flow".
-func openSheet(path, text string) (*sheet, error) {
-	s := &sheet{path: path, text: text}
+func Open(path, text string, checkKey func(name string) error) (*Sheet, error) {
+	s := &Sheet{path: path, text: text}
 	for line := range strings.Lines(text) {
 		if strings.Contains(strings.ToLower(line), keyFlow) {
 			if cells, separator := findCells(line, isFlowColumn); cells != nil {
-				s.rows = newRows(s.text, separator)
-				return s, s.readHeader()
+				s.above, s.rows = text[:len(text)-len(s.text)], newRows(s.text, separator)
+				return s, s.readHeader(checkKey)
 			}
 		}
 		s.skipTitle(line)
 	}
-	return nil, noFlowColumn(path, text)
+	return nil, noFlowColumn(path, text, checkKey)
 }
 
 // skipTitle passes over a line above the header.
-func (s *sheet) skipTitle(line string) {
+func (s *Sheet) skipTitle(line string) {
 	s.linesAbove++
 	s.text = s.text[len(line):]
 	// Excel reads a first line like sep=; as the name of the separator.
 	if title := strings.TrimFunc(line, addrlist.IsSeparator); !strings.HasPrefix(title, "#") && title != "sep=" {
-		s.titles.Add(input.Place{File: s.path, Line: s.linesAbove}, title)
+		s.Titles.Add(input.Place{File: s.path, Line: s.linesAbove}, title)
 	}
 }
 
@@ -74,9 +76,9 @@ func isFlowColumn(cell string) bool { return strings.EqualFold(cell, keyFlow) }
 
 // noFlowColumn shows what is likeliest to be meant as the header, among a file's first lines:
 // one that names a key, or else any with several cells above the first address.
-func noFlowColumn(path, text string) error {
+func noFlowColumn(path, text string, checkKey func(string) error) error {
 	const searchedLines = 50
-	isKey := func(cell string) bool { _, err := findOverrideKey(cell); return err == nil }
+	isKey := func(cell string) bool { return checkKey(cell) == nil }
 	lines := strings.SplitN(text, "\n", searchedLines+1)
 	for _, wanted := range []func(string) bool{isKey, func(string) bool { return true }} {
 		for i, line := range lines[:min(len(lines), searchedLines)] {
@@ -118,59 +120,60 @@ func trimCells(cells []string) (allEmpty bool) {
 	return allEmpty
 }
 
-// A row is a record of a sheet.
-type row struct {
-	// cells are trimmed, and hold until the next row is read.
-	cells []string
-	at    input.Place
-	// text is the row as it stands in the file.
-	text string
+// A Row is a record of a sheet.
+type Row struct {
+	// Cells are trimmed, and hold until the next row is read.
+	Cells []string
+	At    input.Place
+	// Text is the row as it stands in the file.
+	Text string
 }
 
-// eachRow calls use with every row that is not empty, comments included.
-func (s *sheet) eachRow(use func(row) error) error {
+// EachRow calls use with every row that is not empty, comments included.
+func (s *Sheet) EachRow(use func(Row) error) error {
 	offset := int(s.rows.InputOffset())
 	at := input.Place{File: s.path, Line: s.linesAbove + 1 + strings.Count(s.text[:offset], "\n")}
 	for offset < len(s.text) {
 		line, _, _ := strings.Cut(s.text[offset:], "\n")
-		next := row{at: at, text: line}
+		next := Row{At: at, Text: line}
 		size := len(line) + 1
-		if line == "" || line[0] == '#' && !s.isExport {
+		if line == "" || line[0] == '#' && !s.IsExport {
 			// The CSV reader passes over these lines, so that a comment may hold a stray quote.
-			next.cells = s.splitLine(line)
-			if input.IsErrorValue(next.cells[0]) {
+			next.Cells = s.splitLine(line)
+			if input.IsErrorValue(next.Cells[0]) {
 				// This is a row, so its quotes count.
 				var err error
-				if next.cells, err = newExportRows(line, s.rows.Comma).Read(); err != nil {
+				if next.Cells, err = newExportRows(line, s.rows.Comma).Read(); err != nil {
 					return at.Wrap(quoteError(err))
 				}
 			}
 		} else {
 			var err error
-			if next.cells, err = s.rows.Read(); err != nil {
+			if next.Cells, err = s.rows.Read(); err != nil {
 				return at.Wrap(quoteError(err))
 			}
 			size = int(s.rows.InputOffset()) - offset
-			next.text = strings.TrimSuffix(s.text[offset:offset+size], "\n")
-			if s.isExport && len(next.text) == size && len(next.cells) < len(s.header) && s.hasFlowCell(next.cells) {
+			next.Text = strings.TrimSuffix(s.text[offset:offset+size], "\n")
+			if s.IsExport && len(next.Text) == size && len(next.Cells) < len(s.Header) && s.HasFlowCell(next.Cells) {
 				return at.Wrap(input.Errorf("the file ends in the middle of this row: export it again"))
 			}
 		}
-		if !trimCells(next.cells) {
+		if !trimCells(next.Cells) {
 			if err := use(next); err != nil {
 				return at.Wrap(err)
 			}
 		}
-		offset, at.Line = offset+size, at.Line+1+strings.Count(next.text, "\n")
+		offset, at.Line = offset+size, at.Line+1+strings.Count(next.Text, "\n")
 	}
 	return nil
 }
 
 // splitLine parts a line at every separator, for lines whose quotes cannot be trusted.
-func (s *sheet) splitLine(line string) []string {
+func (s *Sheet) splitLine(line string) []string {
 	cells := strings.Split(line, string(s.rows.Comma))
 	for i, cell := range cells {
-		if cells[i] = strings.TrimSpace(cell); strings.Count(cell, `"`) == 2 {
+		cells[i] = strings.TrimSpace(cell)
+		if strings.Count(cell, `"`) == 2 {
 			cells[i] = strings.Trim(cells[i], `"`)
 		}
 	}
@@ -188,7 +191,7 @@ func quoteError(err error) error {
 // noteColumns are for people, and are not read.
 var noteColumns = []string{"comment", "description", "note", "remark"}
 
-func (s *sheet) readHeader() error {
+func (s *Sheet) readHeader(checkKey func(string) error) error {
 	at := input.Place{File: s.path, Line: s.linesAbove + 1}
 	cells, err := s.rows.Read()
 	if err != nil {
@@ -197,19 +200,30 @@ func (s *sheet) readHeader() error {
 	trimCells(cells)
 	for _, cell := range cells {
 		name := strings.ToLower(cell)
-		var k *key
+		isKey := false
 		switch {
 		case input.IsErrorValue(cell):
 			return at.Wrap(input.ErrorValue(cell))
 		case name == "", slices.Contains(noteColumns, strings.TrimSuffix(name, "s")), name[0] == '#':
-		case slices.Contains(s.header, name):
+		case slices.Contains(s.Header, name):
 			return at.Wrap(input.Errorf("there are two %s columns: remove one", name))
 		case name != keyFlow:
-			if k, err = findKey(cell, (*key).ofOverride, keyFlow); err != nil {
+			isKey = true
+			if err := checkKey(cell); err != nil {
 				return at.Wrap(input.Errorf("%w (a column is skipped if its name starts with #)", err))
 			}
 		}
-		s.header, s.columns = append(s.header, name), append(s.columns, k)
+		s.Header, s.IsKey = append(s.Header, name), append(s.IsKey, isKey)
 	}
 	return nil
+}
+
+// HasFlowCell reports whether a row has any text in a column of flows.
+func (s *Sheet) HasFlowCell(cells []string) bool {
+	for i, name := range s.Header[:min(len(cells), len(s.Header))] {
+		if name == keyFlow && cells[i] != "" {
+			return true
+		}
+	}
+	return false
 }

@@ -1,4 +1,4 @@
-package policer
+package textfile
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/internal/input"
 )
 
 func newFIFO(t *testing.T) string {
@@ -23,11 +24,11 @@ func TestSilentPipeIsGivenUp(t *testing.T) {
 	path := newFIFO(t)
 	wantGivenUp := func() {
 		var notes []string
-		rd := Parser{Note: func(note string) { notes = append(notes, note) }}.newReader("")
+		rd := NewReader(func(note string) { notes = append(notes, note) })
 		rd.pipeSilence = 20 * time.Millisecond
-		_, err := rd.parse([]byte(oneRule("block: true, match: {src: '@" + path + "'}")))
+		_, err := rd.Read(path)
 		expect.Invalid(t, err, "fifo", "nothing was written to it for 20ms")
-		wantNote(t, notes, "waiting up to 20ms for a program to write to the pipe")
+		expect.Equal(t, notes, []string{"waiting up to 20ms for a program to write to the pipe " + input.Quote(path)})
 	}
 	wantGivenUp()
 
@@ -41,9 +42,9 @@ func TestSilentPipeIsGivenUp(t *testing.T) {
 
 func TestFIFOIsReadWhenItsWriterComesLate(t *testing.T) {
 	path := newFIFO(t)
-	p, _, err := Parser{Note: func(string) { expect.Equal(t, os.WriteFile(path, []byte(oneRule("block: true")), 0o600), nil) }}.Load(path)
+	text, err := NewReader(func(string) { expect.Equal(t, os.WriteFile(path, []byte("late"), 0o600), nil) }).Read(path)
 	expect.Equal(t, err, nil)
-	expect.Equal(t, p, mustParse(t, oneRule("block: true")))
+	expect.Equal(t, text, "late")
 }
 
 // This is what a shell makes of <(true).
@@ -52,6 +53,7 @@ func TestPipeWhoseWriterHasLeftIsNotWaitedFor(t *testing.T) {
 	expect.Equal(t, err, nil)
 	defer read.Close()
 	expect.Equal(t, write.Close(), nil)
-	_, err = ParseFile(fmt.Sprintf("/dev/fd/%d", read.Fd()))
-	expect.Invalid(t, err, "the policy is empty")
+	text, err := NewReader(nil).Read(fmt.Sprintf("/dev/fd/%d", read.Fd()))
+	expect.Equal(t, err, nil)
+	expect.Equal(t, text, "")
 }
