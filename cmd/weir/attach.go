@@ -4,11 +4,14 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 )
 
 var errDryRun = errors.New("dry run")
 
-var errNamedRules = usageErrorf("flags alone would replace the named rules there: change one with `weir set`, give a whole policy with -f, or detach first")
+var errNamedRules = usageErrorf("flags alone would replace the named rules there: " +
+	"change one with `weir set`, give a whole policy with -f, or detach first")
 
 func newAttachCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,20 +34,21 @@ with --together. One that is refused does not stop the others.`,
 	together := cmd.Flags().Bool("together", false, "give the interfaces one policy, one set of tables and one list of bans")
 	dryRun := cmd.Flags().Bool("dry-run", false, "print what would change, and change nothing")
 	wait := addConfirmFlag(cmd)
-	flags := addPolicyFlags(cmd)
+	flags := policyflags.Add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := flags.load()
+		p, err := flags.Load()
 		if err != nil {
 			return err
 		}
 		if *together && *wait != 0 {
-			return usageErrorf("--confirm cannot undo the joining of interfaces: to change those that are together already, name one and leave out --together")
+			return usageErrorf("--confirm cannot undo the joining of interfaces: " +
+				"to change those that are together already, name one and leave out --together")
 		}
 		devs, unmatched, err := expandInterfaces(args)
 		if err != nil {
 			return err
 		}
-		job := attachJob{policy: p, options: options(), fromFile: flags.fromFile(), dryRun: *dryRun, confirmWait: *wait}
+		job := attachJob{policy: p, options: options(), fromFile: flags.FromFile(), dryRun: *dryRun, confirmWait: *wait}
 		var outcomes []attachOutcome
 		switch {
 		case devs == nil:

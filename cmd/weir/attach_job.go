@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -40,7 +41,8 @@ func (j attachJob) apart(devs []string) []attachOutcome {
 	if len(devs) > 1 {
 		distinct = nil
 		eachAttachment(devs, j.options.Direction, func(dev string, a *loader.Attachment, err error) {
-			if distinct = append(distinct, dev); err == nil {
+			distinct = append(distinct, dev)
+			if err == nil {
 				_ = a.Close()
 			}
 		})
@@ -87,7 +89,8 @@ func (j attachJob) together(devs []string) (outcomes []attachOutcome) {
 	})
 	if j.dryRun && outcome.err == nil && outcomes == nil {
 		outcome.devs, outcome.together = devs, true
-		outcome.plan.Notes = append(outcome.plan.Notes, "only one interface was checked: any with another link type or hook, or with an MTU that the policy does not fit, will be refused")
+		outcome.plan.Notes = append(outcome.plan.Notes, "only one interface was checked: "+
+			"any with another link type or hook, or with an MTU that the policy does not fit, will be refused")
 	}
 	if outcome.devs != nil || outcome.err != nil {
 		outcomes = append(outcomes, outcome)
@@ -160,7 +163,7 @@ func (j attachJob) print(w io.Writer, outcomes []attachOutcome) (failures []erro
 }
 
 func hasNamedRules(p *policer.Policy) bool {
-	return p != nil && slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Name != flagRuleName })
+	return p != nil && slices.ContainsFunc(p.Rules, func(r policer.Rule) bool { return r.Name != policyflags.RuleName })
 }
 
 func (j attachJob) printChange(w io.Writer, o attachOutcome) {

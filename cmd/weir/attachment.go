@@ -49,7 +49,8 @@ func addDirectionFlags(cmd *cobra.Command) func() []loader.Direction {
 func addHookFlags(cmd *cobra.Command) func() loader.Options {
 	direction := addEgressFlag(cmd)
 	hook := new(loader.Hook)
-	cmd.Flags().TextVar(hook, "hook", loader.Auto, "run at this `HOOK`: tc, xdp (which can interrupt the link), or auto (tc, unless attached at xdp already)")
+	cmd.Flags().TextVar(hook, "hook", loader.Auto,
+		"run at this `HOOK`: tc, xdp (which can interrupt the link), or auto (tc, unless attached at xdp already)")
 	return func() loader.Options { return loader.Options{Direction: direction(), Hook: *hook} }
 }
 

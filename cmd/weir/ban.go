@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -119,7 +120,7 @@ func (f *banFlags) bans(addresses []string) (all []policer.Ban, err error) {
 	for _, address := range addresses {
 		var bans []policer.Ban
 		if address == "-" {
-			bans, err = notingParser(f.cmd).ReadBans(f.cmd.InOrStdin(), "standard input")
+			bans, err = policyflags.NotingParser(f.cmd).ReadBans(f.cmd.InOrStdin(), "standard input")
 		} else {
 			bans, err = policer.ParseBans(address)
 		}

@@ -87,7 +87,9 @@ func parseVerdicts(list string) (verdicts []policer.Verdict, err error) {
 	return verdicts, nil
 }
 
-func captureToFile(cmd *cobra.Command, a *loader.Attachment, o loader.CaptureOptions, path string, lifetime time.Duration, subject string) (err error) {
+func captureToFile(cmd *cobra.Command, a *loader.Attachment, o loader.CaptureOptions,
+	path string, lifetime time.Duration, subject string,
+) (err error) {
 	files, out, log := outfile.Group{Pipes: fifo.NewOpener(cmd.ErrOrStderr())}, cmd.OutOrStdout(), cmd.ErrOrStderr()
 	defer files.Discard()
 	if !stdio.NamesStdout(path) {
@@ -104,7 +106,8 @@ func captureToFile(cmd *cobra.Command, a *loader.Attachment, o loader.CaptureOpt
 
 	started := false
 	o.Started = func() error {
-		if started = true; lifetime != 0 {
+		started = true
+		if lifetime != 0 {
 			time.AfterFunc(lifetime, stop)
 		}
 		printLines(log, "note: ", a.Notes())

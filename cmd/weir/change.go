@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -142,7 +143,8 @@ func (j *changeJob) apply(dev string, list *changeList, w io.Writer) error {
 		return err
 	}
 	if err := j.applyTo(dev, opposite(d), &anyRule, func(int) bool { return true }, w); err != nil {
-		return fmt.Errorf("%v has been changed, and %v has not, so repeat the command: %v", d, opposite(d), err) //nolint:errorlint // A caller must not take it for a refusal.
+		//nolint:errorlint // A caller must not take it for a refusal.
+		return fmt.Errorf("%v has been changed, and %v has not, so repeat the command: %v", d, opposite(d), err)
 	}
 	return nil
 }
@@ -158,7 +160,7 @@ func (j *changeJob) applyTo(dev string, d loader.Direction, list *changeList, ma
 	}
 	var dog watchdog
 	defer dog.release()
-	options := loader.ApplyOptions{Parser: notingParser(j.cmd), ConfirmWithin: *j.wait, SkipUnmatched: maySkip != nil}
+	options := loader.ApplyOptions{Parser: policyflags.NotingParser(j.cmd), ConfirmWithin: *j.wait, SkipUnmatched: maySkip != nil}
 	options.Approve = func(plan loader.Plan) error {
 		for _, i := range plan.Skipped {
 			if !maySkip(i) {

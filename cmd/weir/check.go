@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
@@ -25,12 +26,13 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
   weir check --proto udp --dport 53 --per src --rate 100pps`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return usageErrorf("unexpected argument %q: name a policy file with -f, and give a switch its value like --syn=false", args[0])
+				return usageErrorf("unexpected argument %q: name a policy file with -f, and give a switch its value like --syn=false",
+					args[0])
 			}
 			return nil
 		},
 	}
-	flags := addPolicyFlags(cmd)
+	flags := policyflags.Add(cmd)
 	hostFile := addHostFileFlag(cmd, "check this host `FILE` of weir run, and every policy that it names")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if path, err := hostFile(); err != nil {
@@ -38,7 +40,7 @@ defaults filled in. It exits with status 2 if the policy is wrong, and touches n
 		} else if path != "" {
 			return checkHostFile(cmd, path)
 		}
-		p, err := flags.load()
+		p, err := flags.Load()
 		if err != nil {
 			return err
 		}

@@ -43,7 +43,8 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 		case waitsOn(dev, opposite(d)):
 			return fmt.Errorf("the change that waits on %s is on %v: %s", dev, opposite(d), wayToOpposite(d))
 		}
-		return fmt.Errorf("%s %v: no change waits: it was confirmed, or undone when its time ran out; `weir show` prints what runs now", dev, d)
+		return fmt.Errorf("%s %v: no change waits: it was confirmed, or undone when its time ran out; `weir show` prints what runs now",
+			dev, d)
 	}
 	return cmd
 }

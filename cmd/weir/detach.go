@@ -67,7 +67,8 @@ func policedInterfaces() (devs []string, err error) {
 	seen := map[string]bool{}
 	for _, a := range attachments {
 		names, failure := a.Interfaces()
-		if _ = a.Close(); !errors.Is(failure, loader.ErrNotAttached) {
+		_ = a.Close()
+		if !errors.Is(failure, loader.ErrNotAttached) {
 			err = cmp.Or(err, failure)
 		}
 		for _, name := range names {

@@ -34,7 +34,8 @@ matched. The names that it prints are the ones that --flow takes.`,
 	direction := addEgressFlag(cmd)
 	rule := cmd.Flags().String("rule", "", "list only the flows of this `RULE`")
 	flowNames := addFlowFlag(cmd, "list only this `FLOW`: an address, a prefix, or the name of a flow or group")
-	top := cmd.Flags().Int("top", 0, fmt.Sprintf("list the first `N` flows, or all for 0 (default: %d on a terminal, else all)", flowsOnTerminal))
+	top := cmd.Flags().Int("top", 0,
+		fmt.Sprintf("list the first `N` flows, or all for 0 (default: %d on a terminal, else all)", flowsOnTerminal))
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON list")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		names, err := flowNames()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/cmd/weir/internal/hostfile"
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 )
 
 // addHostFileFlag gives -c to a command. The file takes the place of the flags that it has so far.
@@ -23,7 +24,8 @@ func addHostFileFlag(cmd *cobra.Command, help string) func() (path string, err e
 			return "", nil
 		}
 		if i := slices.IndexFunc(replaced, func(flag *pflag.Flag) bool { return flag.Changed }); i >= 0 {
-			return "", usageErrorf("-c cannot be combined with --%s: say that in the host file, or in a policy that it names", replaced[i].Name)
+			return "", usageErrorf("-c cannot be combined with --%s: say that in the host file, or in a policy that it names",
+				replaced[i].Name)
 		}
 		if *path == "" || *path == "-" {
 			return "", usageErrorf("-c takes the name of a file, such as /etc/weir/weir.yaml")
@@ -51,7 +53,7 @@ func checkHostFile(cmd *cobra.Command, path string) error {
 			continue
 		}
 		checked = append(checked, item.PolicyFile)
-		p, _, err := notingParser(cmd).Load(item.PolicyFile)
+		p, _, err := policyflags.NotingParser(cmd).Load(item.PolicyFile)
 		if err != nil {
 			failures = append(failures, err)
 			continue

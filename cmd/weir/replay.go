@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/cmd/weir/internal/replay"
 )
 
@@ -26,9 +27,9 @@ would have slowed down after a drop.`,
 		Args: cobra.MinimumNArgs(1),
 	}
 	options := addReplayFlags(cmd.Flags())
-	policy := addPolicyFlags(cmd)
+	policy := policyflags.Add(cmd)
 	cmd.RunE = func(_ *cobra.Command, captures []string) error {
-		options.Captures, options.PolicyPath = captures, policy.path
+		options.Captures, options.PolicyPath = captures, policy.Path
 		options.Stdin, options.Stdout, options.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 		return runReplay(cmd, options, policy)
 	}
@@ -57,21 +58,21 @@ func addReplayFlags(flags *pflag.FlagSet) *replay.Options {
 	return o
 }
 
-func runReplay(cmd *cobra.Command, options *replay.Options, flags *policyFlags) error {
-	job, err := replay.New(options, notingParser(cmd))
+func runReplay(cmd *cobra.Command, options *replay.Options, flags *policyflags.Policy) error {
+	job, err := replay.New(options, policyflags.NotingParser(cmd))
 	if err != nil {
 		return err
 	}
 	// With rule flags, the first rate of a sweep stands in for a missing --rate.
-	if options.Sweep != nil && !flags.fromFile() && !options.Given("rate") {
+	if options.Sweep != nil && !flags.FromFile() && !options.Given("rate") {
 		first, _, _ := strings.Cut(options.Sweep[0], ",")
 		if err := cmd.Flags().Set("rate", first); err != nil {
 			return err
 		}
 	}
-	policy, err := flags.load()
+	policy, err := flags.Load()
 	if err != nil {
 		return err
 	}
-	return job.Run(policy, flags.files())
+	return job.Run(policy, flags.Files())
 }

@@ -42,7 +42,8 @@ status stay as they are.`,
 			} else {
 				var n uint64
 				n, err = resetNamed(a, rule, names)
-				if what = figures.Counted(n, "flow"); n == 0 {
+				what = figures.Counted(n, "flow")
+				if n == 0 {
 					what = "no flow: `weir flows` lists those on record, by the names to use"
 				}
 			}
@@ -101,7 +102,8 @@ func parseInRules(p *policer.Policy, rule string, names []string) (map[string][]
 			// Unlike an override, a reset may name a part of a flow.
 			r.Prefix4, r.Prefix6 = 32, 128
 			flow, err := r.ParseFlow(name)
-			if refusal = cmp.Or(refusal, err); err == nil {
+			refusal = cmp.Or(refusal, err)
+			if err == nil {
 				byRule[r.Name], suits = append(byRule[r.Name], flowPattern{Flow: flow}), true
 			}
 		}

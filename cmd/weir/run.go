@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/cmd/weir/internal/service"
 	"github.com/weir/weir/policer"
@@ -35,9 +36,9 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
   weir run -c /etc/weir/weir.yaml`,
 	}
 	config := service.Config{Version: version()}
-	policy := addPolicyFlags(cmd)
-	var policyFlags []*pflag.Flag
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { policyFlags = append(policyFlags, flag) })
+	policy := policyflags.Add(cmd)
+	var ofPolicy []*pflag.Flag
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { ofPolicy = append(ofPolicy, flag) })
 	options := addHookFlags(cmd)
 	cmd.Flags().BoolVar(&config.Item.Together, "together", false, "give the interfaces one set of limits, totals and bans")
 	hostFile := addHostFileFlag(cmd, "take interfaces and policies from this host `FILE`")
@@ -66,13 +67,13 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 			return usageErrorf("--metrics %q is not HOST:PORT: try 127.0.0.1:9477, or :9477 for every address", config.MetricsAddress)
 		}
 		config.Item.Direction, config.Item.Hook = options().Direction, options().Hook
-		if policy.path != "-" {
-			config.Item.PolicyFile = policy.path
+		if policy.Path != "-" {
+			config.Item.PolicyFile = policy.Path
 		}
 		config.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-		policy.note = func(note string) { config.Log.Warn("reading the policy", "note", note) }
-		config.ApplyFlags = func(p *policer.Policy) error { return new(*policy).setOwnKeys(policer.Parser{}, p) }
-		config.Load, config.PolicyFlags = reloader(policy), spellFlags(policyFlags)
+		policy.Note = func(note string) { config.Log.Warn("reading the policy", "note", note) }
+		config.ApplyFlags = func(p *policer.Policy) error { return new(*policy).SetOwnKeys(policer.Parser{}, p) }
+		config.Load, config.PolicyFlags = reloader(policy), spellFlags(ofPolicy)
 		// Go's own exit status for a panic is 2, which tells a supervisor that a restart would not help.
 		debug.SetTraceback("crash")
 		return service.Run(cmd.Context(), config)
@@ -93,18 +94,18 @@ func spellFlags(flags []*pflag.Flag) string {
 
 // reloader returns a function that loads the policy, and can be called while an earlier call is
 // stuck: each call works on its own copy of the flags, as the last call to finish left them.
-func reloader(flags *policyFlags) service.Loader {
-	var latest atomic.Pointer[policyFlags]
+func reloader(flags *policyflags.Policy) service.Loader {
+	var latest atomic.Pointer[policyflags.Policy]
 	latest.Store(flags)
 	return func(rows func(string, int)) (*policer.Policy, []string, error) {
 		own := *latest.Load()
-		own.rows = rows
-		if info, err := os.Stat(own.path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
-			return nil, []string{own.path},
-				usageErrorf("-f %s is a pipe, which a reload could not read again: save the policy in a file, or use -f -", own.path)
+		own.Rows = rows
+		if info, err := os.Stat(own.Path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+			return nil, []string{own.Path},
+				usageErrorf("-f %s is a pipe, which a reload could not read again: save the policy in a file, or use -f -", own.Path)
 		}
-		policy, err := own.load()
+		policy, err := own.Load()
 		latest.Store(&own)
-		return policy, own.files(), err
+		return policy, own.Files(), err
 	}
 }

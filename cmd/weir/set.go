@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/policer"
 )
@@ -70,7 +71,7 @@ type editFlags struct {
 	flowNames func() ([]string, error)
 	owner     *string
 	// keys is nil for unset.
-	keys     *ruleFlags
+	keys     *policyflags.Keys
 	lifetime time.Duration
 	before   string
 }
@@ -80,7 +81,7 @@ func addSetFlags(cmd *cobra.Command) *editFlags {
 	f.owner = addOwnerFlag(cmd, ownerHelp)
 	addTimeFlag(cmd, &f.lifetime, "for", "end the override after this `TIME`")
 	cmd.Flags().StringVar(&f.before, "before", "", "put the rule before this `RULE`")
-	f.keys = addChangeFlags(cmd)
+	f.keys = policyflags.AddChange(cmd)
 	return f
 }
 
@@ -97,11 +98,9 @@ func (f *editFlags) reset() {
 	if f.keys == nil {
 		return
 	}
-	f.lifetime, f.before, f.keys.cleared = 0, "", nil
+	f.lifetime, f.before = 0, ""
 	f.cmd.Flag("before").Changed = false
-	for _, flag := range f.keys.flags {
-		flag.texts = nil
-	}
+	f.keys.Reset()
 }
 
 // changes returns one for each flow. args has the rule, if that is named.
@@ -112,7 +111,7 @@ func (f *editFlags) changes(args []string) ([]policer.Change, error) {
 	}
 	c := policer.Change{Op: f.op, Owner: *f.owner, Before: f.before, Until: endAfter(f.lifetime)}
 	if f.keys != nil {
-		if c.Keys, err = f.keys.values(); err != nil {
+		if c.Keys, err = f.keys.Values(); err != nil {
 			return nil, err
 		}
 	}

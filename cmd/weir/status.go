@@ -119,7 +119,8 @@ func readStatus(attachments []*loader.Attachment, directions []loader.Direction)
 		info, err := a.Info()
 		if err == nil && slices.Contains(directions, info.Direction) {
 			var entry statusEntry
-			if entry, err = readEntry(a, info); !errors.Is(err, loader.ErrNotAttached) {
+			entry, err = readEntry(a, info)
+			if !errors.Is(err, loader.ErrNotAttached) {
 				entries = append(entries, entry)
 			}
 		}
@@ -199,13 +200,15 @@ func (e statusEntry) print(w io.Writer) {
 	}
 	for _, r := range e.Rules {
 		if r.NewFlowsRefused > 0 {
-			fmt.Fprintf(w, "rule %s took %s for excess because new-flows did not let their flows in\n", r.Name, figures.Counted(r.NewFlowsRefused, "packet"))
+			fmt.Fprintf(w, "rule %s took %s for excess because new-flows did not let their flows in\n",
+				r.Name, figures.Counted(r.NewFlowsRefused, "packet"))
 		}
 		if r.Penalties > 0 {
 			fmt.Fprintf(w, "rule %s has begun a penalty %s\n", r.Name, figures.Counted(r.Penalties, "time"))
 		}
 		if r.Contended > 0 {
-			fmt.Fprintf(w, "rule %s took %s for excess while another CPU held a lock for too long\n", r.Name, figures.Counted(r.Contended, "packet"))
+			fmt.Fprintf(w, "rule %s took %s for excess while another CPU held a lock for too long\n",
+				r.Name, figures.Counted(r.Contended, "packet"))
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package policyflags
 
 import (
 	"errors"
@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/policer"
 )
 
 func TestFlagsReportTheirFilesAfterAFailure(t *testing.T) {
@@ -18,13 +20,13 @@ func TestFlagsReportTheirFilesAfterAFailure(t *testing.T) {
 		"--src @a,10.0.0.1 --dst @b --per src --rate 1pps --overrides-file c.csv": {"a", "b", "c.csv"},
 	} {
 		cmd := new(cobra.Command)
-		flags := addPolicyFlags(cmd)
+		flags := Add(cmd)
 		if err := cmd.ParseFlags(strings.Fields(line)); err != nil {
 			t.Fatal(err)
 		}
 		for range 2 {
-			if _, err := flags.load(); err == nil || !slices.Equal(flags.files(), want) {
-				t.Errorf("%s: got files %q and error %v, want %q and an error", line, flags.files(), err, want)
+			if _, err := flags.Load(); err == nil || !slices.Equal(flags.Files(), want) {
+				t.Errorf("%s: got files %q and error %v, want %q and an error", line, flags.Files(), err, want)
 			}
 		}
 	}
@@ -33,17 +35,17 @@ func TestFlagsReportTheirFilesAfterAFailure(t *testing.T) {
 func TestChangeFlags(t *testing.T) {
 	values := func(line string) (map[string]string, error) {
 		cmd := new(cobra.Command)
-		flags := addChangeFlags(cmd)
+		flags := AddChange(cmd)
 		if err := cmd.ParseFlags(strings.Fields(line)); err != nil {
 			t.Fatal(err)
 		}
-		return flags.values()
+		return flags.Values()
 	}
 	got, err := values("--group a --block=false --clear burst,Until")
 	if want := map[string]string{"group": "a", "block": "false", "burst": "", "until": ""}; err != nil || !maps.Equal(got, want) {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
-	if _, err := values("--burst 5 --clear burst"); !errors.As(err, new(usageError)) {
+	if _, err := values("--burst 5 --clear burst"); !errors.Is(err, policer.ErrInvalid) {
 		t.Errorf("setting and clearing one key gave %v, want a usage error", err)
 	}
 }
@@ -53,7 +55,7 @@ func TestReloadDoesNotRepeatANoteAndNamesAreEscaped(t *testing.T) {
 	const name = "a\x1b[2J"
 	cmd, notes := new(cobra.Command), new(strings.Builder)
 	cmd.SetErr(notes)
-	flags := addPolicyFlags(cmd)
+	flags := Add(cmd)
 	if err := cmd.ParseFlags([]string{"--block", "--src", "@" + name}); err != nil {
 		t.Fatal(err)
 	}
@@ -61,7 +63,7 @@ func TestReloadDoesNotRepeatANoteAndNamesAreEscaped(t *testing.T) {
 		if err := os.WriteFile(name, []byte(title+"\n192.0.2.7\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := flags.load(); err != nil {
+		if _, err := flags.Load(); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -1,4 +1,5 @@
-package main
+// Package policyflags gives a command its policy, or keys of one, from its flags.
+package policyflags
 
 import (
 	"errors"
@@ -10,42 +11,46 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/textfile"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/policer"
 )
 
-// flagRuleName is the name of the one rule that flags make.
-const flagRuleName = "default"
+// RuleName is the name of the one rule that flags make.
+const RuleName = "default"
 
 // maxStdinBytes is just past what policer.Parse accepts, so that it is the one to refuse.
-const maxStdinBytes = 512<<20 + 1
+const maxStdinBytes = textfile.MaxBytes + 1
 
-// policyFlags gives a command its policy, from a file or from the flags of one rule.
-type policyFlags struct {
-	cmd  *cobra.Command
-	path string
+// Policy gives a command its policy, from a file or from the flags of one rule.
+type Policy struct {
+	cmd *cobra.Command
+	// Path is the value of -f.
+	Path string
 	// own has the keys of the policy as a whole, which also go with a file.
-	own, rule *ruleFlags
+	own, rule *Keys
 
 	stdin []byte // kept, as it can be read only once
 	read  []string
 
-	// note tells the user what a file held that was not read.
-	note func(string)
+	// Note tells the user what a file held that was not read.
+	Note func(string)
 	// noted has the notes of the last load, which the next one does not repeat.
 	noted []string
-	// rows is nil, or the Rows of the parser.
-	rows func(path string, rows int)
+	// Rows is nil, or the Rows of the parser.
+	Rows func(path string, rows int)
 }
 
-// notingParser returns a parser whose notes go to standard error, apart from a command's results.
-func notingParser(cmd *cobra.Command) policer.Parser {
+// NotingParser returns a parser whose notes go to standard error, apart from a command's results.
+func NotingParser(cmd *cobra.Command) policer.Parser {
 	return policer.Parser{Note: func(note string) { fmt.Fprintln(cmd.ErrOrStderr(), "note:", note) }}
 }
 
-func addPolicyFlags(cmd *cobra.Command) *policyFlags {
-	f := &policyFlags{cmd: cmd, note: notingParser(cmd).Note}
-	cmd.Flags().VarP((*pathFlag)(&f.path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
+// Add gives a command -f, and the keys of a policy and of one rule.
+func Add(cmd *cobra.Command) *Policy {
+	f := &Policy{cmd: cmd, Note: NotingParser(cmd).Note}
+	cmd.Flags().VarP((*pathFlag)(&f.Path), "file", "f", "read the policy from this YAML `FILE`, or - for standard input")
 	f.own = addKeyFlags(cmd, keys.Policy)
 	f.rule = addRuleFlags(cmd)
 	return f
@@ -65,47 +70,48 @@ func (f *pathFlag) Set(text string) error {
 func (f *pathFlag) String() string { return string(*f) }
 func (*pathFlag) Type() string     { return "string" }
 
-// fromFile reports whether the policy comes from -f, and not from rule flags.
-func (f *policyFlags) fromFile() bool { return f.cmd.Flags().Changed("file") }
+// FromFile reports whether the policy comes from -f, and not from rule flags.
+func (f *Policy) FromFile() bool { return f.cmd.Flags().Changed("file") }
 
-// files returns the paths that the last load read or tried to read.
-func (f *policyFlags) files() []string { return f.read }
+// Files returns the paths that the last load read or tried to read.
+func (f *Policy) Files() []string { return f.read }
 
-// load returns the valid policy. Each call reads its files again.
-func (f *policyFlags) load() (*policer.Policy, error) {
-	values, err := f.rule.values()
+// Load returns the valid policy. Each call reads its files again.
+func (f *Policy) Load() (*policer.Policy, error) {
+	values, err := f.rule.Values()
 	if err != nil {
 		return nil, err
 	}
 	known := f.noted
 	f.noted, f.read = nil, nil
-	parser := policer.Parser{Rows: f.rows, Note: func(note string) {
+	parser := policer.Parser{Rows: f.Rows, Note: func(note string) {
 		if !slices.Contains(known, note) && !slices.Contains(f.noted, note) {
-			f.note(note)
+			f.Note(note)
 		}
 		f.noted = append(f.noted, note)
 	}}
 	var p *policer.Policy
 	switch {
-	case f.fromFile() && len(values) > 0:
-		return nil, usageErrorf("-f cannot be combined with %s: put the keys in the file, or use flags alone", flagNames(values))
-	case f.fromFile():
+	case f.FromFile() && len(values) > 0:
+		return nil, input.Errorf("-f cannot be combined with %s: put the keys in the file, or use flags alone", flagNames(values))
+	case f.FromFile():
 		p, err = f.loadFile(parser)
 	case len(values) > 0:
 		p, err = f.loadRule(parser, values)
 	default:
-		return nil, usageErrorf("there is no policy: give -f POLICY.yaml, or a rule such as --per src --rate 10mbit")
+		return nil, input.Errorf("there is no policy: give -f POLICY.yaml, or a rule such as --per src --rate 10mbit")
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := f.setOwnKeys(parser, p); err != nil {
+	if err := f.SetOwnKeys(parser, p); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func (f *policyFlags) setOwnKeys(parser policer.Parser, p *policer.Policy) error {
+// SetOwnKeys gives a policy the flags' keys of the policy as a whole.
+func (f *Policy) SetOwnKeys(parser policer.Parser, p *policer.Policy) error {
 	for _, flag := range f.own.flags {
 		if len(flag.texts) == 0 {
 			continue
@@ -116,7 +122,7 @@ func (f *policyFlags) setOwnKeys(parser policer.Parser, p *policer.Policy) error
 			f.noteLists(value)
 		}
 		if value == "" {
-			return usageErrorf("--%s is empty: give it a value, or leave it out", name)
+			return input.Errorf("--%s is empty: give it a value, or leave it out", name)
 		}
 		if err := parser.Set(p, name, value); err != nil {
 			return fmt.Errorf("--%w", err)
@@ -126,7 +132,7 @@ func (f *policyFlags) setOwnKeys(parser policer.Parser, p *policer.Policy) error
 }
 
 // noteLists adds the files that a list of addresses names to those that were read.
-func (f *policyFlags) noteLists(addresses string) {
+func (f *Policy) noteLists(addresses string) {
 	for item := range strings.SplitSeq(addresses, ",") {
 		if path, ok := strings.CutPrefix(strings.TrimSpace(item), "@"); ok {
 			f.read = append(f.read, strings.TrimSpace(path))
@@ -134,23 +140,24 @@ func (f *policyFlags) noteLists(addresses string) {
 	}
 }
 
-func (f *policyFlags) loadFile(parser policer.Parser) (p *policer.Policy, err error) {
-	switch f.path {
+func (f *Policy) loadFile(parser policer.Parser) (p *policer.Policy, err error) {
+	switch f.Path {
 	case "":
-		return nil, usageErrorf("-f is empty: name a policy file, or - for standard input")
+		return nil, input.Errorf("-f is empty: name a policy file, or - for standard input")
 	case "-":
 		if f.stdin == nil {
-			if f.stdin, err = io.ReadAll(io.LimitReader(f.cmd.InOrStdin(), maxStdinBytes)); err != nil {
+			f.stdin, err = io.ReadAll(io.LimitReader(f.cmd.InOrStdin(), maxStdinBytes))
+			if err != nil {
 				return nil, fmt.Errorf("read the policy from standard input: %w", err)
 			}
 		}
 		return parser.Parse(f.stdin)
 	}
-	p, f.read, err = parser.Load(f.path)
+	p, f.read, err = parser.Load(f.Path)
 	return p, err
 }
 
-func (f *policyFlags) loadRule(parser policer.Parser, values map[string]string) (*policer.Policy, error) {
+func (f *Policy) loadRule(parser policer.Parser, values map[string]string) (*policer.Policy, error) {
 	for _, name := range []string{"src", "dst", "not-src", "not-dst"} {
 		f.noteLists(values[name])
 	}
@@ -161,7 +168,7 @@ func (f *policyFlags) loadRule(parser policer.Parser, values map[string]string) 
 		}
 		f.read = append(f.read, path)
 	}
-	rule := policer.Rule{Name: flagRuleName}
+	rule := policer.Rule{Name: RuleName}
 	if err := parser.Change(&rule, values); err != nil {
 		return nil, err
 	}

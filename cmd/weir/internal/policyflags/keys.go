@@ -1,4 +1,4 @@
-package main
+package policyflags
 
 import (
 	"maps"
@@ -7,30 +7,31 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/internal/keys"
 )
 
-// ruleFlags has a flag for each key of a policy.
-type ruleFlags struct {
+// Keys has a flag for each key of a policy.
+type Keys struct {
 	flags []*keyFlag
 	// cleared has the keys to put back to their defaults.
 	cleared []string
 }
 
 // addRuleFlags gives a command the keys of a rule.
-func addRuleFlags(cmd *cobra.Command) *ruleFlags {
+func addRuleFlags(cmd *cobra.Command) *Keys {
 	return addKeyFlags(cmd, slices.DeleteFunc(keys.All(), func(k keys.Key) bool { return k.OverrideOnly }))
 }
 
-// addChangeFlags gives a command the keys of a rule, an override and the policy, and --clear.
-func addChangeFlags(cmd *cobra.Command) *ruleFlags {
+// AddChange gives a command the keys of a rule, an override and the policy, and --clear.
+func AddChange(cmd *cobra.Command) *Keys {
 	f := addKeyFlags(cmd, slices.Concat(keys.All(), keys.Policy))
 	cmd.Flags().StringSliceVar(&f.cleared, "clear", nil, "put each `KEY...` back to its default")
 	return f
 }
 
-func addKeyFlags(cmd *cobra.Command, offered []keys.Key) *ruleFlags {
-	f := new(ruleFlags)
+func addKeyFlags(cmd *cobra.Command, offered []keys.Key) *Keys {
+	f := new(Keys)
 	cmd.Flags().SortFlags = false
 	for _, k := range offered {
 		value := &keyFlag{key: k}
@@ -42,8 +43,8 @@ func addKeyFlags(cmd *cobra.Command, offered []keys.Key) *ruleFlags {
 	return f
 }
 
-// values returns the keys that were given, as the Change of a rule or override takes them.
-func (f *ruleFlags) values() (map[string]string, error) {
+// Values returns the keys that were given, as the Change of a rule or override takes them.
+func (f *Keys) Values() (map[string]string, error) {
 	values := map[string]string{}
 	for _, name := range f.cleared {
 		values[strings.ToLower(strings.TrimSpace(name))] = ""
@@ -55,13 +56,13 @@ func (f *ruleFlags) values() (map[string]string, error) {
 		}
 		// An empty shell variable must not turn into "match everything".
 		if slices.Contains(flag.texts, "") {
-			return nil, usageErrorf("--%s is empty: give it a value, or leave it out", name)
+			return nil, input.Errorf("--%s is empty: give it a value, or leave it out", name)
 		}
 		if _, cleared := values[name]; cleared {
-			return nil, usageErrorf("--%s and --clear %[1]s contradict each other: give one", name)
+			return nil, input.Errorf("--%s and --clear %[1]s contradict each other: give one", name)
 		}
 		if len(flag.texts) > 1 && !flag.key.IsList() {
-			return nil, usageErrorf("--%s is given twice: flags make one rule, so write a policy file for more", name)
+			return nil, input.Errorf("--%s is given twice: flags make one rule, so write a policy file for more", name)
 		}
 		values[name] = flag.String()
 	}
@@ -91,4 +92,12 @@ func (f *keyFlag) Type() string {
 		return "bool"
 	}
 	return f.key.Value
+}
+
+// Reset forgets what was given, so that the flags can be parsed again.
+func (f *Keys) Reset() {
+	f.cleared = nil
+	for _, flag := range f.flags {
+		flag.texts = nil
+	}
 }
