@@ -17,7 +17,8 @@ func parseAction(text string) (Action, error) {
 		return Action{}, err
 	}
 	a := Action{Kind: ActionKind(kind)}
-	switch argument = strings.TrimSpace(argument); {
+	argument = strings.TrimSpace(argument)
+	switch {
 	case a.Kind == ActionDSCP && argument == "":
 		err = input.Errorf("dscp needs a code point: write it like dscp=cs1 or dscp=8")
 	case a.Kind == ActionDSCP:

@@ -75,7 +75,8 @@ func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 	rd := p.newReader("")
 	text, err := rd.files.Decode(list, 0)
 	if errors.Is(err, textfile.ErrTooLarge) {
-		return nil, input.Errorf("%s holds more than %d MiB: a list has at most 1,000,000 bans", input.Place{File: name}, textfile.MaxBytes>>20)
+		return nil, input.Errorf("%s holds more than %d MiB: a list has at most 1,000,000 bans",
+			input.Place{File: name}, textfile.MaxBytes>>20)
 	} else if err != nil {
 		return nil, input.Errorf("cannot read %s: %w", input.Place{File: name}, err)
 	}

@@ -41,12 +41,14 @@ func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 		return input.Blame(k.Name, k.rule.add(r, value))
 	}
 	if k.Name != keyOverridesFile {
-		if k.rule.clear(r); value == "" {
+		k.rule.clear(r)
+		if value == "" {
 			return nil
 		}
 		return rd.add(r, k, value)
 	}
-	if r.Overrides = nil; value == "" {
+	r.Overrides = nil
+	if value == "" {
 		return nil
 	}
 	if err := r.checkTakesOverrides(k.Name); err != nil {
@@ -103,7 +105,8 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 		}
 	}
 	if len(changed.Overrides) > 0 && needsFlows.check(keyOverrides, &changed) != nil {
-		return changed.fault(input.Place{}, input.Errorf("its overrides would be lost: clear overrides-file in the same change to remove them all"))
+		return changed.fault(input.Place{},
+			input.Errorf("its overrides would be lost: clear overrides-file in the same change to remove them all"))
 	}
 	if err := changed.validate(&from, new(tally)); err != nil {
 		return err
@@ -115,7 +118,8 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 
 // outgrew reports whether a key's old value has no meaning for the changed rule.
 func (r *Rule) outgrew(k *key) bool {
-	return k.needs.check(k.Name, r) != nil || k.Name == "burst" && !r.Burst.fits(r.ceiling()) || k.Name == keyTotalBurst && !r.TotalBurst.fits(r.Total)
+	return k.needs.check(k.Name, r) != nil || k.Name == "burst" && !r.Burst.fits(r.ceiling()) ||
+		k.Name == keyTotalBurst && !r.TotalBurst.fits(r.Total)
 }
 
 // switchKind ends an earlier exempt or block if the key just set asks for another kind.

@@ -40,7 +40,8 @@ func (d *document) addExports(r *Rule, from *origin, e yamldoc.Entry) error {
 		case err != nil:
 		case isMap(n):
 			var x *export
-			if x, err = d.export(n); err == nil {
+			x, err = d.export(n)
+			if err == nil {
 				err = d.At(n).Wrap(d.addOverridesFile(r, from, x))
 			}
 		default:

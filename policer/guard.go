@@ -19,7 +19,8 @@ var needsPenalty = &need{"a penalty", func(r *Rule) bool { return r.Penalty != 0
 
 func parseConform(text string) (Action, error) {
 	name, _, _ := strings.Cut(text, "=")
-	if name = strings.ToLower(strings.TrimSpace(name)); name != "dscp" && name != "mark" {
+	name = strings.ToLower(strings.TrimSpace(name))
+	if name != "dscp" && name != "mark" {
 		return Action{}, notAMark(text)
 	}
 	return parseAction(text)

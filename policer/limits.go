@@ -43,22 +43,26 @@ func (t *tally) addMatch(m *Match) error {
 	if not := m.Not; not != nil {
 		prefixes, patterns = prefixes+len(not.Src)+len(not.Dst), patterns+len(not.Payload)
 	}
-	if t.patterns += patterns; t.patterns > maxPatterns {
+	t.patterns += patterns
+	if t.patterns > maxPatterns {
 		return input.Errorf("a policy holds at most %d payload patterns: cover several with one mask", maxPatterns)
 	}
 	return t.addPrefixes(prefixes)
 }
 
 func (t *tally) addPrefixes(n int) error {
-	if t.prefixes += n; t.prefixes > maxPrefixes {
+	t.prefixes += n
+	if t.prefixes > maxPrefixes {
 		return input.Errorf("a policy holds at most 1,000,000 prefixes: merge neighbours into shorter prefixes")
 	}
 	return nil
 }
 
 func (t *tally) addOverrides(n int) error {
-	if t.overrides += n; t.overrides > maxOverrides {
-		return input.Errorf("a policy holds at most 1,000,000 overridden flows: name flows by prefix, or leave out those at the rule's own rate")
+	t.overrides += n
+	if t.overrides > maxOverrides {
+		return input.Errorf("a policy holds at most 1,000,000 overridden flows: " +
+			"name flows by prefix, or leave out those at the rule's own rate")
 	}
 	return nil
 }

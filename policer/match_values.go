@@ -104,8 +104,10 @@ func parsePattern(text string) (p Pattern, err error) {
 		return decoded
 	}
 	p.Offset, err = strconv.Atoi(strings.TrimSpace(offsetText))
-	if p.Bytes, p.Mask = decode(bytesText), decode(maskText); err != nil || p.Bytes == nil || hasMask && p.Mask == nil {
-		return p, input.Errorf("%s is not OFFSET:HEX or OFFSET:HEX/MASK, with two hex digits for each byte: write it like 12:1e78", input.Quote(text))
+	p.Bytes, p.Mask = decode(bytesText), decode(maskText)
+	if err != nil || p.Bytes == nil || hasMask && p.Mask == nil {
+		return p, input.Errorf("%s is not OFFSET:HEX or OFFSET:HEX/MASK, with two hex digits for each byte: write it like 12:1e78",
+			input.Quote(text))
 	}
 	return p, p.check()
 }
@@ -122,7 +124,8 @@ func (p Pattern) check() error {
 	case len(p.Bytes) == 0 || len(p.Bytes) > keys.MaxPatternBytes:
 		return input.Errorf("%s has %d bytes: a pattern has 1 to %d", input.Quote(p.format()), len(p.Bytes), keys.MaxPatternBytes)
 	case p.Offset < 0 || p.Offset > keys.MaxPayloadBytes-len(p.Bytes):
-		return input.Errorf("%s is out of reach: a pattern lies within the first %d bytes of the payload", input.Quote(p.format()), keys.MaxPayloadBytes)
+		return input.Errorf("%s is out of reach: a pattern lies within the first %d bytes of the payload",
+			input.Quote(p.format()), keys.MaxPayloadBytes)
 	case len(p.Mask) != 0 && len(p.Mask) != len(p.Bytes):
 		return input.Errorf("%s has a mask of another length than its bytes: make them equal", input.Quote(p.format()))
 	}

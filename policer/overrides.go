@@ -76,13 +76,15 @@ func (r *Rule) dropFlows(flows []Flow, l layer) (index int, found bool) {
 			if !found {
 				index, found = len(kept), true
 			}
-			if o.Flows = slices.DeleteFunc(slices.Clone(o.Flows), isGone); len(o.Flows) == 0 {
+			o.Flows = slices.DeleteFunc(slices.Clone(o.Flows), isGone)
+			if len(o.Flows) == 0 {
 				continue
 			}
 		}
 		kept = append(kept, o)
 	}
-	if r.Overrides = kept; !found {
+	r.Overrides = kept
+	if !found {
 		index = len(kept)
 	}
 	return index, found

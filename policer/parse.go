@@ -145,7 +145,8 @@ func (d *document) eachValue(e yamldoc.Entry, mayBeList bool, use func(text stri
 		case n.Kind != yaml.ScalarNode:
 			err = d.At(n).Wrap(input.Errorf(`%s takes plain values: put quotes around one that has a colon, like "2001:db8::"`, e.Name))
 		case !strings.HasPrefix(n.Tag, "!!"):
-			err = d.At(n).Wrap(input.Errorf("%s: YAML reads %s as a tag, so put quotes around it; to leave packets out of a match, use not", e.Name, input.Quote(n.Tag)))
+			err = d.At(n).Wrap(input.Errorf("%s: YAML reads %s as a tag, so put quotes around it; "+
+				"to leave packets out of a match, use not", e.Name, input.Quote(n.Tag)))
 		case yamldoc.IsNull(n) || text == "":
 			err = e.At.Wrap(input.Errorf("%s has no value: give it one, or remove the key", e.Name))
 		default:

@@ -129,15 +129,15 @@ func (d *document) override(r *Rule, o *Override, n *yaml.Node) error {
 		return err
 	}
 	for _, e := range entries {
-		var k *key
-		if e.Name == keyFlow {
-			err = d.eachValue(e, true, func(text string) error { return d.addFlows(r, o, text) })
-		} else if k, err = findKey(e.Name, (*key).ofOverride, keyFlow); err == nil {
-			err = d.eachValue(e, false, func(text string) error { return d.addToOverride(o, k, text) })
-		} else {
-			err = e.At.Wrap(err)
+		add := func(text string) error { return d.addFlows(r, o, text) }
+		if e.Name != keyFlow {
+			k, err := findKey(e.Name, (*key).ofOverride, keyFlow)
+			if err != nil {
+				return e.At.Wrap(err)
+			}
+			add = func(text string) error { return d.addToOverride(o, k, text) }
 		}
-		if err != nil {
+		if err := d.eachValue(e, e.Name == keyFlow, add); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package policer
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/input"
@@ -199,3 +200,20 @@ type Override struct {
 // ErrInvalid matches, by [errors.Is], every error about a wrong policy, key, unit or flow
 // name, and about a policy's file that cannot be read.
 var ErrInvalid = input.ErrInvalid
+
+// Clone returns a copy that shares no memory with p.
+func (p *Policy) Clone() *Policy {
+	clone := *p
+	clone.Protect = slices.Clone(p.Protect)
+	clone.Rules = slices.Clone(p.Rules)
+	for i := range clone.Rules {
+		r := &clone.Rules[i]
+		r.Match = r.Match.clone()
+		r.Pools = slices.Clone(r.Pools)
+		r.Overrides = slices.Clone(r.Overrides)
+		for j := range r.Overrides {
+			r.Overrides[j].Flows = slices.Clone(r.Overrides[j].Flows)
+		}
+	}
+	return &clone
+}

@@ -79,7 +79,8 @@ func (p Parser) Set(policy *Policy, key, value string) error {
 	}
 	changed := *policy
 	k.clear(&changed)
-	if value = strings.TrimSpace(value); value != "" {
+	value = strings.TrimSpace(value)
+	if value != "" {
 		if err := p.newReader("").addToPolicy(&changed, k, value); err != nil {
 			return err
 		}

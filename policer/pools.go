@@ -84,7 +84,8 @@ func (r *Rule) changePools(text string) error {
 	var pool *Pool
 	for text != "" {
 		name, value, rest, err := cutSetting(text)
-		switch text = rest; {
+		text = rest
+		switch {
 		case err != nil:
 		case name == "name" && given[value]:
 			err = input.Errorf("two pools are named %s: give each once", input.Quote(value))
@@ -108,7 +109,8 @@ func (r *Rule) changePools(text string) error {
 			return err
 		}
 	}
-	if r.Pools = slices.DeleteFunc(pools, func(p Pool) bool { return p == Pool{} }); len(r.Pools) == 0 {
+	r.Pools = slices.DeleteFunc(pools, func(p Pool) bool { return p == Pool{} })
+	if len(r.Pools) == 0 {
 		r.Pools = nil
 	}
 	return nil
@@ -118,7 +120,8 @@ func (r *Rule) changePools(text string) error {
 func cutSetting(text string) (name, value, rest string, err error) {
 	first, rest, _ := strings.Cut(text, ",")
 	name, value, _ = strings.Cut(first, "=")
-	if value = strings.TrimSpace(value); strings.HasPrefix(value, `"`) {
+	value = strings.TrimSpace(value)
+	if strings.HasPrefix(value, `"`) {
 		rest = strings.TrimSpace(text[len(name)+1:])
 		quoted, err := strconv.QuotedPrefix(rest)
 		after, more, _ := strings.Cut(rest[len(quoted):], ",")

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/input/textfile"
 	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/text/figures"
 )
 
 // A reader turns the values of keys into rules, and reads the files that they name.
@@ -157,4 +158,23 @@ func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
 	rd.reportRows(path, rows)
 	rd.note.Skipped(skipped, "text that is not an address on", "line", "put # before a remark")
 	return nil
+}
+
+// unmapRule is [Rule.unmapOverrides], with a note of the overrides that it drops.
+func (rd *reader) unmapRule(r *Rule, from *origin) {
+	if dropped := r.unmapOverrides(from); len(dropped) > 0 {
+		rd.note.Printf("rule %s: skipped %s with an IPv4-mapped address, first %s, which repeats %s",
+			input.Quote(r.Name), figures.Counted(uint64(len(dropped)), "overridden flow"), dropped[0], r.unmapFlow(dropped[0]))
+	}
+}
+
+// noteUnseen tells of the overrides that a changed rule keeps, although its match leaves their flows out.
+func (rd *reader) noteUnseen(r *Rule) {
+	if rd.note == nil {
+		return
+	}
+	if unseen := r.unseenFlows(); len(unseen) > 0 {
+		rd.note.Printf("rule %s never sees %s, first %s; such an override does nothing until the match takes its flow in",
+			input.Quote(r.Name), figures.Counted(uint64(len(unseen)), "overridden flow"), unseen[0])
+	}
 }

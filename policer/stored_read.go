@@ -18,9 +18,11 @@ func (p *Policy) UnmarshalBinary(data []byte) error {
 		return errors.New("the data is not a stored weir policy")
 	}
 	d := decoder{rest: rest}
-	switch d.version = d.number(math.MaxUint64); {
+	d.version = d.number(math.MaxUint64)
+	switch {
 	case d.version > storedVersion:
-		return fmt.Errorf("the policy was stored by a newer weir, in format %d, and this one reads up to format %d: upgrade weir", d.version, storedVersion)
+		return fmt.Errorf("the policy was stored by a newer weir, in format %d, and this one reads up to format %d: upgrade weir",
+			d.version, storedVersion)
 	case d.version == 0:
 		d.fail(errors.New("it has no version"))
 	}

@@ -161,7 +161,8 @@ func (r *Rule) checkRanges() (string, error) {
 }
 
 func timeOutOfRange(name string, d, least, most time.Duration) error {
-	return input.Errorf("%s %s is out of range: it runs from %s to %s", name, quantity.FormatDuration(d), quantity.FormatDuration(least), quantity.FormatDuration(most))
+	return input.Errorf("%s %s is out of range: it runs from %s to %s",
+		name, quantity.FormatDuration(d), quantity.FormatDuration(least), quantity.FormatDuration(most))
 }
 
 // checkAllowance checks the limit that an override's flows get. The empty override has the rule's own.
@@ -169,7 +170,8 @@ func (r *Rule) checkAllowance(o *Override) error {
 	l, burst := r.limitOf(o), cmp.Or(o.Burst, r.Burst)
 	if !l.isBucket() {
 		if l.Rate.in(l.Window) == 0 {
-			return input.Errorf("rate %s allows less than one %s in a window of %s: lengthen the window", l.Rate, l.Rate.counts(), quantity.FormatDuration(l.Window))
+			return input.Errorf("rate %s allows less than one %s in a window of %s: lengthen the window",
+				l.Rate, l.Rate.counts(), quantity.FormatDuration(l.Window))
 		}
 		return nil
 	}
@@ -182,7 +184,8 @@ func checkBurst(burst Burst, l Limit) error {
 	case burst.Time < 0, burst.Time != 0 && burst.Packets|burst.Bytes != 0, burst.Packets != 0 && burst.Bytes != 0:
 		return input.Errorf("a burst is one of Packets, Bytes and a Time above zero: set only one")
 	case !burst.fits(l.Rate) && l.Rate.bytes:
-		return input.Errorf("burst %s has no unit of size, and rate %s counts bytes: write it like %[1]sB or %[1]skB, or as a time like 250ms", burst, l.Rate)
+		return input.Errorf("burst %s has no unit of size, and rate %s counts bytes: "+
+			"write it like %[1]sB or %[1]skB, or as a time like 250ms", burst, l.Rate)
 	case !burst.fits(l.Rate):
 		return input.Errorf("burst %s is a size, and rate %s counts packets: write a count like 20, or a time like 250ms", burst, l.Rate)
 	case count == 0:

@@ -66,7 +66,8 @@ func (r *Rule) checkGuarantees(from *origin, tree *poolTree) error {
 				}
 				if err := sums.add(p, hidden); err != nil {
 					if flows > 1 {
-						err = input.Errorf("%w (each of the %.0f flows under %s has this guarantee, unless they are a group)", err, flows, f)
+						err = input.Errorf("%w (each of the %.0f flows under %s has this guarantee, unless they are a group)",
+							err, flows, f)
 					}
 					return r.overrideFault(from, i, err)
 				}
@@ -123,7 +124,8 @@ func (s *guaranteeSums) add(p, hidden promise) error {
 			return overpromised(s.inPool[i], pool.Total, "pool "+input.Quote(pool.Name))
 		}
 	}
-	if s.all += extra; s.rule.Total != (Rate{}) && exceeds(s.all, s.rule.Total) {
+	s.all += extra
+	if s.rule.Total != (Rate{}) && exceeds(s.all, s.rule.Total) {
 		return overpromised(s.all, s.rule.Total, "the rule")
 	}
 	return nil
@@ -134,5 +136,6 @@ func exceeds(sum float64, total Rate) bool { return sum > total.perNanosecond()*
 
 func overpromised(sum float64, total Rate, whose string) error {
 	percent := strconv.FormatFloat(math.Ceil(1e4*sum/total.perNanosecond()-1e-6)/100, 'f', -1, 64)
-	return input.Errorf("with this one, guarantees add up to %s%% of the total of %s, %s: lower them, or raise the total", percent, whose, total)
+	return input.Errorf("with this one, guarantees add up to %s%% of the total of %s, %s: lower them, or raise the total",
+		percent, whose, total)
 }

@@ -117,7 +117,8 @@ func (c *overrideCheck) check(i int) error {
 		}
 		t := targetOf(&f, o.layer())
 		known := len(c.hashes)
-		if c.hashes[maphash.Comparable(c.seed, t)] = struct{}{}; len(c.hashes) == known {
+		c.hashes[maphash.Comparable(c.seed, t)] = struct{}{}
+		if len(c.hashes) == known {
 			if first := c.firstWith(f, i, j); first >= 0 {
 				return c.namedTwice(f, first)
 			}
@@ -290,7 +291,8 @@ func (r *Rule) checkFlow(f Flow) error {
 func (f Flow) valued() Fields {
 	var fields Fields
 	none := netip.Prefix{}
-	for i, set := range [...]bool{f.Src != none, f.Dst != none, f.Proto != 0, f.SrcPort != 0, f.DstPort != 0, f.VLAN != 0, f.Interface != ""} {
+	for i, set := range [...]bool{f.Src != none, f.Dst != none, f.Proto != 0,
+		f.SrcPort != 0, f.DstPort != 0, f.VLAN != 0, f.Interface != ""} {
 		if set {
 			fields |= flowFields[i].bit
 		}

@@ -48,7 +48,8 @@ func (r *Rule) checkUnit(name string, rate Rate) error {
 	if r.Rate == (Rate{}) {
 		ownName = keyTotal
 	}
-	return input.Errorf("%s %s counts %ss and the rule's %s %s counts %ss: use the same unit for both", name, rate, rate.counts(), ownName, own, own.counts())
+	return input.Errorf("%s %s counts %ss and the rule's %s %s counts %ss: use the same unit for both",
+		name, rate, rate.counts(), ownName, own, own.counts())
 }
 
 func checkTotalBurst(total Rate, written Burst) error {
@@ -103,7 +104,8 @@ func (r *Rule) checkPool(pool Pool, tree *poolTree) error {
 	if pool.Total == (Rate{}) {
 		return input.Errorf("it has no total: give it one, like 400mbit")
 	}
-	if err := cmp.Or(r.checkUnit(keyTotal, pool.Total), checkTotalBurst(pool.Total, pool.TotalBurst), tree.checkHas(pool.Pool)); err != nil {
+	err := cmp.Or(r.checkUnit(keyTotal, pool.Total), checkTotalBurst(pool.Total, pool.TotalBurst), tree.checkHas(pool.Pool))
+	if err != nil {
 		return err
 	}
 	return tree.checkDepth(pool.Name)
@@ -113,7 +115,8 @@ func (t *poolTree) checkDepth(name string) error {
 	var chain []int
 	seen := map[int]bool{}
 	for i := range t.upFrom(name) {
-		if chain = append(chain, i); seen[i] {
+		chain = append(chain, i)
+		if seen[i] {
 			return input.Errorf("pools lie in each other, %s: take one out", t.spell(chain[slices.Index(chain, i):]))
 		}
 		seen[i] = true
