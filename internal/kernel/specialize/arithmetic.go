@@ -14,7 +14,8 @@ func (s *state) operands(ins *asm.Instruction, narrow bool) (a, b value) {
 	}
 	// The verifier refuses a constant that would divide by zero or shift too far.
 	op := ins.OpCode.ALUOp()
-	refused := (op == asm.Div || op == asm.Mod) && b.n == 0 || (op == asm.LSh || op == asm.RSh || op == asm.ArSh) && uint64(b.n) >= widthOf(narrow)
+	refused := (op == asm.Div || op == asm.Mod) && b.n == 0 ||
+		(op == asm.LSh || op == asm.RSh || op == asm.ArSh) && uint64(b.n) >= widthOf(narrow)
 	if b.kind == number && (narrow || b.n == int64(int32(b.n))) && !refused {
 		ins.OpCode, ins.Src, ins.Constant = ins.OpCode.SetSource(asm.ImmSource), 0, int64(int32(b.n))
 	}
@@ -48,7 +49,8 @@ func (s *state) calculate(ins *asm.Instruction) (result value, needed bool) {
 	case op == asm.Mov:
 		return b, true
 	case a.kind == number && b.kind == number:
-		if result = apply(op, uint64(a.n), uint64(b.n), widthOf(narrow)); narrow {
+		result = apply(op, uint64(a.n), uint64(b.n), widthOf(narrow))
+		if narrow {
 			result = result.low()
 		}
 		return result, true

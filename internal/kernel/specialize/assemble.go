@@ -6,6 +6,15 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
+// Block layout moves the slow path to the end, so that the fast path takes no jump:
+//
+//	before                  after
+//	if r1 != 0 goto fast    if r1 == 0 goto slow
+//	goto +0 (the mark)      fast: ...
+//	slow: ...               exit
+//	fast: ...               slow: ...
+//	exit                    goto fast
+
 // arrange returns the reachable blocks in an order in which the usual way runs straight on.
 // What a branch leads to comes later.
 func arrange(entry *block) (blocks []*block) {
@@ -58,7 +67,8 @@ func assemble(blocks []*block) (code asm.Instructions, err error) {
 	for _, b := range blocks {
 		// The branches have been turned, and skipping empty blocks would lose some of the marks.
 		b.rare = false
-		if b.next, b.taken = b.next.landing(), b.taken.landing(); b.taken == b.next {
+		b.next, b.taken = b.next.landing(), b.taken.landing()
+		if b.taken == b.next {
 			b.taken = nil
 		}
 	}
@@ -87,7 +97,8 @@ func assemble(blocks []*block) (code asm.Instructions, err error) {
 	}
 	for _, j := range jumps {
 		distance := starts[j.to] - j.end
-		if code[j.index].Offset = int16(distance); int(int16(distance)) != distance {
+		code[j.index].Offset = int16(distance)
+		if int(int16(distance)) != distance {
 			return nil, errors.New("it is too long for its jumps")
 		}
 	}

@@ -2,6 +2,13 @@ package specialize
 
 import "github.com/cilium/ebpf/asm"
 
+// Copy propagation makes an instruction use the original of a copied register or spill:
+//
+//	before                   after
+//	r2 = r6                  r2 = r6
+//	r2 += 64                 r2 += 64
+//	r3 = *(u64 *)(r2 + 8)    r3 = *(u64 *)(r6 + 72)
+
 // A copied register equals another plus an offset, or a spilled value, for as long as neither changes.
 // Unrolling leaves many such copies, and using the original lets them be pruned.
 type copied struct {
@@ -77,7 +84,8 @@ func (f *folding) followCopies(ins *asm.Instruction, s *state) bool {
 	case ins.OpCode == asm.Mov.Op(asm.RegSource) && ins.Src == ins.Dst:
 		return true
 	case ins.OpCode == asm.Mov.Op(asm.RegSource) && ins.Src != asm.RFP:
-		if now = s.copies[ins.Src]; now.of == ins.Dst+1 && now.offset == 0 {
+		now = s.copies[ins.Src]
+		if now.of == ins.Dst+1 && now.offset == 0 {
 			return false
 		} else if now.of == 0 || now.of == ins.Dst+1 {
 			now.of, now.offset = ins.Src+1, 0

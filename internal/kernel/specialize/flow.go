@@ -7,6 +7,17 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
+// Unrolling follows only the branches that the constants leave open, and gives each round of a loop
+// over lanes its own blocks. For a policy of two rules:
+//
+//	before                       after
+//	r6 = first_lane              r6 = 0
+//	loop: if r6 >= 2 goto end    r1 = &flows0
+//	  r1 = &flows                call lookup
+//	  call lookup                r6 = 1
+//	  r6 = next_lane             r1 = &flows1
+//	  goto loop                  call lookup
+
 // A block is a run of instructions that is entered only at its start, as one lane runs it.
 type block struct {
 	start

@@ -6,6 +6,14 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
+// Constant folding replaces a load from the config by its value, also through a spill. With 1500 at offset 8:
+//
+//	before                   after
+//	r1 = &config             r1 = &config
+//	r2 = *(u64 *)(r1 + 8)    r2 = 1500
+//	r2 += 14                 r2 = 1514
+//	r3 *= r2                 r3 *= 1514
+
 // A value is what is known of a register.
 type value struct {
 	// n is the number itself, or the offset that the pointer has.
@@ -70,7 +78,8 @@ func (f *folding) fold(ins *asm.Instruction, s *state) bool {
 		result = f.load(ins, s)
 	case class.IsALU():
 		var needed bool
-		if result, needed = s.calculate(ins); !needed {
+		result, needed = s.calculate(ins)
+		if !needed {
 			return false
 		}
 	case ins.IsConstantLoad(asm.DWord):
@@ -130,7 +139,8 @@ func (f *folding) load(ins *asm.Instruction, s *state) value {
 
 func (f *folding) store(ins *asm.Instruction, s *state) {
 	if ins.OpCode.Mode() == asm.AtomicMode {
-		if s.registers[ins.Src] = (value{}); ins.OpCode.AtomicOp() == asm.CmpXchg {
+		s.registers[ins.Src] = value{}
+		if ins.OpCode.AtomicOp() == asm.CmpXchg {
 			s.registers[asm.R0] = value{}
 		}
 	} else {

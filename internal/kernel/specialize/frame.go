@@ -6,6 +6,13 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
+// Frame packing gives spills the highest free places. Here the first is dead before the second is stored:
+//
+//	before                      after
+//	*(u64 *)(r10 - 200) = r1    *(u64 *)(r10 - 8) = r1
+//	r3 = *(u64 *)(r10 - 200)    r3 = *(u64 *)(r10 - 8)
+//	*(u64 *)(r10 - 320) = r2    *(u64 *)(r10 - 8) = r2
+
 // packFrame moves spilled registers together, and lets those that are never live at once share a
 // place. Linux gives a whole chain of calls 512 bytes, and the compiler sized each frame for all
 // of the code that has since been removed.
@@ -23,7 +30,8 @@ func (p *pruning) packFrame(blocks []*block) {
 		live := b.liveAtEnd()
 		for i := len(b.code) - 1; i >= 0; i-- {
 			if word, isSpill := wordOf(&b.code[i]); isSpill {
-				if used[word] = true; b.code[i].OpCode.Class().IsStore() {
+				used[word] = true
+				if b.code[i].OpCode.Class().IsStore() {
 					liveAtStore[word].add(&live)
 				}
 			}

@@ -7,6 +7,13 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
+// Dead code elimination removes what nothing reads, spills included. Here only r0 is read afterwards:
+//
+//	before                    after
+//	r2 = 1500
+//	*(u64 *)(r10 - 8) = r2
+//	r0 = 2                    r0 = 2
+
 // cells is a set of registers and of cells of the frame.
 type cells struct {
 	registers uint16
@@ -23,7 +30,8 @@ func (c *cells) add(other *cells) {
 // accessed returns the word of cells.frame that a load or store touches, and the bits in it.
 func (c *cells) accessed(ins *asm.Instruction) (word *uint64, bits uint64) {
 	cell := cellAt(ins.Offset)
-	if bits = 1; ins.OpCode.Size() == asm.DWord {
+	bits = 1
+	if ins.OpCode.Size() == asm.DWord {
 		bits = 3
 	}
 	return &c.frame[cell/64], bits << (cell % 64)
@@ -114,7 +122,8 @@ func (p *pruning) isNeeded(ins *asm.Instruction, live *cells) bool {
 func (p *pruning) isNeededStore(ins *asm.Instruction, live *cells) bool {
 	if ins.OpCode.Mode() == asm.AtomicMode {
 		// A compare-and-swap also reads R0, and any of them reads the memory.
-		if live.registers |= 1 << asm.R0; ins.Dst == asm.RFP {
+		live.registers |= 1 << asm.R0
+		if ins.Dst == asm.RFP {
 			word, bits := live.accessed(ins)
 			*word |= bits
 		}
@@ -125,7 +134,8 @@ func (p *pruning) isNeededStore(ins *asm.Instruction, live *cells) bool {
 		}
 		*word &^= bits
 	}
-	if live.registers |= 1 << ins.Dst; ins.OpCode.Class() == asm.StXClass {
+	live.registers |= 1 << ins.Dst
+	if ins.OpCode.Class() == asm.StXClass {
 		live.registers |= 1 << ins.Src
 	}
 	return true
