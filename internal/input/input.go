@@ -68,8 +68,9 @@ func Blame(name string, err error) error {
 }
 
 // errorValues are what Excel, Google Sheets and LibreOffice save for a formula that failed. The
-// second line has the commonest as German, French, Spanish, Italian, Portuguese and Dutch spell them.
-var errorValues = regexp.MustCompile(`^(Err:\d{3}|#N/A|#NAME\?|#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|ERROR)!|#GETTING_DATA` +
+// last line has the commonest as German, French, Spanish, Italian, Portuguese and Dutch spell them.
+var errorValues = regexp.MustCompile(`^(Err:\d{3}|#N/A|#NAME\?|#(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|` +
+	`CONNECT|BUSY|UNKNOWN|ERROR)!|#GETTING_DATA` +
 	`|#(NV|N/D|N/B)|#¿?(NOM|NOMBRE|NOME|NAAM)\?|#¡?(BEZUG|WERT|ZAHL|VALEUR|NOMBRE|REF|VALOR|DIV/0|RIF|VALORE|VERW|WAARDE)!)$`)
 
 // IsErrorValue reports whether a spreadsheet wrote the cell in place of a result.

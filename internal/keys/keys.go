@@ -50,7 +50,9 @@ func All() []Key {
 	all := make([]Key, 2*len(Matches))
 	for i := range Matches {
 		k := Matches[i].Key
-		all[i], all[len(Matches)+i] = k, Key{Name: Not + k.Name, Value: k.Value, Help: "as --" + k.Name + ", to leave out packets that fit all --not flags"}
+		all[i] = k
+		all[len(Matches)+i] = Key{Name: Not + k.Name, Value: k.Value,
+			Help: "as --" + k.Name + ", to leave out packets that fit all --not flags"}
 	}
 	return slices.Concat(all, settings)
 }
@@ -79,8 +81,10 @@ var settings = []Key{
 	{Name: "total", Value: "RATE", Help: "what all flows may send together, shared fairly among them"},
 	{Name: "total-burst", Value: "BURST", Help: "the size of the total's bucket (default 250ms)"},
 	{Name: "share", Value: "HOW", Help: "how a full total is divided: equal (default) or by-rate"},
-	{Name: "pools", Value: "POOL...", Help: "add or change a named total: name=NAME,total=RATE[,total-burst=BURST][,pool=NAME], or name=NAME,remove"},
-	{Name: "overrides-file", Value: "FILE", Help: "a CSV file of overrides, or a map like '{path: FILE, columns: {flow: IPv4, rate: Down}, unit: mbit}'"},
+	{Name: "pools", Value: "POOL...",
+		Help: "add or change a named total: name=NAME,total=RATE[,total-burst=BURST][,pool=NAME], or name=NAME,remove"},
+	{Name: "overrides-file", Value: "FILE",
+		Help: "a CSV file of overrides, or a map like '{path: FILE, columns: {flow: IPv4, rate: Down}, unit: mbit}'"},
 	{Name: "group", Value: "NAME", Help: "share one allowance among all flows of this group", OverrideOnly: true},
 	{Name: "pool", Value: "NAME", Help: "the pool that the flow lies in", OverrideOnly: true},
 	{Name: "weight", Value: "N", Help: "give the flow 1 to 100 times its share of a full total", OverrideOnly: true},

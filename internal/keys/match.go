@@ -122,7 +122,8 @@ var Matches = []Match{
 		Kind: Ranges, Field: "TTL", Most: math.MaxUint8, Phrase: "with TTL",
 		Needs: packet.HasIP, Detail: func(d packet.Details) uint16 { return d.TTL },
 	}, {
-		Key:  Key{Name: "tcp-flags", Value: flagTests, Help: "match TCP flags that are set or, with !, clear, such as 'ack,!syn'; repeat for alternatives"},
+		Key: Key{Name: "tcp-flags", Value: flagTests,
+			Help: "match TCP flags that are set or, with !, clear, such as 'ack,!syn'; repeat for alternatives"},
 		Kind: FlagTests, Field: "TCPFlags", Most: packet.TCPFlagsOf(math.MaxUint8), Phrase: "with TCP flags",
 		Protocols: []uint8{packet.ProtoTCP}, ProtocolsText: "only tcp has tcp-flags, so change proto or remove tcp-flags",
 		Detail: func(d packet.Details) uint16 { return d.TCPFlags },
@@ -134,7 +135,8 @@ var Matches = []Match{
 	}, {
 		Key:  Key{Name: "payload", Value: "PATTERN...", Help: "match bytes after the TCP or UDP header, as OFFSET:HEX[/MASK]"},
 		Kind: Patterns, Field: "Payload", Phrase: "with payload",
-		Protocols: []uint8{packet.ProtoTCP, packet.ProtoUDP}, ProtocolsText: "payload is read only in tcp and udp, so change proto or remove payload",
+		Protocols:     []uint8{packet.ProtoTCP, packet.ProtoUDP},
+		ProtocolsText: "payload is read only in tcp and udp, so change proto or remove payload",
 	},
 }
 

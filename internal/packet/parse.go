@@ -186,7 +186,8 @@ func (p *parser) ipv4() (hasTransport, ok bool) {
 	p.info.TOS, p.info.Proto = header[1], header[9]
 	p.info.Src[0], p.info.Dst[0] = uint64(binary.BigEndian.Uint32(header[12:]))<<32, uint64(binary.BigEndian.Uint32(header[16:]))<<32
 	// Segmentation offload leaves the total length at zero.
-	if p.statedBytes = int(binary.BigEndian.Uint16(header[2:])); p.statedBytes >= 20 {
+	p.statedBytes = int(binary.BigEndian.Uint16(header[2:]))
+	if p.statedBytes >= 20 {
 		p.trimPadding()
 	}
 	fragment := binary.BigEndian.Uint16(header[6:])
@@ -243,7 +244,8 @@ func (p *parser) extensions() (hasTransport, ok bool) {
 		if kind == protoHopByHop && header[1] == 0 && header[2] == 0xc2 {
 			p.jumboBytes = jumboBytes
 		}
-		if p.offset += 8 + int(header[1])*8; p.offset > p.end {
+		p.offset += 8 + int(header[1])*8
+		if p.offset > p.end {
 			return false, false
 		}
 	}

@@ -25,12 +25,14 @@ func ParsePrefix(text string) (netip.Prefix, error) {
 			if ones, _ := net.IPMask(mask.AsSlice()).Size(); ones > 0 {
 				return addr.Prefix(ones)
 			}
-			return netip.Prefix{}, input.Errorf("%s has no netmask like 255.255.255.0: write the prefix's length, like %s/24", input.Quote(text), addr)
+			return netip.Prefix{}, input.Errorf("%s has no netmask like 255.255.255.0: write the prefix's length, like %s/24",
+				input.Quote(text), addr)
 		}
 	} else if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
 		return netip.PrefixFrom(addr, addr.BitLen()), nil
 	}
-	return netip.Prefix{}, input.Errorf("%s is not an address or prefix: write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/48", input.Quote(text))
+	return netip.Prefix{}, input.Errorf("%s is not an address or prefix: write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/48",
+		input.Quote(text))
 }
 
 // Parse reads an address, a prefix, or a range such as 192.0.2.10-192.0.2.20, as the
@@ -45,7 +47,8 @@ func Parse(text string) ([]netip.Prefix, error) {
 	last, _ := netip.ParseAddr(strings.TrimSpace(lastText))
 	span := netipx.IPRangeFrom(first, last)
 	if !span.IsValid() || first.Is4In6() != last.Is4In6() || first.Zone()+last.Zone() != "" {
-		return nil, input.Errorf("%s is not a range: write both ends in full, the lower first, like 192.0.2.10-192.0.2.20", input.Quote(text))
+		return nil, input.Errorf("%s is not a range: write both ends in full, the lower first, like 192.0.2.10-192.0.2.20",
+			input.Quote(text))
 	}
 	prefixes := span.Prefixes()
 	for i, p := range prefixes {

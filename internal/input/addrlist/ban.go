@@ -79,7 +79,8 @@ func checkBanRemark(addresses, remark string) error {
 		case startsColumn, !strings.ContainsFunc(word, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }):
 			inText = true
 		default:
-			return input.Errorf("unknown word %s: after its address a ban has dst, or until with a time; put # before a remark", input.Quote(word))
+			return input.Errorf("unknown word %s: after its address a ban has dst, or until with a time; put # before a remark",
+				input.Quote(word))
 		}
 	}
 }

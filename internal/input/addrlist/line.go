@@ -79,7 +79,8 @@ func cutNamedRange(line string) (span string, ok bool) {
 	}
 	// An entry with a remark is not a name, nor is the start of an IPv6 address.
 	first, _ := cutWord(line)
-	if first, _, _ = strings.Cut(first, "-"); IsPrefix(first) {
+	first, _, _ = strings.Cut(first, "-")
+	if IsPrefix(first) {
 		return "", false
 	}
 	found := namedRange.FindStringSubmatch(line)

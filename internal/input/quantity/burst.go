@@ -32,11 +32,14 @@ func ParseBurst(text string) (Burst, error) {
 	switch {
 	case u.measure == inBitsOrBytes:
 		n := Decimal(number) + u.prefix
-		return Burst{}, input.Errorf("%s is bytes to tc and bits to most others: write %sB for bytes or %sbit for bits", input.Quote(text), n, strings.ToLower(n))
+		return Burst{}, input.Errorf("%s is bytes to tc and bits to most others: write %sB for bytes or %sbit for bits",
+			input.Quote(text), n, strings.ToLower(n))
 	case u.measure == noMeasure && u.prefix == "M":
-		return Burst{}, input.Errorf("%s does not say what it counts: write %sMB for bytes, %[2]sMpkt for packets or %[2]smin for minutes", input.Quote(text), Decimal(number))
+		return Burst{}, input.Errorf("%s does not say what it counts: write %sMB for bytes, %[2]sMpkt for packets or %[2]smin for minutes",
+			input.Quote(text), Decimal(number))
 	case u.measure == noMeasure && u.prefix != "":
-		return Burst{}, input.Errorf("%s does not say what it counts: write %sB for bytes or %[2]spkt for packets", input.Quote(text), Decimal(number)+u.prefix)
+		return Burst{}, input.Errorf("%s does not say what it counts: write %sB for bytes or %[2]spkt for packets",
+			input.Quote(text), Decimal(number)+u.prefix)
 	}
 	if err := checkNotNftables(text, number, unitText, ""); err != nil {
 		return Burst{}, err

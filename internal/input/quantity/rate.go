@@ -34,7 +34,8 @@ func ParseRate(text string) (Rate, error) {
 	if err := checkRateUnit(text, number, u); err != nil {
 		return Rate{}, err
 	}
-	if periodText = strings.TrimSpace(periodText); slices.Contains(nftablesPeriods, periodText) {
+	periodText = strings.TrimSpace(periodText)
+	if slices.Contains(nftablesPeriods, periodText) {
 		if err := checkNotNftables(text, number, strings.TrimSpace(unitText), "/"+periodText); err != nil {
 			return Rate{}, err
 		}
@@ -68,7 +69,8 @@ func checkNotNftables(text string, number *big.Rat, unitText, period string) err
 		return nil
 	}
 	n := Decimal(number)
-	return input.Errorf("%s is ambiguous: write %s for powers of 1024, as nftables reads it, or %s for powers of 1000", input.Quote(text), n+binary+period, n+round+period)
+	return input.Errorf("%s is ambiguous: write %s for powers of 1024, as nftables reads it, or %s for powers of 1000",
+		input.Quote(text), n+binary+period, n+round+period)
 }
 
 // unreadable reports a quantity that makes no sense, and the likeliest reason.
@@ -95,7 +97,8 @@ func checkRateUnit(text string, number *big.Rat, u unit) error {
 	}
 	n := Decimal(number) + u.prefix
 	bits, bytes, packets := strings.ToLower(n)+"bit", n+"B/s", n+"pps"
-	if period = strings.TrimSpace(period); hasPeriod {
+	period = strings.TrimSpace(period)
+	if hasPeriod {
 		if _, err := parsePeriod(period); err != nil {
 			return fmt.Errorf("%s: %w", input.Quote(text), err)
 		}

@@ -96,7 +96,8 @@ func ParseUntil(text string) (time.Time, error) {
 			return until.UTC(), CheckUntil(until)
 		}
 	}
-	return time.Time{}, input.Errorf("%s is not a date, time and zone: write it like 2030-01-31T18:00:00Z or 2030-01-31T19:00:00+01:00", input.Quote(text))
+	return time.Time{}, input.Errorf("%s is not a date, time and zone: write it like 2030-01-31T18:00:00Z or 2030-01-31T19:00:00+01:00",
+		input.Quote(text))
 }
 
 // CheckUntil keeps a time within what 64 bits of Unix nanoseconds hold.

@@ -81,7 +81,8 @@ func (x Columns) Open(path, text string) (*Sheet, error) {
 		}
 	}
 	if nearest == nil {
-		return nil, input.Errorf("%s has no header: it needs a line that names the column %s", input.Place{File: path}, input.Quote(x[0].title))
+		return nil, input.Errorf("%s has no header: it needs a line that names the column %s",
+			input.Place{File: path}, input.Quote(x[0].title))
 	}
 	return nil, nearestAt.Wrap(missingColumn(nearestLacks[0], nearest))
 }

@@ -85,15 +85,20 @@ func noFlowColumn(path, text string, checkKey func(string) error) error {
 			if slices.ContainsFunc(strings.FieldsFunc(line, addrlist.IsSeparator), addrlist.IsPrefix) {
 				break
 			}
+			at := input.Place{File: path, Line: i + 1}
 			if cells, _ := findCells(line, wanted); cells != nil {
-				return input.Place{File: path, Line: i + 1}.Wrap(input.Errorf("the header has no flow column, only %s: give the name flow to the column of addresses or flows, or name it in the columns of overrides-file", input.Quote(strings.Join(cells, ", "))))
+				return at.Wrap(input.Errorf("the header has no flow column, only %s: "+
+					"give the name flow to the column of addresses or flows, or name it in the columns of overrides-file",
+					input.Quote(strings.Join(cells, ", "))))
 			}
 			if isFlowColumn(strings.TrimFunc(line, addrlist.IsSeparator)) {
-				return input.Place{File: path, Line: i + 1}.Wrap(input.Errorf("the header has only a flow column: add one that says what the flows get, such as rate or block"))
+				return at.Wrap(input.Errorf("the header has only a flow column: " +
+					"add one that says what the flows get, such as rate or block"))
 			}
 		}
 	}
-	return input.Errorf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate", input.Place{File: path})
+	return input.Errorf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate",
+		input.Place{File: path})
 }
 
 func newRows(text string, separator rune) *csv.Reader {

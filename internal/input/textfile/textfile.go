@@ -38,7 +38,8 @@ func NewReader(notes input.Notes) *Reader {
 	rd := &Reader{pipeSilence: time.Minute}
 	rd.Open = func(path string) (fs.File, error) {
 		return fifo.Wait{NoteAfter: min(time.Second, rd.pipeSilence/2), Limit: rd.pipeSilence, Note: func() {
-			notes.Printf("waiting up to %s for a program to write to the pipe %s", quantity.FormatDuration(rd.pipeSilence), input.Quote(path))
+			notes.Printf("waiting up to %s for a program to write to the pipe %s",
+				quantity.FormatDuration(rd.pipeSilence), input.Quote(path))
 		}}.Open(path)
 	}
 	return rd

@@ -27,7 +27,8 @@ func explain(err error, text string, linesAbove int) error {
 	case says("max depth"):
 		advice = "it is nested too deeply"
 	case says("unknown anchor"), says("alphabetic or numeric"):
-		advice = "a value that starts with * must repeat one that & named earlier, and is no wildcard; put quotes around text that starts with * or &"
+		advice = "a value that starts with * must repeat one that & named earlier, and is no wildcard; " +
+			"put quotes around text that starts with * or &"
 	case says("control characters"):
 		advice = "the text has control characters, as if copied from a terminal, so remove them"
 	case says("escape"), says("hexdecimal"):

@@ -120,7 +120,8 @@ func (c *aliasCheck) size(n *yaml.Node) (int, error) {
 		size, finished := c.sizes[n.Alias]
 		c.addedBytes += size
 		if !finished || c.addedBytes > maxAliasBytes {
-			return 0, input.Errorf("the alias on line %d holds itself, or aliases add over %d MiB to the policy: use fewer", n.Line, maxAliasBytes>>20)
+			return 0, input.Errorf("the alias on line %d holds itself, or aliases add over %d MiB to the policy: use fewer",
+				n.Line, maxAliasBytes>>20)
 		}
 		return size, nil
 	}

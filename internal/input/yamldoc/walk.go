@@ -84,7 +84,8 @@ func (f File) Entries(n *yaml.Node, what string) ([]Entry, error) {
 		case has(e.Name):
 			return nil, e.At.Wrap(input.Errorf("key %s is given twice: keep one, and put several values in a [list]", input.Quote(e.Name)))
 		case IsNull(e.Value) && n.Style&yaml.FlowStyle != 0 && looksLikeValue.MatchString(e.Name):
-			return nil, e.At.Wrap(input.Errorf("%s is not a key: between { and } a comma ends a value, so put quotes around the whole value", input.Quote(e.Name)))
+			return nil, e.At.Wrap(input.Errorf("%s is not a key: "+
+				"between { and } a comma ends a value, so put quotes around the whole value", input.Quote(e.Name)))
 		default:
 			list = append(list, e)
 		}

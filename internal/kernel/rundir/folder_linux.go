@@ -67,7 +67,8 @@ func (f Folder) checkPrivate() error {
 	case owner != 0 && owner != os.Geteuid():
 		return fmt.Errorf("%s belongs to user %d, who could tamper with weir's locks: remove it, and weir makes its own", f, owner)
 	case info.Mode()&0o022 != 0:
-		return fmt.Errorf("%s is writable by others (mode %o), who could tamper with weir's locks: remove it, and weir makes its own", f, info.Mode().Perm())
+		return fmt.Errorf("%s is writable by others (mode %o), who could tamper with weir's locks: remove it, and weir makes its own",
+			f, info.Mode().Perm())
 	}
 	return nil
 }

@@ -69,7 +69,8 @@ func (p *Picture) XAxis(bottom float64, ticks []Tick) {
 
 // Element returns the picture for an HTML page, which gives it its size and its style.
 func (p *Picture) Element() string {
-	return fmt.Sprintf("<svg viewBox=\"0 0 %g %g\" role=\"img\" aria-label=\"%s\">\n%s</svg>", p.Width, p.Height, html.EscapeString(p.Title), &p.body)
+	return fmt.Sprintf("<svg viewBox=\"0 0 %g %g\" role=\"img\" aria-label=\"%s\">\n%s</svg>",
+		p.Width, p.Height, html.EscapeString(p.Title), &p.body)
 }
 
 // File returns the picture as a file of its own, on white so that a dark page can show it too.

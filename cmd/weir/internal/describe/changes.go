@@ -142,7 +142,8 @@ func overrideChanges(before, after policer.Rule) []string {
 	var lines []string
 	counts := map[string]uint64{}
 	note := func(verb string, f policer.Flow, r *policer.Rule, o policer.Override) {
-		if counts[verb]++; len(lines) <= maxListed {
+		counts[verb]++
+		if len(lines) <= maxListed {
 			alone := *r
 			o.Flows = []policer.Flow{f}
 			alone.Overrides = []policer.Override{o}

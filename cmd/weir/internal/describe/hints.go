@@ -20,17 +20,20 @@ func Hints(p *policer.Policy, now time.Time) []string {
 	var hints []string
 	for i, r := range p.Rules {
 		if r.Exempt && i == len(p.Rules)-1 && i > 0 {
-			hints = append(hints, fmt.Sprintf("exempt rule %s has no effect, as it only hides packets from later rules: move it up", r.Name))
+			hints = append(hints,
+				fmt.Sprintf("exempt rule %s has no effect, as it only hides packets from later rules: move it up", r.Name))
 		}
 		if r.Exempt && i < len(p.Rules)-1 && reflect.ValueOf(r.Match).IsZero() {
 			hints = append(hints, fmt.Sprintf("exempt rule %s hides every packet from the rules after it: give it a match", r.Name))
 		}
 		if !seesIPv4(r.Match.Src) && !seesIPv6(r.Match.Dst) || !seesIPv6(r.Match.Src) && !seesIPv4(r.Match.Dst) {
-			hints = append(hints, fmt.Sprintf("rule %s matches no packet, as its src and dst are of different IP versions: write a rule for each", r.Name))
+			hints = append(hints,
+				fmt.Sprintf("rule %s matches no packet, as its src and dst are of different IP versions: write a rule for each", r.Name))
 		}
 		hints = append(hints, sharingHints(r)...)
 		if penaltyIsReward(r) {
-			hints = append(hints, fmt.Sprintf("the penalty of rule %s ends before its allowance would be back, and a flow then starts afresh, so exceeding pays: lengthen the penalty", r.Name))
+			hints = append(hints, fmt.Sprintf("the penalty of rule %s ends before its allowance would be back, "+
+				"and a flow then starts afresh, so exceeding pays: lengthen the penalty", r.Name))
 		}
 		if n := countEnded(r.Overrides, now); n > 0 {
 			hints = append(hints, fmt.Sprintf("rule %s has %s with an until that has passed", r.Name, figures.Counted(n, "override")))

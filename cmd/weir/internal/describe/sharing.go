@@ -13,7 +13,8 @@ func totals(r policer.Rule) []string {
 	var lines []string
 	how := choose(r.Share == policer.ShareByRate, "in proportion to their rates", "equally")
 	if r.Total != (policer.Rate{}) {
-		lines = append(lines, fmt.Sprintf("all together get %s; when that is full, busy flows share it %s", total(r.Total, r.TotalBurst), how))
+		lines = append(lines,
+			fmt.Sprintf("all together get %s; when that is full, busy flows share it %s", total(r.Total, r.TotalBurst), how))
 	} else if len(r.Pools) > 0 {
 		lines = append(lines, "when a pool is full, its busy flows share it "+how)
 	}
@@ -112,7 +113,8 @@ func sharingHints(r policer.Rule) (hints []string) {
 	hint(oversized, "rule %s has pools that are larger than the total that they lie in, and so never fill: %s")
 	hint(overRate, "rule %s has guarantees above their flow's rate, which still holds: %s")
 	if r.Share == policer.ShareByRate && r.Rate == (policer.Rate{}) {
-		hints = append(hints, fmt.Sprintf("rule %s shares by rate and has none, so a flow without a rate of its own weighs as much as the whole total: give the rule a rate", r.Name))
+		hints = append(hints, fmt.Sprintf("rule %s shares by rate and has none, "+
+			"so a flow without a rate of its own weighs as much as the whole total: give the rule a rate", r.Name))
 	}
 	return hints
 }

@@ -63,7 +63,8 @@ func NewRecorder(out io.Writer, policy *policer.Policy, captures []string) *Reco
 	}
 	for i, rule := range policy.Rules {
 		r.rules[i].inBytes = rule.InBytes()
-		if rule = rule.WithDefaults(); limits(&rule) && rule.Per != policer.PerAll {
+		rule = rule.WithDefaults()
+		if limits(&rule) && rule.Per != policer.PerAll {
 			r.rules[i].keys = table.NewKeyFormat(rule.Per, rule.Prefix4, rule.Prefix6)
 		}
 	}

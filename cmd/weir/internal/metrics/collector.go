@@ -17,7 +17,8 @@ var (
 	attachmentInfo = gauge("weir_attachment_info",
 		"The hook in use, and whether the policy only monitors.", "interface", "direction", "hook", "monitor")
 	togetherInfo = gauge("weir_together_info",
-		"The interface is together with others, and their counters have this label's value as their interface.", "interface", "direction", "together")
+		"The interface is together with others, "+
+			"and their counters have this label's value as their interface.", "interface", "direction", "together")
 	warning = gauge("weir_warning",
 		"1 while the interface may not be policed as the policy file says, by the reason.", "interface", "direction", "kind")
 

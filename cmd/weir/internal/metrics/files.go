@@ -15,7 +15,8 @@ type State struct {
 }
 
 var (
-	fileFailed   = gauge("weir_file_failed", "1 while a policy file or the host file is bad, or did not reach an interface at a reload.", "file")
+	fileFailed = gauge("weir_file_failed",
+		"1 while a policy file or the host file is bad, or did not reach an interface at a reload.", "file")
 	fileRestored = gauge("weir_file_restored", "1 while a file is bad, and its last good form from the state folder runs.", "file")
 	stateUnsaved = gauge("weir_state_unsaved", "Policies and lists of bans whose copy in the state folder is out of date.")
 	stateDamaged = counter("weir_state_damaged_total", "Copies in the state folder that could not be used.")

@@ -41,8 +41,10 @@ func Table(all []policer.PoolStats, most int, spell func(title string) string) *
 	}
 	table := figures.NewTable(2, strings.Split(spell("pool,rule,total,matched,bytes,exceeded,bytes,share,a busy flow gets"), ",")...)
 	for _, pool := range Worst(all, most) {
-		table.Add(Name(pool), pool.Rule, Rate(pool, pool.TotalPerSecond), figures.Count(pool.Matched.Packets), figures.Bytes(pool.Matched.Bytes),
-			figures.Count(pool.Exceeded.Packets), figures.Bytes(pool.Exceeded.Bytes), figures.Percent(pool.Exceeded.Packets, pool.Matched.Packets),
+		table.Add(Name(pool), pool.Rule, Rate(pool, pool.TotalPerSecond),
+			figures.Count(pool.Matched.Packets), figures.Bytes(pool.Matched.Bytes),
+			figures.Count(pool.Exceeded.Packets), figures.Bytes(pool.Exceeded.Bytes),
+			figures.Percent(pool.Exceeded.Packets, pool.Matched.Packets),
 			Rate(pool, pool.SharePerSecond))
 	}
 	if len(all) > most {

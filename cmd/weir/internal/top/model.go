@@ -91,7 +91,8 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		return m, m.press(msg.String())
 	case statsRead:
 		if msg.page == m.page {
-			if m.page.err = msg.err; msg.err == nil {
+			m.page.err = msg.err
+			if msg.err == nil {
 				m.page.history.add(msg.stats, msg.at)
 			}
 			return m, tea.Tick(refreshEvery, m.page.readStats)

@@ -124,8 +124,9 @@ func (f *inputFacts) notes(t *Trial) (notes []string) {
 			"reordercap sorts a capture", packets(f.late), span(by)))
 	}
 	if f.steps > 0 {
-		notes = append(notes, "the capture's time jumped back "+figures.Counted(f.steps, "time")+", and the replay's went on from where it was; "+
-			"if its parts overlap in time, reordercap sorts it")
+		notes = append(notes,
+			"the capture's time jumped back "+figures.Counted(f.steps, "time")+", and the replay's went on from where it was; "+
+				"if its parts overlap in time, reordercap sorts it")
 	}
 	if f.split > 0 && t.MTUAssumed {
 		notes = append(notes, fmt.Sprintf("%s of over %d bytes counted as the segments that offloads (GRO, TSO) merge; "+
