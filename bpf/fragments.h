@@ -104,7 +104,8 @@ GLOBAL int name_datagram(context *ctx, struct work *work)
 	struct datagram *d = &work->datagram;
 	struct fragment f =
 		p->family == IPV4 ? read_ipv4_fragment(ctx, p) : read_ipv6_fragment(ctx, p);
-	const struct journal *journal = config.has_overrides ? element(&weir_journal, 0) : NULL;
+	const struct journal *journal =
+		config.has_overrides || config.pool_ids ? element(&weir_journal, 0) : NULL;
 
 	d->revision = journal ? READ_ONCE(journal->commit) >> 32 : 0;
 	d->key[0] = p->src[0];

@@ -188,7 +188,15 @@ struct marking {
 struct pool {
 	struct limit limit;
 	u64 step_ns;
-	u32 id;
+	u32 id, latest;
+};
+
+/*
+ * A change in place writes the side that is not in use, and then the first side's latest, as for an
+ * override. Once it is committed, it leaves only the side in that word.
+ */
+struct pool_sides {
+	struct pool sides[2];
 };
 
 struct rule {

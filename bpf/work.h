@@ -135,7 +135,8 @@ struct work {
 	struct visit visits[];
 };
 
-/* Only overrides change in place, so other rules keep the epoch that they were loaded with. */
+/* Only overrides change a flow's terms in place, so other rules keep the epoch that they were
+ * loaded with. */
 INLINE u32 epoch_of(const struct rule *rule, const struct visit *v)
 {
 	return has_overrides(rule) ? v->epoch : config.epoch;

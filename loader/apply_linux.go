@@ -141,7 +141,7 @@ func (t *transaction) blame(changes []policer.Change, fault error) error {
 // name, and their flows unless their key, unit, algorithm, window or slots changed. Other writers wait
 // meanwhile, so change must not write to the interface.
 //
-// If only overrides differ, the program stays on the interface, unless it needs more room or new code.
+// If only overrides or totals' rates differ, the program stays on the interface, unless it needs more room or new code.
 func (a *Attachment) Update(change func(*policer.Policy) error) error {
 	return a.transact(context.Background(), func(t *transaction) error {
 		if err := t.readRunning(nil); err != nil {

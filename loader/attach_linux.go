@@ -188,6 +188,7 @@ func (t *transaction) stageFirst(hook Hook) error {
 		return nil
 	}
 	t.restoresBans = true
+	t.restoreFlows()
 	// If this cannot be saved, the bans still end at their deadline.
 	if t.head.BansDeadline.After(t.time) && t.record.EndTrials(t.time) == nil {
 		t.head.Revision++

@@ -17,7 +17,7 @@ func (a *Attachment) CatchUp(ctx context.Context) error {
 	var record store.Record
 	var head store.Head
 	var origin datapath.Origin
-	err := a.readOrigin(func(o datapath.Origin, r store.Record, h store.Head) error {
+	err := a.readOrigin(func(_ *running, o datapath.Origin, r store.Record, h store.Head) error {
 		origin, record, head = o, r, h
 		return nil
 	})

@@ -37,5 +37,8 @@ func (*Attachment) Confirm(context.Context) (bool, error) { return false, errNee
 // Undo needs Linux.
 func (*Attachment) Undo(context.Context) error { return errNeedsLinux }
 
+// SaveFlows needs Linux.
+func (*Attachment) SaveFlows() error { return errNeedsLinux }
+
 // Reload needs Linux.
 func (*Attachment) Reload(context.Context, *policer.Policy, Options) error { return errNeedsLinux }

@@ -77,7 +77,7 @@ func (a *Attachment) database(path string, d store.Durability) (*store.DB, error
 }
 
 // readOrigin calls read with the attachment's record, unless it has none yet. It waits for no writer.
-func (a *Attachment) readOrigin(read func(datapath.Origin, store.Record, store.Head) error) error {
+func (a *Attachment) readOrigin(read func(*running, datapath.Origin, store.Record, store.Head) error) error {
 	return a.read(func(_ *device, now *running) error {
 		m, err := datapath.OriginMapOf(now.program)
 		if m == nil {
@@ -101,12 +101,12 @@ func (a *Attachment) readOrigin(read func(datapath.Origin, store.Record, store.H
 		if head.Revision == 0 {
 			return err
 		}
-		return read(origin, record, head)
+		return read(now, origin, record, head)
 	})
 }
 
 func (a *Attachment) readRecord(read func(store.Record, store.Head) error) error {
-	return a.readOrigin(func(_ datapath.Origin, r store.Record, h store.Head) error { return read(r, h) })
+	return a.readOrigin(func(_ *running, _ datapath.Origin, r store.Record, h store.Head) error { return read(r, h) })
 }
 
 func originError(err error) error {

@@ -26,7 +26,7 @@ func (a *Attachment) Retime() error {
 			return nil
 		})
 		if timed {
-			_, err = a.refit(dev, func(*datapath.Datapath) {})
+			_, err = a.replaceProgram(dev, compileAgain)
 		}
 		return err
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-const afreshNote = "flows and counters start afresh, because another release of weir laid out the running tables"
+const afreshNote = "counters and what flows have used start afresh, because another release of weir laid out the running tables"
 
 // openTables gives the transaction the running program's maps, or a stand-in if another release laid them out.
 func (t *transaction) openTables() error {

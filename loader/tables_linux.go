@@ -13,7 +13,7 @@ import (
 func openTables(now *running) (*datapath.Datapath, error) {
 	tables, err := datapath.Open(now.program)
 	if errors.Is(err, datapath.ErrLayout) {
-		return nil, fmt.Errorf("%w; it keeps policing, and `weir attach` replaces it with empty tables", ErrLayout)
+		return nil, fmt.Errorf("%w; it keeps policing, and `weir attach` gives it new tables", ErrLayout)
 	}
 	if err != nil {
 		return nil, kernelError("open the flow tables", err)

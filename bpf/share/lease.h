@@ -15,8 +15,6 @@
 #include "probe.h"
 #include "work.h"
 
-/* Filled and frozen before the program loads. */
-MAPPED_ARRAY(struct pool) weir_pools SEC(".maps");
 /* By a total's id, and shared with the programs before and after. Each CPU has a row of leases. */
 MAPPED_ARRAY(struct pool_bucket) weir_buckets SEC(".maps");
 MAPPED_ARRAY(struct lease) weir_leases SEC(".maps");

@@ -7,6 +7,7 @@
 
 #include "meter/shared_bucket.h"
 #include "share/lease.h"
+#include "share/pools.h"
 #include "share/price.h"
 #include "table/take.h"
 
@@ -50,8 +51,7 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 	/* During a swap, an old program may meet the number of a total that it does not have. */
 	for (u32 i = 0; i < MAX_LEVELS && number - 1 < rule->pools; i++) {
 		struct level *level = &q->levels[i];
-		const struct pool *pool =
-			element(&weir_pools, level->pool = rule->first_pool + number - 1);
+		const struct pool *pool = pool_in_force(level, rule->first_pool + number - 1);
 
 		if (unlikely(!pool))
 			break;
@@ -87,7 +87,7 @@ GLOBAL int pay_totals(struct visit *v, u64 now_ns)
 	for (u32 i = 0; v && i < MAX_LEVELS && v->quote.unpaid; i++) {
 		if (!(v->quote.unpaid >> i & 1))
 			continue;
-		const struct pool *pool = element(&weir_pools, v->quote.levels[i].pool);
+		const struct pool *pool = pool_quoted(&v->quote.levels[i]);
 		struct lease *lease = element(&weir_leases, v->quote.levels[i].lease);
 
 		if (unlikely(!pool || !lease || !keep_renewing(v, pool, lease, now_ns)))
@@ -101,7 +101,7 @@ GLOBAL int pay_totals(struct visit *v, u64 now_ns)
 GLOBAL int refund_totals(const struct visit *v, u64 packets, u64 bytes, u32 verdict)
 {
 	for (u32 i = 0; v && i < MAX_LEVELS && i < v->quote.depth; i++) {
-		const struct pool *pool = element(&weir_pools, v->quote.levels[i].pool);
+		const struct pool *pool = pool_quoted(&v->quote.levels[i]);
 		struct lease *lease = element(&weir_leases, v->quote.levels[i].lease);
 
 		if (unlikely(!pool || !lease))

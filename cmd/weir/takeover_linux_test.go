@@ -60,6 +60,14 @@ func TestTakeoverFromTheRelease(t *testing.T) {
 			h.expectDelivered("192.0.2.2", 50)
 		})
 	}
+	t.Run("flows on record and penalties", func(t *testing.T) {
+		h := newHost(t)
+		h.sh(released + " attach eth0 --per src --rate 1/day --burst 3 --new-flows 1/day --penalty 1h")
+		h.expectDelivered("192.0.2.1", 3)
+		h.sh("weir show eth0 | weir attach eth0 -f -")
+		h.expectDelivered("192.0.2.1", 0)
+		h.expectDelivered("192.0.2.2", 3)
+	})
 	t.Run("defaults", func(t *testing.T) {
 		h := newHost(t)
 		h.save("policy.yaml", "rules: [{name: users, per: src, rate: 1/day, burst: 3, overrides: [{flow: 192.0.2.1, block: true}]}]")

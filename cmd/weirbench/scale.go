@@ -38,7 +38,9 @@ func measureScale(b *bench) (err error) {
 	if s.commandHost, err = s.race.newCommandHost(); err != nil {
 		return err
 	}
-	for _, step := range []func() error{s.writeExports, s.measureSet, s.measureLoading, s.measureChanges, s.measureFlows, s.measureTables} {
+	for _, step := range []func() error{
+		s.writeExports, s.measureSet, s.measureRefit, s.measureTotalChange, s.measureLoading, s.measureChanges, s.measureFlows, s.measureTables,
+	} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -52,9 +52,8 @@ func Names(changes []policer.Change) map[string][]string {
 	names := map[string][]string{}
 	for i := range changes {
 		c := &changes[i]
-		_, setsPools := c.Keys[keyPools]
 		switch {
-		case c.IsBan() || c.Flow == "" && setsPools && len(c.Keys) == 1 && c.Before == "":
+		case c.IsBan() || c.Flow == "" && setsOnlyTotals(c):
 		case c.Flow == "" || strings.EqualFold(strings.TrimSpace(c.Flow), "all"):
 			return nil
 		default:
@@ -65,6 +64,15 @@ func Names(changes []policer.Change) map[string][]string {
 		}
 	}
 	return names
+}
+
+func setsOnlyTotals(c *policer.Change) bool {
+	for key := range c.Keys {
+		if key != keyPools && key != "total" && key != "total-burst" {
+			return false
+		}
+	}
+	return len(c.Keys) > 0 && c.Before == ""
 }
 
 func groupKey(c *policer.Change) string {

@@ -169,10 +169,11 @@ type contents struct {
 	entries map[live.Subject][]live.Entry
 	bans    []banRow
 	trial   *Trial
+	flows   []Flows
 }
 
 func (q *queries) contents(id int64) *contents {
-	return &contents{q.head(id), q.file(id), q.allEntries(id), q.banRows(q.row(selectBanRows, id)), q.trial(id)}
+	return &contents{q.head(id), q.file(id), q.allEntries(id), q.banRows(q.row(selectBanRows, id)), q.trial(id), q.flows(id)}
 }
 
 // unite adds to a record. Of the file and the trial, the first stays.
@@ -193,4 +194,5 @@ func (q *queries) unite(id int64, c *contents) {
 	}
 	q.saveEntries(id, c.entries)
 	q.addBanRows(id, c.bans)
+	q.addFlows(id, c.flows)
 }

@@ -60,3 +60,13 @@ CREATE TABLE trials (
 	entries    TEXT NOT NULL,               -- a list of subjects with their earlier entries, in JSON
 	failure    TEXT NOT NULL DEFAULT ''     -- why it has not been undone in time
 );
+
+-- The flows on record and the penalties of the rules that have new-flows or penalty.
+CREATE TABLE flows (
+	attachment INTEGER NOT NULL REFERENCES attachments ON DELETE CASCADE,
+	rule       TEXT NOT NULL,
+	penalties  INTEGER NOT NULL, -- penalties have a row of their own, since they are few and change often
+	digest     BLOB NOT NULL,    -- tells whether the row is worth writing again; it may be empty
+	body       BLOB NOT NULL,    -- the stored form of snapshots
+	PRIMARY KEY (attachment, rule, penalties)
+);

@@ -34,9 +34,9 @@ const (
 	eventBytes = 100 << 10
 	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
 	workBytes, visitBytes = 512, 512
-	// A total has its constants and its place in the records. Its state takes a cache line, and
+	// A total has its parameters, twice, and its place in the records. Its state takes a cache line, and
 	// another for each CPU.
-	poolBytes, cacheLineBytes = 256, 64
+	poolBytes, cacheLineBytes = 320, 64
 	// rosterBytes is the map of interfaces' names, which has a bucket for each that it can hold.
 	rosterBytes = hashBucketBytes << 14
 	// storedFlowBytes is a flow in the stored policy, and storedPrefixBytes an address of a match.
@@ -81,6 +81,10 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 		f.Counters += uint64(roomForPools(rule.Pools)) * uint64(1+cpus) * cacheLineBytes
 		f.Overrides += uint64(len(limits))*2*uint64(unsafe.Sizeof(Limit{})) + uint64(singles)*ownerBytes
 		f.Tables[i] = uint64(rule.FlowPages()+rule.AccountPages(len(groups)+singles)) * table.PageBytes
+	}
+	if flows == 0 && slices.ContainsFunc(p.Rules, hasTotal) {
+		// Totals change in place, which takes a journal and a ledger.
+		f.Program += uint64(Spare(0)) * spareRecordBytes
 	}
 	if flows > 0 {
 		spare := uint64(Spare(int(flows)))
@@ -132,10 +136,12 @@ func (f Footprint) Total() uint64 {
 func (f Footprint) Beside(running, p *policer.Policy) uint64 {
 	total := f.Total()
 	for i := 0; running != nil && i < len(p.Rules); i++ {
-		if slices.ContainsFunc(running.Rules, func(old policer.Rule) bool { return KeepsFlows(old, p.Rules[i]) }) {
-			rule := bareRule(p.Rules[i])
+		old := slices.IndexFunc(running.Rules, func(r policer.Rule) bool { return r.Name == p.Rules[i].Name })
+		if rule := bareRule(p.Rules[i]); old >= 0 && rule.SharesSets(new(bareRule(running.Rules[old]))) {
 			total -= uint64(rule.FlowPages()) * table.PageBytes
 		}
 	}
 	return total
 }
+
+func hasTotal(r policer.Rule) bool { return r.Total != policer.Rate{} || len(r.Pools) > 0 }

@@ -21,7 +21,8 @@ type Pool struct {
 	StepNanos uint64
 	// ID locates the total's state. It stays the same through changes that leave the Limit's rate and burst.
 	ID uint32
-	_  uint32
+	// Latest is used only in the kernel's map. See struct pool_sides.
+	Latest uint32
 }
 
 // A PoolName is what a total keeps its state by. Name is empty for the rule's own total.
@@ -40,14 +41,41 @@ func (p *Pools) add(rule *Rule, source *policer.Rule) {
 	totals, limits := totalsOf(source), NewRuleLimits(source)
 	rule.FirstPool = uint32(len(p.All))
 	for _, total := range totals {
-		limit := NewLimit(policer.Limit{Rate: total.Total, Burst: total.TotalBurst})
-		if limit.Price = priceOf(total.Total); total.Name != "" {
-			limit.Pool = limits.pools[total.Pool]
+		pool := newPool(total.Total, total.TotalBurst)
+		if total.Name != "" {
+			pool.Limit.Pool = limits.pools[total.Pool]
 		}
-		pricedNanos := limit.Depth.Nanos - limit.Depth.Nanos/4
-		p.All = append(p.All, Pool{Limit: limit, StepNanos: pricedNanos/PriceSteps + 1})
+		p.All = append(p.All, pool)
 		p.Names = append(p.Names, PoolName{source.Name, total.Name})
 	}
+}
+
+func newPool(total policer.Rate, burst policer.Burst) Pool {
+	limit := NewLimit(policer.Limit{Rate: total, Burst: burst})
+	limit.Price = priceOf(total)
+	pricedNanos := limit.Depth.Nanos - limit.Depth.Nanos/4
+	return Pool{Limit: limit, StepNanos: pricedNanos/PriceSteps + 1}
+}
+
+// With returns the total with another rate and burst, as they were written. It has yet to get an ID.
+func (p *Pool) With(total policer.Rate, burst policer.Burst) Pool {
+	next := newPool(total, policer.Rule{Total: total, TotalBurst: burst}.WithDefaults().TotalBurst)
+	next.Limit.Pool = p.Limit.Pool
+	return next
+}
+
+// FreeIDs returns those that no total has. There are at least as many as there are totals.
+func (p *Pools) FreeIDs() (free []uint32) {
+	taken := make([]bool, p.IDs)
+	for i := range p.All {
+		taken[p.All[i].ID] = true
+	}
+	for id := range p.IDs {
+		if !taken[id] {
+			free = append(free, id)
+		}
+	}
+	return free
 }
 
 // ByName returns each total by its name.
@@ -80,7 +108,8 @@ func (p *Pools) giveIDs(old *Pools) {
 		}
 		needed = max(needed, pool.ID+1)
 	}
-	if p.IDs = old.IDs; needed > p.IDs || p.IDs > 8*needed {
+	p.IDs = old.IDs
+	if max(needed, roomForPools(uint32(len(p.All)))) > p.IDs || p.IDs > 8*needed {
 		p.IDs = roomForPools(needed)
 	}
 }

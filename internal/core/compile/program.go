@@ -33,7 +33,7 @@ type Layout struct {
 	Rules []Rule
 	Names []string
 	Pools Pools
-	// Tables counts the tables that were ever made.
+	// Tables is the last number that a rule got as its Table.
 	Tables  uint32
 	Monitor bool
 }
@@ -105,7 +105,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 			var past pastTerms
 			var previous uint64
 			next.Pools.add(&rule, &source)
-			if old >= 0 && rule.canKeepFlows(&p.Rules[old]) {
+			if old >= 0 && rule.keepsRecords(&p.Rules[old]) {
 				rule.Table, owners = p.Rules[old].Table, p.Owners[old]
 				past, previous = p.pastTerms(old), uint64(p.Rules[old].LimitID)+1
 			} else {
@@ -130,7 +130,7 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 	return next, limits.finish(&next.Registry)
 }
 
-// Predecessor returns the index of the rule in old whose flows this rule keeps, or -1.
+// Predecessor returns the index of the rule in old whose records this rule keeps, or -1.
 func (r *Rule) Predecessor(old *Layout) int {
 	return slices.IndexFunc(old.Rules, func(o Rule) bool { return r.Table != 0 && o.Table == r.Table })
 }

@@ -47,7 +47,7 @@ type Rule struct {
 	// StemMasks are the bits of a key's first word that all shapes of a family keep.
 	StemMasks [2]uint64
 	LimitID   uint32
-	// Table numbers the rule's table among all that were ever made. It is zero without one.
+	// Table numbers the rule's records among all that ever started afresh. It is zero without a rate.
 	Table          uint32
 	MaxFlows, Sets uint32
 	Mark, MarkMask uint32
@@ -135,10 +135,33 @@ func algorithmOf(limit *policer.Limit) Algorithm {
 	return SlottedWindow
 }
 
-func (r *Rule) canKeepFlows(old *Rule) bool {
-	return r.Kind == old.Kind && r.Key == old.Key && r.InBytes == old.InBytes && r.Algorithm == old.Algorithm &&
-		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots && r.MaxFlows == old.MaxFlows &&
-		(r.Penalty.Nanos == 0) == (old.Penalty.Nanos == 0)
+// The following compare a rule with its namesake in the policy before.
+
+func (r *Rule) keepsKeys(old *Rule) bool { return r.Kind == old.Kind && r.Key == old.Key }
+
+// keepsRecords reports whether what flows have used means the same to both.
+func (r *Rule) keepsRecords(old *Rule) bool {
+	return r.keepsKeys(old) && r.InBytes == old.InBytes && r.Algorithm == old.Algorithm &&
+		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots
+}
+
+// SharesAccounts reports whether the old rule's accounts can be used where they are, if they have the size.
+func (r *Rule) SharesAccounts(old *Rule) bool {
+	return r.keepsRecords(old) && (r.Penalty.Nanos == 0) == (old.Penalty.Nanos == 0)
+}
+
+// SharesSets is the same for the flows that can be evicted.
+func (r *Rule) SharesSets(old *Rule) bool { return r.SharesAccounts(old) && r.Sets == old.Sets }
+
+// Remembers reports whether it matters to the rule which flows there were, whatever they have used.
+func (r *Rule) Remembers() bool { return r.Admission.IntervalNanos != 0 || r.Penalty.Nanos != 0 }
+
+// Refills reports whether the rule has new tables, into which the old rule's flows are to be carried.
+func (r *Rule) Refills(old *Rule) bool {
+	if r.keepsRecords(old) {
+		return r.Sets > 0 && !r.SharesSets(old)
+	}
+	return r.keepsKeys(old) && r.Remembers()
 }
 
 // SetPages returns the size of the sets, which hold the flows that can be evicted.
@@ -168,13 +191,13 @@ func (r *Rule) AccountPages(accounts int) uint32 {
 	return (pages + step - 1) / step * step
 }
 
-// KeepsFlows reports whether a valid rule takes over the flows of a rule of the running policy.
+// KeepsFlows reports whether the flows of a rule of the running policy keep what they have used under a valid rule.
 func KeepsFlows(old, next policer.Rule) bool {
 	if old.Name != next.Name {
 		return false
 	}
 	before, after := bareRule(old), bareRule(next)
-	return after.canKeepFlows(&before)
+	return after.keepsRecords(&before)
 }
 
 func bareRule(source policer.Rule) Rule {

@@ -2,11 +2,13 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/weir/weir/internal/core/classify"
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/share"
+	"github.com/weir/weir/internal/core/snapshot"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
@@ -67,16 +69,8 @@ func (e *Engine) run(policy *policer.Policy) error {
 	}
 	flows, visits := make([]*table.Flows, len(next.Rules)), make([]visit, len(next.Rules))
 	for i := range next.Rules {
-		rule := &next.Rules[i]
-		old := &table.Flows{}
-		if index := rule.Predecessor(&e.program.Layout); index >= 0 {
-			old = e.flows[index]
-		}
-		flows[i] = next.Flows(i,
-			keepOrMake(old.Keyed.Memory, rule.SetPages()),
-			keepOrMake(old.Accounts.Memory, rule.AccountPages(len(next.Owners[i]))))
-		flows[i].InheritAccounts(old)
-		visits[i].Rule, visits[i].index, visits[i].flows = rule, i, flows[i]
+		flows[i] = e.nextFlows(next, i)
+		visits[i].Rule, visits[i].index, visits[i].flows = &next.Rules[i], i, flows[i]
 	}
 	totals := share.NewState(&next.Layout, e.totals)
 	totals.Inherit(e.totals, e.nowNanos)
@@ -85,6 +79,30 @@ func (e *Engine) run(policy *policer.Policy) error {
 	e.counters = e.counters.For(e.program.Names, next.Names)
 	e.policy, e.program, e.flows, e.visits = policy, next, flows, visits
 	return nil
+}
+
+// nextFlows returns the tables for a rule of the next program, with what they keep of the running one's.
+func (e *Engine) nextFlows(next *compile.Program, index int) *table.Flows {
+	rule, oldRule, old := &next.Rules[index], &compile.Rule{}, &table.Flows{}
+	if namesake := slices.Index(e.program.Names, next.Names[index]); namesake >= 0 {
+		oldRule, old = &e.program.Rules[namesake], e.flows[namesake]
+	}
+	var keyed, accounts []byte
+	if rule.SharesSets(oldRule) {
+		keyed = old.Keyed.Memory
+	}
+	if rule.SharesAccounts(oldRule) {
+		accounts = old.Accounts.Memory
+	}
+	flows := next.Flows(index, keepOrMake(keyed, rule.SetPages()), keepOrMake(accounts, rule.AccountPages(len(next.Owners[index]))))
+	if rule.Table == oldRule.Table {
+		flows.InheritAccounts(old)
+	}
+	if rule.Refills(oldRule) {
+		target := snapshot.Target{Flows: flows, Params: rule, Seed: &next.Seed, Clock: compile.Clock{NowNanos: e.nowNanos}}
+		target.Carry(oldRule, old)
+	}
+	return flows
 }
 
 func keepOrMake(memory []byte, pages uint32) []byte {

@@ -57,17 +57,7 @@ func (v *visit) fill(way int, epoch uint32, busyUntilNanos uint64) {
 	header.BusyUntilNanos = min(header.BusyUntilNanos, busyUntilNanos)
 }
 
-// freeWay prefers the home, then its neighbour in memory. It returns zero if the set is full.
-func (v *visit) freeWay() int {
-	tags, home := &v.header().Tags, v.place.Home
-	switch {
-	case tags[home] == 0:
-		return home
-	case home > 1 && tags[home^1] == 0:
-		return home ^ 1
-	}
-	return 1 + bytes.IndexByte(tags[1:], 0)
-}
+func (v *visit) freeWay() int { return v.header().FreeWay(v.place.Home) }
 
 // newWay returns a free way, or else the one whose flow is to be evicted.
 func (v *visit) newWay(nowNanos uint64) int {

@@ -1,26 +1,27 @@
 // Package ledger keeps the books for changes in place: the journal of edits to a stored policy's
-// overrides, and an index that finds the few overrides which a change touches.
+// overrides and totals, and an index that finds the few overrides which a change touches.
 package ledger
 
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/weir/weir/policer"
 )
 
 // JournalVersion is that of the journal's form, which every later release must read. The journal
-// is a run of edits. A number is an unsigned varint, and a list is a length and its items.
+// is a run of edits and, from version 2, totals. A number is an unsigned varint, and a list is a length
+// and its items.
 //
 //	edit      rule list(id) list(addition)
 //	addition  place list(byte)
+//	total     256 rule position list(byte) packets bytes nanoseconds
 //
 // The rule is a position, the ids are those of overrides to remove, and the bytes are an
 // Override.AppendBinary. Ids count the stored policy's overrides through all of its rules from zero,
-// and then the additions.
-const JournalVersion = 1
+// and then the additions. A total's bytes are its rate as ParseRate reads it, and its burst follows.
+const JournalVersion = 2
 
 // A Record is an override with its id.
 type Record struct {
@@ -86,10 +87,12 @@ func Replay(p *policer.Policy, journal []byte) (ids [][]uint32, err error) {
 		r.storedCount += uint32(len(p.Rules[i].Overrides))
 	}
 	for len(r.rest) > 0 {
-		r.readEdit()
+		if !r.readTotal(p) {
+			r.readEdit()
+		}
 	}
-	if r.err != nil {
-		return nil, fmt.Errorf("the journal of changes is damaged: %w", r.err)
+	if err := r.finish(p); err != nil {
+		return nil, err
 	}
 	for i := range p.Rules {
 		ids = append(ids, r.rewrite(&p.Rules[i], &r.rules[i]))
@@ -106,6 +109,8 @@ type replay struct {
 	removed     map[uint32]bool
 	// after holds the additions that lie just after an override, the farthest first.
 	after map[uint32][]uint32
+	// totals holds the last that each rule and position has been given.
+	totals map[[2]int]writtenTotal
 }
 
 type replayedRule struct {

@@ -56,6 +56,9 @@ func (p Promises) Fit(r *policer.Rule, before Promises) bool {
 	return true
 }
 
+// FitTotal reports whether the sum under a total is within its new rate.
+func (p Promises) FitTotal(t *Total) bool { return p[t.Position] <= perNanosecond(t.Rate) }
+
 func perNanosecond(rate policer.Rate) float64 {
 	units, nanos := rate.Ratio()
 	return float64(units) / float64(nanos)

@@ -75,28 +75,52 @@ func (s *State) Inherit(old *State, nowNanos uint64) {
 	before := old.Pools.ByName()
 	for i := range s.Pools.All {
 		pool, was := &s.Pools.All[i], before[s.Pools.Names[i]]
-		kept := was != nil && was.ID == pool.ID
-		if kept && s.Pools.IDs == old.Pools.IDs {
-			continue
+		if was == nil || was.ID != pool.ID || s.Pools.IDs != old.Pools.IDs {
+			s.inherit(pool, old, was, nowNanos)
 		}
-		for cpu := range s.cpus() {
-			switch lease := s.lease(pool, cpu); {
-			case kept:
-				*lease = *old.lease(was, cpu)
-			case was != nil:
-				*lease = Lease{Matched: old.lease(was, cpu).Matched, Exceeded: old.lease(was, cpu).Exceeded}
-			default:
-				*lease = Lease{}
-			}
-		}
-		// The bucket is read last, so that it covers the leases.
-		switch bucket := &s.Buckets[pool.ID]; {
+	}
+}
+
+// inherit gives a total the state of the one that it was, which is nil for a new one.
+func (s *State) inherit(pool *compile.Pool, old *State, was *compile.Pool, nowNanos uint64) {
+	kept := was != nil && was.ID == pool.ID
+	for cpu := range s.cpus() {
+		switch lease := s.lease(pool, cpu); {
 		case kept:
-			*bucket = old.Buckets[was.ID]
+			*lease = *old.lease(was, cpu)
 		case was != nil:
-			bucket.RestAtNanos = nowNanos + rescale(old.backlogNanos(was, nowNanos), was.Limit.Depth.Ceil(), pool.Limit.Depth.Ceil())
+			*lease = Lease{Matched: old.lease(was, cpu).Matched, Exceeded: old.lease(was, cpu).Exceeded}
 		default:
-			*bucket = Bucket{}
+			*lease = Lease{}
+		}
+	}
+	// The bucket is read last, so that it covers the leases.
+	switch bucket := &s.Buckets[pool.ID]; {
+	case kept:
+		*bucket = old.Buckets[was.ID]
+	case was != nil:
+		bucket.RestAtNanos = old.restAtAs(was, pool, nowNanos)
+	default:
+		*bucket = Bucket{}
+	}
+}
+
+// restAtAs returns when another total would be at rest, if it were as full as this one.
+func (s *State) restAtAs(pool, other *compile.Pool, nowNanos uint64) uint64 {
+	return nowNanos + rescale(s.backlogNanos(pool, nowNanos), pool.Limit.Depth.Ceil(), other.Limit.Depth.Ceil())
+}
+
+// Prepare is Inherit for one total that is about to change in place, and has a free ID for that.
+func (s *State) Prepare(pool, was *compile.Pool, nowNanos uint64) { s.inherit(pool, s, was, nowNanos) }
+
+// CatchUp comes after that change, and takes in what the old total has admitted since Prepare.
+// Otherwise a writer that was held up between the two would hand out a second burst.
+func (s *State) CatchUp(pool, was *compile.Pool, nowNanos uint64) {
+	restAt, leastNanos := &s.Buckets[pool.ID].RestAtNanos, s.restAtAs(was, pool, nowNanos)
+	for {
+		seenNanos := atomic.LoadUint64(restAt)
+		if seenNanos >= leastNanos || atomic.CompareAndSwapUint64(restAt, seenNanos, leastNanos) {
+			return
 		}
 	}
 }

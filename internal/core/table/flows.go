@@ -131,9 +131,14 @@ func (f *Flows) LimitsOnRecord(nowNanos uint64, mark func(limitID uint32)) {
 }
 
 // InheritAccounts carries the shared allowances over from the same rule in the old policy.
-// The two have the same memory unless more accounts needed more of it.
+// The two have the same memory unless more accounts needed more of it, or their entries differ.
 func (f *Flows) InheritAccounts(old *Flows) {
-	if len(f.Accounts.Memory) != len(old.Accounts.Memory) {
+	switch {
+	case !f.HasEntriesLike(old):
+		for index := range min(f.Accounts.Len(), old.Accounts.Len()) {
+			f.Restate(f.Accounts.Entry(index), old, old.Accounts.Entry(index))
+		}
+	case len(f.Accounts.Memory) != len(old.Accounts.Memory):
 		f.Accounts.CopyFrom(old.Accounts)
 	}
 	for index, owner := range f.Owners {

@@ -5,7 +5,10 @@
 // of PageBytes, so that one map lookup reaches all of it.
 package table
 
-import "unsafe"
+import (
+	"bytes"
+	"unsafe"
+)
 
 const (
 	// PageBytes is the size of a value in a table's BPF map.
@@ -28,6 +31,17 @@ type Header struct {
 	Eviction
 	// AdmittedUntilNanos is used only in the first set. See Table.Admission.
 	AdmittedUntilNanos uint64
+}
+
+// FreeWay prefers the home, then its neighbour in memory. It returns zero if the set is full.
+func (h *Header) FreeWay(home int) int {
+	switch {
+	case h.Tags[home] == 0:
+		return home
+	case home > 1 && h.Tags[home^1] == 0:
+		return home ^ 1
+	}
+	return 1 + bytes.IndexByte(h.Tags[1:], 0)
 }
 
 // A Table is a view of the memory that holds sets or, for allowances that are never evicted,

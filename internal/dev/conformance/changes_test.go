@@ -46,7 +46,9 @@ func TestChangeKeepsFlowsUnlessTheirMeaningChanged(t *testing.T) {
 		"algorithm":    {"per: all, " + window, "per: all, rate: 2/s, algorithm: fixed-window", 2},
 		"window":       {"per: src, " + window, "per: src, window: 2s, " + window, 4},
 		"slots":        {"per: src, " + window, "per: src, slots: 2, " + window, 2},
-		"max-flows":    {"per: src, " + window, "per: src, max-flows: 100, " + window, 2},
+		"max-flows":    {"per: src, " + window, "per: src, max-flows: 100, " + window, 0},
+		"penalty":      {"per: src, rate: 2/s, burst: 2", "per: src, rate: 2/s, burst: 2, penalty: 1m", 0},
+		"no penalty":   {"per: all, penalty: 1m, penalty-after: 9, " + window, "per: all, " + window, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEveryEngine(t, rules(t, c.from), func(t *testing.T, s *subject) {

@@ -12,23 +12,25 @@ import (
 type gate struct {
 	// known holds the flows that have entered. Neither rest nor a reset removes one.
 	known map[policer.Flow]bool
+	// named holds the flows that have an account of their own, and so need not enter.
+	named map[policer.Flow]bool
 	// saved is the time that had been earned and not spent when the last flow entered, at last.
 	saved number
 	last  time.Time
 }
 
-func newGate() *gate { return &gate{known: map[policer.Flow]bool{}} }
+func newGate() *gate { return &gate{known: map[policer.Flow]bool{}, named: map[policer.Flow]bool{}} }
 
-// noteNamed puts on record the flows that overrides give an account of their own, which they keep.
+// noteNamed notes the flows that overrides give an account of their own, which they keep.
 func (r *rule) noteNamed() {
 	for _, o := range r.Overrides {
 		for _, f := range o.Flows {
-			r.gate.known[f] = r.gate.known[f] || o.Group == ""
+			r.gate.named[f] = r.gate.named[f] || o.Group == ""
 		}
 	}
 }
 
-// noteMember puts on record a flow that is counted with a group, unless its packet is spared a block.
+// noteMember puts on record a flow that is counted with a group or in its own account, unless its packet is spared a block.
 func (r *rule) noteMember(key policer.Flow, now time.Time, isProtected bool) {
 	if isProtected {
 		if o, _, _ := r.override(key, now, false); o.Block {
@@ -41,7 +43,7 @@ func (r *rule) noteMember(key policer.Flow, now time.Time, isProtected bool) {
 	if len(rows) > 1 && rows[0].Group == "" && (rows[0].Block || rows[0].Exempt) && rows[1].flow == rows[0].flow {
 		rows = rows[1:]
 	}
-	if len(rows) > 0 && rows[0].Group != "" {
+	if r.gate.named[key] || len(rows) > 0 && rows[0].Group != "" {
 		r.gate.known[key] = true
 	}
 }
@@ -69,5 +71,31 @@ func (r *rule) strike(f *flow, now time.Time) {
 	if f.strikes++; f.strikes >= cmp.Or(r.PenaltyAfter, 1) {
 		f.heldUntil = now.Add(r.Penalty)
 		r.stats.Penalties++
+	}
+}
+
+// inherit takes over what a change keeps of the flows of the rule's namesake.
+func (r *rule) inherit(old *rule, now time.Time) {
+	is, was := r.shape(), old.shape()
+	switch {
+	case is == was:
+		r.flows, r.gate, r.past, r.pardoned = old.flows, old.gate, old.past, old.pardoned
+	case is.per == was.per && is.bits4 == was.bits4 && is.bits6 == was.bits6 && (r.NewFlows != policer.Rate{} || r.Penalty != 0):
+		r.gate.known = old.gate.known
+		for key, f := range old.flows {
+			if f.heldUntil.After(now) {
+				r.flows[key] = &flow{meter: newMeter(r.Rule, instant(now)), period: f.period, heldUntil: f.heldUntil}
+			}
+		}
+	}
+	if r.Penalty != 0 {
+		return
+	}
+	clear(r.pardoned)
+	for key, f := range r.flows {
+		f.strikes, f.isImmune = 0, false
+		if !f.heldUntil.IsZero() {
+			delete(r.flows, key)
+		}
 	}
 }

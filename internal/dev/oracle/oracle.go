@@ -42,9 +42,7 @@ func (m *Model) Change(p *policer.Policy) {
 		var totals []*total
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
-			if r.shape() == old[i].shape() {
-				r.flows, r.gate, r.past, r.pardoned = old[i].flows, old[i].gate, old[i].past, old[i].pardoned
-			}
+			r.inherit(old[i], m.now)
 		}
 		// A group's record goes with its last member.
 		maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool {

@@ -59,7 +59,7 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		key = policer.Flow{Group: o.Group}
 	}
 	enter := func() {}
-	if r.NewFlows != (policer.Rate{}) && !r.gate.known[key] && len(o.Flows) == 0 {
+	if r.NewFlows != (policer.Rate{}) && !r.gate.known[key] && !r.gate.named[key] && len(o.Flows) == 0 {
 		if enter = r.gate.ask(r.NewFlows, now); enter == nil {
 			r.stats.NewFlowsRefused += p.Size.Packets
 			return r.excess()

@@ -20,6 +20,15 @@ type attachedConfig struct {
 	CaptureVerdicts, CapturedRule uint8
 }
 
+func (l *loading) giveAttached() error {
+	for _, give := range []func() error{l.giveBans, l.giveCapture, l.giveEvents} {
+		if err := give(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // wishes are the reasons to replace a program although its policy stays.
 type wishes struct {
 	bans, noCapture bool
@@ -27,7 +36,8 @@ type wishes struct {
 }
 
 // Foreign stands in for the Datapath of a program whose tables another release laid out, so that
-// Load takes over its bans and nothing else. It borrows the program, and needs no Close.
+// Load takes over only its bans, flows on record and penalties. It borrows the program, which may
+// be nil, and needs no Close.
 func Foreign(program *ebpf.Program) *Datapath {
 	return &Datapath{program: program, compiled: compile.Start(compile.NewSeed(rand.Uint64)), hasRegistry: true}
 }

@@ -3,7 +3,6 @@
 package datapath
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -28,7 +27,7 @@ type override struct {
 // a look at the whole.
 var ErrNotInPlace = errors.New("the change cannot be made in place")
 
-// A Change is one to the running program's overrides, worked out and not yet written.
+// A Change is one to the running program's overrides and totals, worked out and not yet written.
 type Change struct {
 	d       *Datapath
 	journal journal
@@ -46,6 +45,8 @@ type Change struct {
 	encoded  []byte
 	batch    ledger.Batch
 	promised map[int]ledger.Promises
+	totals   []ledger.Total
+	pools    []stagedPool
 	// accounts counts each rule's accounts as they will be.
 	accounts  []uint32
 	newKeys   []compile.OverrideKey
@@ -66,22 +67,16 @@ type stagedTerms struct {
 }
 
 // Plan works out how to get from a view to next, which is valid, without a new program. It changes
-// nothing. Of a part's rules, only the overrides and pools may differ.
+// nothing. Of a part's rules, only the overrides, totals and pools may differ, and next may have more rules.
 func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
-	if !d.SameBuild() {
+	totals, onlyFigures := ledger.DiffTotals(view.Policy, next)
+	if !d.SameBuild() || !onlyFigures || !view.IsPart && !haveSameCode(view.Policy, next) {
 		return nil, ErrNotInPlace
 	}
-	if view.IsPart && !slices.EqualFunc(view.Policy.Rules, next.Rules, func(a, b policer.Rule) bool { return slices.Equal(a.Pools, b.Pools) }) {
-		return nil, ErrNotInPlace
+	c := &Change{
+		d: d, edits: view.editsTo(next), totals: totals,
+		promised: map[int]ledger.Promises{}, terms: map[compile.OverrideKey]*stagedTerms{},
 	}
-	if !view.IsPart {
-		before, errBefore := withoutOverrides(view.Policy, true)
-		after, err := withoutOverrides(next, true)
-		if err != nil || errBefore != nil || !bytes.Equal(before, after) {
-			return nil, ErrNotInPlace
-		}
-	}
-	c := &Change{d: d, edits: view.editsTo(next), promised: map[int]ledger.Promises{}, terms: map[compile.OverrideKey]*stagedTerms{}}
 	if c.IsEmpty() {
 		return c, nil
 	}
@@ -109,8 +104,11 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 	for _, staged := range c.terms {
 		staged.Replace(&staged.before, c.clock.NowNanos)
 	}
-	var err error
-	if c.encoded, err = ledger.AppendEdits(nil, c.edits); err != nil {
+	err := c.stageTotals(view.IsPart)
+	if err != nil {
+		return nil, err
+	}
+	if c.encoded, err = ledger.AppendEdits(ledger.AppendTotals(nil, c.totals), c.edits); err != nil {
 		return nil, err
 	}
 	if flows > keys.MaxOverrides || !c.fits() {
@@ -120,7 +118,7 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 }
 
 // IsEmpty reports whether the program runs the new policy already.
-func (c *Change) IsEmpty() bool { return len(c.edits) == 0 }
+func (c *Change) IsEmpty() bool { return len(c.edits)+len(c.totals) == 0 }
 
 // recentLimits is how many limits, at each end of their list, are searched for one that is wanted again.
 const recentLimits = 2048
@@ -133,14 +131,17 @@ func (c *Change) open() (err error) {
 	if revision, _ := c.journal.committed(); c.journal == nil || c.books.Begun != revision {
 		return ErrNotInPlace
 	}
+	if c.bounds, err = c.d.bounds(); err != nil || len(c.edits) == 0 {
+		return err
+	}
+	if c.d.index.InPlace.Terms == 0 {
+		return ErrNotInPlace
+	}
 	overrides, errOverrides := c.d.sparse(c.d.index.InPlace.Terms)
 	limits, errLimits := c.d.memory(c.d.index.Limits)
 	c.overrides, c.limits, c.shapes = overrides, valuesIn[compile.Limit](limits), c.d.index.InPlace.Shapes
 	c.accounts, c.limitIDs = slices.Clone(c.books.Accounts), map[compile.Limit]uint32{}
 	if err := errors.Join(errOverrides, errLimits); err != nil {
-		return err
-	}
-	if c.bounds, err = c.d.bounds(); err != nil {
 		return err
 	}
 	c.firstLimit = max(c.books.Limits, c.bounds.Limits)
@@ -309,13 +310,19 @@ func (c *Change) termsOf(rule *compile.Rule, t compile.Target) *stagedTerms {
 }
 
 func (c *Change) fits() bool {
+	if int(c.books.Begun)+len(c.encoded) > len(c.journal.edits()) {
+		return false
+	}
+	if len(c.edits) == 0 {
+		return true
+	}
 	for _, edit := range c.edits {
 		accounts, _, err := c.accountsOf(edit.Rule)
 		if err != nil || int(c.accounts[edit.Rule]) > accounts.Len() {
 			return false
 		}
 	}
-	return c.books.Fits(&c.batch) && int(c.books.Begun)+len(c.encoded) <= len(c.journal.edits()) &&
+	return c.books.Fits(&c.batch) &&
 		int(c.books.Keys)+len(c.newKeys) <= len(valuesIn[override](c.overrides.memory)) &&
 		int(c.firstLimit)+len(c.newLimits) <= min(len(c.limits), 1<<table.LimitIDBits)
 }

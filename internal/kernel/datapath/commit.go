@@ -24,13 +24,25 @@ func (c *Change) Commit() error {
 		return err
 	}
 	c.journal.commit(c.books.Begun, c.bounds.Epoch)
+	c.finishPools()
 	return nil
 }
 
 func (c *Change) write(revision uint32) error {
-	books := c.books
-	atomic.StoreUint32(&books.Begun, revision+uint32(len(c.encoded)))
+	atomic.StoreUint32(&c.books.Begun, revision+uint32(len(c.encoded)))
 	copy(c.journal.edits()[revision:], c.encoded)
+	if len(c.edits) > 0 {
+		if err := c.writeOverrides(); err != nil {
+			return err
+		}
+	}
+	// These come last, since packets go on changing the state that they copy.
+	c.writePools()
+	return nil
+}
+
+func (c *Change) writeOverrides() error {
+	books := c.books
 	books.Write(&c.batch)
 	for _, edit := range c.edits {
 		for i := range edit.Removed {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/snapshot"
 )
 
 // ProgramName is how every release names its programs.
@@ -47,6 +48,8 @@ type Datapath struct {
 	clock    func() compile.Clock
 	// wanted is what the next program must have, and this one has not.
 	wanted wishes
+	// saved stands in for the flows of a Foreign that has no program.
+	saved []snapshot.Snapshot
 	// mtuChecks are by MTU.
 	mtuChecks map[int]mtuCheck
 }

@@ -42,19 +42,26 @@ func (d *Datapath) selectFlows(rule string) ([]*table.Flows, error) {
 	}
 	selected := make([]*table.Flows, len(indexes))
 	for i, index := range indexes {
-		var memory [2][]byte
-		for kind, id := range d.index.Tables[index] {
-			if memory[kind], err = d.memory(id); err != nil {
-				return nil, err
-			}
+		if selected[i], err = d.flowsOf(index); err != nil {
+			return nil, err
 		}
-		selected[i] = d.compiled.Flows(index, memory[keyed], memory[accounts])
 		selected[i].NowNanos = d.clock().NowNanos
 		if err := d.addPending(index, selected[i], nil); err != nil {
 			return nil, err
 		}
 	}
 	return selected, nil
+}
+
+// flowsOf needs the registry to have been read.
+func (d *Datapath) flowsOf(rule int) (flows *table.Flows, err error) {
+	var memory [2][]byte
+	for kind, id := range d.index.Tables[rule] {
+		if memory[kind], err = d.memory(id); err != nil {
+			return nil, err
+		}
+	}
+	return d.compiled.Flows(rule, memory[keyed], memory[accounts]), nil
 }
 
 func (d *Datapath) allFlows() ([]*table.Flows, error) { return d.selectFlows("") }

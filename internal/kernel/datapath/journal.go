@@ -13,7 +13,7 @@ import (
 )
 
 // journalMap holds the edits that were made in place to the stored policy. A program has one if it
-// has overrides. Its name and form are promised to every later release: a journalHeader, and then
+// has overrides or totals. Its name and form are promised to every later release: a journalHeader, and then
 // what package ledger describes.
 const journalMap = "weir_journal"
 
@@ -47,7 +47,7 @@ func (j journal) edits() []byte { return j[headerBytes:] }
 
 // giveJournal makes the maps that changes in place write to.
 func (l *loading) giveJournal(policy *policer.Policy) (err error) {
-	if !slices.ContainsFunc(l.compiled.Rules, func(r compile.Rule) bool { return r.HasOverrides }) {
+	if !slices.ContainsFunc(l.compiled.Rules, func(r compile.Rule) bool { return r.HasOverrides || r.Pools > 0 }) {
 		return nil
 	}
 	batch := new(ledger.Batch)
@@ -97,7 +97,7 @@ func groupAccounts(owners []table.Owner) func(table.Owner) uint32 {
 
 func chunksFor(bytes int) uint32 { return uint32((bytes + chunkBytes - 1) / chunkBytes) }
 
-// books returns the journal and the ledger, or nothing for a program without overrides.
+// books returns the journal and the ledger, or nothing for a program without overrides or totals.
 func (d *Datapath) books() (journal, *ledger.Ledger, error) {
 	x := &d.index.InPlace
 	j, err := d.memory(x.Journal)

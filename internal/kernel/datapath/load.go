@@ -55,24 +55,34 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 		l.previous = &Datapath{compiled: compile.Start(seed), hasRegistry: true}
 	}
 	steps := []func() error{
-		l.previous.readRegistry,
+		l.previous.readRegistry, l.previous.readPools,
 		func() error { return l.compileNext(policy) },
-		l.readSpec, l.giveTables, l.giveCounters, l.givePools, l.giveLimits, l.giveClassifier, l.giveDatagrams, l.giveOverrides,
-		l.giveDiscovery, l.giveBans, l.giveCapture, l.giveEvents,
+		l.readSpec, l.giveTables, l.carryFlows, l.giveCounters, l.givePools, l.giveLimits,
+		l.giveClassifier, l.giveDatagrams, l.giveOverrides, l.giveDiscovery,
 		func() error { return l.giveJournal(policy) },
-		l.loadProgram,
+		l.noteGiven, l.giveAttached,
+		func() error { return l.loadProgram(newConfig(l.compiled, l.index.Own.Lanes, l.target, l.probe != nil)) },
 		func() error { return l.store(policy) },
+		l.describeEntries,
 		func() error { return l.bindBounds(boundsOf(policy)) },
 		l.inheritOrigin,
 	}
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return nil, errors.Join(err, l.Close())
-		}
+	if err := l.take(steps...); err != nil {
+		return nil, err
 	}
 	// The kernel has the lookup tables now, and they may be large.
 	l.compiled, l.hasRegistry = &compile.Program{Layout: l.compiled.Layout, Registry: l.compiled.Registry}, true
 	return l.Datapath, nil
+}
+
+// take closes the Datapath if a step fails.
+func (l *loading) take(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return errors.Join(err, l.Close())
+		}
+	}
+	return nil
 }
 
 func (l *loading) readSpec() error {
@@ -119,14 +129,14 @@ func (l *loading) keepOrCreate(spec *ebpf.MapSpec, old ebpf.MapID, entries uint3
 	return l.create(spec, entries)
 }
 
-const configMap = ".rodata"
+// The code calls its constants configMap, and processes find them as configRecord.
+const configMap, configRecord = ".rodata", "weir_config"
 
-func (l *loading) loadProgram() error {
-	constants := newConfig(l.compiled, l.index.Own.Lanes, l.target, l.probe != nil)
+func (l *loading) loadProgram(constants config) error {
 	constants.Attached = l.attached
 	config := bytesOf([]config{constants})
 	spec := &ebpf.MapSpec{
-		Name: "weir_config", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(config)),
+		Name: configRecord, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(config)),
 		Flags: unix.BPF_F_RDONLY_PROG,
 	}
 	id, err := l.create(spec, 1)

@@ -4,9 +4,12 @@ package datapath
 
 import (
 	"math/bits"
+	"slices"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/share"
 )
 
@@ -38,7 +41,47 @@ func (l *loading) givePools() (err error) {
 	}
 	d, previous := l.Datapath, l.previous
 	l.activate = append(l.activate, func(nowNanos uint64) error { return d.inheritTotals(previous, nowNanos) })
-	return l.giveFrozen("weir_pools", bytesOf(pools.All))
+	if l.index.Pools, err = give("weir_pools", 0, uint32(len(pools.All))); err != nil {
+		return err
+	}
+	sides, err := l.poolSides()
+	for i := range sides {
+		sides[i][0] = pools.All[i]
+	}
+	return err
+}
+
+// poolSides has the layout of struct pool_sides in bpf/types.h, which explains it.
+type poolSides [2]compile.Pool
+
+// at returns the side that holds at a revision.
+func (s *poolSides) at(revision uint32) uint32 {
+	latest := atomic.LoadUint32(&s[0].Latest)
+	if latest>>1 > revision {
+		return latest&1 ^ 1
+	}
+	return latest & 1
+}
+
+func (d *Datapath) poolSides() ([]poolSides, error) {
+	memory, err := d.memory(d.index.Pools)
+	return valuesIn[poolSides](memory), err
+}
+
+// readPools brings the compiled totals up to the last change in place.
+func (d *Datapath) readPools() error {
+	sides, err := d.poolSides()
+	if len(sides) == 0 {
+		return err
+	}
+	j, _, err := d.books()
+	revision, _ := j.committed()
+	all := slices.Grow(d.compiled.Pools.All[:0], len(sides))
+	for i := range sides {
+		all = append(all, sides[i][sides[i].at(revision)])
+	}
+	d.compiled.Pools.All = all
+	return err
 }
 
 func (d *Datapath) inheritTotals(previous *Datapath, nowNanos uint64) error {
@@ -55,6 +98,9 @@ func (d *Datapath) inheritTotals(previous *Datapath, nowNanos uint64) error {
 
 // totals returns a view of the state of the program's totals.
 func (d *Datapath) totals() (*share.State, error) {
+	if err := d.readPools(); err != nil {
+		return nil, err
+	}
 	buckets, err := d.memory(d.index.PoolBuckets)
 	if err != nil {
 		return nil, err

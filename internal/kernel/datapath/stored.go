@@ -21,7 +21,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// Four records are bound to each program, each in a frozen array map that is found by its name.
+// These records and entriesRecord are bound to each program, each in a frozen array map that is found by name.
 // A record is a 16-byte header, a tag and a length as little-endian 64-bit words, and then its data.
 // The name and the form of the policy's record are promised to every later release.
 const (
@@ -30,7 +30,7 @@ const (
 	// indexRecord holds an index in gob. Its tag is the layout version.
 	indexRecord = "weir_index"
 	// registryRecord holds a compile.Registry in gob, but for its limits, which have their own map.
-	// It is apart from the index because it can be large.
+	// It is apart from the index because it can be large. Its Owners are promised, for entriesRecord.
 	registryRecord = "weir_registry"
 	// rulesRecord holds the policy without its overrides and the matches of rules that can have none.
 	// Its tag is 1 if the policy protects any address.
@@ -63,15 +63,18 @@ type index struct {
 	Limits    ebpf.MapID
 	Discovery ebpf.MapID
 	Tables    []tableIDs
-	// PoolBuckets and Leases are zero in a policy without totals.
-	PoolBuckets, Leases ebpf.MapID
+	// Given holds the maps of the policy, by the names that the code calls them.
+	Given map[string]ebpf.MapID
+	// Pools, PoolBuckets and Leases are zero in a policy without totals.
+	Pools, PoolBuckets, Leases ebpf.MapID
 	// The counters are the sum of these three. Earlier follows the program's own rules.
 	Own, Previous generation
 	Earlier       table.Counters
 	InPlace       inPlaceIndex
 }
 
-// An inPlaceIndex leads to what a change in place works on. It is zero for a program without overrides.
+// An inPlaceIndex leads to what a change in place works on. Without overrides it has only a journal
+// and a ledger, and without totals either it is zero.
 type inPlaceIndex struct {
 	Overrides, Terms, Stems, Hints, Layers, Journal, Ledger ebpf.MapID
 	Sizes                                                   ledger.Sizes
@@ -81,7 +84,7 @@ type inPlaceIndex struct {
 // mapIDs returns the maps that the index leads to, but for the tables of rules without a lane, which weir_tables holds.
 func (x *index) mapIDs() []ebpf.MapID {
 	ids := []ebpf.MapID{x.Limits, x.Own.Work, x.Own.Visits, x.Previous.Work, x.Previous.Visits}
-	ids = append(ids, x.Discovery, x.PoolBuckets, x.Leases)
+	ids = append(ids, x.Discovery, x.Pools, x.PoolBuckets, x.Leases)
 	ids = append(ids, x.InPlace.Overrides, x.InPlace.Terms, x.InPlace.Stems, x.InPlace.Hints, x.InPlace.Layers)
 	ids = append(ids, x.InPlace.Journal, x.InPlace.Ledger)
 	for _, rule := range x.Own.Lanes {
@@ -110,10 +113,13 @@ func (d *Datapath) Delays() bool {
 func (d *Datapath) store(policy *policer.Policy) error {
 	d.index.Build = build()
 	var index, registry bytes.Buffer
+	// The totals change in place, so readers take them from their map.
+	fixed := d.compiled.Layout
+	fixed.Pools.All = nil
 	stored, err := policy.MarshalBinary()
 	rules, errRules := withoutOverrides(policy, false)
 	if err = errors.Join(err, errRules,
-		gob.NewEncoder(&index).Encode(indexWithLayout{d.index, d.compiled.Layout}),
+		gob.NewEncoder(&index).Encode(indexWithLayout{d.index, fixed}),
 		gob.NewEncoder(&registry).Encode(compile.Registry{InUse: d.compiled.InUse, Owners: d.compiled.Owners})); err != nil {
 		return err
 	}

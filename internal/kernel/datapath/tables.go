@@ -58,7 +58,7 @@ func (l *loading) chooseLanes() ([]int, error) {
 		if lanes, needs[i] = append(lanes, i), gainsLittle; l.compiled.Rules[i].Kind == compile.Limiting {
 			needs[i] = gainsMost
 		}
-		old, _ := l.oldTables(i)
+		old := l.oldTables(i)
 		for _, id := range slices.DeleteFunc(old[:], func(id ebpf.MapID) bool { return id == 0 }) {
 			m, err := l.open(id)
 			if err != nil {
@@ -73,17 +73,26 @@ func (l *loading) chooseLanes() ([]int, error) {
 	return slices.Sorted(slices.Values(lanes[:min(len(lanes), compile.Lanes)])), nil
 }
 
-// oldTables returns the tables that a rule takes over, and the rule that had them.
-func (l *loading) oldTables(rule int) (old tableIDs, predecessor int) {
-	if predecessor = l.compiled.Rules[rule].Predecessor(&l.previous.compiled.Layout); predecessor >= 0 {
-		old = l.previous.index.Tables[predecessor]
+// oldTables returns the tables that a rule takes over, if they have the size.
+func (l *loading) oldTables(index int) (old tableIDs) {
+	rule := &l.compiled.Rules[index]
+	predecessor := rule.Predecessor(&l.previous.compiled.Layout)
+	if predecessor < 0 {
+		return old
 	}
-	return old, predecessor
+	oldRule, ids := &l.previous.compiled.Rules[predecessor], l.previous.index.Tables[predecessor]
+	if rule.SharesSets(oldRule) {
+		old[keyed] = ids[keyed]
+	}
+	if rule.SharesAccounts(oldRule) {
+		old[accounts] = ids[accounts]
+	}
+	return old
 }
 
 func (l *loading) keepOrCreateTables(index int, spec *ebpf.MapSpec) (err error) {
 	rule, ids := &l.compiled.Rules[index], &l.index.Tables[index]
-	old, predecessor := l.oldTables(index)
+	old := l.oldTables(index)
 	for kind, pages := range [...]uint32{keyed: rule.FlowPages(), accounts: rule.AccountPages(len(l.compiled.Owners[index]))} {
 		if pages == 0 {
 			continue
@@ -92,7 +101,8 @@ func (l *loading) keepOrCreateTables(index int, spec *ebpf.MapSpec) (err error) 
 			return err
 		}
 	}
-	if old[accounts] != 0 {
+	predecessor := rule.Predecessor(&l.previous.compiled.Layout)
+	if predecessor >= 0 && l.previous.index.Tables[predecessor][accounts] != 0 {
 		d, previous := l.Datapath, l.previous
 		l.activate = append(l.activate, func(uint64) error { return d.inheritAccounts(index, previous, predecessor) })
 	}

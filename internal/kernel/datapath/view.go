@@ -72,7 +72,16 @@ func readEdits(program *ebpf.Program) ([]byte, error) {
 // Rules returns the policy without its overrides, and without the matches of rules that can have none.
 func (d *Datapath) Rules() (*policer.Policy, error) {
 	p := new(policer.Policy)
-	return p, readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return p.UnmarshalBinary(data) })
+	err := readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return p.UnmarshalBinary(data) })
+	if err != nil || d.index.Pools == 0 {
+		return p, err
+	}
+	j, _, err := d.books()
+	if err != nil {
+		return nil, err
+	}
+	revision, _ := j.committed()
+	return p, ledger.ReplayTotals(p, j.edits()[:revision])
 }
 
 // Protected returns the policy's Protect. It reads no rules unless there is one.
@@ -128,9 +137,11 @@ func (d *Datapath) Whole(part *View, next *policer.Policy) (*policer.Policy, err
 	if err != nil {
 		return nil, err
 	}
-	for i := range view.Policy.Rules {
-		view.Policy.Rules[i].Pools = next.Rules[i].Pools
+	rules := slices.Clone(next.Rules)
+	for i, whole := range view.Policy.Rules {
+		rules[i].Match, rules[i].Overrides = whole.Match, whole.Overrides
 	}
+	view.Policy.Rules = rules
 	return view.Policy, nil
 }
 
@@ -142,6 +153,22 @@ func (v *View) editsTo(next *policer.Policy) (edits []ledger.Edit) {
 		}
 	}
 	return edits
+}
+
+// haveSameCode reports whether two policies differ at most in their overrides and totals.
+func haveSameCode(a, b *policer.Policy) bool {
+	code := func(p *policer.Policy) ([]byte, error) {
+		bare := *p
+		bare.Rules = slices.Clone(p.Rules)
+		for i := range bare.Rules {
+			r := &bare.Rules[i]
+			r.Total, r.TotalBurst, r.Pools = policer.Rate{}, policer.Burst{}, nil
+		}
+		return withoutOverrides(&bare, true)
+	}
+	first, errFirst := code(a)
+	second, errSecond := code(b)
+	return errFirst == nil && errSecond == nil && slices.Equal(first, second)
 }
 
 // withoutOverrides returns the stored form of all else. A rule that can have overrides always keeps

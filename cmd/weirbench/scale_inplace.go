@@ -1,0 +1,78 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/weir/weir/internal/text/figures"
+)
+
+// measureRefit times the commands that need new code for the same policy.
+func (s *scaleRun) measureRefit() error {
+	var ban, capture commandCosts
+	for range s.rounds {
+		if _, err := s.attach(subscriberFlags(s.fewer), "attached"); err != nil {
+			return err
+		}
+		cost, _, err := s.weir("capture eth0 --for 1ms -w /dev/null", "")
+		if err != nil {
+			return err
+		}
+		// The command loads one program to start the capture, and another to end it.
+		cost.elapsed, cost.cpu = cost.elapsed/2, cost.cpu/2
+		capture.add(cost)
+		if cost, _, err = s.weir("ban eth0 192.0.2.1", "banned"); err != nil {
+			return err
+		}
+		ban.add(cost)
+	}
+	among := ", " + figures.Counted(uint64(s.fewer), "override")
+	s.addRow("first ban"+among, &ban)
+	s.addRow("half of an empty capture"+among, &capture)
+	s.atMost("first ban"+among+": ms", ban.millis.median(), 100)
+	s.atMost("start or end of a capture"+among+": ms", capture.millis.median(), 100)
+	return nil
+}
+
+// measureTotalChange changes totals beside many overrides and pools.
+func (s *scaleRun) measureTotalChange() error {
+	pools := size(s.bench, 10_000, 10)
+	text := fmt.Appendf(nil, "rules:\n- name: r\n  per: src\n  rate: 10mbit\n  total: 100gbit\n  overrides-file: %d.csv\n  pools:\n", s.fewer)
+	for i := range pools {
+		text = fmt.Appendf(text, "  - {name: tower%d, total: %dmbit}\n", i, 100+i%900)
+	}
+	if err := os.WriteFile(filepath.Join(s.dir, "pools.yaml"), text, 0o600); err != nil {
+		return err
+	}
+	if _, err := s.attach("-f pools.yaml --hook xdp", "attached"); err != nil {
+		return err
+	}
+	program, err := s.programID()
+	if err != nil {
+		return err
+	}
+	among := ", " + figures.Counted(uint64(s.fewer), "override") + ", " + figures.Counted(uint64(pools), "pool")
+	for _, c := range []struct{ what, flags string }{
+		{"set a pool's total", "--pools name=tower7,total=%dgbit"}, {"set a rule's total", "--total %dgbit"},
+	} {
+		var costs commandCosts
+		for round := range s.quickRounds {
+			cost, _, err := s.weir("set eth0 r "+fmt.Sprintf(c.flags, 50+round), "total")
+			if err != nil {
+				return err
+			}
+			costs.add(cost)
+		}
+		s.addRow(c.what+among, &costs)
+		s.atMost(c.what+among+": ms", costs.millis.median(), 40)
+	}
+	if now, err := s.programID(); err != nil || now != program {
+		return cmp.Or(err, errors.New("changes to totals replaced the program"))
+	}
+	return nil
+}

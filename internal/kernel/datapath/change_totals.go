@@ -1,0 +1,77 @@
+//go:build linux
+
+package datapath
+
+import (
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/share"
+)
+
+// A stagedPool is a total that changes in place. It gets the idle side and a free place in the state,
+// so that nothing which packets use is written before the commit.
+type stagedPool struct {
+	was, next compile.Pool
+	sides     *poolSides
+	side      uint32
+	state     *share.State
+}
+
+// stageTotals comes after the edits, whose guarantees count too. Those of a whole policy have been validated.
+func (c *Change) stageTotals(isPart bool) error {
+	if len(c.totals) == 0 {
+		return nil
+	}
+	state, err := c.d.totals()
+	if err != nil {
+		return err
+	}
+	sides, err := c.d.poolSides()
+	if err != nil {
+		return err
+	}
+	free := state.Pools.FreeIDs()
+	for i := range c.totals {
+		total := &c.totals[i]
+		promised, isEdited := c.promised[total.Rule]
+		if !isEdited {
+			promised = c.books.Promised[total.Rule]
+		}
+		if isPart && !promised.FitTotal(total) {
+			return ErrNotInPlace
+		}
+		first := int(state.Rules[total.Rule].FirstPool)
+		index := first + total.Position
+		if state.Pools.Names[first].Name != "" {
+			index-- // The rule has no total of its own.
+		}
+		was := state.Pools.All[index]
+		next := was.With(total.Rate, total.Burst)
+		if next.Limit.SameAs(&was.Limit) {
+			continue
+		}
+		next.ID, free = free[0], free[1:]
+		c.pools = append(c.pools, stagedPool{was, next, &sides[index], sides[index].at(c.books.Begun) ^ 1, state})
+	}
+	return nil
+}
+
+func (c *Change) writePools() {
+	for i := range c.pools {
+		p := &c.pools[i]
+		idle := &p.sides[p.side]
+		idle.Limit, idle.StepNanos, idle.ID = p.next.Limit, p.next.StepNanos, p.next.ID
+		p.state.Prepare(&p.next, &p.was, c.d.clock().NowNanos)
+		atomic.StoreUint32(&p.sides[0].Latest, c.books.Begun<<1|p.side)
+	}
+}
+
+// finishPools spares packets the look at the journal. The change holds without it.
+func (c *Change) finishPools() {
+	for i := range c.pools {
+		p := &c.pools[i]
+		p.state.CatchUp(&p.next, &p.was, c.d.clock().NowNanos)
+		atomic.StoreUint32(&p.sides[0].Latest, p.side)
+	}
+}

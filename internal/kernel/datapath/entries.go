@@ -1,0 +1,198 @@
+//go:build linux
+
+package datapath
+
+import (
+	"bytes"
+	"encoding/gob"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/internal/core/snapshot"
+	"github.com/weir/weir/internal/core/table"
+)
+
+// entriesRecord holds an entryIndex in JSON, and has its version as the tag. Its name and form are
+// promised to every later release, which can thus take snapshots of tables that it would lay out otherwise.
+const entriesRecord, entriesVersion = "weir_entries", 1
+
+// An entryIndex says where a program's flows are.
+type entryIndex struct {
+	Places table.Places
+	Rules  []ruleEntries
+	// The owners of accounts are the Owners of registryRecord, amended by the ledger up to the journal's revision.
+	Journal, Ledger ebpf.MapID
+	LedgerPlaces    ledger.Places
+}
+
+// ruleEntries are those of a rule with a rate.
+type ruleEntries struct {
+	snapshot.Shape
+	// Position is the rule's among all of the policy's.
+	Position        int
+	Keyed, Accounts ebpf.MapID
+	HasNewFlows     bool
+}
+
+func (l *loading) describeEntries() error {
+	x := entryIndex{Places: table.OwnPlaces(), Journal: l.index.InPlace.Journal, Ledger: l.index.InPlace.Ledger}
+	for i, name := range l.compiled.Names {
+		x.add(name, i, &l.compiled.Rules[i], l.index.Tables[i])
+	}
+	_, books, err := l.books()
+	if err != nil {
+		return err
+	}
+	if books != nil {
+		x.LedgerPlaces = books.Places()
+	}
+	text, err := json.Marshal(x)
+	if err != nil {
+		return err
+	}
+	return l.bind(entriesRecord, entriesVersion, text)
+}
+
+func (x *entryIndex) add(name string, position int, rule *compile.Rule, ids tableIDs) {
+	if rule.Kind == compile.Limiting {
+		x.Rules = append(x.Rules, ruleEntries{
+			Shape: snapshot.ShapeOf(name, rule), Position: position,
+			Keyed: ids[keyed], Accounts: ids[accounts], HasNewFlows: rule.Admission.IntervalNanos != 0,
+		})
+	}
+}
+
+// readEntryIndex returns an empty one for a program that does not tell, or not in a way that this release knows.
+func readEntryIndex(program *ebpf.Program) (x entryIndex, err error) {
+	err = readRecord(program, entriesRecord, func(version uint64, data []byte) error {
+		if version > entriesVersion {
+			return nil
+		}
+		return json.Unmarshal(data, &x)
+	})
+	if errors.Is(err, errNoMap) {
+		err = readRecord(program, indexRecord, x.readLayout2)
+	}
+	if errors.Is(err, errNoMap) {
+		err = nil
+	}
+	return x, err
+}
+
+// readLayout2 stands in for the record in the last layout that had none. It does not know the accounts
+// that changes in place gave out.
+func (x *entryIndex) readLayout2(version uint64, data []byte) error {
+	if version != 2 {
+		return nil
+	}
+	var stored struct {
+		Index  struct{ Tables []tableIDs }
+		Layout struct {
+			Names []string
+			Rules []compile.Rule
+		}
+	}
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&stored); err != nil {
+		return err
+	}
+	x.Places = table.Places{
+		CleanAt: 8, Bytes: [2]int{24, 32}, Packets: [2]int{40, 44}, Key: [5]int{48, 56, 64, 72, 80}, Strikes: 120,
+		KindMask: 3, MemberMask: 1 << 2, LockMask: 1 << 22, Penalized: 1<<32 - 1, CarryShift: 54,
+	}
+	for i, name := range stored.Layout.Names {
+		x.add(name, i, &stored.Layout.Rules[i], stored.Index.Tables[i])
+	}
+	return nil
+}
+
+// A RuleSnapshot is a snapshot, with what tells how much of it is worth keeping.
+type RuleSnapshot struct {
+	snapshot.Snapshot
+	HasNewFlows, HasPenalty bool
+	// Entries is the size of the table.
+	Entries int
+}
+
+// Snapshots calls use with those of the rules that have new-flows or penalty, in a program of any
+// release. They read the running tables, and only until use returns.
+func Snapshots(program *ebpf.Program, use func([]RuleSnapshot) error) error {
+	return snapshots(program, kernelClock(), func(r *ruleEntries) bool { return r.HasNewFlows || r.HasPenalty }, use)
+}
+
+func snapshots(program *ebpf.Program, clock compile.Clock, wanted func(*ruleEntries) bool, use func([]RuleSnapshot) error) error {
+	x, err := readEntryIndex(program)
+	if err != nil {
+		return fmt.Errorf("find the running flows: %w", err)
+	}
+	r := entryReader{entryIndex: x, program: program, maps: newDatapath(nil)}
+	defer r.maps.Close()
+	var all []RuleSnapshot
+	for i := range x.Rules {
+		rule := &x.Rules[i]
+		if !wanted(rule) {
+			continue
+		}
+		s, err := r.take(rule, clock)
+		if err != nil {
+			return err
+		}
+		all = append(all, RuleSnapshot{s, rule.HasNewFlows, rule.HasPenalty, rule.KeyedBytes / rule.EntryBytes})
+	}
+	if err := use(all); err != nil {
+		return err
+	}
+	return r.err
+}
+
+// An entryReader follows an entryIndex.
+type entryReader struct {
+	entryIndex
+	program *ebpf.Program
+	// maps only holds the open maps.
+	maps *Datapath
+	// registry is read when it is first needed, and err is why that failed.
+	registry *struct{ Owners [][]table.Owner }
+	err      error
+}
+
+func (r *entryReader) take(rule *ruleEntries, clock compile.Clock) (s snapshot.Snapshot, err error) {
+	source := snapshot.Source{Shape: rule.Shape, Places: r.Places}
+	if source.Keyed, err = r.maps.memory(rule.Keyed); err != nil {
+		return s, err
+	}
+	if rule.HasPenalty {
+		if source.Accounts, err = r.maps.memory(rule.Accounts); err != nil {
+			return s, err
+		}
+	}
+	source.Owners = func() []table.Owner {
+		owners, err := r.owners(rule.Position)
+		r.err = errors.Join(r.err, err)
+		return owners
+	}
+	return source.Take(clock)
+}
+
+func (r *entryReader) owners(rule int) ([]table.Owner, error) {
+	if r.registry == nil {
+		r.registry = new(struct{ Owners [][]table.Owner })
+		err := readRecord(r.program, registryRecord, func(_ uint64, data []byte) error {
+			return gob.NewDecoder(bytes.NewReader(data)).Decode(r.registry)
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if rule >= len(r.registry.Owners) {
+		return nil, nil
+	}
+	j, errJournal := r.maps.memory(r.Journal)
+	books, errLedger := r.maps.memory(r.Ledger)
+	revision, _ := journal(j).committed()
+	return r.LedgerPlaces.AmendOwners(r.registry.Owners[rule], rule, books, revision), errors.Join(errJournal, errLedger)
+}

@@ -1,0 +1,78 @@
+//go:build linux
+
+package datapath
+
+import (
+	"errors"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/weir/weir/internal/core/compile"
+)
+
+// Refit loads a program that has what this one was asked to want, and is the same otherwise. Only its
+// code is new: it works on the same maps, so the time does not grow with the policy. It returns
+// ErrNotInPlace for another release's program, whose maps the code may not suit.
+func (d *Datapath) Refit() (*Datapath, error) {
+	if d.index.Build != build() {
+		return nil, ErrNotInPlace
+	}
+	constants, err := d.constants()
+	if err != nil {
+		return nil, err
+	}
+	l := loading{Datapath: newDatapath(d.clock), target: Target{XDP: d.program.Type() == ebpf.XDP}, previous: d}
+	l.index, l.compiled = d.index, &compile.Program{Layout: d.compiled.Layout}
+	l.compiled.Pools.All = nil
+	loadProgram := func() error { return l.loadProgram(constants) }
+	if err := l.take(l.readSpec, l.giveSame, l.giveAttached, loadProgram, l.inheritRecords, l.inheritOrigin); err != nil {
+		return nil, err
+	}
+	return l.Datapath, nil
+}
+
+func (d *Datapath) constants() (config, error) {
+	m, err := findMap(d.program, configRecord)
+	if err != nil {
+		return config{}, err
+	}
+	constants := make([]config, 1)
+	err = m.Lookup(uint32(0), bytesOf(constants))
+	return constants[0], errors.Join(err, m.close())
+}
+
+// noteGiven comes once the program has all the maps of its policy, and none of the attachment's.
+func (l *loading) noteGiven() error {
+	l.index.Given = make(map[string]ebpf.MapID, len(l.given))
+	for name, m := range l.given {
+		info, err := m.Info()
+		if err != nil {
+			return err
+		}
+		l.index.Given[name], _ = info.ID()
+	}
+	return nil
+}
+
+// giveSame shares even the per-CPU notes on the packet at hand, as no CPU runs two programs at once.
+func (l *loading) giveSame() error {
+	for name, id := range l.index.Given {
+		if _, err := l.give(name, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loading) inheritRecords() error {
+	for _, name := range [...]string{policyRecord, rulesRecord, indexRecord, registryRecord, entriesRecord, boundsMap} {
+		m, err := findMap(l.previous.program, name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(l.program.BindMap(m.Map), m.close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
