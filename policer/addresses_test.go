@@ -57,3 +57,7 @@ func TestStoredMappedAddressesOpenAsIPv4(t *testing.T) {
 	want := mustRule(t, head+"prefix6: 128, match: {dst: 10.0.0.1}, overrides: [{flow: 198.51.100.0, block: true}, {flow: 192.0.2.1, rate: 5pps}]")
 	expect.Equal(t, p.Rules, []Rule{want})
 }
+
+func TestRangesInAPolicy(t *testing.T) {
+	expect.Equal(t, mustRule(t, "block: true, match: {dst: 192.0.2.0 - 192.0.2.128}").Get("dst"), "192.0.2.0/25,192.0.2.128")
+}

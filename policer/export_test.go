@@ -38,7 +38,7 @@ func TestExportIsReadAsItIs(t *testing.T) {
 		p, notes, err := parseExport(exportKeys, text)
 		expect.Equal(t, err, nil)
 		expect.Equal(t, p, want)
-		wantNote(t, notes, note)
+		expect.Note(t, notes, note)
 	}
 }
 
@@ -105,6 +105,6 @@ func TestExportRowsWithoutARateGetTheRules(t *testing.T) {
 		p, notes, err := parseExport("{path: d.csv, unit: mbit, min-rows: 3, columns: {flow: IP, block: Off, "+columns+"}}", text)
 		expect.Equal(t, err, nil)
 		expect.Equal(t, p, mustParse(t, oneRule(exportRule+"overrides: ["+c.want+"]")))
-		wantNote(t, notes, c.note)
+		expect.Note(t, notes, c.note)
 	}
 }

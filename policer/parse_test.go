@@ -186,3 +186,11 @@ func TestFilesStartFromThePolicysFolderAndAreReported(t *testing.T) {
 	_, err = ParseFile(folder)
 	expect.Invalid(t, err, "cannot read")
 }
+
+func TestOnlyANearKeyIsSuggested(t *testing.T) {
+	_, err := parseWith(oneRule("block: true, match: {colour: 64}"), nil)
+	expect.Invalid(t, err, `unknown key "colour": give one of not, src, dst`)
+	if strings.Contains(err.Error(), `"dst"`) {
+		t.Errorf("%q suggests dst", err)
+	}
+}

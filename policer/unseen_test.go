@@ -89,7 +89,7 @@ func TestStoredOverrideThatTheRuleNeverSeesStays(t *testing.T) {
 	var notes []string
 	parser := Parser{Note: func(note string) { notes = append(notes, note) }}
 	expect.Equal(t, parser.Change(&p.Rules[0], map[string]string{"dst": "100.64.0.0/10"}), nil)
-	wantNote(t, notes, "1 overridden flow, first dst=203.0.113.5")
+	expect.Note(t, notes, "1 overridden flow, first dst=203.0.113.5")
 
 	stored, err := p.MarshalBinary()
 	expect.Equal(t, err, nil)

@@ -24,7 +24,7 @@ func (s *Skips) Add(at Place, text string) {
 	s.Count++
 }
 
-// Notes, unless nil, is told what the user should know of input that is no error.
+// Notes is told what the user should know of input that is no error. It may be nil.
 type Notes func(note string)
 
 // Printf gives a note.

@@ -31,3 +31,11 @@ func Equal[T any](t testing.TB, got, want T) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }
+
+// Note checks for one note that has the text, or for none if that is empty.
+func Note(t testing.TB, notes []string, want string) {
+	t.Helper()
+	if want == "" && len(notes) > 0 || want != "" && (len(notes) != 1 || !strings.Contains(notes[0], want)) {
+		t.Errorf("got notes %q, want %q", notes, want)
+	}
+}

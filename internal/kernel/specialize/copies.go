@@ -85,11 +85,12 @@ func (f *folding) followCopies(ins *asm.Instruction, s *state) bool {
 		return true
 	case ins.OpCode == asm.Mov.Op(asm.RegSource) && ins.Src != asm.RFP:
 		now = s.copies[ins.Src]
-		if now.of == ins.Dst+1 && now.offset == 0 {
+		switch {
+		case now.of == ins.Dst+1 && now.offset == 0:
 			return false
-		} else if now.of == 0 || now.of == ins.Dst+1 {
+		case now.of == 0 || now.of == ins.Dst+1:
 			now.of, now.offset = ins.Src+1, 0
-		} else if now.offset == 0 {
+		case now.offset == 0:
 			ins.Src = now.of - 1
 		}
 	case ins.OpCode == asm.Add.Op(asm.ImmSource) && was.of != 0 && int64(was.offset+int16(ins.Constant)) == int64(was.offset)+ins.Constant:

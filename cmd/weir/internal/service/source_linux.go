@@ -14,6 +14,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/weir/weir/cmd/weir/internal/hostfile"
+	"github.com/weir/weir/internal/input"
 	"github.com/weir/weir/policer"
 )
 
@@ -111,7 +112,8 @@ func fileLoader(path string, log *slog.Logger) Loader {
 	noted.Store(new([]string))
 	return func(rows func(string, int)) (*policer.Policy, []string, error) {
 		if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
-			return nil, []string{path}, pipeError(path)
+			return nil, []string{path},
+				input.Errorf("%s: it is a pipe, which a reload could not read again: save the policy in a file", path)
 		}
 		var notes []string
 		defer noted.Store(&notes)
@@ -123,15 +125,6 @@ func fileLoader(path string, log *slog.Logger) Loader {
 		}}.Load(path)
 	}
 }
-
-// A pipeError has the path of a policy that is a pipe, which is as invalid as a mistake in one.
-type pipeError string
-
-func (e pipeError) Error() string {
-	return string(e) + ": it is a pipe, which a reload could not read again: save the policy in a file"
-}
-
-func (pipeError) Unwrap() error { return policer.ErrInvalid }
 
 func absolute(path string) string {
 	if whole, err := filepath.Abs(path); err == nil {

@@ -1,11 +1,24 @@
-package policer
+package sheet_test
 
 import (
-	"strings"
+	"os"
 	"testing"
 
 	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/policer"
 )
+
+const cleanSheet = "flow,rate\n192.0.2.7,5mbit\n"
+
+// parse reads a policy that names a file with the text.
+func parse(t *testing.T, text string) (p *policer.Policy, notes []string, err error) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	expect.Equal(t, os.WriteFile("o.csv", []byte(text), 0o600), nil)
+	parser := policer.Parser{Note: func(note string) { notes = append(notes, note) }}
+	p, err = parser.Parse([]byte(`rules: [{name: r, per: src, rate: 1mbit, overrides-file: o.csv}]`))
+	return p, notes, err
+}
 
 func TestOverridesFileNotesWhatItSkips(t *testing.T) {
 	for text, want := range map[string]string{
@@ -16,9 +29,9 @@ func TestOverridesFileNotesWhatItSkips(t *testing.T) {
 		"note,flow,block\n\n#4711 abuse,192.0.2.1,true\n\"#4712, spam\",192.0.2.2,true\n":   `2 comment rows, first on line 3: "#4711 abuse,192.0.2.1,true"`,
 		"flow,block\n192.0.2.1,true\n::ffff:192.0.2.1,true\n":                               "first src=::ffff:192.0.2.1, which repeats src=192.0.2.1",
 	} {
-		_, notes, err := parseWithNotes(oneRule("per: src, rate: 1mbit, overrides-file: o.csv"), files{"o.csv": text})
+		_, notes, err := parse(t, text)
 		expect.Equal(t, err, nil)
-		wantNote(t, notes, want)
+		expect.Note(t, notes, want)
 	}
 }
 
@@ -44,7 +57,7 @@ func TestRowsThatCouldBeMisreadAreRefused(t *testing.T) {
 		"ip,speed\n192.0.2.1,5mbit\n":                                                         `only "ip, speed"`,
 		"flow\n192.0.2.1\n":                                                                   "only a flow column",
 	} {
-		_, err := parseSheet(text)
+		_, _, err := parse(t, text)
 		expect.Invalid(t, err, want)
 	}
 }
@@ -55,19 +68,11 @@ func TestDecimalsThatCannotBeThousandsAreRead(t *testing.T) {
 		"flow;rate\n192.0.2.1;1.5440mbit": "1.544mbit",
 		"flow;rate\n192.0.2.1;0.512mbit":  "512kbit",
 	} {
-		p, err := parseSheet(text)
+		p, _, err := parse(t, text)
 		if err != nil {
 			t.Fatal(err)
 		}
 		expect.Equal(t, p.Rules[0].Overrides[0].Rate.String(), want)
-	}
-}
-
-func TestOnlyANearKeyIsSuggested(t *testing.T) {
-	_, err := parseWith(oneRule("block: true, match: {colour: 64}"), nil)
-	expect.Invalid(t, err, `unknown key "colour": give one of not, src, dst`)
-	if strings.Contains(err.Error(), `"dst"`) {
-		t.Errorf("%q suggests dst", err)
 	}
 }
 
@@ -83,9 +88,11 @@ func TestNotesAndTimesAreRead(t *testing.T) {
 		{"flow;burst\n192.0.2.1;1.250s\n", "{flow: 192.0.2.1, burst: 1250ms}", ""},
 		{"flow\trate\n192.0.2.1\t3MB/1.500s\n", "{flow: 192.0.2.1, rate: 3MB/1500ms}", ""},
 	} {
-		p, notes, err := parseWithNotes(oneRule("per: src, rate: 1mbit, overrides-file: o.csv"), files{"o.csv": c.text})
+		p, notes, err := parse(t, c.text)
 		expect.Equal(t, err, nil)
-		expect.Equal(t, p, mustParse(t, oneRule("per: src, rate: 1mbit, overrides: ["+c.want+"]")))
-		wantNote(t, notes, c.note)
+		want, err := policer.Parse([]byte("rules: [{name: r, per: src, rate: 1mbit, overrides: [" + c.want + "]}]"))
+		expect.Equal(t, err, nil)
+		expect.Equal(t, p, want)
+		expect.Note(t, notes, c.note)
 	}
 }

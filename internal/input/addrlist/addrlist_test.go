@@ -1,22 +1,21 @@
-package policer
+package addrlist_test
 
 import (
-	"strings"
+	"os"
 	"testing"
 
 	"github.com/weir/weir/internal/dev/expect"
+	"github.com/weir/weir/policer"
 )
 
-func listNotes(text string) (*Policy, []string, error) {
-	return parseWithNotes(oneRule(`block: true, match: {src: "@list"}`), files{"list": text})
-}
-
-// wantNote checks for one note that has the text, or for none if that is empty.
-func wantNote(t *testing.T, notes []string, want string) {
+// parse reads a policy that names a file with the text.
+func parse(t *testing.T, text string) (p *policer.Policy, notes []string, err error) {
 	t.Helper()
-	if want == "" && len(notes) > 0 || want != "" && (len(notes) != 1 || !strings.Contains(notes[0], want)) {
-		t.Errorf("got notes %q, want %q", notes, want)
-	}
+	t.Chdir(t.TempDir())
+	expect.Equal(t, os.WriteFile("list", []byte(text), 0o600), nil)
+	parser := policer.Parser{Note: func(note string) { notes = append(notes, note) }}
+	p, err = parser.Parse([]byte(`rules: [{name: r, block: true, match: {src: "@list"}}]`))
+	return p, notes, err
 }
 
 func TestListsLoadAsPublished(t *testing.T) {
@@ -56,12 +55,12 @@ func TestListsLoadAsPublished(t *testing.T) {
 		"escape title": {"\x1b[2J\n192.0.2.7\n", "192.0.2.7", `"\x1b[2J"`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p, notes, err := listNotes(c.text)
+			p, notes, err := parse(t, c.text)
 			if err != nil {
 				t.Fatal(err)
 			}
 			expect.Equal(t, p.Rules[0].Get("src"), c.want)
-			wantNote(t, notes, c.note)
+			expect.Note(t, notes, c.note)
 		})
 	}
 }
@@ -90,11 +89,7 @@ func TestListLinesThatCouldBeMisreadAreRefused(t *testing.T) {
 		`{"cidr":"192.0.2.0/24"`:          "one object a line",
 		`{"type":"metadata"}`:             "lists no address",
 	} {
-		_, err := parseList(text)
+		_, _, err := parse(t, text)
 		expect.Invalid(t, err, want)
 	}
-}
-
-func TestRangesInAPolicy(t *testing.T) {
-	expect.Equal(t, mustRule(t, "block: true, match: {dst: 192.0.2.0 - 192.0.2.128}").Get("dst"), "192.0.2.0/25,192.0.2.128")
 }
