@@ -1,9 +1,12 @@
 // Package loader runs a policy in the Linux kernel, on an interface's XDP or TC hook.
 //
-// [Attach] puts a policy on an interface, where it stays with no process running. The
-// interface is the only state: [Open] and [List] find an attachment again from any process,
-// and the kernel frees it with the interface. An [Attachment] reads the policy, counters and
-// flows, and changes the policy atomically. Other tools' programs are never replaced or removed.
+// [Attach] puts a policy on an interface, where it stays with no process running. [Open] and
+// [List] find an attachment again from any process, and the kernel frees it with the interface.
+// An [Attachment] reads the policy, counters and flows. Other tools' programs are never replaced
+// or removed.
+//
+// What runs is the policy that was attached, with the live changes over it: see [Attachment.Apply].
+// They are saved under /run/weir, or in the folder of a [State].
 //
 // [NewEngine] loads the same program without attaching it, to judge packets one at a time.
 //

@@ -41,3 +41,19 @@ func ExampleAttachment_Capture() {
 	})
 	fmt.Println(stats, err)
 }
+
+func ExampleAttachment_Apply() {
+	ctx := context.Background()
+	attachment, err := loader.Open("eth0", loader.Ingress)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer attachment.Close()
+	err = attachment.Apply(ctx, policer.Change{
+		Op: policer.OpSet, Owner: "billing", Flow: "group=A1001", Keys: map[string]string{"block": "true"},
+	})
+	if err != nil {
+		log.Print(err)
+	}
+	fmt.Println(attachment.Changes())
+}

@@ -37,7 +37,7 @@ func measureLiveChanges(b *bench) error {
 	if err != nil {
 		return err
 	}
-	c := &changesRun{bench: b, commandHost: host, table: figures.NewTable(1, "under weir run --state", "median", "")}
+	c := &changesRun{bench: b, commandHost: host, table: figures.NewTable(1, "change", "median", "")}
 	for _, step := range []struct {
 		rows    int
 		measure []func() error
@@ -48,6 +48,9 @@ func measureLiveChanges(b *bench) error {
 		if err := c.underService(step.rows, step.measure); err != nil {
 			return err
 		}
+	}
+	if err := c.measureLargeGroup(); err != nil {
+		return err
 	}
 	b.show("Live changes, each saved", c.table)
 	return nil
@@ -219,5 +222,36 @@ func (c *changesRun) measureReload() error {
 	what := fmt.Sprintf("a reload with %s over as many rows", figures.Counted(uint64(c.rows), "live change"))
 	c.table.Add(what, fixed(seconds.median(), 2), "s")
 	c.atMost(what+": s", seconds.median(), 2)
+	return nil
+}
+
+// measureLargeGroup needs no service. The file blocks each member, which is the most to lift.
+func (c *changesRun) measureLargeGroup() error {
+	members, joiners := size(c.bench, 50_000, 50), size(c.bench, 200, 2)
+	export, joins := []byte("flow,group,block\n"), []byte{}
+	for row := range members {
+		export = fmt.Appendf(export, "%v,all,true\n", subscriber(row))
+	}
+	for row := range joiners {
+		joins = fmt.Appendf(joins, "set default --flow %v --group all\n", subscriber(members+row))
+	}
+	if err := cmp.Or(os.WriteFile(c.service.path("group.csv"), export, 0o600), os.WriteFile(c.service.path("joins"), joins, 0o600)); err != nil {
+		return err
+	}
+	if _, err := c.attach("--per src --rate 1mbit --overrides-file group.csv", "attached"); err != nil {
+		return err
+	}
+	for _, command := range []struct{ name, line string }{
+		{"--clear block", "set eth0 default --flow group=all --clear block"},
+		{fmt.Sprint(joiners, " joins in a batch"), "batch eth0 <joins"},
+	} {
+		cost, _, err := c.weir(command.line, "override")
+		if err != nil {
+			return err
+		}
+		what := fmt.Sprintf("%s, on a group of %s", command.name, figures.Count(uint64(members)))
+		c.table.Add(what, fixed(cost.elapsed.Seconds(), 2), "s")
+		c.atMost(what+": s", cost.elapsed.Seconds(), 1)
+	}
 	return nil
 }
