@@ -45,19 +45,19 @@ func (r *rig) attachWithState(folder string) *Attachment {
 func TestApplyMakesAllOrNoneAndNamesTheWrongChange(t *testing.T) {
 	r := newRig(t, atXDP, testnet.Options{})
 	a := r.attach(threePackets)
-	for _, wrong := range []policer.Change{setFlow("10.0.0.3", "rate", "1mbit"), setFlow("dport=53", "burst", "1"), {Op: "frob"}} {
-		err := a.Apply(t.Context(), banChange("10.0.0.1"), setFlow("10.0.0.2", "block", "true"), wrong, setFlow("10.0.0.4", "burst", "1"))
+	for _, wrong := range []policer.Change{setFlow("10.1.0.3", "rate", "1mbit"), setFlow("dport=53", "burst", "1"), {Op: "frob"}} {
+		err := a.Apply(t.Context(), banChange("10.1.0.1"), setFlow("10.1.0.2", "block", "true"), wrong, setFlow("10.1.0.4", "burst", "1"))
 		r.is(err, policer.ErrInvalid)
 		if culprit, ok := errors.AsType[*policer.ChangeError](err); !ok || culprit.Index != 2 {
 			t.Errorf("%v: got %#v, want the index 2", wrong, err)
 		}
 	}
 	equal(r, "live changes", r.changes(a), "")
-	equal(r, "from the address that was not banned", r.through("10.0.0.1", 5), 3)
+	equal(r, "from the address that was not banned", r.through("10.1.0.1", 5), 3)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	r.is(a.Apply(ended, banChange("10.0.0.5")), context.Canceled)
-	equal(r, "after a cancelled ban", r.through("10.0.0.5", 5), 3)
+	r.is(a.Apply(ended, banChange("10.1.0.5")), context.Canceled)
+	equal(r, "after a cancelled ban", r.through("10.1.0.5", 5), 3)
 }
 
 func TestConcurrentAppliesHaveTheirOwnOutcomes(t *testing.T) {
@@ -68,7 +68,7 @@ func TestConcurrentAppliesHaveTheirOwnOutcomes(t *testing.T) {
 		callers.Go(func() {
 			isWrong := i%10 == 0
 			rate := map[bool]string{false: "5/day", true: "5mbit"}[isWrong]
-			if err := a.Apply(t.Context(), setFlow(fmt.Sprint("10.0.0.", i), "rate", rate)); (err != nil) != isWrong {
+			if err := a.Apply(t.Context(), setFlow(fmt.Sprint("10.1.0.", i), "rate", rate)); (err != nil) != isWrong {
 				t.Errorf("call %d: %v", i, err)
 			}
 		})
@@ -86,51 +86,51 @@ func TestAChangeThatWasSavedByAKilledWriterIsFinished(t *testing.T) {
 	r.check(a.readRecord(func(record store.Record, _ store.Head) error {
 		_, _, err := record.Save(&store.Write{
 			Now:     time.Now(),
-			Entries: map[live.Subject][]live.Entry{{Rule: "r", Flow: "src=10.0.0.1"}: {{Seq: 1, Kind: live.Block, Owner: "cli"}}},
-			Bans:    []policer.Change{banChange("10.0.0.2")},
+			Entries: map[live.Subject][]live.Entry{{Rule: "r", Flow: "src=10.1.0.1"}: {{Seq: 1, Kind: live.Block, Owner: "cli"}}},
+			Bans:    []policer.Change{banChange("10.1.0.2")},
 		})
 		return err
 	}))
-	equal(r, "before the next change", r.through("10.0.0.1", 1), 1)
-	r.check(a.Apply(t.Context(), setFlow("10.0.0.3", "burst", "1")))
-	equal(r, "under the block", r.through("10.0.0.1", 1), 0)
-	equal(r, "under the ban", r.through("10.0.0.2", 1), 0)
-	equal(r, "under the next change", r.through("10.0.0.3", 3), 1)
+	equal(r, "before the next change", r.through("10.1.0.1", 1), 1)
+	r.check(a.Apply(t.Context(), setFlow("10.1.0.3", "burst", "1")))
+	equal(r, "under the block", r.through("10.1.0.1", 1), 0)
+	equal(r, "under the ban", r.through("10.1.0.2", 1), 0)
+	equal(r, "under the next change", r.through("10.1.0.3", 3), 1)
 }
 
 func TestAChangeThatTheKernelRefusesIsNotKept(t *testing.T) {
 	r := newRig(t, atXDP, testnet.Options{})
 	folder := filepath.Join(t.TempDir(), "state")
 	a := r.attachWithState(folder)
-	r.check(a.Apply(t.Context(), banChange("10.0.0.1"), setFlow("10.0.0.2", "burst", "1")))
+	r.check(a.Apply(t.Context(), banChange("10.1.0.1"), setFlow("10.1.0.2", "burst", "1")))
 	// Another tool takes the program off while the next one loads.
 	takeOff := func(Plan) error {
 		return a.onOwnProgram(func(now *running) error { return now.site.detach(now.program) })
 	}
-	lift := banChange("10.0.0.1")
+	lift := banChange("10.1.0.1")
 	lift.Op = policer.OpUnban
 	_, err := a.ApplyWith(t.Context(), ApplyOptions{Approve: takeOff},
-		lift, banChange("10.0.0.3"), policer.Change{Op: policer.OpSet, Rule: "r", Keys: map[string]string{"burst": "9"}})
+		lift, banChange("10.1.0.3"), policer.Change{Op: policer.OpSet, Rule: "r", Keys: map[string]string{"burst": "9"}})
 	r.refused(err, "cannot swap")
 
 	a = r.attachWithState(folder)
-	equal(r, "live changes", r.changes(a), "set r --flow src=10.0.0.2 --burst 1 --owner cli")
-	equal(r, "under the ban that was not lifted", r.through("10.0.0.1", 5), 0)
-	equal(r, "without the refused ban and burst", r.through("10.0.0.3", 5), 3)
+	equal(r, "live changes", r.changes(a), "set r --flow src=10.1.0.2 --burst 1 --owner cli")
+	equal(r, "under the ban that was not lifted", r.through("10.1.0.1", 5), 0)
+	equal(r, "without the refused ban and burst", r.through("10.1.0.3", 5), 3)
 }
 
 func TestUpdateMakesLiveChanges(t *testing.T) {
 	r := newRig(t, atXDP, testnet.Options{})
 	a := r.attach(threePackets)
-	r.check(a.UpdateOverrides(map[string][]string{"r": {"10.0.0.1"}}, func(p *policer.Policy) error {
-		flow, err := p.Rules[0].ParseFlow("10.0.0.1")
+	r.check(a.UpdateOverrides(map[string][]string{"r": {"10.1.0.1"}}, func(p *policer.Policy) error {
+		flow, err := p.Rules[0].ParseFlow("10.1.0.1")
 		p.Rules[0].SetOverride(policer.Override{Flows: []policer.Flow{flow}, Block: true})
 		return err
 	}))
 	r.check(a.Reload(t.Context(), policyOf(strings.Replace(threePackets, "3", "4", 1)), Options{}))
-	equal(r, "live changes", r.changes(a), "set r --flow src=10.0.0.1 --block --owner cli")
-	equal(r, "under the block", r.through("10.0.0.1", 5), 0)
-	equal(r, "under the new file", r.through("10.0.0.2", 5), 4)
+	equal(r, "live changes", r.changes(a), "set r --flow src=10.1.0.1 --block --owner cli")
+	equal(r, "under the block", r.through("10.1.0.1", 5), 0)
+	equal(r, "under the new file", r.through("10.1.0.2", 5), 4)
 }
 
 func TestAnAttachmentsOwnDatabaseGoesWithIt(t *testing.T) {
