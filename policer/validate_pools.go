@@ -105,10 +105,21 @@ func (r *Rule) checkPool(pool Pool, tree *poolTree) error {
 		return input.Errorf("it has no total: give it one, like 400mbit")
 	}
 	err := cmp.Or(r.checkUnit(keyTotal, pool.Total), checkTotalBurst(pool.Total, pool.TotalBurst), tree.checkHas(pool.Pool))
-	if err != nil {
+	if err != nil || tree.hasRoomIn(pool.Pool) {
 		return err
 	}
 	return tree.checkDepth(pool.Name)
+}
+
+// hasRoomIn reports whether a pool may lie in the named one, or in none. It is quicker than checkDepth.
+func (t *poolTree) hasRoomIn(name string) bool {
+	for range maxPoolDepth {
+		if name == "" {
+			return true
+		}
+		name = t.pools[t.index[name]].Pool
+	}
+	return false
 }
 
 func (t *poolTree) checkDepth(name string) error {
@@ -141,7 +152,10 @@ func (t *poolTree) spell(chain []int) string {
 
 // checkHas accepts the name of a pool, and the empty name.
 func (t *poolTree) checkHas(name string) error {
-	if _, known := t.index[name]; known || name == "" {
+	if name == "" {
+		return nil
+	}
+	if _, known := t.index[name]; known {
 		return nil
 	}
 	return unknownPool(name, t.pools)

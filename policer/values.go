@@ -168,7 +168,9 @@ func checkName(name string) error {
 }
 
 // isInvisible leaves out the two joiners, which Persian, Indic scripts and emoji are spelled with.
-func isInvisible(r rune) bool { return !unicode.IsGraphic(r) && !unicode.Is(unicode.Join_Control, r) }
+func isInvisible(r rune) bool {
+	return (r < ' ' || r > '~') && !unicode.IsGraphic(r) && !unicode.Is(unicode.Join_Control, r)
+}
 
 func parseName(text string) (string, error) {
 	// A copy, so that a name does not keep its whole file in memory.

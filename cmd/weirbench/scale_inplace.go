@@ -6,37 +6,61 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/text/figures"
 )
 
 // measureRefit times the commands that need new code for the same policy.
 func (s *scaleRun) measureRefit() error {
-	var ban, capture commandCosts
+	var ban commandCosts
+	var captureMillis samples
 	for range s.rounds {
 		if _, err := s.attach(subscriberFlags(s.fewer), "attached"); err != nil {
 			return err
 		}
-		cost, _, err := s.weir("capture eth0 --for 1ms -w /dev/null", "")
-		if err != nil {
+		var untilCapturing time.Duration
+		start := func(cmd *exec.Cmd) error {
+			began := time.Now()
+			cmd.Stderr = &watcher{cmd.Stderr, "capturing", func() { untilCapturing = time.Since(began) }}
+			cmd.Stdout = cmd.Stderr
+			return s.Host.Run(cmd)
+		}
+		if _, _, err := s.run(start, "capture eth0 --for 1s -w empty.pcapng", "capturing"); err != nil {
 			return err
 		}
-		// The command loads one program to start the capture, and another to end it.
-		cost.elapsed, cost.cpu = cost.elapsed/2, cost.cpu/2
-		capture.add(cost)
-		if cost, _, err = s.weir("ban eth0 192.0.2.1", "banned"); err != nil {
+		captureMillis = append(captureMillis, 1000*untilCapturing.Seconds())
+		cost, _, err := s.weir("ban eth0 192.0.2.1", "banned")
+		if err != nil {
 			return err
 		}
 		ban.add(cost)
 	}
 	among := ", " + figures.Counted(uint64(s.fewer), "override")
 	s.addRow("first ban"+among, &ban)
-	s.addRow("half of an empty capture"+among, &capture)
+	s.times.Add("start of a capture"+among, fixed(captureMillis.median(), 0), "", "")
 	s.atMost("first ban"+among+": ms", ban.millis.median(), 100)
-	s.atMost("start or end of a capture"+among+": ms", capture.millis.median(), 100)
+	s.atMost("start of a capture"+among+": ms", captureMillis.median(), 100)
 	return nil
+}
+
+// A watcher calls seen when a text is written through it.
+type watcher struct {
+	io.Writer
+	text string
+	seen func()
+}
+
+func (w *watcher) Write(b []byte) (int, error) {
+	if strings.Contains(string(b), w.text) {
+		w.seen()
+	}
+	return w.Writer.Write(b)
 }
 
 // measureTotalChange changes totals beside many overrides and pools.

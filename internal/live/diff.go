@@ -92,6 +92,17 @@ func setKey(values map[string]string, key, value string) {
 	}
 }
 
+// DifferingPools leaves out the pools with which both lists start and end, which is nearly all after a change to one.
+func DifferingPools(before, after []policer.Pool) (was, is []policer.Pool) {
+	for len(before) > 0 && len(after) > 0 && before[0] == after[0] {
+		before, after = before[1:], after[1:]
+	}
+	for len(before) > 0 && len(after) > 0 && before[len(before)-1] == after[len(after)-1] {
+		before, after = before[:len(before)-1], after[:len(after)-1]
+	}
+	return before, after
+}
+
 func poolsByName(r *policer.Rule) map[string]*policer.Pool {
 	pools := map[string]*policer.Pool{}
 	for i := range r.Pools {
@@ -142,14 +153,15 @@ func (e *Editor) enterRule(owner string, before, after *policer.Rule, given map[
 	if before == nil {
 		before = &policer.Rule{Name: after.Name}
 	}
-	oldPools, newPools := poolsByName(before), poolsByName(after)
-	for i := range after.Pools {
-		p := &after.Pools[i]
+	was, is := DifferingPools(before.Pools, after.Pools)
+	oldPools, newPools := poolsByName(&policer.Rule{Pools: was}), poolsByName(&policer.Rule{Pools: is})
+	for i := range is {
+		p := &is[i]
 		if old := oldPools[p.Name]; old == nil || *old != *p {
 			e.enterKeys(Subject{Rule: after.Name, Pool: p.Name}, owner, poolKeys(old), poolKeys(p), nil)
 		}
 	}
-	for _, p := range before.Pools {
+	for _, p := range was {
 		if newPools[p.Name] == nil {
 			e.enterKeys(Subject{Rule: after.Name, Pool: p.Name}, owner, nil, nil, nil)
 		}

@@ -196,6 +196,7 @@ func KeepsFlows(old, next policer.Rule) bool {
 	if old.Name != next.Name {
 		return false
 	}
+	old.Pools, next.Pools = nil, nil
 	before, after := bareRule(old), bareRule(next)
 	return after.keepsRecords(&before)
 }

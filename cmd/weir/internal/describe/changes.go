@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 )
@@ -58,7 +59,9 @@ func indexOf(p *policer.Policy, name string) int {
 
 func keyChanges(before, after policer.Rule) []string {
 	before.Overrides, after.Overrides = nil, nil
-	fullBefore, fullAfter := before.WithDefaults(), after.WithDefaults()
+	fullBefore, fullAfter := before, after
+	fullBefore.Pools, fullAfter.Pools = live.DifferingPools(before.Pools, after.Pools)
+	fullBefore, fullAfter = fullBefore.WithDefaults(), fullAfter.WithDefaults()
 	if fullBefore.Prefix6 == fullAfter.Prefix6 {
 		// What show writes has the default spelled out, and that is no change.
 		before.Prefix6 = after.Prefix6
@@ -69,7 +72,7 @@ func keyChanges(before, after policer.Rule) []string {
 			lines = append(lines, k.Name+" "+valueChange(shown(before, fullBefore, k.Name), shown(after, fullAfter, k.Name)))
 		}
 	}
-	lines = append(lines, poolChanges(before, after)...)
+	lines = append(lines, poolChanges(fullBefore, fullAfter)...)
 	if before.Per != 0 && after.Per != 0 && !compile.KeepsFlows(before, after) {
 		lines = append(lines, "its flows start afresh")
 	}
