@@ -107,7 +107,8 @@ func TestTheFirstBanLoadsOnlyCode(t *testing.T) {
 
 func TestTotalsChangeInPlace(t *testing.T) {
 	each(t, threeSites[:1], testnet.Options{}, func(r *rig) {
-		a := r.attach(`name: r, per: src, rate: 100/s, total: 900/s, match: {proto: udp}, pools: [{name: a, total: 500/s}, {name: b, total: 50/s}],
+		a := r.attach(`name: r, per: src, rate: 100/s, total: 900/s, match: {proto: udp},
+			pools: [{name: a, total: 500/s}, {name: b, total: 50/s}],
 			overrides: [{flow: 192.0.2.1, pool: a, guarantee: 80/s}]`, "name: s, per: src, total: 70/s")
 		set := func(rule, key, value string) error {
 			return a.Apply(context.Background(), policer.Change{Op: policer.OpSet, Rule: rule, Keys: map[string]string{key: value}})

@@ -39,7 +39,8 @@ func measureScale(b *bench) (err error) {
 		return err
 	}
 	for _, step := range []func() error{
-		s.writeExports, s.measureSet, s.measureRefit, s.measureTotalChange, s.measureLoading, s.measureChanges, s.measureFlows, s.measureTables,
+		s.writeExports, s.measureSet, s.measureRefit, s.measureTotalChange,
+		s.measureLoading, s.measureChanges, s.measureFlows, s.measureTables,
 	} {
 		if err := step(); err != nil {
 			return err

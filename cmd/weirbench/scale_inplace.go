@@ -66,7 +66,8 @@ func (w *watcher) Write(b []byte) (int, error) {
 // measureTotalChange changes totals beside many overrides and pools.
 func (s *scaleRun) measureTotalChange() error {
 	pools := size(s.bench, 10_000, 10)
-	text := fmt.Appendf(nil, "rules:\n- name: r\n  per: src\n  rate: 10mbit\n  total: 100gbit\n  overrides-file: %d.csv\n  pools:\n", s.fewer)
+	text := []byte("rules:\n- name: r\n  per: src\n  rate: 10mbit\n  total: 100gbit\n")
+	text = fmt.Appendf(text, "  overrides-file: %d.csv\n  pools:\n", s.fewer)
 	for i := range pools {
 		text = fmt.Appendf(text, "  - {name: tower%d, total: %dmbit}\n", i, 100+i%900)
 	}
@@ -86,7 +87,7 @@ func (s *scaleRun) measureTotalChange() error {
 	} {
 		var costs commandCosts
 		for round := range s.quickRounds {
-			cost, _, err := s.weir("set eth0 r "+fmt.Sprintf(c.flags, 50+round), "total")
+			cost, _, err := s.weir("set eth0 r "+fmt.Sprintf(c.flags, 50+round), fmt.Sprintf("-> %dgbit", 50+round))
 			if err != nil {
 				return err
 			}

@@ -40,9 +40,10 @@ func (s Snapshot) AppendBinary(b []byte) ([]byte, error) {
 		flows = appendFlow(flows, f)
 	}
 	b = appendList(binary.AppendUvarint(b, Version), []byte(s.Rule))
-	for _, n := range []uint64{uint64(s.Per.Fields), uint64(s.Per.PrefixBits[0]), uint64(s.Per.PrefixBits[1]), uint64(max(s.TakenAtNanos, 0))} {
-		b = binary.AppendUvarint(b, n)
+	for _, n := range []uint8{uint8(s.Per.Fields), s.Per.PrefixBits[0], s.Per.PrefixBits[1]} {
+		b = binary.AppendUvarint(b, uint64(n))
 	}
+	b = binary.AppendUvarint(b, uint64(max(s.TakenAtNanos, 0)))
 	return appendList(b, flows), nil
 }
 

@@ -26,7 +26,7 @@ func OwnPlaces() Places {
 	longKey := int(unsafe.Sizeof(e) + unsafe.Offsetof(t.Key))
 	return Places{
 		Head:    int(unsafe.Offsetof(e.Head)),
-		CleanAt: int(unsafe.Offsetof(e.Record) + unsafe.Offsetof(e.Record.CleanAtNanos)),
+		CleanAt: int(unsafe.Offsetof(e.Record) + unsafe.Offsetof(Record{}.CleanAtNanos)),
 		Strikes: int(unsafe.Sizeof(e) + unsafe.Offsetof(t.Strikes)),
 		Packets: [2]int{packets, packets + 4}, Bytes: [2]int{bytes, bytes + 8},
 		Key:      [5]int{key, key + 8, longKey, longKey + 8, longKey + 16},
