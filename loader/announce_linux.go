@@ -69,7 +69,7 @@ func (t *transaction) cause() string {
 	switch {
 	case w.UndoesTrial:
 		return "undo"
-	case w.File != nil && !isSameFile && w.KeepsFile:
+	case w.File != nil && !isSameFile && t.isReload:
 		return "reload"
 	case w.File != nil && !isSameFile:
 		return "attach"

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/policer"
@@ -31,6 +32,10 @@ func (a *Attachment) Apply(ctx context.Context, changes ...policer.Change) error
 func (a *Attachment) ApplyWith(ctx context.Context, o ApplyOptions, changes ...policer.Change) (plan Plan, err error) {
 	for i := range changes {
 		if err := changes[i].Validate(); err != nil {
+			return Plan{}, &policer.ChangeError{Index: i, Err: err}
+		}
+		if changes[i].Op == policer.OpUnban && o.ConfirmWithin != 0 {
+			err := errs.Of(policer.ErrInvalid, "an unban cannot be undone: make it by itself, without --confirm")
 			return Plan{}, &policer.ChangeError{Index: i, Err: err}
 		}
 	}
@@ -102,6 +107,7 @@ func applyAll(editor *live.Editor, changes []policer.Change, skipUnmatched bool)
 		if changes[i].IsBan() {
 			continue
 		}
+		editor.HasMore = i < len(changes)-1
 		err := editor.Apply(&changes[i])
 		switch {
 		case skipUnmatched && errors.Is(err, live.ErrNoRule):

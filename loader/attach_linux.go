@@ -126,6 +126,15 @@ func (t *transaction) attach(r *attachRequest) error {
 		t.wasAccepted = string(saved) == string(stored)
 	}
 	t.write.File, t.write.KeepsFile = stored, r.Reload
+	// Another policy that is attached while a change waits is a change of its own, and stays when that is undone.
+	if !t.head.Deadline.IsZero() && !t.write.UndoesTrial && !r.Reload {
+		saved, err := t.storedFile()
+		if err != nil {
+			return err
+		}
+		t.write.KeepsFile = string(saved) != string(stored)
+	}
+	t.isReload = r.Reload
 	if err := t.stageFile(r.policy); err != nil {
 		return err
 	}

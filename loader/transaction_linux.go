@@ -48,6 +48,8 @@ type transaction struct {
 	write store.Write
 	// events are the changes to tell listeners of.
 	events []policer.Change
+	// isReload says that the file is given by a reload, and not by attach.
+	isReload bool
 	// restoresBans makes the kernel's list of bans that of the record. It goes with a replay, so the kernel
 	// then runs all of the record.
 	restoresBans bool

@@ -75,11 +75,11 @@ func (f flowEdit) liftBlockInTerms() {
 	}
 }
 
-// changedMembers returns those of a group that have entries.
+// changedMembers returns those of a group that have entries, or a block that covers.
 func (f flowEdit) changedMembers() []*target {
 	f.log.expect(f.t.members)
 	hasEntries := func(flow policer.Flow) bool {
-		return f.log.has(Subject{Rule: f.rule.Name, Flow: flow.String()}, Entry.isAny)
+		return f.x.rowsOf[flow][blocking] > 0 || f.log.has(Subject{Rule: f.rule.Name, Flow: flow.String()}, Entry.isAny)
 	}
 	return slices.DeleteFunc(f.x.membersOf(f.t, hasEntries), func(t *target) bool { return !hasEntries(t.flow) })
 }

@@ -197,6 +197,7 @@ func (e *Editor) enterOverrides(owner string, before, after *policer.Rule) {
 			}
 		}
 	}
+	e.log.markEmptyGroups(rule.Name, x)
 	// A block is a state of its own, so one that the new overrides would hide goes on.
 	e.NeedsReplay = e.NeedsReplay || scratch.NeedsReplay || slices.ContainsFunc(x.inOrder, func(t *target) bool { return t.coversFileBlock })
 }
@@ -245,13 +246,9 @@ func differingFlows(a, b []policer.Override) iter.Seq[policer.Flow] {
 
 // become enters the changes that give the target another's overrides.
 func (f flowEdit) become(wanted *target) {
-	if b := wanted.layers[blocking]; !b.equal(f.t.layers[blocking]) {
-		if f.t.layers[blocking].exists() {
-			f.liftAllBlocks()
-		}
-		if b.exists() {
-			f.block(b.until)
-		}
+	b := wanted.layers[blocking]
+	if f.t.layers[blocking].exists() && !b.equal(f.t.layers[blocking]) {
+		f.liftAllBlocks()
 	}
 	if o := wanted.layers[lasting]; !o.equal(f.t.layers[lasting]) {
 		if o.exists() || wanted.members > 0 {
@@ -260,11 +257,18 @@ func (f flowEdit) become(wanted *target) {
 			f.dropLasting()
 		}
 	}
-	o := wanted.layers[timed]
-	if o.equal(f.t.layers[timed]) {
-		return
+	if o := wanted.layers[timed]; !o.equal(f.t.layers[timed]) {
+		f.becomeTimed(o)
 	}
+	// This comes last, since the file's block goes with an override that is taken away.
+	if b.exists() && !b.equal(f.t.layers[blocking]) {
+		f.block(b.until)
+	}
+}
+
+func (f flowEdit) becomeTimed(o override) {
 	f.hideTimed()
+	f.resolve()
 	if o.exists() {
 		// It inherits nothing, so each key that it would is cleared.
 		under := inherited(f.x.effective(f.t.layers[lasting].terms), o.terms)

@@ -26,6 +26,11 @@ type Editor struct {
 	// keepsGroups keeps a group whose last member leaves, because others are about to join.
 	keepsGroups bool
 
+	// HasMore says that another change follows the next, so a rule may be invalid for now.
+	HasMore bool
+	// faults has why, by rule.
+	faults map[string]error
+
 	// Notes are for the operator.
 	Notes []string
 	// NeedsReplay says that a change has uncovered a part of the file, which the running policy does
@@ -36,7 +41,10 @@ type Editor struct {
 // NewEditor returns an editor of a policy, which it leaves as it is. The policy may lack the
 // overrides that Names does not ask for. The parser reads the files that changes name.
 func NewEditor(running *policer.Policy, log *Log, parser policer.Parser) *Editor {
-	return &Editor{policy: shallowCopy(running), log: log, parser: parser, speller: newSpeller(), overrides: map[string]*overrides{}}
+	return &Editor{
+		policy: shallowCopy(running), log: log, parser: parser, speller: newSpeller(),
+		overrides: map[string]*overrides{}, faults: map[string]error{},
+	}
 }
 
 // shallowCopy shares the rules' lists, which this package replaces and never changes.
@@ -153,6 +161,19 @@ func (e *Editor) checkSeen(rule *policer.Rule, flow policer.Flow) error {
 
 // Policy returns the policy with the changes so far.
 func (e *Editor) Policy() (*policer.Policy, error) {
+	if err := e.writeOverrides(); err != nil {
+		return nil, err
+	}
+	for i := range e.policy.Rules {
+		if rule := &e.policy.Rules[i]; e.faults[rule.Name] != nil && !isValid(rule) {
+			return nil, e.faults[rule.Name]
+		}
+	}
+	return shallowCopy(e.policy), e.log.Err()
+}
+
+// writeOverrides puts those that have been changed into their rules.
+func (e *Editor) writeOverrides() error {
 	for i := range e.policy.Rules {
 		rule := &e.policy.Rules[i]
 		x := e.overrides[rule.Name]
@@ -166,14 +187,15 @@ func (e *Editor) Policy() (*policer.Policy, error) {
 				e.NeedsReplay = e.NeedsReplay || t.isGroup() && !t.first[blocking].exists()
 			}
 		}
+		e.log.markEmptyGroups(rule.Name, x)
 		rows, err := x.list()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		rule.Overrides = rows
 	}
 	clear(e.overrides)
-	return shallowCopy(e.policy), e.log.Err()
+	return nil
 }
 
 func ownerOf(c *policer.Change) string { return cmp.Or(c.Owner, policer.DefaultOwner) }

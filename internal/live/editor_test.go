@@ -59,6 +59,7 @@ func TestRules(t *testing.T) {
 		{"unset game", bad},
 		{"unset uplink", "!the rules are game"},
 		{"unset game; set game per=dst rate=1pps", bad + ",{name: game, per: dst, rate: 1pps}"},
+		{"set a block=true before=game; set b exempt=true; unset a", "{name: b, exempt: true}," + game + "," + bad},
 		{"set new per=all rate=9pps; set new flow=all rate=5pps", game + "," + bad + ",{name: new, per: all, rate: 5pps}"},
 	} {
 		check(t, game+","+bad, c.changes, c.want)
@@ -127,6 +128,10 @@ func TestOverrides(t *testing.T) {
 			family + "," + groupBlock + ",{flow: 10.0.0.3, rate: 50pps, group: g}", "blocked with its group"},
 		{suspended, "set r" + three + "group=g", suspended + ",{flow: 10.0.0.3, rate: 50pps, group: g}," + groupBlock, "blocked with its group"},
 		{suspended, "set r flow=group=g block=", family, ""},
+		{family + "," + blocked, "set r flow=group=g block=", family, ""},
+		{groupBlock, "set r flow=group=g block=", "", ""},
+		{"", "set r flow=group=g group=g rate=5pps", "{flow: group=g, rate: 5pps}", ""},
+		{"", "set r" + one + "group=g; set r flow=group=g rate=5pps; unset r" + one, "", ""},
 		{family, "unset r" + one + "; unset r" + two, "{flow: group=g, rate: 50pps}", ""},
 		{"", "set r" + one + "group=g rate=5pps; unset r" + one, "", ""},
 		{"", "set r" + one + "group=g rate=5pps; set r flow=group=g block=true; unset r" + one + "; set r" + two + "group=g",
@@ -171,6 +176,27 @@ func TestWhatRemainsOfChanges(t *testing.T) {
 	}
 }
 
+func TestListedChangesLeadToTheSamePolicy(t *testing.T) {
+	for _, c := range []struct{ had, changes string }{
+		{family, "set r flow=group=g rate=5pps; set r" + one + "group=h; set r" + two + "group=h"},
+		{family, "unset r flow=group=g; set r" + three + "group=g weight="},
+		{"", "set r" + one + "group=g rate=5pps; set r flow=group=g block=true; unset r" + one},
+		{"", "set r flow=10.0.0.0/8 block=true covers=false; set r" + one + "rate=5pps"},
+		{"", "set r burst=3; set r pools=name=p,total=90pps; set r share=by-rate"},
+	} {
+		m := newModel(parse(t, withOverrides(c.had)))
+		for text := range strings.SplitSeq(c.changes, ";") {
+			if err := m.apply(change(text)); err != nil {
+				t.Fatalf("%s: %v", c.changes, err)
+			}
+		}
+		again := newModel(m.file)
+		if err := again.apply(m.log().Changes()...); err != nil || meaning(again.running) != meaning(m.running) {
+			t.Errorf("%s: got the error %v, or another policy, from\n%s", c.changes, err, lines(m.log().Changes()))
+		}
+	}
+}
+
 func TestTheLaterChangeWins(t *testing.T) {
 	rule := func(keys, overrides string) string {
 		return fmt.Sprintf("{name: r, per: src, %s, overrides: [%s]}", keys, overrides)
@@ -190,6 +216,8 @@ func TestTheLaterChangeWins(t *testing.T) {
 		{rule(keys, ""), "set r" + one + "block=true", "{name: other, block: true}", "{name: other, block: true}", "--block"},
 		{rule(keys+", pools: [{name: p, total: 20pps}]", ""), "set r pools=name=p,total=5pps,total-burst=9",
 			rule(keys+", pools: [{name: p, total: 30pps}]", ""), rule(keys+", pools: [{name: p, total: 30pps, total-burst: 9}]", ""), "total=5pps"},
+
+		{rule(keys, ""), "set new exempt=true", "{name: other, block: true}", "{name: new, exempt: true}, {name: other, block: true}", ""},
 
 		// What the file leaves no place for ends, and holds up nothing else.
 		{rule(keys, ""), "set r burst=3 max-flows=99", rule(keys+", algorithm: fixed-window", ""),

@@ -35,7 +35,7 @@ func (f flowEdit) notef(format string, args ...any) {
 
 // A request is a set of a flow, with its keys in their usual spelling.
 type request struct {
-	// keys has neither block nor until.
+	// keys has no until, and no block but one that does not cover.
 	keys  map[string]string
 	until time.Time
 	// blocks and unblocks are both false if block is not given.
@@ -50,7 +50,7 @@ func (e *Editor) readRequest(c *policer.Change) (request, error) {
 		return request{}, err
 	}
 	r := request{keys: map[string]string{}, until: c.Until.UTC()}
-	spelled := e.speller.terms(&given).keys()
+	spelled, staysInTerms := e.speller.terms(&given).keys(), false
 	for key := range c.Keys {
 		key = strings.ToLower(key)
 		switch key {
@@ -59,10 +59,14 @@ func (e *Editor) readRequest(c *policer.Change) (request, error) {
 		case keyUntil:
 			r.until, r.endsNever = given.Until, given.Until.IsZero()
 		case keyCovers:
-			// Every live block covers.
+			staysInTerms = !given.Covers && c.Keys[key] != ""
 		default:
 			r.keys[key] = spelled[key]
 		}
+	}
+	// A live block covers, unless it says that it does not.
+	if r.blocks && staysInTerms {
+		r.blocks, r.keys[keyBlock] = false, yes
 	}
 	switch {
 	case !r.until.IsZero() && !r.until.After(e.log.now):
@@ -85,13 +89,18 @@ func (e *Editor) changeFlow(rule *policer.Rule, c *policer.Change) error {
 		return e.setRule(rule.Name, c)
 	}
 	f := e.editOf(rule, flow, ownerOf(c))
-	if f.t.isGroup() && !f.t.exists() {
+	// A group that a change names twice is no slip of the pen, so it is made. Nor is one that earlier changes of the same step emptied.
+	hadMembers := len(f.x.memberRows[flow.Group]) > 0
+	if f.t.isGroup() && !f.t.exists() && groupKey(c) != flow.Group && !hadMembers {
 		return invalidf("rule %q has no group %q: a flow joins one with --group", rule.Name, flow.Group)
+	}
+	if c.Op == policer.OpUnset && hadMembers && !f.t.exists() {
+		return nil
 	}
 	if c.Op == policer.OpUnset {
 		return f.unset()
 	}
-	r, err := e.readRequest(c)
+	r, err := e.readRequest(withoutOwnGroup(c, flow))
 	if err != nil {
 		return err
 	}
@@ -102,6 +111,17 @@ func (e *Editor) changeFlow(rule *policer.Rule, c *policer.Change) error {
 		}
 	}
 	return f.set(r, c.Owner == "")
+}
+
+// withoutOwnGroup leaves out a key that puts a group in itself.
+func withoutOwnGroup(c *policer.Change, flow policer.Flow) *policer.Change {
+	if flow.Group == "" || groupKey(c) != flow.Group {
+		return c
+	}
+	rest := *c
+	rest.Keys = maps.Clone(c.Keys)
+	maps.DeleteFunc(rest.Keys, func(key, _ string) bool { return strings.EqualFold(key, keyGroup) })
+	return &rest
 }
 
 func (f flowEdit) set(r request, forEveryOwner bool) error {
@@ -148,10 +168,6 @@ func (f flowEdit) noteWhatLiesOver(r request) {
 // setGroupTerms changes the terms that members share. A key that takes flows out of the group goes to each.
 func (f flowEdit) setGroupTerms(r request) error {
 	_, regroups := r.keys[keyGroup]
-	if r.keys[keyGroup] == f.t.flow.Group {
-		regroups = false
-		delete(r.keys, keyGroup)
-	}
 	if regroups || r.keys[keyExempt] != "" && r.until.IsZero() {
 		for _, member := range f.x.membersOf(f.t, everyFlow) {
 			if err := f.on(member).setTerms(r); err != nil {
@@ -225,6 +241,9 @@ func (f flowEdit) join(member terms, earlierGroup string, given map[string]strin
 	if !g.exists() {
 		if keys := member.shared().keys(); len(keys) > 0 {
 			f.on(g).setLasting(keys)
+		} else if made := f.on(g); made.fileLacks(lasting) {
+			// Without an entry, the group would pass for the file's.
+			f.log.add(made.subject, Entry{Kind: Set, Owner: f.owner, Adds: true})
 		}
 		return nil
 	}
@@ -272,7 +291,7 @@ func (f flowEdit) forgetIfEmpty(name string) {
 	}
 	g := f.on(f.x.group(name))
 	if g.t.members == 0 && !g.t.layers[blocking].exists() && g.fileLacks(lasting) {
-		g.log.drop(g.subject, Entry.isAny)
+		g.log.drop(g.subject, func(e Entry) bool { return !e.takesAway() })
 		g.t.layers = [layerCount]override{}
 	}
 }

@@ -76,6 +76,7 @@ func (m *model) apply(changes ...policer.Change) error {
 		if err := changes[i].Validate(); err != nil {
 			return err
 		}
+		editor.HasMore = i < len(changes)-1
 		if err := editor.Apply(&changes[i]); err != nil {
 			return err
 		}

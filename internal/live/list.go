@@ -20,7 +20,7 @@ type listed struct {
 type listing []listed
 
 func (l *listing) add(s Subject, entries []Entry) {
-	for _, e := range entries {
+	for _, e := range without(entries, Entry.isBare) {
 		*l = append(*l, listed{s, e})
 	}
 }
@@ -51,7 +51,7 @@ func Count(entries []Entry) int { return len(joined(entries)) }
 
 // joined makes one entry of each run of an owner's lasting keys, since some are valid only together.
 func joined(entries []Entry) (runs []Entry) {
-	for _, e := range entries {
+	for _, e := range without(entries, Entry.isBare) {
 		last := len(runs) - 1
 		if last < 0 || !continues(runs[last], e) {
 			runs = append(runs, e)
@@ -69,18 +69,23 @@ func continues(run, e Entry) bool {
 	return run.Kind == Set && e.Kind == Set && run.isLasting() && e.isLasting() && run.Owner == e.Owner
 }
 
-// changes are in an order in which they can be applied: a group's follow those of the flows that make it.
+// changes are in an order in which they can be applied: flows are unset before a group that would take
+// them along is, and a group's terms follow the flows that make it.
 func (l listing) changes() []policer.Change {
-	stage := func(s Subject) int {
+	stage := func(e listed) int {
 		switch {
-		case s.Flow == "":
+		case e.Flow == "":
 			return 0
-		case !s.isGroup():
+		case e.takesAway() && !e.isGroup():
 			return 1
+		case e.takesAway():
+			return 2
+		case !e.isGroup():
+			return 3
 		}
-		return 2
+		return 4
 	}
-	slices.SortStableFunc(l, func(a, b listed) int { return cmp.Or(stage(a.Subject)-stage(b.Subject), cmp.Compare(a.Seq, b.Seq)) })
+	slices.SortStableFunc(l, func(a, b listed) int { return cmp.Or(stage(a)-stage(b), cmp.Compare(a.Seq, b.Seq)) })
 	changes := make([]policer.Change, len(l))
 	for i := range l {
 		changes[i] = l[i].change()
@@ -106,6 +111,12 @@ func (l *listed) change() policer.Change {
 		c.Keys, c.Owner = map[string]string{keyBlock: ""}, ""
 	default:
 		c.Until = l.Until
+	}
+	if l.Flow != "" && l.setsBlock() {
+		c.Keys[keyCovers] = "false"
+	}
+	if flow, _ := l.flow(); l.NoMembers && !l.takesAway() {
+		c.Keys[keyGroup] = flow.Group
 	}
 	return c
 }

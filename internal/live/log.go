@@ -44,12 +44,16 @@ type Entry struct {
 	// Adds says that the file has no such rule, pool, override or block, so that taking it away
 	// again needs no entry. Of a rule's or a pool's entries, only the one that made it says so.
 	Adds bool `json:"adds,omitempty"`
+	// NoMembers says that the subject is a group without any, which the entry's change has to make.
+	NoMembers bool `json:"no_members,omitempty"`
 }
 
 func (e Entry) isLasting() bool { return (e.Kind == Set || e.Kind == Unset) && e.Until.IsZero() }
 func (e Entry) isTimed() bool   { return (e.Kind == Set || e.Kind == Unset) && !e.Until.IsZero() }
 func (e Entry) isBlock() bool   { return e.Kind == Block }
 func (e Entry) isUnblock() bool { return e.Kind == Unblock }
+func (e Entry) takesAway() bool { return e.Kind == Unset || e.Kind == Unblock }
+func (e Entry) isBare() bool    { return e.Kind == Set && len(e.Keys) == 0 }
 func (e Entry) setsBlock() bool { return e.Keys[keyBlock] != "" }
 func (Entry) isAny() bool       { return true }
 
@@ -286,6 +290,23 @@ func (l *Log) set(s Subject, owner string, keys map[string]string, adds bool) {
 		return given && e.isLasting() && e.Owner == owner && !s.isMadeBy(e)
 	})
 	l.add(s, Entry{Kind: Set, Owner: owner, Keys: keys, Adds: adds})
+}
+
+// markEmptyGroups tells the entries of the groups that have been touched whether those have members.
+func (l *Log) markEmptyGroups(rule string, x *overrides) {
+	for _, t := range x.inOrder {
+		if !t.isGroup() {
+			continue
+		}
+		s, isEmpty := Subject{Rule: rule, Flow: t.flow.String()}, t.members == 0
+		if l.has(s, func(e Entry) bool { return e.NoMembers != isEmpty }) {
+			entries := slices.Clone(l.of(s))
+			for i := range entries {
+				entries[i].NoMembers = isEmpty
+			}
+			l.put(s, entries)
+		}
+	}
 }
 
 // markAdds corrects what some entries know of the file.

@@ -33,6 +33,20 @@ func (r *replay) endMisfits() {
 	}
 }
 
+// endAllOfInvalidRules is for changes that are valid one by one and not together, as guarantees can be.
+func (r *replay) endAllOfInvalidRules(p *policer.Policy) {
+	invalid := map[string]bool{}
+	for i := range p.Rules {
+		invalid[p.Rules[i].Name] = !isValid(&p.Rules[i])
+	}
+	for _, s := range r.log.subjects() {
+		if invalid[s.Rule] {
+			r.end(s, func(e Entry) bool { return !e.isBlock() })
+		}
+	}
+	r.endMisfits()
+}
+
 // fitRule ends one key or one pool's entries if that makes the rule valid, and otherwise all of them.
 func (r *replay) fitRule(name string, flows []Subject) {
 	entries := slices.DeleteFunc(r.ruleEntries(), func(e listed) bool { return e.Rule != name })

@@ -43,7 +43,7 @@ func (l *Log) reloadKeys(s Subject, before, after map[string]string) []Entry {
 	if maps.Equal(before, after) {
 		return nil
 	}
-	ended := l.drop(s, func(e Entry) bool { return e.Kind == Unset })
+	ended := l.drop(s, func(e Entry) bool { return e.Kind == Unset || after == nil })
 	return append(ended, l.dropKeys(s, func(_ Entry, key string) bool { return before[key] != after[key] })...)
 }
 

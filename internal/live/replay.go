@@ -18,8 +18,14 @@ func (l *Log) Replay(file *policer.Policy) (*policer.Policy, []policer.Change, e
 	}
 	r := replay{log: l, file: file, speller: newSpeller()}
 	p, err := r.validPolicy()
-	if err != nil && l.err == nil {
+	// What ends may uncover a part of the file that other changes do not fit.
+	for ended := -1; err != nil && l.err == nil && ended < len(r.ended); {
+		ended = len(r.ended)
 		r.endMisfits()
+		p, err = r.validPolicy()
+	}
+	if err != nil && l.err == nil && p != nil {
+		r.endAllOfInvalidRules(p)
 		p, err = r.validPolicy()
 	}
 	if err != nil {
@@ -78,7 +84,10 @@ func (r *replay) rules(entries listing) (*policer.Policy, error) {
 		case e.Pool != "":
 			err = replayPool(rule, e)
 		case e.Kind == Move:
-			_ = moveRule(p, e.Rule, e.Before) // The rule stays where it is if the other has gone.
+			// If the other has gone, the rule stays where it is. But one that is exempt would do nothing at the end.
+			if moveRule(p, e.Rule, e.Before) != nil && rule != nil && rule.Exempt {
+				_ = moveRule(p, e.Rule, p.Rules[0].Name) // It may be the first.
+			}
 		case e.Kind == Unset:
 			p.Rules = slices.DeleteFunc(p.Rules, func(r policer.Rule) bool { return r.Name == e.Rule })
 		case rule != nil:
@@ -144,6 +153,7 @@ func (r *replay) endOrphans(p *policer.Policy) {
 			r.log.drop(s, func(e Entry) bool { return e.Kind == Unset })
 		case !r.log.has(s, func(e Entry) bool { return e.Kind == Unset }) && !r.isMadeAnew(s.Rule):
 			r.log.markAdds(s, Entry.isAny, false)
+			r.log.drop(s, Entry.isBare)
 		}
 	}
 }
@@ -194,6 +204,7 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 	for _, i := range blocked {
 		r.log.markAdds(subjects[i], Entry.isBlock, !targets[i].first[blocking].exists() && !targets[i].coversFileBlock)
 	}
+	r.log.markEmptyGroups(rule.Name, x)
 	return x
 }
 

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ func (e *Editor) setPolicy(c *policer.Change) error {
 
 // setRule changes a rule or adds it: last or, if it is exempt, first.
 func (e *Editor) setRule(name string, c *policer.Change) error {
-	if _, err := e.Policy(); err != nil {
+	if err := e.writeOverrides(); err != nil {
 		return err
 	}
 	var before *policer.Rule
@@ -35,9 +36,13 @@ func (e *Editor) setRule(name string, c *policer.Change) error {
 	}
 	if err := e.parser.Change(&rule, c.Keys); err != nil {
 		if missing != nil && len(e.policy.Rules) > 0 {
-			return fmt.Errorf("%w (as a new %w)", missing, err)
+			err = fmt.Errorf("%w (as a new %w)", missing, err)
 		}
-		return err
+		// Some keys are valid only with those of a later change, such as share with a pool.
+		if _, readsFile := c.Keys[keyOverridesFile]; readsFile || !e.HasMore || setAll(rule.Set, c.Keys) != nil {
+			return err
+		}
+		e.faults[name] = cmp.Or(e.faults[name], err)
 	}
 	next := c.Before
 	switch {
@@ -98,12 +103,34 @@ func (e *Editor) unsetRule(c *policer.Change) error {
 	}
 	e.policy.Rules = slices.Delete(e.policy.Rules, place, place+1)
 	delete(e.overrides, c.Rule)
+	delete(e.faults, c.Rule)
+	own := Subject{Rule: c.Rule}
+	// A replay has a rule of the file in its place until this change, and any other only by the entries that now go.
+	losesPlace := e.log.has(own, func(e Entry) bool { return e.Kind == Move || e.Adds })
 	e.enterRule(ownerOf(c), &policer.Rule{Name: c.Rule}, nil, nil)
-	// Moves may rest on the rule, so only a replay can say where the others now stand.
-	e.NeedsReplay = e.NeedsReplay || slices.ContainsFunc(e.policy.Rules, func(r policer.Rule) bool {
+	restsOnIt := func(r policer.Rule) bool {
 		return e.log.has(Subject{Rule: r.Name}, func(e Entry) bool { return e.Before == c.Rule })
-	})
+	}
+	if losesPlace && slices.ContainsFunc(e.policy.Rules, restsOnIt) {
+		e.enterOrder()
+	}
 	return nil
+}
+
+// enterOrder replaces the moves with ones that name only rules which are there, and lead to the present order.
+func (e *Editor) enterOrder() {
+	var owner string
+	rules := e.policy.Rules
+	for i, r := range slices.Backward(rules) {
+		moves := e.log.drop(Subject{Rule: r.Name}, func(e Entry) bool { return e.Kind == Move })
+		if moves != nil {
+			owner = moves[len(moves)-1].Owner
+		}
+		// Up to the last rule that was moved, each goes before the next.
+		if owner != "" && i+1 < len(rules) {
+			e.log.add(Subject{Rule: r.Name}, Entry{Kind: Move, Owner: owner, Before: rules[i+1].Name})
+		}
+	}
 }
 
 // FindRule returns the position of a rule.
