@@ -1,7 +1,6 @@
 package crossing
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -50,27 +49,42 @@ func (r *run) day(until time.Time) time.Time {
 	return r.draw.start.Add(until.Sub(r.draw.start).Round(24 * time.Hour))
 }
 
-// meaning writes a policy so that neither the order of its overrides nor their sharing of a line shows.
+// meaning writes a policy so that neither the order of its overrides, nor their sharing of a line, nor the layer of a block shows.
 func (r *run) meaning(p *policer.Policy) string {
+	var lines []string
 	for i := range p.Rules {
 		rule := &p.Rules[i]
 		defaults := rule.WithDefaults()
 		rule.Prefix4, rule.Prefix6 = defaults.Prefix4, defaults.Prefix6
-		var single []policer.Override
-		for _, o := range rule.Overrides {
-			for _, flow := range o.Flows {
-				o.Flows, o.Until = []policer.Flow{flow}, r.day(o.Until)
-				single = append(single, o)
+		slices.SortFunc(rule.Pools, func(a, b policer.Pool) int { return strings.Compare(a.Name, b.Name) })
+		all := r.targets(rule)
+		for _, flow := range all.flows() {
+			if text := all.meaning(flow); text != "" {
+				lines = append(lines, fmt.Sprintf("%s %v:%s\n", rule.Name, flow, text))
 			}
 		}
-		slices.SortFunc(single, func(a, b policer.Override) int {
-			return cmp.Or(strings.Compare(a.Flows[0].String(), b.Flows[0].String()), a.Until.Compare(b.Until))
-		})
-		rule.Overrides = single
+		rule.Overrides = nil
 	}
 	text, err := p.MarshalText()
 	r.must(err)
-	return string(text)
+	return string(text) + strings.Join(lines, "")
+}
+
+func (r *run) targets(rule *policer.Rule) targets {
+	var rows []override
+	for _, o := range rule.Overrides {
+		keys := settings{}
+		for _, name := range append([]string{"group", "exempt", "block", "covers"}, terms...) {
+			keys.merge(settings{name: o.Get(name)})
+		}
+		if !o.Until.IsZero() {
+			keys["until"] = r.day(o.Until).Format(time.RFC3339)
+		}
+		for _, flow := range o.Flows {
+			rows = append(rows, override{flow, keys})
+		}
+	}
+	return targetsOf(rows)
 }
 
 func (r *run) shown(l *link) string {
@@ -86,7 +100,8 @@ func (r *run) checkShow() {
 	for _, l := range r.policed() {
 		got, want := r.shown(l), r.meaning(l.attachment.policy.asFile().parsed())
 		if got != want {
-			r.t.Fatalf("weir show %s differs from the model: %s\nshown:\n%s\nmodel:\n%s", l.name, firstDifference(got, want), got, want)
+			r.t.Fatalf("weir show %s differs from the model: %s\nshown:\n%s\nmodel:\n%s\nchanges:\n%s",
+				l.name, firstDifference(got, want), got, want, r.query(r.on("changes", l)))
 		}
 	}
 }
@@ -102,7 +117,7 @@ func firstDifference(got, want string) string {
 
 func (r *run) sameBans(got, want []policer.Ban) bool {
 	slices.SortFunc(got, compareBans)
-	return slices.EqualFunc(got, want, func(a, b policer.Ban) bool { return compareBans(a, b) == 0 && r.day(a.Until).Equal(b.Until) })
+	return slices.EqualFunc(got, want, func(a, b policer.Ban) bool { return compareBans(a, b) == 0 && r.day(a.Until).Equal(r.day(b.Until)) })
 }
 
 func (r *run) listedBans(l *link) (listed []policer.Ban) {
@@ -189,6 +204,7 @@ func (r *run) arrivalOf(f frame, d policer.Decision) arrival {
 type status struct {
 	Interface, Direction, Hook string
 	Interfaces                 []string
+	LiveChanges                int `json:"live_changes"`
 	policer.Stats
 }
 
@@ -214,7 +230,7 @@ func (r *run) checkStatus() {
 	for _, l := range r.policed() {
 		got := all[l.name]
 		got.Stats = counters(got.Stats)
-		want := status{got.Interface, r.direction, r.hook, nil, counters(l.attachment.oracles.strict.Stats())}
+		want := status{got.Interface, r.direction, r.hook, nil, got.LiveChanges, counters(l.attachment.oracles.strict.Stats())}
 		if l.attachment.together {
 			want.Interfaces = slices.Sorted(slices.Values(names(r.team(l))))
 		}

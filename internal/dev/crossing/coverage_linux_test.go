@@ -65,9 +65,6 @@ var keyPlaces = map[string]string{
 	"rules/overrides-file/": "rules: [{name: a, per: src, rate: 1/s, overrides-file: {qqqqqqqq: 1}}]",
 }
 
-// notEnforced has the keys that the parser reads and that no engine acts on yet, so that no verdict could be checked.
-var notEnforced = []string{"rules/overrides/covers"}
-
 // TestEveryKeyIsDrawn asks the parser for its keys, which it lists when it meets an unknown one.
 func TestEveryKeyIsDrawn(t *testing.T) {
 	missing := map[string]bool{}
@@ -89,9 +86,6 @@ func TestEveryKeyIsDrawn(t *testing.T) {
 		if negated {
 			missing["rules/match/not/"+plain] = true
 		}
-	}
-	for _, path := range notEnforced {
-		delete(missing, path)
 	}
 
 	var visit func(path string, n *yaml.Node)

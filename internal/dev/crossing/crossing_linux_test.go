@@ -112,14 +112,17 @@ type run struct {
 	// decided has the oracles' decisions since a capture began.
 	decided        map[*attachment][]policer.Decision
 	datagrams      uint16
-	linksAdded     int
 	lastChangeTook time.Duration
+	// trial, unless zero, is the --confirm of the change that is being drawn.
+	trial time.Duration
 }
 
 // newRun takes the setting from the seed itself, so that any twelve seeds in a row have them all.
 func newRun(h *host, seed uint64, sum *tally) *run {
+	clear(parsedRules)
 	d := newDraw(seed)
 	r := &run{host: h, draw: d, speller: speller{d, h.newFile}, tally: sum, decided: map[*attachment][]policer.Decision{}}
+	r.saved = map[string]*attachment{}
 	withService := seed%2 == 1
 	r.place, r.together = places[seed%3], seed/2%2 == 0
 	r.note("# seed %d. Frames go through the policed interface, and have the oracle's verdicts.", seed)

@@ -12,27 +12,39 @@ import (
 type editKind func(d *draw, p *policy, r *rule) edit
 
 var (
-	sets   = []editKind{addRule, changeKeys, changeKeys, changeKeys, changePools, replaceOverrides, moveRule}
+	sets   = []editKind{addRule, changeKeys, changeKeys, changeKeys, changePools, replaceOverrides, moveRule, changePolicyKey}
 	unsets = []editKind{unsetRule, unsetFlow, unsetFlow, unsetFlow}
 	// flowSets has the edits that set makes with --flow.
 	flowSets = []editKind{setFlow, setFlow, setFlow, setFlow, clearFlowKey}
 )
 
 // edit draws one of the kinds. Now and then, or if it finds no other, it is one that must be refused.
-func (d *draw) edit(p *policy, kinds []editKind) edit {
+func (d *draw) edit(l *layered, kinds []editKind) edit {
 	kind := oneOf(d, kinds...)
 	for triesLeft := oneOf(d, 0, 30, 30, 30, 30, 30); ; triesLeft-- {
-		r := d.someRule(p)
-		e := kind(d, p, r)
-		e.rule = cmp.Or(e.rule, r.name)
-		if p.isUnsettled(e) {
-			kind = oneOf(d, kinds...)
-			continue
+		r := d.someRule(l.running)
+		e := kind(d, l.running, r)
+		e.rule, e.owner = cmp.Or(e.rule, r.name), d.owner()
+		if e.rule == wholePolicy || e.flows != nil && d.chance(6) {
+			e.rule = ""
 		}
-		if _, err := p.edited(e); err == nil || triesLeft <= 0 {
+		if _, err := l.edited(e); err == nil || triesLeft <= 0 {
 			return e
 		}
 	}
+}
+
+// owner is often none.
+func (d *draw) owner() string {
+	return oneOf(d, "", "", "", policer.DefaultOwner, "billing", "billing", "cni")
+}
+
+// wholePolicy stands for no rule, where an edit that names none would get a drawn one.
+const wholePolicy = "*"
+
+func changePolicyKey(d *draw, _ *policy, _ *rule) edit {
+	k := oneOf(d, policyKeys...)
+	return edit{rule: wholePolicy, keys: settings{k.name: oneOf(d, k.value(d, nil), k.value(d, nil), "")}}
 }
 
 func (d *draw) someRule(p *policy) *rule {
@@ -42,16 +54,16 @@ func (d *draw) someRule(p *policy) *rule {
 	return oneOf(d, p.rules...)
 }
 
-func (d *draw) anyEdit(p *policy) edit {
-	return d.edit(p, oneOf(d, sets, sets, flowSets, flowSets, flowSets, unsets))
+func (d *draw) anyEdit(l *layered) edit {
+	return d.edit(l, oneOf(d, sets, sets, flowSets, flowSets, flowSets, unsets))
 }
 
 // validEdits draws edits of which each suits the result of those before it.
-func (d *draw) validEdits(p *policy, n int) (edits []edit) {
+func (d *draw) validEdits(l *layered, n int) (edits []edit) {
 	for len(edits) < n {
-		e := d.anyEdit(p)
-		if next, err := p.edited(e); err == nil {
-			p, edits = next, append(edits, e)
+		e := d.anyEdit(l)
+		if next, err := l.edited(e); err == nil {
+			l, edits = next, append(edits, e)
 		}
 	}
 	return edits

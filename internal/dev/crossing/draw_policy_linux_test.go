@@ -56,7 +56,8 @@ func (d *draw) nextPolicy(before *policy) *policy {
 	if before == nil || d.chance(4) {
 		return d.policy()
 	}
-	p, _ := before.edited(d.validEdits(before, d.IntN(4))...)
+	edited, _ := over(before).edited(d.validEdits(over(before), d.IntN(4))...)
+	p := edited.running.clone()
 	if d.chance(4) {
 		p.keys = d.fill(settings{}, policyKeys, nil)
 	}
@@ -96,6 +97,13 @@ func (d *draw) overrides(r *rule, tries int) []override {
 		if members := r.members(o.keys["group"]); members != nil {
 			o.keys = maps.Clone(members[0].keys)
 			o.keys.remove("until")
+		}
+		if d.chance(6) {
+			o.flow = groupNamed(oneOf(d, groups...))
+			o.keys.remove("group")
+		}
+		if d.chance(8) {
+			o.keys = settings{"block": "true", "covers": "true"}
 		}
 		if d.chance(4) {
 			_, until := d.end()

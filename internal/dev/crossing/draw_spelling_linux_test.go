@@ -88,6 +88,10 @@ func (s speller) words(e edit) []string {
 	if e.unset {
 		words[0] = "unset"
 	}
+	if e.rule == "" {
+		words = words[:1]
+	}
+	words = append(words, ownerFlag(e.owner)...)
 	for _, flow := range e.flows {
 		words = append(words, "--flow", flow.String())
 	}
@@ -118,4 +122,11 @@ func (s speller) words(e edit) []string {
 		words = append(words, "--before", e.before)
 	}
 	return words
+}
+
+func ownerFlag(owner string) []string {
+	if owner == "" {
+		return nil
+	}
+	return []string{"--owner", owner}
 }

@@ -148,7 +148,7 @@ type process struct {
 	*host
 	cmd  *exec.Cmd
 	name string
-	// logPath has its standard error.
+	// logPath has its output and its standard error.
 	logPath string
 	done    chan struct{}
 	// family is a pipe that ends when the process and all that it has started have.
@@ -157,13 +157,39 @@ type process struct {
 
 func (h *host) start(c command, suffix string) *process {
 	h.note("%s", c.line(suffix))
+	return h.launch(h.prepare(c), c.line(""))
+}
+
+// startFed returns a function that gives the command a line of input. The empty line ends that.
+func (h *host) startFed(c command) (*process, func(string)) {
+	h.note("%s <<'EOF'", c.line(""))
+	input, feed, err := os.Pipe()
+	h.must(err)
+	defer input.Close()
+	h.t.Cleanup(func() { _ = feed.Close() })
+	cmd := h.prepare(c)
+	cmd.Stdin = input
+	return h.launch(cmd, c.line("")), func(line string) {
+		if line == "" {
+			h.note("EOF")
+			h.must(feed.Close())
+			return
+		}
+		h.note("%s", line)
+		_, err := fmt.Fprintln(feed, line)
+		h.must(err)
+	}
+}
+
+func (h *host) launch(cmd *exec.Cmd, name string) *process {
 	log, err := os.CreateTemp(h.dir, "log")
 	h.must(err)
 	defer log.Close()
 	family, inherited, err := os.Pipe()
 	h.must(err)
 	defer inherited.Close()
-	p := &process{h, h.prepare(c), c.line(""), log.Name(), make(chan struct{}), family}
+	p := &process{h, cmd, name, log.Name(), make(chan struct{}), family}
+	p.cmd.Stdout = log
 	// The pipe goes past the descriptors that weir hands to its own children.
 	p.cmd.Stderr, p.cmd.ExtraFiles = log, append(make([]*os.File, 6), inherited)
 	h.must(h.near.Start(p.cmd))

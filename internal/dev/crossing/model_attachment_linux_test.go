@@ -1,8 +1,8 @@
 package crossing
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -24,6 +24,8 @@ type model struct {
 	file *policy
 	// together says whether the service keeps its interfaces together.
 	together bool
+	// saved has, by name, what the service keeps of interfaces that it does not police now.
+	saved map[string]*attachment
 }
 
 // A link is an interface of the host. Those that are together have the same attachment.
@@ -35,7 +37,9 @@ type link struct {
 }
 
 type attachment struct {
+	// policy is the one that runs: that of live.
 	policy   *policy
+	live     *layered
 	bans     bans
 	together bool
 	// policyWaits and bansWait say that a change waits for weir confirm.
@@ -45,46 +49,71 @@ type attachment struct {
 	oracles       *oracles
 }
 
-// bans holds each ban's end, by the ban without it.
-type bans map[policer.Ban]time.Time
+// An ownedBan is one owner's.
+type ownedBan struct {
+	policer.Ban
+	owner string
+	// deadline, unless zero, ends the ban if it is not confirmed.
+	deadline time.Time
+}
 
+// bans may have a prefix several times. It is banned while any of them holds.
+type bans []ownedBan
+
+// list has each prefix and side once, with its latest end.
 func (b bans) list() (all []policer.Ban) {
-	for ban, until := range b {
-		ban.Until = until
-		all = append(all, ban)
+	for _, ban := range b {
+		if !ban.deadline.IsZero() {
+			ban.Until = ban.deadline
+		}
+		i := slices.IndexFunc(all, func(other policer.Ban) bool { return compareBans(other, ban.Ban) == 0 })
+		if i < 0 {
+			all = append(all, ban.Ban)
+		} else if ban.Until.IsZero() || !all[i].Until.IsZero() && ban.Until.After(all[i].Until) {
+			all[i] = ban.Ban
+		}
 	}
 	slices.SortFunc(all, compareBans)
 	return all
 }
 
-// with returns the bans and some more. Of two ends the later holds.
-func (b bans) with(more ...policer.Ban) bans {
-	b = maps.Clone(b)
+func (b bans) with(owner string, deadline time.Time, more ...policer.Ban) bans {
+	b = append(bans{}, b...)
 	for _, ban := range more {
-		key := policer.Ban{Prefix: ban.Prefix, Dst: ban.Dst}
-		until, known := b[key]
-		if !known || ban.Until.IsZero() || !until.IsZero() && ban.Until.After(until) {
-			b[key] = ban.Until
-		}
+		b = append(b, ownedBan{ban, cmp.Or(owner, policer.DefaultOwner), deadline})
 	}
 	return b
 }
 
-func (b bans) without(fewer ...policer.Ban) bans {
-	b = maps.Clone(b)
-	for _, ban := range fewer {
-		delete(b, policer.Ban{Prefix: ban.Prefix, Dst: ban.Dst})
+func (b bans) except(gone func(ownedBan) bool) bans {
+	return slices.DeleteFunc(append(bans{}, b...), gone)
+}
+
+func (b ownedBan) isUnconfirmed() bool { return !b.deadline.IsZero() }
+
+func (b bans) confirmed() bans {
+	b = slices.Clone(b)
+	for i := range b {
+		b[i].deadline = time.Time{}
 	}
 	return b
 }
 
-func newAttachment(p *policy, together bool) *attachment {
-	return &attachment{policy: p, bans: bans{}, together: together, oracles: newOracles(p.parsed())}
+// without lifts an owner's bans, or everyone's.
+func (b bans) without(owner string, fewer ...policer.Ban) bans {
+	return b.except(func(ban ownedBan) bool {
+		isNamed := slices.ContainsFunc(fewer, func(other policer.Ban) bool { return compareBans(other, ban.Ban) == 0 })
+		return isNamed && (owner == "" || ban.owner == owner)
+	})
 }
 
-func (a *attachment) setPolicy(p *policy) {
-	a.policy = p
-	a.oracles.change(p.parsed())
+func newAttachment(live *layered, together bool) *attachment {
+	return &attachment{policy: live.running, live: live, together: together, oracles: newOracles(live.running.parsed())}
+}
+
+func (a *attachment) setLive(live *layered) {
+	a.live, a.policy = live, live.running
+	a.oracles.change(a.policy.parsed())
 }
 
 func (a *attachment) setBans(b bans) {
@@ -138,12 +167,27 @@ var (
 	stillBelowMTU = refusal{words: belowMTU.words, optional: true}
 	notAttached   = refusal{words: `not attached|nothing is attached|no policy`, status: 1}
 	earlierWaits  = refusal{words: `still waits for .weir confirm.`, status: 1}
-	nothingWaits  = refusal{words: `no change waits`, status: 1}
+	unbanOnTrial  = refusal{words: `unban`, status: 2}
+	// An override stays when its rule's match is narrowed, but cannot be made again.
+	neverSeen    = refusal{words: `never sees flow`, status: 2, optional: true}
+	nothingWaits = refusal{words: `no change waits`, status: 1}
 	// For 2 s after a capture was killed, it counts as running.
 	captureRuns = refusal{words: `another capture is running`, status: 1, optional: true}
 	// A capture gives up if the machine is too busy to run it.
 	heldUp = refusal{words: `held up for seconds`, status: 1, optional: true}
 )
+
+// misfitsOf is misfits for a policy that may lose live changes first, so that it is not known which of the reasons hold.
+func (m *model) misfitsOf(running *policy, next *layered, links ...*link) []refusal {
+	if next.invalidRules() == nil {
+		return m.misfits(running, next.running, links...)
+	}
+	refusals := []refusal{markAtXDP, delayWithoutFQ, belowMTU}
+	for i := range refusals {
+		refusals[i].optional = true
+	}
+	return refusals
+}
 
 // misfits returns the reasons why the links cannot go from the running policy, which may be nil, to the next.
 func (m *model) misfits(running, next *policy, links ...*link) (refusals []refusal) {

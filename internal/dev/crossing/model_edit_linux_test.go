@@ -3,17 +3,19 @@ package crossing
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/weir/weir/policer"
 )
 
-// An edit is one set or unset. What it does is written here from the manual, without the product's editor.
+// An edit is one set or unset.
 type edit struct {
+	// Without a rule, the edit is of the policy or, with flows, of every rule that has them.
 	rule  string
 	unset bool
+	owner string
 	// flows may name groups. Without any, the edit is of the rule.
 	flows []policer.Flow
 	keys  settings
@@ -27,76 +29,128 @@ type edit struct {
 	overrides []override
 }
 
-// terms are the keys of an override that the members of a group have alike.
-var terms = []string{"rate", "burst", "pool", "weight", "guarantee"}
-
-func (s settings) hasTerms() bool { return s.has(terms...) || s.has("group") }
-
 func (s settings) clears(name string) bool {
 	value, given := s[name]
 	return given && value == ""
 }
 
 // edited returns the policy after the edits, or the reason why they must be refused.
-func (p *policy) edited(edits ...edit) (*policy, error) {
-	p = p.clone()
+func (l *layered) edited(edits ...edit) (*layered, error) {
+	l = l.clone()
 	for _, e := range edits {
-		if err := p.apply(e); err != nil {
+		if err := l.apply(e); err != nil {
 			return nil, err
 		}
 	}
-	_, err := p.parse()
-	return p, err
+	_, err := l.running.parse()
+	return l, err
 }
 
-func (p *policy) apply(e edit) error {
-	i := p.index(e.rule)
+func (l *layered) apply(e edit) error {
 	switch {
-	case !e.unset && e.flows == nil:
-		return p.setRule(e)
-	case i < 0:
+	case e.flows == nil && e.rule == "":
+		next := l.running.clone()
+		next.keys.merge(e.keys)
+		l.noteKeys(subject{}, e, next)
+		l.running = next
+		return nil
+	case e.flows == nil && !e.unset:
+		return l.setRule(e)
+	case e.rule != "" && l.running.rule(e.rule) == nil:
 		return errors.New("there is no such rule")
 	case e.flows == nil:
-		p.rules = slices.Delete(p.rules, i, i+1)
+		l.unsetRule(e)
+		return nil
 	}
 	for _, flow := range e.flows {
-		var err error
-		switch r := p.rules[i]; {
-		case e.unset:
-			err = r.unsetOverride(flow)
-		case flow.Group != "":
-			err = r.setGroup(flow.Group, e.keys)
-		case flow.Fields == policer.PerAll && !e.keys.has("until"):
-			err = r.set(edit{keys: e.keys})
-		default:
-			err = r.setOverride(flow, e.keys)
+		rules := []string{e.rule}
+		if e.rule == "" {
+			rules = l.rulesWith(cmp.Or(groupNamed(e.keys["group"]), flow))
 		}
-		if err != nil {
-			return err
+		if rules == nil {
+			return errors.New("no rule has the flow or the group")
+		}
+		for _, name := range rules {
+			if err := l.editFlow(name, flow, e); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (p *policy) setRule(e edit) error {
-	r, place := &rule{name: e.rule, keys: settings{}}, p.index(e.rule)
-	switch {
-	case place >= 0:
-		r = p.rules[place]
-		p.rules = slices.Delete(p.rules, place, place+1)
-	case e.keys.has("exempt"):
-		place = 0
-	default:
-		place = len(p.rules)
+// rulesWith names those that have an override of the flow, or the group.
+func (l *layered) rulesWith(name policer.Flow) (names []string) {
+	for _, r := range l.running.rules {
+		if flow, err := r.flowNamed(name); err == nil && targetsOf(r.overrides).exists(flow) {
+			names = append(names, r.name)
+		}
+	}
+	return names
+}
+
+func (l *layered) unsetRule(e edit) {
+	l.orderIsOpen = l.orderIsOpen || l.has(func(f fact) bool { return f.verb == moves })
+	l.drop(func(f fact) bool { return f.rule == e.rule })
+	if l.file.rule(e.rule) != nil {
+		l.add(fact{subject: subject{rule: e.rule}, verb: removes, owner: e.owner})
+	}
+	l.running = l.running.clone()
+	l.running.rules = slices.DeleteFunc(l.running.rules, func(r *rule) bool { return r.name == e.rule })
+}
+
+func (l *layered) setRule(e edit) error {
+	next := l.running.clone()
+	if next.rule(e.rule) == nil {
+		if e.keys.has("exempt") && len(next.rules) > 0 {
+			e.before = cmp.Or(e.before, next.rules[0].name)
+		}
+		next.rules = append(next.rules, &rule{name: e.rule, keys: settings{}})
+	}
+	r, was := next.rule(e.rule), cmp.Or(l.running.rule(e.rule), &rule{})
+	if err := r.set(e); err != nil {
+		return err
+	}
+	l.noteKeys(subject{rule: e.rule}, e, next)
+	for _, pool := range slices.Concat(r.pools, was.pools) {
+		if s := (subject{rule: e.rule, pool: pool["name"]}); r.poolIndex(s.pool) < 0 || maps.Equal(pool, next.keysOf(s)) {
+			l.noteKeys(s, edit{owner: e.owner}, next)
+		}
 	}
 	if e.before != "" {
-		place = p.index(e.before)
+		if e.before == e.rule || next.rule(e.before) == nil {
+			return errors.New("there is no other rule of the name that it should go before")
+		}
+		next.move(e.rule, e.before)
+		l.add(fact{subject: subject{rule: e.rule}, verb: moves, owner: e.owner, value: e.before})
 	}
-	if place < 0 {
-		return errors.New("there is no other rule of the name that it should go before")
+	l.running = next
+	if e.overrides != nil || e.keys.clears("overrides-file") {
+		l.replaceOverrides(e.rule, e.owner, targetsOf(r.overrides))
 	}
-	p.rules = slices.Insert(p.rules, place, r)
-	return r.set(e)
+	return nil
+}
+
+// noteKeys records how the next policy differs in a subject. A key that is given counts even with the value that it had.
+func (l *layered) noteKeys(s subject, e edit, next *policy) {
+	before, after := l.running.spelled(s), next.spelled(s)
+	if after == nil {
+		l.drop(about(s))
+		if l.fileRule(s.rule).poolIndex(s.pool) >= 0 {
+			l.add(fact{subject: s, verb: removes, owner: e.owner})
+		}
+		return
+	}
+	if before == nil {
+		l.add(fact{subject: s, verb: adds, owner: e.owner})
+	}
+	changed := settings{}
+	for key := range before.with(after) {
+		if before[key] != after[key] || e.keys.has(key) {
+			changed[key] = next.keysOf(s)[key]
+		}
+	}
+	l.setKeys(s, e.owner, changed)
 }
 
 // set changes the keys given, and drops those others that then have no meaning.
@@ -109,7 +163,7 @@ func (r *rule) set(e edit) error {
 		r.pools = nil
 	}
 	for _, given := range e.pools {
-		i := slices.IndexFunc(r.pools, func(pool settings) bool { return pool["name"] == given["name"] })
+		i := r.poolIndex(given["name"])
 		switch {
 		case given.has("remove") && i < 0:
 			return errors.New("there is no such pool")
@@ -132,176 +186,15 @@ func (r *rule) set(e edit) error {
 	return r.check(flowsOf(e.overrides)...)
 }
 
-// override returns the keys of the flow's timed or lasting override, or nil.
-func (r *rule) override(flow policer.Flow, timed bool) settings {
-	for _, o := range r.overrides {
-		if o.flow == flow && o.isTimed() == timed {
-			return o.keys
+// poolOf returns the keys of the pool that a change is about, if any.
+func poolOf(c policer.Change) settings {
+	pool := settings{}
+	for part := range strings.SplitSeq(c.Keys["pools"], ",") {
+		key, value, hasValue := strings.Cut(part, "=")
+		if !hasValue {
+			value = "true"
 		}
+		pool[key] = value
 	}
-	return nil
-}
-
-// removeOverrides removes the timed or the lasting overrides of the flows, and reports whether there were any.
-func (r *rule) removeOverrides(timed bool, flows ...policer.Flow) bool {
-	count := len(r.overrides)
-	r.overrides = slices.DeleteFunc(r.overrides, func(o override) bool { return o.isTimed() == timed && slices.Contains(flows, o.flow) })
-	return len(r.overrides) < count
-}
-
-func (r *rule) members(group string) (members []override) {
-	for _, o := range r.overrides {
-		if group != "" && o.keys["group"] == group {
-			members = append(members, o)
-		}
-	}
-	return members
-}
-
-func flowsOf(overrides []override) (flows []policer.Flow) {
-	for _, o := range overrides {
-		flows = append(flows, o.flow)
-	}
-	return flows
-}
-
-// changeOverride merges keys into an override's. Exempt goes with no other key, and a block lies over the terms.
-func changeOverride(own, given settings) {
-	if given.has("exempt") {
-		own.remove(terms...)
-		own.remove("group", "block")
-	}
-	if given.hasTerms() || given.has("block") {
-		own.remove("exempt")
-	}
-	own.merge(given)
-}
-
-// liftBlock ends the flow's timed or lasting block. An override that was only a block goes with it.
-func (r *rule) liftBlock(flow policer.Flow, timed bool) {
-	own := r.override(flow, timed)
-	if own.has("block") && !own.hasTerms() {
-		r.removeOverrides(timed, flow)
-	}
-	own.remove("block")
-}
-
-func (r *rule) setOverride(flow policer.Flow, given settings) error {
-	if !slices.Contains(flowsOf(r.overrides), flow) {
-		if err := (&rule{name: r.name, keys: r.keys, pools: r.pools}).check(flow); err != nil {
-			return err
-		}
-	}
-	if given.clears("block") {
-		r.liftBlock(flow, true)
-		r.liftBlock(flow, false)
-		return nil
-	}
-	timed := given.has("until")
-	was := r.override(flow, timed)
-	r.removeOverrides(timed, flow)
-	own := settings{}
-	own.merge(was)
-	changeOverride(own, given)
-
-	inherit := func(from settings, names ...string) {
-		for _, name := range names {
-			if _, isGiven := given[name]; !isGiven {
-				own.merge(settings{name: from[name]})
-			}
-		}
-	}
-	if timed && was == nil && own.hasTerms() {
-		inherit(r.override(flow, false), "pool", "weight")
-	}
-	others := r.members(own["group"])
-	switch {
-	case others == nil:
-	case own["group"] != was["group"]:
-		inherit(others[0].keys, "pool", "weight", "guarantee")
-		if !given.has("rate", "burst") {
-			own.merge(settings{"rate": others[0].keys["rate"], "burst": others[0].keys["burst"]})
-		}
-	case slices.ContainsFunc(terms, func(name string) bool { return own[name] != was[name] }):
-		return fmt.Errorf("%v has the terms of its group", flow)
-	}
-	r.overrides = append(r.overrides, override{flow, own})
-	return nil
-}
-
-func (r *rule) setGroup(group string, given settings) error {
-	members := r.members(group)
-	if members == nil {
-		return errors.New("there is no such group")
-	}
-	for _, member := range members {
-		switch {
-		case given.has("until"):
-			r.removeOverrides(true, member.flow)
-			r.overrides = append(r.overrides, override{member.flow, maps.Clone(given)})
-		case given.clears("block"):
-			r.liftBlock(member.flow, true)
-			member.keys.remove("block")
-		default:
-			changeOverride(member.keys, given)
-		}
-	}
-	return nil
-}
-
-func (r *rule) unsetOverride(flow policer.Flow) error {
-	flows := []policer.Flow{flow}
-	if flow.Group != "" {
-		flows = flowsOf(r.members(flow.Group))
-	}
-	if !r.removeOverrides(true, flows...) && !r.removeOverrides(false, flows...) {
-		return errors.New("there is no such override")
-	}
-	return nil
-}
-
-// groupsOf returns the groups that some of the named flow's packets may count under.
-func (r *rule) groupsOf(name policer.Flow) (groups []policer.Flow) {
-	for _, member := range r.overrides {
-		common := member.flow
-		if name.Src.Bits() > common.Src.Bits() {
-			common.Src = name.Src
-		}
-		if name.Dst.Bits() > common.Dst.Bits() {
-			common.Dst = name.Dst
-		}
-		winsOverMember := func(o override) bool {
-			return covers(o.flow, common) && cmp.Or(o.flow.Src.Bits()-member.flow.Src.Bits(), o.flow.Dst.Bits()-member.flow.Dst.Bits()) > 0
-		}
-		overlaps := covers(name, common) && covers(member.flow, common)
-		if member.keys.has("group") && overlaps && !slices.ContainsFunc(r.overrides, winsOverMember) {
-			groups = append(groups, policer.Flow{Group: member.keys["group"]})
-		}
-	}
-	return groups
-}
-
-// isUnsettled reports whether the edit is one of the few whose result is to change: a block is to
-// become a state of its own, and a group's timed rate the rate of that same group. They are not drawn.
-func (p *policy) isUnsettled(e edit) bool {
-	i := p.index(e.rule)
-	if i < 0 || e.unset {
-		return false
-	}
-	r, timed := p.rules[i], e.keys.has("until")
-	isBlocked := func(o override) bool { return o.keys.has("block") }
-	return slices.ContainsFunc(e.flows, func(flow policer.Flow) bool {
-		own := r.members(flow.Group)
-		for _, o := range r.overrides {
-			if o.flow == flow || slices.Contains(flowsOf(r.members(flow.Group)), o.flow) {
-				own = append(own, o)
-			} else if e.keys.has("block") && covers(flow, o.flow) {
-				return true // A block on a prefix, around a flow with terms of its own.
-			}
-		}
-		endsBlock := func(o override) bool { return isBlocked(o) && (timed != o.isTimed() || !o.keys.hasTerms()) }
-		return e.keys.hasTerms() && slices.ContainsFunc(own, endsBlock) ||
-			slices.ContainsFunc(r.members(e.keys["group"]), isBlocked) ||
-			flow.Group != "" && timed && (e.keys.hasTerms() || slices.ContainsFunc(r.members(flow.Group), override.isTimed))
-	})
+	return pool
 }

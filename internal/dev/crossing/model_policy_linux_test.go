@@ -57,7 +57,7 @@ type override struct {
 func (o override) isTimed() bool { return o.keys.has("until") }
 
 func (p *policy) clone() *policy {
-	c := &policy{keys: maps.Clone(p.keys)}
+	c := &policy{keys: p.keys.with(nil)}
 	for _, r := range p.rules {
 		c.rules = append(c.rules, r.clone())
 	}
@@ -77,6 +77,54 @@ func (r *rule) clone() *rule {
 
 func (p *policy) index(name string) int {
 	return slices.IndexFunc(p.rules, func(r *rule) bool { return r.name == name })
+}
+
+func (p *policy) rule(name string) *rule {
+	if i := p.index(name); i >= 0 {
+		return p.rules[i]
+	}
+	return nil
+}
+
+// move puts a rule before another.
+func (p *policy) move(name, next string) {
+	r := p.rule(name)
+	p.rules = slices.DeleteFunc(p.rules, func(other *rule) bool { return other == r })
+	p.rules = slices.Insert(p.rules, p.index(next), r)
+}
+
+func (r *rule) poolIndex(name string) int {
+	return slices.IndexFunc(r.pools, func(pool settings) bool { return pool["name"] == name })
+}
+
+// spelled is keysOf in the usual spelling, so that a default that is written out is no change.
+func (p *policy) spelled(s subject) settings {
+	given := p.keysOf(s)
+	if given == nil || s.pool != "" {
+		given = maps.Clone(given)
+		given.remove("name")
+		return given
+	}
+	var whole policer.Policy
+	var r policer.Rule
+	spelled := settings{}
+	for key, value := range given {
+		// A bad value is left to the parser.
+		if s.rule == "" && whole.Set(key, value) == nil {
+			value = whole.Get(key)
+		} else if s.rule != "" && r.Set(key, value) == nil {
+			value = r.Get(key)
+		}
+		spelled.merge(settings{key: value})
+	}
+	return spelled
+}
+
+// flowNamed returns the flow that a name stands for under the rule, which cuts a bare address to its prefix length.
+func (r *rule) flowNamed(name policer.Flow) (policer.Flow, error) {
+	prefix4, _ := strconv.Atoi(r.keys["prefix4"])
+	prefix6, _ := strconv.Atoi(r.keys["prefix6"])
+	return policer.Rule{Name: r.name, Per: r.per(), Prefix4: prefix4, Prefix6: prefix6}.ParseFlow(name.String())
 }
 
 // parse also says whether the policy may run.
@@ -107,16 +155,30 @@ func (r *rule) parse() (policer.Rule, error) {
 	withMatch, withOverrides := r.clone(), r.clone()
 	withMatch.overrides = nil
 	maps.DeleteFunc(withOverrides.keys, func(name, _ string) bool { return isMatchKey(strings.TrimPrefix(name, keys.Not)) })
-	first, err := policer.Parse([]byte("rules: [" + withMatch.text() + "]"))
+	first, err := parseRule(withMatch.text())
 	if err != nil {
 		return policer.Rule{}, err
 	}
-	second, err := policer.Parse([]byte("rules: [" + withOverrides.text() + "]"))
+	second, err := parseRule(withOverrides.text())
 	if err != nil {
 		return policer.Rule{}, err
 	}
-	first.Rules[0].Overrides = second.Rules[0].Overrides
-	return first.Rules[0], nil
+	first.Overrides = second.Overrides
+	return first, nil
+}
+
+// parsedRules spares the model most of its time, since it reads the same rules again and again. Each run empties it.
+var parsedRules = map[string]*policer.Policy{}
+
+func parseRule(text string) (policer.Rule, error) {
+	if parsedRules[text] == nil {
+		p, err := policer.Parse([]byte("rules: [" + text + "]"))
+		if err != nil {
+			return policer.Rule{}, err
+		}
+		parsedRules[text] = p
+	}
+	return parsedRules[text].Clone().Rules[0], nil
 }
 
 // check says whether the rule may run, and sees these flows.

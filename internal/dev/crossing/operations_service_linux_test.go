@@ -1,6 +1,7 @@
 package crossing
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -46,14 +47,15 @@ func (r *run) startService() {
 	if r.service.hasEnded() {
 		r.t.Fatalf("the service did not start:\n%s", r.service.log())
 	}
-	r.applyFile()
+	r.applyFile(r.service.log)
 }
 
-// applyFile does to the model what a reload or a start does: the file replaces what ran, and no change to that waits any more.
-func (r *run) applyFile() {
+// applyFile does to the model what a reload or a start does. The log must name the live changes that end.
+func (r *run) applyFile(log func() string) {
 	for _, a := range r.attachments() {
-		a.setPolicy(r.file)
-		a.policyWaits = false
+		l := r.linksOf(a)[0]
+		a.setLive(r.resolved(l, a.live.reload(r.file)))
+		r.checkNamed(a.live.ended, log)
 	}
 	for _, l := range r.links {
 		r.serve(l)
@@ -67,7 +69,63 @@ func (r *run) serve(l *link) {
 	case r.together && len(all) > 0:
 		l.attachment = all[0]
 	default:
-		l.attachment = newAttachment(r.file, r.together)
+		saved := r.savedFor(l.name)
+		l.attachment = newAttachment(r.resolved(l, saved.restored().reload(r.file)), r.together)
+		l.attachment.setBans(saved.bans.except(ownedBan.isUnconfirmed))
+		delete(r.saved, r.savedName(l.name))
+	}
+}
+
+func (r *run) savedName(name string) string {
+	if r.together {
+		return "together"
+	}
+	return name
+}
+
+func (r *run) savedFor(name string) *attachment {
+	return cmp.Or(r.saved[r.savedName(name)], &attachment{live: over(r.file)})
+}
+
+// restored returns the policy less the change that was never confirmed.
+func (a *attachment) restored() *layered {
+	if a.policyWaits {
+		return a.live.undone()
+	}
+	return a.live
+}
+
+// unserve leaves the link's live changes and bans to the state folder, unless they are those of others that still run.
+func (r *run) unserve(l *link) {
+	if len(r.team(l)) == 1 {
+		r.saved[r.savedName(l.name)] = l.attachment
+	}
+	l.attachment = nil
+}
+
+// fits reports whether each link is sure to take the file, with its live changes over it.
+func (r *run) fits(file *policy) bool {
+	return !slices.ContainsFunc(r.links, func(l *link) bool {
+		a := cmp.Or(l.attachment, r.savedFor(l.name))
+		misfits := func(live *layered) bool {
+			next := live.reload(file)
+			if next.invalidRules() != nil {
+				// Whichever changes end, what is left was taken at this MTU or a larger one.
+				return l.mtu > defaultMTU
+			}
+			return r.misfits(nil, next.running, l) != nil
+		}
+		return r.misfits(nil, file, l) != nil || misfits(a.live) || misfits(a.restored())
+	})
+}
+
+// makeRoom lowers the MTUs if the file, with the live changes, might not fit them.
+func (r *run) makeRoom() {
+	for _, l := range r.links {
+		if l.mtu > defaultMTU && !r.fits(r.file) {
+			l.mtu = defaultMTU
+			r.setMTU(l.name, l.mtu)
+		}
 	}
 }
 
@@ -78,10 +136,11 @@ func (r *run) signalService(s syscall.Signal) {
 
 // reload expects every interface to take the file.
 func (r *run) reload(do func()) {
+	seen := len(r.service.log())
 	if line := r.awaitLog(reloadEnded, do); !strings.HasPrefix(line, reloaded) {
 		r.t.Fatalf("a policy that fits was not reloaded: %s", line)
 	}
-	r.applyFile()
+	r.applyFile(func() string { return r.service.log()[seen:] })
 }
 
 func (r *run) writeFile(p *policy) func() {
@@ -95,8 +154,10 @@ func (r *run) writeFile(p *policy) func() {
 func (r *run) reloadAnother() {
 	before := r.file
 	for reflect.DeepEqual(r.file.parsed(), before.parsed()) || r.meaning(r.file.parsed()) == r.meaning(before.parsed()) {
-		r.file = r.nextPolicy(before, true, r.links...)
+		// A file that starts from what runs changes the keys that live changes have.
+		r.file = r.nextPolicy(oneOf(r.draw, before, before, oneOf(r.draw, r.links...).running()), true, r.links...)
 	}
+	r.makeRoom()
 	r.reload(r.writeFile(r.file))
 }
 
@@ -105,6 +166,7 @@ func (r *run) makeFileFit() {
 	if r.misfits(nil, r.file, r.links...) != nil {
 		r.reloadAnother()
 	}
+	r.makeRoom()
 }
 
 func (r *run) hangUp(*link) {
@@ -129,48 +191,35 @@ func (r *run) changeFile(*link) {
 func (r *run) restart(l *link) {
 	signal := oneOf(r.draw, syscall.SIGUSR2, syscall.SIGKILL, syscall.SIGTERM)
 	r.makeFileFit()
-	if signal == syscall.SIGTERM {
-		for _, l := range r.links {
-			r.confirmAny(l)
-		}
-	}
 	r.signalService(signal)
 	if status := r.service.wait(); status != 0 && signal != syscall.SIGKILL {
 		r.t.Fatalf("the service exited with %d:\n%s", status, r.service.log())
 	}
-	if signal != syscall.SIGTERM {
+	if signal == syscall.SIGTERM {
+		for _, l := range r.links {
+			r.unserve(l)
+		}
+	} else {
 		r.make(r.anyChange(l))
-		r.check()
-		r.startService()
-		return
-	}
-	// A stop detaches, and only the bans come back.
-	saved := map[*link]bans{}
-	for _, l := range r.links {
-		saved[l], l.attachment = l.attachment.bans, nil
+		r.makeRoom()
 	}
 	r.check()
 	r.startService()
-	for _, l := range r.links {
-		l.attachment.setBans(saved[l])
-	}
 }
 
-// addInterface uses a name again only in a team. Alone, it would get back the bans that the service had found time to save.
+// addInterface uses a name again, which gets back its live changes and bans.
 func (r *run) addInterface(*link) {
-	r.linksAdded++
-	name := fmt.Sprint("eth", len(linkNames)+r.linksAdded)
-	if r.together {
-		taken := names(r.links)
-		name = linkNames[slices.IndexFunc(linkNames, func(name string) bool { return !slices.Contains(taken, name) })]
-	}
-	r.serve(r.addLink(name))
+	r.makeFileFit()
+	taken := names(r.links)
+	name := linkNames[slices.IndexFunc(linkNames, func(name string) bool { return !slices.Contains(taken, name) })]
+	l := r.addLink(name)
 	r.note("sleep 1")
 	r.await(name+" to be policed", func() bool { return r.statuses()[name].Hook != "" })
+	r.serve(l)
 }
 
 func (r *run) deleteInterface(l *link) {
-	r.confirmAny(l)
+	r.unserve(l)
 	r.deleteWire(l.name)
 	r.links = slices.DeleteFunc(r.links, func(other *link) bool { return other == l })
 }
