@@ -146,6 +146,9 @@ func (t *transaction) attach(r *attachRequest) error {
 
 // stageReload ends the live changes to the keys that the file has changed.
 func (t *transaction) stageReload(file *policer.Policy, stored []byte) error {
+	if t.head.IsByHand && t.running != nil {
+		t.plan.Replaced, _ = t.savedFile() // One that cannot be read is replaced all the same.
+	}
 	if t.log.IsEmpty() {
 		return nil
 	}

@@ -41,6 +41,8 @@ type Attachment struct {
 	retained *ebpf.Program
 	// databases are those that the handle has had to open, by path.
 	databases map[string]*store.DB
+	// seen is where the record was last found.
+	seen sighting
 	// onWait is called while a change waits for another writer.
 	onWait func(holder string, waited time.Duration) error
 }

@@ -14,6 +14,9 @@ import (
 // writer was killed, and brings back a timed override that another lay over. Every change begins with
 // that, and weir run calls it every second. While nothing is due it is cheap, and waits for nobody.
 func (a *Attachment) CatchUp(ctx context.Context) error {
+	if a.seemsCaughtUp() {
+		return nil
+	}
 	var record store.Record
 	var head store.Head
 	var origin datapath.Origin

@@ -63,7 +63,7 @@ type Options struct {
 	// ends the wait, so returning a context's Err makes it cancellable. See also [ErrBusy].
 	OnWait func(holder string, waited time.Duration) error
 	// Resume, if set, is a handle whose interfaces have all gone. An interface without a policy then
-	// starts with what [Attachment.Retain] kept of them, if that can be used.
+	// starts with what [Attachment.Retain] kept of them, if that can be used, and with their live changes and bans.
 	Resume *Attachment
 	// Reload says that the policy is the next version of the one that was attached. Then every owner's
 	// live changes stay, but for those to the keys in which the two differ.
@@ -86,6 +86,8 @@ type Plan struct {
 	Notes []string
 	// Ended lists the live changes that this one ends.
 	Ended []policer.Change
+	// Replaced is the policy that was attached without Reload, if a Reload now takes its place.
+	Replaced *policer.Policy
 	// Skipped has the positions of the changes that [ApplyOptions.SkipUnmatched] leaves out.
 	Skipped []int
 	// Hook is XDP or TC.

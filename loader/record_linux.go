@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -89,6 +90,7 @@ func (a *Attachment) readOrigin(read func(*running, datapath.Origin, store.Recor
 			return originError(err)
 		}
 		path, durability := pathOf(m.ID, origin)
+		a.setLastSeen(sighting{})
 		if !store.Exists(path) {
 			return nil
 		}
@@ -101,8 +103,40 @@ func (a *Attachment) readOrigin(read func(*running, datapath.Origin, store.Recor
 		if head.Revision == 0 {
 			return err
 		}
+		a.setLastSeen(sighting{origin, record, time.Now()})
 		return read(now, origin, record, head)
 	})
+}
+
+// A sighting is where a handle found its attachment's record, and when.
+type sighting struct {
+	origin datapath.Origin
+	record store.Record
+	time   time.Time
+}
+
+func (a *Attachment) setLastSeen(s sighting) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.seen = s
+}
+
+func (a *Attachment) lastSeen() sighting {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.seen
+}
+
+// seemsCaughtUp asks only the record, which costs far less than finding the program does. Another
+// attachment may have taken this one's place, so it trusts a sighting only for a while.
+func (a *Attachment) seemsCaughtUp() bool {
+	const trustTime = 6 * time.Second
+	seen := a.lastSeen()
+	if time.Since(seen.time) > trustTime {
+		return false
+	}
+	head, err := seen.record.Head()
+	return err == nil && head.Revision != 0 && !isBehind(seen.origin, head, time.Now())
 }
 
 func (a *Attachment) readRecord(read func(store.Record, store.Head) error) error {
@@ -121,21 +155,67 @@ func (t *transaction) openRecord(attaching *attachRequest) error {
 	if err := t.openOrigin(attaching); err != nil {
 		return originError(err)
 	}
-	isNew := t.origin.Record == 0
-	if !isNew {
-		if err := t.findRecord(attaching); err != nil {
+	if t.origin.Record != 0 {
+		err := t.findRecord(attaching)
+		// Going on without a record that can be read later would take its live changes out of force.
+		hasNothingToLose := t.origin.Revision == 0 || t.running == nil || errors.Is(err, store.ErrLaterRelease)
+		if err != nil && attaching.hasState() && hasNothingToLose {
+			t.goWithoutRecord(t.origin, err)
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 	}
 	if t.running != nil && t.head.Revision == 0 {
-		if err := t.adopt(); err != nil {
+		err := t.adopt(attaching)
+		if err != nil && attaching.hasState() && t.origin.Database != "" {
+			t.goWithoutRecord(t.origin, err)
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if attaching == nil || attaching.State == nil {
+	switch {
+	case attaching.hasState():
+		return t.claim(attaching)
+	case t.running == nil && t.head.Revision == 0 && attaching.Resume != nil:
+		return t.resumeRecord(attaching.Resume)
+	}
+	return nil
+}
+
+// hasState may be asked of nil.
+func (r *attachRequest) hasState() bool { return r != nil && r.State != nil }
+
+func (s *State) report(err error) {
+	if s.Report != nil {
+		s.Report(err)
+	}
+}
+
+// goWithoutRecord lets policing go on although the state folder is of no use. No change is taken
+// until the folder can keep it.
+func (t *transaction) goWithoutRecord(origin datapath.Origin, cause error) {
+	origin.Revision = 0
+	t.record, t.head, t.origin, t.unusable = store.Record{}, store.Head{}, origin, cause
+}
+
+// resumeRecord copies the database of an attachment that has gone, which its handle still has open.
+func (t *transaction) resumeRecord(gone *Attachment) (err error) {
+	seen := gone.lastSeen()
+	if seen.record.DB == nil || seen.origin.Database != "" || gone.direction != t.handle.direction {
 		return nil
 	}
-	return t.claim(attaching, isNew)
+	if err := t.makeOwnRecord(); err != nil {
+		return err
+	}
+	if err := t.record.CopyFrom(seen.record); err != nil && !errors.Is(err, os.ErrClosed) {
+		t.plan.Notes = append(t.plan.Notes, "the earlier live changes and bans are lost: "+err.Error())
+	}
+	t.head, err = t.record.Head()
+	return err
 }
 
 func (t *transaction) openOrigin(attaching *attachRequest) (err error) {
@@ -170,52 +250,64 @@ func (t *transaction) openOrigin(attaching *attachRequest) (err error) {
 // findRecord opens the record that the origin names. It may not exist.
 func (t *transaction) findRecord(attaching *attachRequest) error {
 	path, durability := pathOf(t.originMap.ID, t.origin)
-	// weir run writes its database again if that is deleted, and has all that was in it.
-	const rewriteTime, pause = 2 * time.Second, 20 * time.Millisecond
-	isService := attaching != nil && attaching.State != nil
-	for start := time.Now(); t.origin.Database != "" && !isService && !store.Exists(path) && time.Since(start) < rewriteTime; {
-		time.Sleep(pause)
+	if t.origin.Database != "" && !attaching.hasState() {
+		if err := t.awaitDatabase(path); err != nil {
+			return err
+		}
 	}
 	open := func() (err error) {
 		t.record.ID = t.origin.Record
-		if t.record.DB, err = t.handle.database(path, durability); err == nil {
+		t.record.DB, err = t.handle.database(path, durability)
+		if err == nil {
 			t.head, err = t.record.Head()
 		}
 		return err
 	}
-	return t.retryIfDamaged(path, attaching, open)
+	return t.retryIfDamaged(attaching, open)
+}
+
+// awaitDatabase leaves it to weir run to make a missing database. That has all that was in one which
+// has been deleted, and would not see one that is made in another mount namespace.
+func (t *transaction) awaitDatabase(path string) error {
+	const rewriteTime, pause = 3 * time.Second, 20 * time.Millisecond
+	for start := time.Now(); !store.Exists(path) && t.isServed(); time.Sleep(pause) {
+		if time.Since(start) > rewriteTime {
+			return fmt.Errorf("nothing has changed, because weir run keeps its state in %s, and there is no such file: "+
+				"see its log or, if it runs in a container, run this command there", path)
+		}
+	}
+	return nil
+}
+
+func (t *transaction) isServed() bool {
+	name, err := rundir.Reservation(t.dev.index, t.handle.direction.String())
+	if err != nil {
+		return false
+	}
+	reservation := rundir.System.OpenLocked(name)
+	if reservation == nil {
+		return false
+	}
+	_ = reservation.Close()
+	return true
 }
 
 // retryIfDamaged sets a damaged database aside, says so, and tries again with an empty one.
-func (t *transaction) retryIfDamaged(path string, attaching *attachRequest, try func() error) error {
-	err := try()
-	if !errors.Is(err, store.ErrDamaged) {
+func (t *transaction) retryIfDamaged(attaching *attachRequest, try func() error) error {
+	err := store.SetAsideIfDamaged(try())
+	if !errors.Is(err, store.ErrSetAside) {
 		return err
 	}
-	err = setAside(path, err)
-	if attaching != nil && attaching.State != nil && attaching.State.Report != nil {
-		attaching.State.Report(err)
+	if attaching.hasState() {
+		attaching.State.report(err)
 	} else {
-		t.plan.Notes = append(t.plan.Notes, err.Error())
+		t.plan.Notes = append(t.plan.Notes, err.Error()+", and the live changes that it had end at the next reload")
 	}
 	return try()
 }
 
 // setAsideIfDamaged lets the next change start afresh, if this one has found the database damaged.
-func (t *transaction) setAsideIfDamaged(err error) error {
-	if !errors.Is(err, store.ErrDamaged) || t.record.DB == nil {
-		return err
-	}
-	return setAside(t.record.DB.Path(), err)
-}
-
-func setAside(path string, damage error) error {
-	aside, err := store.SetAside(path)
-	if err != nil {
-		return fmt.Errorf("%w; nor can it be set aside: %w", damage, err)
-	}
-	return fmt.Errorf("%w; it is set aside as %s, and the live changes in it will end at the next reload", damage, aside)
-}
+func (t *transaction) setAsideIfDamaged(err error) error { return store.SetAsideIfDamaged(err) }
 
 // makeOwnRecord gives the attachment a database of its own, with a record that has yet to be written.
 func (t *transaction) makeOwnRecord() error {
@@ -230,7 +322,7 @@ func (t *transaction) makeOwnRecord() error {
 
 // adopt makes a record of what runs: its policy counts as the one that was attached, and its bans are
 // the default owner's. A release without records may have attached it, or its record may be lost.
-func (t *transaction) adopt() error {
+func (t *transaction) adopt(attaching *attachRequest) error {
 	w := store.Write{Now: t.time}
 	// A policy that cannot be read can only be replaced, and that needs no earlier one.
 	if p, err := storedPolicy(t.running); err == nil {
@@ -254,28 +346,38 @@ func (t *transaction) adopt() error {
 	if t.origin.Revision, _, err = t.record.Save(&w); err != nil {
 		return err
 	}
-	t.head.Revision = t.origin.Revision
+	t.head.Revision, t.head.IsByHand = t.origin.Revision, true
+	if t.origin.Database != "" && !attaching.hasState() {
+		// The power may fail before weir run has claimed the record.
+		if err := t.record.Name(t.handle.direction.String(), t.dev.name); err != nil {
+			return err
+		}
+	}
 	return originError(t.originMap.Put(t.origin))
 }
 
 // claim moves the record to the state folder, and unites it with what that has for the interfaces.
-func (t *transaction) claim(attaching *attachRequest, isNew bool) error {
+func (t *transaction) claim(attaching *attachRequest) error {
 	state := attaching.State
-	c := store.Claim{Direction: t.handle.direction.String(), Names: []string{t.dev.name}, Interfaces: []string{t.dev.name}}
-	if state.Together != nil {
-		c.Together, c.Names, c.Interfaces = true, state.Together, attaching.interfaces
+	c := store.Claim{Direction: t.handle.direction.String(), Together: true, Names: state.Together, Interfaces: attaching.interfaces}
+	if state.Together == nil {
+		c.Together, c.Names, c.Interfaces, c.Index = false, []string{t.dev.name}, []string{t.dev.name}, t.dev.index
 	}
+	c.RunsElsewhere = func(record int64, index int) bool { return t.runsElsewhere(record, index, c.Interfaces) }
 	former, hadOwn := t.record, t.origin.Database == ""
 	if t.head.Revision != 0 {
 		c.Running = &former
 	}
-	if isNew && t.running != nil {
-		c.RunningHasBans = useBans(t.running, func(*datapath.Bans) error { return nil }) == nil
+	if t.running != nil {
+		_ = useBans(t.running, func(list *datapath.Bans) error { // There may be no list.
+			c.RunningList, _ = list.Revision()
+			return nil
+		})
 	}
 	path := store.PathIn(state.Folder)
 	var record store.Record
 	var head store.Head
-	err := t.retryIfDamaged(path, attaching, func() error {
+	err := t.retryIfDamaged(attaching, func() error {
 		db, err := t.handle.database(path, store.OutlastsPowerCut)
 		if err == nil {
 			record, err = db.Claim(c)
@@ -286,14 +388,14 @@ func (t *transaction) claim(attaching *attachRequest, isNew bool) error {
 		return err
 	})
 	switch {
-	case err != nil && t.running != nil:
-		return err
+	case err != nil && t.head.Revision != 0:
+		state.report(err)
+		return nil
 	case err != nil:
-		// Policing must start all the same. No change is taken until the folder can keep it.
-		t.unusable = err
-		t.record, t.head, t.origin = store.Record{}, store.Head{}, datapath.Origin{Database: path, Record: store.NewID()}
+		t.goWithoutRecord(datapath.Origin{Database: path, Record: store.NewID()}, err)
 		return nil
 	case record == former:
+		t.head = head
 		return nil
 	}
 	t.record, t.head, t.origin = record, head, datapath.Origin{Database: path, Record: record.ID}
@@ -307,6 +409,26 @@ func (t *transaction) claim(attaching *attachRequest, isNew bool) error {
 		_ = former.Delete() // It would bring lifted bans back only if that folder were used again.
 	}
 	return nil
+}
+
+// runsElsewhere reports whether the interface with an index runs a record, and has none of the names.
+func (t *transaction) runsElsewhere(record int64, index int, names []string) bool {
+	dev, err := readDevice(index)
+	if err != nil || slices.Contains(names, dev.name) {
+		return false
+	}
+	now, err := find(dev, t.handle.direction)
+	if err != nil {
+		return false
+	}
+	defer now.program.Close()
+	m, _ := datapath.OriginMapOf(now.program)
+	if m == nil {
+		return false
+	}
+	defer m.Close()
+	origin, err := m.Get()
+	return err == nil && origin.Record == record
 }
 
 func (a *Attachment) closeDatabase(path string) {

@@ -26,9 +26,9 @@ that appear later. What runs there already is adopted, with its flows and counte
 With -c, a host file gives any number of policies their interfaces and directions.
 
 A policy is read again on SIGHUP, and when it or a file that it names changes.
-A reload replaces changes made with set, and logs which. A bad policy is logged,
-and the last good one stays. It also outlasts a reboot, as do bans. A reload that
-loses over a quarter of a list or CSV file is held back until SIGHUP.
+Live changes and bans stay, but for those to a key that the file has changed. A
+bad policy is logged, and the last good one stays. All of these outlast a reboot.
+A reload that loses over a quarter of a list or CSV file is held back until SIGHUP.
 
 SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies running.`,
 		Example: `  weir run eth0 -f /etc/weir/policy.yaml --metrics 127.0.0.1:9477
@@ -43,7 +43,7 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 	cmd.Flags().BoolVar(&config.Item.Together, "together", false, "give the interfaces one set of limits, totals and bans")
 	hostFile := addHostFileFlag(cmd, "take interfaces and policies from this host `FILE`")
 	cmd.Flags().StringVar(&config.StateFolder, "state", "",
-		"keep the last good policies and the bans in this `FOLDER`, or none (default "+service.DefaultStateFolder+")")
+		"keep the last good policies, live changes and bans in this `FOLDER`, or none (default "+service.DefaultStateFolder+")")
 	cmd.Flags().BoolVar(&config.Keep, "keep", false, "leave the policy attached on exit")
 	cmd.Flags().StringVar(&config.MetricsAddress, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9477")
 

@@ -14,6 +14,11 @@ import (
 
 const withState = "--state state "
 
+// inside returns a line that runs a command with the daemon's mounts.
+func (d *daemon) inside(command string) string {
+	return fmt.Sprintf("nsenter --target %d --mount --wd %s", d.cmd.Process.Pid, command)
+}
+
 func TestRunRestoresPoliciesAndBansAfterAReboot(t *testing.T) {
 	h := newHost(t)
 	h.addLink("vm1")
@@ -23,7 +28,6 @@ func TestRunRestoresPoliciesAndBansAfterAReboot(t *testing.T) {
 	d := h.start(runHost + withState)
 	h.sh("weir ban eth0 192.0.2.2 192.0.2.3 --for 1h; weir ban vm1 2001:db8::/32 --dst; weir unban eth0 192.0.2.3")
 	bans := h.sh("weir bans eth0; weir bans vm1")
-	h.expectOutput("cat state/*.bans | grep -o -e '192.0.2.[23]' -e 2001:db8 | xargs", "192.0.2.2 2001:db8\n")
 
 	d.stop(os.Kill)
 	h.sh("weir detach eth0; echo 192.0.2.9,fast >>etc/plans.csv; echo 'attach: [' >etc/weir.yaml")
@@ -67,55 +71,9 @@ func TestRunRestoresAPolicyWhenTheInterfaceRefusesTheFiles(t *testing.T) {
 	h.expectMetric(`weir_file_restored{file="policy.yaml"}`, 1)
 }
 
-func TestRunSetsDamagedStateAside(t *testing.T) {
-	h := newHost(t)
-	h.save("policy.yaml", tenPackets("good"))
-	d := h.start(runPolicy + withState + "eth0")
-	h.sh("weir ban eth0 192.0.2.2")
-	d.stop(syscall.SIGTERM)
-	h.sh("truncate -s -1 state/*")
-	d = h.start(runPolicy + withState + "eth0")
-	d.expectLog("it is set aside as", 2)
-	h.expectMetric("weir_state_damaged_total", 2)
-	h.expectOutput("ls state/*.policy state/*.policy.damaged state/*.bans.damaged | wc -l", "3")
-	h.expectDelivered("192.0.2.2", 10)
-	d.stop(syscall.SIGTERM)
-
-	out, status := h.try("chmod 777 state; timeout 60 " + runPolicy + withState + "eth0")
-	if status != 1 || !strings.Contains(out, "other users can write to state") {
-		t.Errorf("with a folder open to all: exit status %d\n%s", status, out)
-	}
-}
-
-func TestFullDiskLeavesTheLastGoodState(t *testing.T) {
-	testnet.RequirePrograms(t, "unshare", "mount")
-	h := newHost(t)
-	h.save("policy.yaml", tenPackets("first"))
-	d := h.start("unshare --mount --propagation private sh -ec 'mkdir state; mount -t tmpfs -o size=64k,mode=700 small state; exec " +
-		runPolicy + withState + "eth0'")
-	disk := fmt.Sprintf("/proc/%d/cwd/state", d.cmd.Process.Pid)
-	h.sh("weir ban eth0 192.0.2.2")
-	h.expectOutput("ls "+disk+" | wc -l", "2")
-	saved := h.sh("cat " + disk + "/*")
-	h.try("cat /dev/zero >" + disk + "/.filler")
-
-	h.sh("weir ban eth0 192.0.2.3")
-	h.save("policy.yaml", tenPackets("second"))
-	h.expectPoliced("eth0:second")
-	h.expectMetric("weir_state_unsaved", 2)
-	d.expectLog("no space left on device", 2)
-	if now := h.sh("cat " + disk + "/*"); now != saved || strings.Contains(d.log(), "state/.") {
-		t.Errorf("the state is now %q, and was %q; or the log names a draft", now, saved)
-	}
-
-	h.sh("rm " + disk + "/.filler")
-	h.expectMetric("weir_state_unsaved", 0)
-	h.sh("grep -q second " + disk + "/*.policy; grep -q 192.0.2.3 " + disk + "/*.bans")
-}
-
 // TestRunKeepsStateByDefaultInTheFirstNamespace gives each service a /var/lib of the test's own.
 func TestRunKeepsStateByDefaultInTheFirstNamespace(t *testing.T) {
-	testnet.RequirePrograms(t, "unshare", "mount")
+	testnet.RequirePrograms(t, "unshare", "mount", "nsenter")
 	h := newHost(t)
 	h.addLink("eth1")
 	h.save("policy.yaml", tenPackets("good"))
@@ -136,7 +94,7 @@ func TestRunKeepsStateByDefaultInTheFirstNamespace(t *testing.T) {
 
 	// Two services share the folder and the file, and each gets its own policy and bans back.
 	enforcing, monitoring := start(first, "eth0"), start(first, "eth1 --monitor")
-	h.sh("weir ban eth0 192.0.2.2")
+	h.sh(enforcing.inside("weir ban eth0 192.0.2.2"))
 	enforcing.stop(syscall.SIGTERM)
 	monitoring.stop(syscall.SIGTERM)
 	h.save("policy.yaml", "rulez:")
@@ -144,7 +102,7 @@ func TestRunKeepsStateByDefaultInTheFirstNamespace(t *testing.T) {
 	start(first, "eth1 --monitor")
 	h.expectDelivered("192.0.2.1", 10)
 	h.expectDelivered("192.0.2.2", 0)
-	h.sh("weir show eth1 | grep 'monitor: true'; test $(ls lib/weir/*.policy | wc -l) = 2")
+	h.sh("weir show eth1 | grep 'monitor: true'")
 }
 
 func TestRunWithFlagsFindsAPolicyThatWasStoredWithout(t *testing.T) {

@@ -54,7 +54,6 @@ func TestSoak(t *testing.T) {
 	d := h.start(run)
 	// This one's interface is re-created again and again.
 	h.sh("weir ban vm7 198.51.100.7")
-	h.expectOutput("cat state/*.bans", "198.51.100.7")
 	stopTraffic := startSoakTraffic(h)
 
 	var scrapes []map[string]float64
@@ -100,7 +99,7 @@ func TestSoak(t *testing.T) {
 	}
 
 	for line := range strings.Lines(d.log()) {
-		if !strings.Contains(line, "level=INFO") && !strings.Contains(line, "not valid YAML") && !strings.Contains(line, `msg="undid a change`) {
+		if !strings.Contains(line, "level=INFO") && !strings.Contains(line, "not valid YAML") {
 			t.Errorf("a false alarm: %s", line)
 		}
 	}

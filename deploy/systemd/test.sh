@@ -117,7 +117,7 @@ has_rule second >/dev/null || fail "the last good policy does not run"
 inside systemctl stop weir
 
 echo "== without one it fails the start, which is not tried again"
-rm "$root"/var/lib/weir/*.policy
+rm "$root"/var/lib/weir/weir.db*
 ! inside systemctl start weir 2>/dev/null || fail "a wrong policy started"
 expect failed systemctl is-active weir
 write_policy first
@@ -152,9 +152,9 @@ send_and_count 90
 expect_metric 9478 'weir_attached{direction="egress",interface="eth0"} 1'
 inside systemctl reload weir
 
-echo "== a reboot brings back the bans, and the last good form of a wrong policy"
+echo "== a reboot brings back the bans, the live changes, and the last good form of a wrong policy"
 inside weir ban eth0 203.0.113.9 >/dev/null
-eventually "the ban to be saved" grep -r 203.0.113.9 "$root/var/lib/weir"
+inside weir set eth0 first --flow 203.0.113.8 --block >/dev/null
 echo 'rules: [{rate: fast}]' >"$root/etc/weir/policy.yaml"
 ! inside systemctl reload weir 2>/dev/null || fail "a wrong policy reloaded"
 halt
@@ -163,6 +163,7 @@ expect active systemctl is-active weir
 add_link
 has_ban() { inside weir bans eth0 | grep 203.0.113.9; }
 eventually "the ban" has_ban
+inside weir show eth0 | grep 203.0.113.8 >/dev/null || fail "the live change is lost"
 send_and_count 40
 expect_metric 9478 'weir_file_restored{file="/etc/weir/policy.yaml"} 1'
 

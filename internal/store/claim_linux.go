@@ -1,11 +1,8 @@
 package store
 
 import (
-	"cmp"
-	"path"
+	"errors"
 	"slices"
-
-	"github.com/weir/weir/internal/live"
 )
 
 // A Claim describes an attachment that weir run is about to make or take over.
@@ -14,146 +11,154 @@ type Claim struct {
 	Together  bool
 	// Names has the one interface's name or, for interfaces that are together, their names and globs.
 	Names []string
-	// Interfaces are those that the names select now.
+	// Interfaces are those that the names select now. Index is that of one that is alone.
 	Interfaces []string
+	Index      int
 	// Running is the record of the attachment that is there already, if any. It may be in another database.
 	Running *Record
-	// RunningHasBans says that the kernel's list of bans is newer than any copy of it from version 1 of the folder.
-	RunningHasBans bool
+	// RunningList is that attachment's list of bans, which is newer than a copy of it from version 1 of the folder.
+	RunningList uint64
+	// RunsElsewhere, if set, reports whether the interface with an index has taken a record along to another name.
+	RunsElsewhere func(record int64, index int) bool
 }
 
-// A candidate is a record that has a name.
+// A candidate is a record that a claim may go on from.
 type candidate struct {
-	id                int64
-	together, isSplit bool
-	// isCopy marks bans that came from version 1 of the folder, and that no attachment has had since.
-	isCopy bool
-	names  []string
+	id, revision           int64
+	parent, parentRevision int64
+	together               bool
+	index                  int
+	// copyOfList is set for bans that came from version 1 of the folder, and that no attachment has had since.
+	copyOfList     int64
+	names, members []string
 }
 
-func (k *candidate) sharesName(names []string) bool {
-	return slices.ContainsFunc(k.names, func(name string) bool { return slices.Contains(names, name) })
-}
-
-func (k *candidate) selectsAny(interfaces []string) bool {
-	return slices.ContainsFunc(k.names, func(glob string) bool {
-		return slices.ContainsFunc(interfaces, func(name string) bool {
-			matches, _ := path.Match(glob, name)
-			return matches || glob == name
-		})
-	})
+func overlap(a, b []string) bool {
+	inB := make(map[string]bool, len(b))
+	for _, name := range b {
+		inB[name] = true
+	}
+	return slices.ContainsFunc(a, func(name string) bool { return inB[name] })
 }
 
 // Claim returns the record for an attachment, with all that its interfaces had before. Those that
 // were apart and are now together have their changes and bans united, and one that leaves others
 // gets a copy of theirs.
 func (db *DB) Claim(c Claim) (Record, error) {
+	var running int64
 	var foreign *contents
-	if c.Running != nil && c.Running.DB != db {
+	switch {
+	case c.Running == nil:
+	case c.Running.DB == db:
+		running = c.Running.ID
+	default:
 		if err := c.Running.DB.read(func(q *queries) { foreign = q.contents(c.Running.ID) }); err != nil {
 			return Record{}, err
 		}
 	}
-	record := db.NewRecord()
+	record := Record{DB: db}
 	err := db.write(func(q *queries) {
-		sources := c.sources(q.candidates(c.Direction), db)
-		if len(sources) == 1 && foreign == nil && c.takesAllOf(&sources[0]) {
-			record.ID = sources[0].id
-			q.name(record.ID, &c)
-			return
-		}
-		q.exec("INSERT INTO attachments (id) VALUES (?)", record.ID)
-		if foreign != nil {
-			q.unite(record.ID, foreign)
-		}
-		for i := range sources {
-			source := &sources[i]
-			if !c.isStale(source, sources) {
-				q.unite(record.ID, q.contents(source.id))
-			}
-			q.leave(source, &c)
-		}
-		q.name(record.ID, &c)
-		q.dropUnusedPolicies()
+		record.ID = q.claim(&c, running, foreign)
+		q.noteInterfaces(record.ID, &c)
 	})
+	if errors.Is(err, errFull) {
+		// After a reboot there may be nothing to write but the interfaces, which can wait.
+		err = db.write(func(q *queries) { record.ID = q.claim(&c, running, foreign) })
+	}
 	return record, err
 }
 
-func (q *queries) candidates(direction string) (all []candidate) {
-	var k candidate
-	var name string
-	q.row(`SELECT id, together, is_split, policy IS NULL, name FROM attachments JOIN names ON attachment = id
-		WHERE direction = ? ORDER BY id`, direction).each(func() {
-		if len(all) == 0 || all[len(all)-1].id != k.id {
-			all = append(all, k)
+func (q *queries) claim(c *Claim, running int64, foreign *contents) (id int64) {
+	all := q.candidates(c, running)
+	others := all
+	if len(all) > 0 && c.takesAllOf(&all[0]) && !c.isStale(&all[0], all) {
+		id, others = all[0].id, all[1:]
+	} else {
+		id = NewID()
+		q.exec("INSERT INTO attachments (id) VALUES (?)", id)
+	}
+	if foreign != nil {
+		q.unite(id, foreign)
+	}
+	for i := range others {
+		if !c.isStale(&others[i], all) {
+			q.unite(id, q.contents(others[i].id))
 		}
-		all[len(all)-1].names = append(all[len(all)-1].names, name)
-	}, &k.id, &k.together, &k.isSplit, &k.isCopy, &name)
+		q.leave(&others[i], c, id)
+	}
+	q.name(id, c)
+	if len(others) > 0 {
+		q.dropUnusedPolicies()
+	}
+	return id
+}
+
+// candidates returns the records that have the claim's names or interfaces, the running one first.
+func (q *queries) candidates(c *Claim, running int64) (all []candidate) {
+	ids := []int64{running}
+	for _, name := range slices.Concat(c.Names, c.Interfaces) {
+		var id int64
+		q.row(`SELECT id FROM attachments WHERE direction = ?1
+			AND id IN (SELECT attachment FROM names WHERE name = ?2 UNION SELECT attachment FROM members WHERE name = ?2)`, c.Direction, name).
+			each(func() {
+				if !slices.Contains(ids, id) {
+					ids = append(ids, id)
+				}
+			}, &id)
+	}
+	for _, id := range ids {
+		k := candidate{id: id}
+		found := q.row(`SELECT revision, parent, parent_revision, together, ifindex, iif(policy IS NULL, copy_of_list, 0)
+			FROM attachments WHERE id = ?`, id).scan(&k.revision, &k.parent, &k.parentRevision, &k.together, &k.index, &k.copyOfList)
+		if !found || id != running && k.index != 0 && c.RunsElsewhere != nil && c.RunsElsewhere(id, k.index) {
+			continue
+		}
+		k.names = q.row(selectNames, id).strings()
+		k.members = q.row("SELECT name FROM members WHERE attachment = ?", id).strings()
+		all = append(all, k)
+	}
 	return all
 }
 
-// sources returns the records to go on from, the running one first.
-func (c *Claim) sources(all []candidate, db *DB) (sources []candidate) {
-	var running, teams []candidate
-	hasOwn := false
-	for _, k := range all {
-		isOwn := k.together == c.Together && k.sharesName(c.Names)
-		switch {
-		case c.Running != nil && *c.Running == Record{db, k.id}:
-			running, hasOwn = append(running, k), true
-		case isOwn, !k.together && k.sharesName(c.Interfaces):
-			sources, hasOwn = append(sources, k), hasOwn || isOwn
-		case k.together && k.selectsAny(c.Interfaces):
-			teams = append(teams, k)
-		}
-	}
-	if running == nil && c.Running != nil && c.Running.DB == db {
-		running = []candidate{{id: c.Running.ID, together: c.Together}}
-	}
-	if hasOwn {
-		teams = nil
-	}
-	return slices.Concat(running, sources, teams)
-}
+const selectNames = "SELECT name FROM names WHERE attachment = ? ORDER BY name"
 
 // takesAllOf reports whether no other interface can need the record.
 func (c *Claim) takesAllOf(k *candidate) bool {
 	if !k.together || !c.Together {
-		return !k.together || len(k.names) == 0
+		return !k.together
 	}
 	return !slices.ContainsFunc(k.names, func(name string) bool { return !slices.Contains(c.Names, name) })
 }
 
-// isStale reports whether another source is a later form of this one, in which bans may have been lifted.
-func (c *Claim) isStale(k *candidate, sources []candidate) bool {
-	isRunning := c.Running != nil && c.Running.ID == k.id
-	wentOn := slices.ContainsFunc(sources, func(other candidate) bool { return !other.isSplit })
-	return !isRunning && (k.isSplit && wentOn || k.isCopy && c.RunningHasBans)
+// isStale reports whether the claim has a later form of a record, in which bans may have been lifted.
+func (c *Claim) isStale(k *candidate, all []candidate) bool {
+	if k.copyOfList != 0 && k.copyOfList == int64(c.RunningList) {
+		return true
+	}
+	wentOn := slices.ContainsFunc(all, func(other candidate) bool { return other.parent == k.id && other.parentRevision == k.revision })
+	return wentOn && !overlap(k.members, c.Interfaces)
 }
 
-// leave takes the claim's interfaces out of a record that they have been copied from.
-func (q *queries) leave(k *candidate, c *Claim) {
+// leave takes the claim's interfaces out of a record that they go on from in a copy.
+func (q *queries) leave(k *candidate, c *Claim, copyID int64) {
 	if c.takesAllOf(k) {
 		q.exec("DELETE FROM attachments WHERE id = ?", k.id)
 		return
 	}
-	for _, name := range c.Names {
+	for _, name := range slices.Concat(c.Names, c.Interfaces) {
 		q.exec("DELETE FROM names WHERE attachment = ? AND name = ?", k.id, name)
+		q.exec("DELETE FROM members WHERE attachment = ? AND name = ?", k.id, name)
 	}
-	q.exec("DELETE FROM attachments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM names WHERE attachment = ?1)", k.id)
-	if !k.sharesName(c.Names) {
-		q.exec("UPDATE attachments SET is_split = true WHERE id = ?", k.id)
-	}
+	q.exec(`DELETE FROM attachments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM names WHERE attachment = ?1)
+		AND NOT EXISTS (SELECT 1 FROM members WHERE attachment = ?1)`, k.id)
+	q.exec("UPDATE attachments SET parent = ?, parent_revision = ? WHERE id = ?", k.id, k.revision, copyID)
 }
 
+// name writes nothing if nothing differs, which lets a restart succeed on a full disk.
 func (q *queries) name(id int64, c *Claim) {
-	var names []string
-	var name string
-	q.row("SELECT name FROM names WHERE attachment = ? ORDER BY name", id).each(func() { names = append(names, name) }, &name)
-	// Writing nothing lets a restart succeed on a full disk.
-	q.exec(`UPDATE attachments SET direction = ?2, together = ?3, is_split = false
-		WHERE id = ?1 AND (direction != ?2 OR together != ?3 OR is_split)`, id, c.Direction, c.Together)
-	if slices.Equal(names, slices.Sorted(slices.Values(c.Names))) {
+	q.exec("UPDATE attachments SET direction = ?2, together = ?3 WHERE id = ?1 AND (direction != ?2 OR together != ?3)",
+		id, c.Direction, c.Together)
+	if slices.Equal(q.row(selectNames, id).strings(), slices.Sorted(slices.Values(c.Names))) {
 		return
 	}
 	q.exec("DELETE FROM names WHERE attachment = ?", id)
@@ -162,37 +167,7 @@ func (q *queries) name(id int64, c *Claim) {
 	}
 }
 
-// contents is all of a record but its names.
-type contents struct {
-	Head
-	file    []byte
-	entries map[live.Subject][]live.Entry
-	bans    []banRow
-	trial   *Trial
-	flows   []Flows
-}
-
-func (q *queries) contents(id int64) *contents {
-	return &contents{q.head(id), q.file(id), q.allEntries(id), q.banRows(q.row(selectBanRows, id)), q.trial(id), q.flows(id)}
-}
-
-// unite adds to a record. Of the file and the trial, the first stays.
-func (q *queries) unite(id int64, c *contents) {
-	head := q.head(id)
-	if c.file != nil && q.file(id) == nil {
-		q.saveFile(id, c.file)
-	}
-	if c.trial != nil && head.Deadline.IsZero() {
-		q.insertTrial(id, c.trial)
-	}
-	q.exec("UPDATE attachments SET last_seq = max(last_seq, ?), bans_deadline = max(bans_deadline, ?) WHERE id = ?",
-		c.LastSeq, nanos(c.BansDeadline), id)
-	for s, earlier := range q.allEntries(id) {
-		entries := slices.Concat(earlier, c.entries[s])
-		slices.SortFunc(entries, func(a, b live.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
-		c.entries[s] = slices.CompactFunc(entries, func(a, b live.Entry) bool { return a.Seq == b.Seq })
-	}
-	q.saveEntries(id, c.entries)
-	q.addBanRows(id, c.bans)
-	q.addFlows(id, c.flows)
+// Name lets a claim find a record by one of its interfaces.
+func (r Record) Name(direction, name string) error {
+	return r.DB.write(func(q *queries) { q.name(r.ID, &Claim{Direction: direction, Names: []string{name}}) })
 }

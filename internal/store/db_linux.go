@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 )
@@ -29,8 +30,13 @@ const (
 	maxWait = 20 * time.Second
 )
 
-// ErrDamaged says that a database cannot be read, and that trying again will not help.
-var ErrDamaged = errors.New("it is damaged")
+var (
+	// ErrDamaged says that a database cannot be read, and that trying again will not help.
+	ErrDamaged = errors.New("it is damaged")
+	// ErrLaterRelease says that a database is in a version that this release does not know. It is left as it is.
+	ErrLaterRelease = errors.New("a later release of weir wrote it")
+	errFull         = errors.New("the disk is full")
+)
 
 // A Durability says what a write outlasts once it has returned.
 type Durability string
@@ -51,6 +57,9 @@ type DB struct {
 
 	mu       sync.Mutex
 	isClosed bool
+	// file is the one that was last opened, and replaced counts how often another had taken its place.
+	file     fs.FileInfo
+	replaced uint64
 	connection
 }
 
@@ -58,8 +67,11 @@ type DB struct {
 type connection struct {
 	pool       *sql.DB
 	conn       *sql.Conn
-	file       fs.FileInfo
 	statements map[string]*sql.Stmt
+	// logs are the files that SQLite keeps beside the database, in the order of logSuffixes.
+	logs [len(logSuffixes)]fs.FileInfo
+	// folderLock, unless nil, says that the connection keeps all others out, and so must end after one use.
+	folderLock *os.File
 }
 
 // opened lets the hundreds of attachments of one process share a connection.
@@ -75,8 +87,8 @@ func Open(path string, d Durability) (*DB, error) {
 	db := opened.byPath[path]
 	if db == nil {
 		db = &DB{path: path, durability: d}
-		if err := db.connect(); err != nil {
-			return nil, db.explain(err)
+		if err := db.use(func(*queries) {}); err != nil {
+			return nil, err
 		}
 		opened.byPath[path] = db
 	}
@@ -124,78 +136,108 @@ func (c *connection) close() (err error) {
 		err = errors.Join(err, c.conn.Close())
 	}
 	err = errors.Join(err, c.pool.Close())
+	if c.folderLock != nil {
+		err = errors.Join(err, c.folderLock.Close())
+	}
 	*c = connection{}
 	return err
 }
 
 func (db *DB) connect() error {
-	if err := os.MkdirAll(filepath.Dir(db.path), 0o700); err != nil {
+	if err := CheckFolder(filepath.Dir(db.path)); err != nil {
 		return err
 	}
-	settings := url.Values{"_pragma": {
-		fmt.Sprintf("busy_timeout(%d)", maxWait.Milliseconds()),
-		fmt.Sprintf("synchronous(%s)", db.durability),
-		"foreign_keys(ON)",
-		"temp_store(MEMORY)",
-		// The log grows to hold the largest write, and would otherwise stay that large.
-		"journal_size_limit(8000000)",
-	}}
-	pool, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: db.path, RawQuery: settings.Encode()}).String())
+	file, err := os.Stat(db.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		file, err = db.create()
+	}
 	if err != nil {
 		return err
 	}
-	db.connection = connection{pool: pool, statements: map[string]*sql.Stmt{}}
-	db.conn, err = pool.Conn(context.Background())
-	if err == nil {
-		err = db.setUp()
+	if db.file != nil && !os.SameFile(file, db.file) {
+		db.replaced++
 	}
-	if err == nil {
-		db.file, err = os.Stat(db.path)
+	db.file = file
+	// A database gets its name only when it has its tables, so an empty one has been cut off.
+	if file.Size() == 0 || !file.Mode().IsRegular() {
+		return fmt.Errorf("%w: it is empty, or not a plain file", ErrDamaged)
 	}
-	if err != nil {
-		_ = db.close()
+	err = db.dial("NORMAL")
+	if code := codeOf(err); code == sqlite3.SQLITE_IOERR || code == sqlite3.SQLITE_FULL {
+		return db.dialAlone()
 	}
 	return err
 }
 
-// setUp gives an empty file its tables, and refuses one that is not weir's.
+// dialAlone is for a disk that has no room for the index of the log, which processes share as a file.
+// A connection that keeps the others out has the index in its own memory.
+func (db *DB) dialAlone() error {
+	// Two that waited for SQLite's own lock could each hold up the other.
+	lock, err := lockFolder(db.path)
+	if err != nil {
+		return err
+	}
+	if err := db.dial("EXCLUSIVE"); err != nil {
+		return errors.Join(err, lock.Close())
+	}
+	db.folderLock = lock
+	return nil
+}
+
+func (db *DB) dial(lockingMode string) error {
+	err := db.open(db.path,
+		fmt.Sprintf("busy_timeout(%d)", maxWait.Milliseconds()),
+		fmt.Sprintf("locking_mode(%s)", lockingMode),
+		fmt.Sprintf("synchronous(%s)", db.durability),
+		"foreign_keys(ON)",
+		"temp_store(MEMORY)",
+		// The log grows to hold the largest write, and would otherwise stay that large.
+		"journal_size_limit(8000000)")
+	if err == nil {
+		err = db.setUp()
+	}
+	if err != nil {
+		_ = db.close()
+		return err
+	}
+	for i, suffix := range logSuffixes {
+		db.logs[i], _ = os.Stat(db.path + suffix) // One that is missing counts as deleted.
+	}
+	return nil
+}
+
+// open needs a close even if it fails.
+func (c *connection) open(path string, pragmas ...string) error {
+	settings := url.Values{"mode": {"rw"}, "_pragma": pragmas}
+	pool, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: settings.Encode()}).String())
+	if err != nil {
+		return err
+	}
+	*c = connection{pool: pool, statements: map[string]*sql.Stmt{}}
+	c.conn, err = pool.Conn(context.Background())
+	return err
+}
+
+// setUp refuses a file that is not for this release, before it changes anything.
 func (db *DB) setUp() error {
 	q := &queries{connection: &db.connection}
-	var found, application, tables int
-	var journal string
-	readHeader := func() {
-		q.row("PRAGMA user_version").scan(&found)
-		q.row("PRAGMA application_id").scan(&application)
-		q.row("SELECT count(*) FROM sqlite_schema").scan(&tables)
-	}
-	readHeader()
-	if q.err == nil && tables == 0 {
-		q.fail(os.Chmod(db.path, 0o600))
-	}
-	if q.err == nil && (tables == 0 || application == applicationID) {
-		journal = useWriteAheadLog(q)
-	}
-	if tables == 0 {
-		q.transaction(func() {
-			// Another process may have been first.
-			readHeader()
-			if tables == 0 {
-				q.script(fmt.Sprintf("%sPRAGMA user_version = %d; PRAGMA application_id = %d;", schema, version, applicationID))
-				readHeader()
-			}
-		})
-	}
+	var found, application int
+	q.row("PRAGMA user_version").scan(&found)
+	q.row("PRAGMA application_id").scan(&application)
 	switch {
 	case q.err != nil:
 		return q.err
 	case application != applicationID:
 		return fmt.Errorf("%w, or is not weir's", ErrDamaged)
 	case found > version:
-		return fmt.Errorf("a later release of weir wrote it, in version %d, and this one reads up to version %d", found, version)
-	case journal != "wal":
+		return fmt.Errorf("%w, in version %d, and this one reads up to version %d", ErrLaterRelease, found, version)
+	}
+	if mode := useWriteAheadLog(q); q.err == nil && mode != "wal" {
 		return errors.New("its file system cannot hold a write-ahead log")
 	}
-	return nil
+	// A read opens the log.
+	q.row("PRAGMA user_version").scan(&found)
+	return q.err
 }
 
 // useWriteAheadLog tries again itself, because SQLite does not wait for a lock when it changes the mode.
@@ -230,87 +272,44 @@ func (db *DB) use(f func(*queries)) error {
 	if q.err == nil {
 		f(q)
 	}
+	// SQLite settles for reading a file that it once fails to open for writing, as for want of a descriptor.
+	if db.folderLock != nil || codeOf(q.err) == sqlite3.SQLITE_READONLY {
+		_ = db.close() // All that was written has been saved.
+	}
 	return db.explain(q.err)
 }
 
-// Check writes the database again if its file has been deleted. Every other call does so too.
-func (db *DB) Check() error { return db.use(func(*queries) {}) }
+// Check writes the database again if its file has been deleted, as every other call does too.
+// It returns how often another file has taken the place of this one, with other contents.
+func (db *DB) Check() (replaced uint64, err error) {
+	err = db.use(func(*queries) { replaced = db.replaced })
+	return replaced, err
+}
 
 // follow keeps the connection on the file at the path. A deleted file can still be read through it.
 func (db *DB) follow() error {
-	info, err := os.Stat(db.path)
-	switch {
-	case db.isClosed:
+	if db.isClosed {
 		return os.ErrClosed
-	case db.pool == nil:
-		return db.connect()
-	case err == nil && os.SameFile(info, db.file):
-		return nil
-	case errors.Is(err, fs.ErrNotExist) && !wasSetAside(db.path, db.file):
-		err = db.writeAgain()
-	case errors.Is(err, fs.ErrNotExist):
-		err = nil
 	}
-	if err != nil {
-		return err
+	if db.pool != nil {
+		if db.isInPlace() {
+			return nil
+		}
+		if err := db.writeAgain(); err != nil && !isCorrupt(err) {
+			return err
+		}
+		_ = db.close()
 	}
-	_ = db.close()
 	return db.connect()
 }
 
-func (db *DB) writeAgain() error {
-	if err := os.MkdirAll(filepath.Dir(db.path), 0o700); err != nil {
-		return err
+func (db *DB) isInPlace() bool {
+	for i, suffix := range logSuffixes {
+		if !isAt(db.path+suffix, db.logs[i]) {
+			return false
+		}
 	}
-	draft, err := os.CreateTemp(filepath.Dir(db.path), ".draft-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(draft.Name()) }()
-	defer draft.Close()
-	q := &queries{connection: &db.connection}
-	q.exec("VACUUM INTO ?", draft.Name())
-	if err := errors.Join(q.err, draft.Sync()); err != nil {
-		return err
-	}
-	if _, err := os.Stat(db.path); err == nil {
-		return nil // Another process was first.
-	}
-	removeLogs(db.path)
-	if err := os.Link(draft.Name(), db.path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
-}
-
-// Remove deletes a database that nobody needs.
-func Remove(path string) {
-	_ = os.Remove(path)
-	removeLogs(path)
-}
-
-var logSuffixes = [...]string{"-wal", "-shm"}
-
-func removeLogs(path string) {
-	for _, suffix := range logSuffixes {
-		_ = os.Remove(path + suffix)
-	}
-}
-
-const damagedSuffix = ".damaged"
-
-// SetAside renames a damaged database, so that an empty one takes its place. It returns the new path.
-func SetAside(path string) (string, error) {
-	aside := path + damagedSuffix
-	for _, suffix := range logSuffixes {
-		_ = os.Rename(path+suffix, aside+suffix)
-	}
-	return aside, os.Rename(path, aside)
-}
-
-func wasSetAside(path string, file fs.FileInfo) bool {
-	aside, err := os.Stat(path + damagedSuffix)
-	return err == nil && os.SameFile(aside, file)
+	return isAt(db.path, db.file)
 }
 
 func codeOf(err error) int {
@@ -321,17 +320,31 @@ func codeOf(err error) int {
 	return 0
 }
 
+func isCorrupt(err error) bool {
+	return codeOf(err) == sqlite3.SQLITE_CORRUPT || codeOf(err) == sqlite3.SQLITE_NOTADB
+}
+
 func (db *DB) explain(err error) error {
-	switch codeOf(err) {
-	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB:
+	switch {
+	case err == nil:
+		return nil
+	case isCorrupt(err):
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
-	case sqlite3.SQLITE_FULL:
-		err = errors.New("the disk is full")
-	case sqlite3.SQLITE_BUSY:
+	case codeOf(err) == sqlite3.SQLITE_FULL, errors.Is(err, unix.ENOSPC):
+		err = errFull
+	case codeOf(err) == sqlite3.SQLITE_BUSY:
 		err = fmt.Errorf("another process has kept it locked for %v", maxWait)
 	}
-	if err != nil {
-		return fmt.Errorf("cannot use %s: %w", db.path, err)
-	}
-	return nil
+	return &fileError{db.path, db.file, err}
 }
+
+// A fileError knows which file it is about, since another may have the path by the time that it is handled.
+type fileError struct {
+	path  string
+	file  fs.FileInfo
+	cause error
+}
+
+func (e *fileError) Error() string { return fmt.Sprintf("cannot use %s: %v", e.path, e.cause) }
+
+func (e *fileError) Unwrap() error { return e.cause }

@@ -85,6 +85,13 @@ func (s selection) scan(columns ...any) (found bool) {
 	return found
 }
 
+// strings reads a column of text.
+func (s selection) strings() (all []string) {
+	var text string
+	s.each(func() { all = append(all, text) }, &text)
+	return all
+}
+
 // each reads every row into the columns, and calls visit after each.
 func (s selection) each(visit func(), columns ...any) {
 	statement := s.prepare(s.text)

@@ -38,6 +38,8 @@ type Head struct {
 	UndoneAt time.Time
 	// Failure says why a trial has not been undone, if that is known.
 	Failure string
+	// IsByHand says that the file's policy did not come with a reload.
+	IsByHand bool
 }
 
 // Head returns the record's head.
@@ -48,9 +50,9 @@ func (r Record) Head() (h Head, err error) {
 
 func (q *queries) head(id int64) (h Head) {
 	var replayAt, deadline, bansDeadline, undoneAt int64
-	q.row(`SELECT revision, a.last_seq, replay_at, ifnull(deadline, 0), bans_deadline, undone_at, ifnull(failure, '')
+	q.row(`SELECT revision, a.last_seq, replay_at, ifnull(deadline, 0), bans_deadline, undone_at, ifnull(failure, ''), is_by_hand
 		FROM attachments a LEFT JOIN trials ON attachment = id WHERE id = ?`, id).
-		scan(&h.Revision, &h.LastSeq, &replayAt, &deadline, &bansDeadline, &undoneAt, &h.Failure)
+		scan(&h.Revision, &h.LastSeq, &replayAt, &deadline, &bansDeadline, &undoneAt, &h.Failure, &h.IsByHand)
 	h.ReplayAt, h.UndoneAt = timeOf(replayAt), timeOf(undoneAt)
 	h.Deadline, h.BansDeadline = timeOf(deadline), timeOf(bansDeadline)
 	return h
@@ -155,6 +157,7 @@ func (r Record) Save(w *Write) (revision uint64, stillBanned []policer.Ban, err 
 		q.saveTrial(r.ID, w)
 		if w.File != nil {
 			q.saveFile(r.ID, w.File)
+			q.exec("UPDATE attachments SET is_by_hand = ? WHERE id = ?", !w.KeepsFile, r.ID)
 		}
 		if len(w.Entries) > 0 {
 			q.saveEntries(r.ID, q.endedEntries(r.ID, w.Now))
@@ -187,7 +190,8 @@ func (q *queries) policyID(stored []byte) (id int64) {
 
 func (q *queries) dropUnusedPolicies() {
 	q.exec(`DELETE FROM policies WHERE NOT EXISTS (SELECT 1 FROM attachments WHERE policy = policies.id)
-		AND NOT EXISTS (SELECT 1 FROM trials WHERE policy = policies.id)`)
+		AND NOT EXISTS (SELECT 1 FROM trials WHERE policy = policies.id)
+		AND NOT EXISTS (SELECT 1 FROM last_good WHERE policy = policies.id)`)
 }
 
 func (q *queries) saveEntries(id int64, all map[live.Subject][]live.Entry) {
@@ -211,18 +215,6 @@ func (r Record) Delete() error {
 	})
 }
 
-// DeleteIfEmpty removes the record unless it has a live change or a ban that holds. Interfaces come
-// and go by the thousand, and most leave nothing.
-func (r Record) DeleteIfEmpty(now time.Time) error {
-	return r.DB.write(func(q *queries) {
-		q.saveEntries(r.ID, q.endedEntries(r.ID, now))
-		q.dropEndedBans(r.ID, now)
-		q.exec(`DELETE FROM attachments WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM changes WHERE attachment = ?1)
-			AND NOT EXISTS (SELECT 1 FROM bans WHERE attachment = ?1)`, r.ID)
-		q.dropUnusedPolicies()
-	})
-}
-
 // Unsave takes back a write whose policy the kernel has refused.
 // undo has what the write replaced, and head is from before it.
 func (r Record) Unsave(w *Write, undo *Trial, head Head) (revision uint64, err error) {
@@ -238,6 +230,7 @@ func (r Record) Unsave(w *Write, undo *Trial, head Head) (revision uint64, err e
 		}
 		if undo.File != nil {
 			q.saveFile(r.ID, undo.File)
+			q.exec("UPDATE attachments SET is_by_hand = ? WHERE id = ?", head.IsByHand, r.ID)
 		}
 		q.saveEntries(r.ID, undo.Entries)
 		q.dropUnusedPolicies()

@@ -17,7 +17,11 @@ CREATE TABLE attachments (
 	undone_at     INTEGER NOT NULL DEFAULT 0, -- when a trial was undone, if the policy has not been changed since
 	direction     TEXT NOT NULL DEFAULT '',
 	together      INTEGER NOT NULL DEFAULT 0,
-	is_split      INTEGER NOT NULL DEFAULT 0  -- some of its interfaces have gone on with a copy
+	ifindex       INTEGER NOT NULL DEFAULT 0, -- of the interface that last had it alone
+	is_by_hand    INTEGER NOT NULL DEFAULT 0, -- the policy did not come with a reload
+	copy_of_list  INTEGER NOT NULL DEFAULT 0, -- the list of bans in the kernel that version 1 of the folder had copied
+	parent          INTEGER NOT NULL DEFAULT 0, -- the record that this one began as a copy of
+	parent_revision INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX attachments_by_policy ON attachments (policy);
 
@@ -27,6 +31,15 @@ CREATE TABLE names (
 	name       TEXT NOT NULL,
 	PRIMARY KEY (attachment, name)
 ) WITHOUT ROWID;
+CREATE INDEX names_by_name ON names (name);
+
+-- The interfaces that have been together in an attachment, and get a copy of it when they leave.
+CREATE TABLE members (
+	attachment INTEGER NOT NULL REFERENCES attachments ON DELETE CASCADE,
+	name       TEXT NOT NULL,
+	PRIMARY KEY (attachment, name)
+) WITHOUT ROWID;
+CREATE INDEX members_by_name ON members (name);
 
 CREATE TABLE changes (
 	attachment INTEGER NOT NULL REFERENCES attachments ON DELETE CASCADE,
@@ -70,3 +83,21 @@ CREATE TABLE flows (
 	body       BLOB NOT NULL,    -- the stored form of snapshots
 	PRIMARY KEY (attachment, rule, penalties)
 );
+
+-- The last good form of each of weir run's policies.
+CREATE TABLE last_good (
+	key        TEXT PRIMARY KEY,
+	policy     INTEGER NOT NULL REFERENCES policies,
+	row_counts TEXT NOT NULL -- of its lists and CSV files, by path, in JSON
+) WITHOUT ROWID;
+CREATE INDEX last_good_by_policy ON last_good (policy);
+
+CREATE TABLE host_files (
+	path TEXT PRIMARY KEY,
+	body BLOB NOT NULL
+);
+
+-- The files of version 1 that have been taken in, so that none is taken in twice.
+CREATE TABLE migrated (
+	checksum TEXT PRIMARY KEY
+) WITHOUT ROWID;

@@ -53,12 +53,13 @@ func (s *Selector) Add(arg string) error {
 }
 
 // String lists the names and globs, in one order however they were given.
-func (s Selector) String() string { return strings.Join(s.all(), ",") }
+func (s Selector) String() string { return strings.Join(s.All(), ",") }
 
 // Names returns the names that are no globs, sorted.
 func (s Selector) Names() []string { return slices.Sorted(slices.Values(s.names)) }
 
-func (s Selector) all() []string {
+// All returns the names and globs, sorted.
+func (s Selector) All() []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.names, s.globs))))
 }
 

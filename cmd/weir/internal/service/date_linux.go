@@ -79,47 +79,24 @@ func (g *group) followDate(ctx context.Context) {
 	if !stepped {
 		return
 	}
-	if err := g.reviveOverrides(-step); err != nil {
-		g.log().Warn("cannot put back the overrides that seemed to have ended; a reload does", "error", err)
+	if g.leftOutOverrides(-step) {
+		g.reloadApplied(ctx)
 	}
 	g.log().Info("the date was set; overrides and bans still end at their time", "step", step.Round(time.Second))
 }
 
 func (g *group) mayHaveEnds() bool {
 	bans, _ := g.attachment.BansRevision()
-	return bans.List != 0 || slices.ContainsFunc(g.applied.Rules, func(r policer.Rule) bool {
-		return slices.ContainsFunc(r.Overrides, func(o policer.Override) bool { return !o.Until.IsZero() })
-	})
+	live, _ := g.attachment.LiveStatus()
+	return bans.List != 0 || live.Changes > 0 || g.hasOverride(func(o policer.Override) bool { return !o.Until.IsZero() })
 }
 
-// reviveOverrides puts back those of the file that were left out as ended while the date was ahead.
-func (g *group) reviveOverrides(ahead time.Duration) error {
+// leftOutOverrides reports whether some of the file's seemed to have ended while the date was ahead.
+func (g *group) leftOutOverrides(ahead time.Duration) bool {
 	now := time.Now()
-	early := map[string][]policer.Override{}
-	for _, rule := range g.applied.Rules {
-		for _, o := range rule.Overrides {
-			if o.Until.After(now) && o.Until.Before(now.Add(ahead)) {
-				early[rule.Name] = append(early[rule.Name], o)
-			}
-		}
-	}
-	if len(early) == 0 {
-		return nil
-	}
-	return g.attachment.Update(func(running *policer.Policy) error {
-		for i := range running.Rules {
-			rule := &running.Rules[i]
-			// Overrides with the same end are left out together, so the end tells which are still there.
-			ends := map[int64]bool{}
-			for _, o := range rule.Overrides {
-				ends[o.Until.UnixMicro()] = true
-			}
-			for _, o := range early[rule.Name] {
-				if !ends[o.Until.UnixMicro()] {
-					rule.Overrides = append(rule.Overrides, o)
-				}
-			}
-		}
-		return nil
-	})
+	return g.hasOverride(func(o policer.Override) bool { return o.Until.After(now) && o.Until.Before(now.Add(ahead)) })
+}
+
+func (g *group) hasOverride(matches func(policer.Override) bool) bool {
+	return slices.ContainsFunc(g.applied.Rules, func(r policer.Rule) bool { return slices.ContainsFunc(r.Overrides, matches) })
 }

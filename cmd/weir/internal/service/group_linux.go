@@ -2,7 +2,6 @@ package service
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -30,13 +29,18 @@ type group struct {
 	hasAttached atomic.Bool
 
 	// retained keeps the flows, counters and bans while all interfaces are gone, or is nil.
-	// It and the next two belong to the reconciler.
+	// It and all down to mu belong to the reconciler.
 	retained *loader.Attachment
 	// dateOffset is the one by which the ends of overrides and bans were worked out, unless timedByOthers.
 	dateOffset    time.Duration
 	timedByOthers bool
-	// stopEvents ends the logging of events. It belongs to the reconciler too.
+	// stopEvents ends the logging of events.
 	stopEvents func()
+	record     recordStatus
+	// index is that of an interface that is alone.
+	index int
+	// predecessor, unless nil, is closed when the group of a deleted interface with this name has ended.
+	predecessor <-chan struct{}
 
 	mu sync.Mutex
 	// members has the interfaces that are reserved for the group, whether or not they have joined.
@@ -132,6 +136,10 @@ func (g *group) attachAlone(policy *policer.Policy, options loader.Options) (*lo
 		}
 		return approve(plan)
 	}
+	if former := g.deleted.take(side{name, g.target.Direction}); former != nil {
+		g.setRetained(former)
+	}
+	options.Resume = g.retained
 	return loader.Attach(name, policy, options)
 }
 
@@ -206,12 +214,4 @@ func (g *group) wakeMissing() error {
 
 func (g *group) isGone() bool {
 	return !slices.ContainsFunc(g.sortedMembers(), func(m *member) bool { return !linkIsGone(m.index) })
-}
-
-// bansKey names the group's bans in the state folder, the same after a reboot.
-func (g *group) bansKey() string {
-	if g.target.Together {
-		return fmt.Sprint(g.target.Direction, " together ", g.name())
-	}
-	return fmt.Sprint(g.target.Direction, " ", g.name())
 }

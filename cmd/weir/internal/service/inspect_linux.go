@@ -11,10 +11,10 @@ import (
 
 // inspect finds what other tools and commands have done to the attachment.
 func (g *group) inspect(ctx context.Context) {
+	g.catchUp(ctx)
 	if g.attachment == nil {
 		return
 	}
-	g.catchUp(ctx)
 	warnings, err := g.attachment.Warnings()
 	if err == nil {
 		err = g.wakeMissing()
@@ -30,38 +30,12 @@ func (g *group) inspect(ctx context.Context) {
 		g.log().Warn("cannot follow the attachment", "error", err)
 	default:
 		g.setWarnings(slices.Concat(warnings, g.enforcementWarnings()))
-		g.restoreBans(ctx)
 		g.followDate(ctx)
 		if g.target.Together {
 			_ = g.attachment.Retain() // At worst, interfaces that come after the last has gone start afresh.
 		} else {
 			g.noteName()
 		}
-	}
-}
-
-// catchUp does not wait for another writer, who catches up too.
-func (g *group) catchUp(ctx context.Context) {
-	g.attachment.OnWait(func(string, time.Duration) error { return loader.ErrBusy })
-	err := g.attachment.CatchUp(ctx)
-	if err != nil && !vanished(err) && !errors.Is(err, loader.ErrBusy) && ctx.Err() == nil {
-		g.log().Warn("cannot catch up with the live changes", "error", err)
-	}
-}
-
-// restoreBans gives the attachment the bans in the state folder, unless it has had them.
-func (g *group) restoreBans(ctx context.Context) {
-	if g.store == nil {
-		return
-	}
-	if key := g.bansKey(); g.bans == nil || g.bans.key != key {
-		g.bans.close()
-		g.bans = &banCopy{store: g.store, key: key}
-		defer g.publish()
-	}
-	g.attachment.OnWait(func(string, time.Duration) error { return ctx.Err() })
-	if count := g.bans.restore(g.attachment); count > 0 {
-		g.log().Info("restored the bans", "bans", count)
 	}
 }
 

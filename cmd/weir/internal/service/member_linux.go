@@ -83,17 +83,11 @@ func (m *member) linkChanged() {
 	}
 }
 
-// reservationName names a file in the run folder.
-func reservationName(index int, direction loader.Direction) (string, error) {
-	key, err := rundir.Key(index)
-	return fmt.Sprintf("service-%x-%v", key, direction), err
-}
-
 func (m *member) reserve() error {
 	if m.reservation != nil {
 		return nil
 	}
-	name, err := reservationName(m.index, m.target.Direction)
+	name, err := rundir.Reservation(m.index, m.target.Direction.String())
 	if err != nil {
 		return err
 	}
@@ -201,9 +195,9 @@ func (m *member) leave(cause error) error {
 	if !mayRunPolicy || !errors.Is(cause, errDetach) {
 		return nil
 	}
-	// The bans end with the last interface to leave.
-	if now := g.latest.Load(); now.attachment != nil {
-		now.bans.save(now.attachment)
+	// The flows end with the last interface to leave.
+	if m.target.Together && !g.hasMembers() {
+		_ = m.withOwnHandle(func(own *loader.Attachment) error { g.saveFlowsAtEnd(own); return nil }) // Detaching reports the error.
 	}
 	endTurn, _ := g.joins.enter(context.Background())
 	defer time.AfterFunc(maxJoinWait, endTurn).Stop() // The others need not wait for this one's lock.

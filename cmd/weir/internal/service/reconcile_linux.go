@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
@@ -24,11 +25,14 @@ type takeover struct {
 	event string
 	// plan is what took its place.
 	plan loader.Plan
+	// unsaved is why the state folder does not have that, or nil.
+	unsaved error
 }
 
 // run is the reconciler: it keeps the desired policy on the group until ctx ends. The members detach themselves.
 func (g *group) run(ctx context.Context) error {
 	defer g.release()
+	g.awaitPredecessor()
 	for ctx.Err() == nil {
 		g.inspect(ctx)
 		desired, pause := g.desired(), lookEvery
@@ -45,7 +49,7 @@ func (g *group) run(ctx context.Context) error {
 			pause = min(pause, time.Until(g.retryAt))
 		}
 		// Only a refusal has to be waited out, and not even that if a new member may take what the others refused.
-		if g.sleep(ctx, pause) && (g.refusal == nil || g.target.Together && g.attachment == nil) {
+		if g.tendRecord(ctx, pause) && (g.refusal == nil || g.target.Together && g.attachment == nil) {
 			g.retryAt = time.Time{}
 		}
 	}
@@ -55,10 +59,9 @@ func (g *group) run(ctx context.Context) error {
 func (g *group) release() {
 	g.stopEvents()
 	g.setJoinHandle(nil)
+	g.releaseRecord()
 	g.setRetained(nil)
 	if g.attachment != nil {
-		g.bans.save(g.attachment)
-		g.bans.close()
 		_ = g.attachment.Close() // The handle has nothing to release on the interfaces.
 	}
 }
@@ -73,9 +76,11 @@ func (g *group) reconcile(ctx context.Context) {
 	case ctx.Err() != nil:
 		return
 	case err == nil:
-		g.target.source.lastGood.Store(desired)
+		if desired != g.target.former.Load() {
+			g.target.source.lastGood.Store(desired)
+		}
 		g.reached, g.refusal, g.backoff = desired, nil, 0
-	case vanished(err) || errors.Is(err, errOvertaken) || g.isGone():
+	case vanished(err) || errors.Is(err, errOvertaken) || errors.Is(err, store.ErrSetAside) || g.isGone():
 		// That is no refusal, and the next look finds out what became of the interface.
 		g.refusal, g.retryAt = nil, time.Now().Add(firstRetry)
 	case errors.Is(err, loader.ErrBusy):
@@ -130,6 +135,7 @@ func (g *group) apply(ctx context.Context, desired *desiredState, policy *police
 		change = g.attach
 	}
 	var found takeover
+	claim := g.nextClaim()
 	err := change(policy, &found, func(holder string, waited time.Duration) error {
 		endTurn() // The other interfaces need not wait for this one's lock.
 		if g.desired() != desired {
@@ -141,17 +147,18 @@ func (g *group) apply(ctx context.Context, desired *desiredState, policy *police
 		return ctx.Err()
 	})
 	if err != nil {
-		return err
+		return g.state.setAsideIfDamaged(err)
 	}
+	g.noteClaim(claim, found.unsaved)
 	g.logTakeover(found)
 	g.applied = policy
 	return nil
 }
 
 func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
-	options := loader.Options{Direction: g.target.Direction, Hook: g.target.Hook, OnWait: onWait, Reload: true}
+	options := loader.Options{Direction: g.target.Direction, Hook: g.target.Hook, OnWait: onWait, Reload: true, State: g.loaderState(found)}
 	options.Approve = func(plan loader.Plan) error {
-		*found = takeover{"attached", plan}
+		found.event, found.plan = "attached", plan
 		if plan.Attached {
 			found.event = "adopted"
 		}
@@ -169,8 +176,8 @@ func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(stri
 // update goes by the handle, since the name may by now be another interface's.
 func (g *group) update(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
 	g.attachment.OnWait(onWait)
-	return g.attachment.Reload(context.Background(), policy, loader.Options{Approve: func(plan loader.Plan) error {
-		*found = takeover{"updated", plan}
+	return g.attachment.Reload(context.Background(), policy, loader.Options{State: g.loaderState(found), Approve: func(plan loader.Plan) error {
+		found.event, found.plan = "updated", plan
 		return nil
 	}})
 }
@@ -178,11 +185,19 @@ func (g *group) update(policy *policer.Policy, found *takeover, onWait func(stri
 // logTakeover says what the interface lost or gained beyond the changes in the file.
 func (g *group) logTakeover(found takeover) {
 	log := g.log()
-	if info, err := g.attachment.Info(); err == nil {
-		log.Info(found.event, "direction", info.Direction, "hook", info.Hook)
+	if !g.record.isReloading {
+		log.Info(found.event, "direction", g.target.Direction, "hook", found.plan.Hook)
+		for _, note := range g.attachment.Notes() {
+			log.Info("note", "text", note)
+		}
 	}
-	for _, note := range g.attachment.Notes() {
-		log.Info("note", "text", note)
+	if found.event == "attached" {
+		g.logRestored()
+	}
+	if found.event == "updated" && found.plan.Replaced != nil {
+		for _, change := range changes(g.applied, found.plan.Replaced) {
+			log.Warn("undid a change that was not in the file", "change", change)
+		}
 	}
 	for _, change := range found.plan.Ended {
 		log.Warn("ended a live change", "change", change.String())

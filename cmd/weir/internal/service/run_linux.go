@@ -49,6 +49,7 @@ func Run(ctx context.Context, config Config) error {
 	signal.Ignore(unix.SIGPIPE)
 
 	s := &service{supervisor: newSupervisor(config), deliveries: make(chan delivery), ready: make(chan struct{})}
+	defer func() { s.state.close() }()
 	err := s.readFirst(ctx)
 	if ctx.Err() != nil {
 		config.Log.Info("stopping before the policy was read")
@@ -86,6 +87,9 @@ func Run(ctx context.Context, config Config) error {
 	if err := s.start(ctx); err != nil {
 		return errors.Join(err, s.stopAll(false))
 	}
+	if s.state != nil {
+		defer s.state.follow(s.HostFile, &s.published)()
+	}
 	if listener != nil {
 		server := metrics.NewServer(s.Version, s.snapshot, s.Log)
 		defer server.Close()
@@ -95,9 +99,6 @@ func Run(ctx context.Context, config Config) error {
 	s.notify(daemon.SdNotifyReady)
 
 	close(s.ready)
-	if s.store != nil {
-		defer s.store.follow(s.HostFile, &s.published)()
-	}
 	s.loop(ctx, hangups)
 
 	s.notify(daemon.SdNotifyStopping)

@@ -38,7 +38,7 @@ type Config struct {
 	PolicyFlags string
 	// ApplyFlags alters a policy as those flags do.
 	ApplyFlags func(*policer.Policy) error
-	// StateFolder is where the last good policies and the bans are kept. It may be NoState, and
+	// StateFolder is where the last good policies, the live changes and the bans are kept. It may be NoState, and
 	// empty means DefaultStateFolder in the first network namespace and NoState in any other.
 	StateFolder string
 	// Keep leaves the interfaces policed when Run returns.

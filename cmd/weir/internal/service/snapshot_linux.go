@@ -10,22 +10,22 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A view is the loop's state, copied for scrapes and for the store, which therefore never wait for it.
+// A view is the loop's state, copied for scrapes and for the state folder, which therefore never wait for it.
 type view struct {
 	members []*member
 	groups  []*group
 	absent  []side
 	reloads metrics.Reloads
 	files   []metrics.File
-	// policies, by their keys, and hostFile are the last good ones.
-	policies map[string]*desiredState
+	// policies, each with its keys, and hostFile are the last good ones.
+	policies map[*desiredState][]string
 	hostFile *hostfile.File
 }
 
 func (s *service) publish() {
 	next := &view{
 		members: s.activeMembers(), groups: s.activeGroups(), absent: s.absent(),
-		reloads: s.reloads, hostFile: s.host.good, policies: map[string]*desiredState{},
+		reloads: s.reloads, hostFile: s.host.good, policies: map[*desiredState][]string{},
 	}
 	next.reloads.LastFailed = s.host.bad
 	if s.HostFile != "" {
@@ -34,21 +34,32 @@ func (s *service) publish() {
 	for _, src := range s.sources {
 		next.reloads.LastFailed = next.reloads.LastFailed || src.lastFailed
 		next.files = append(next.files, metrics.File{Path: src.file, Failed: src.lastFailed, Restored: src.lastFailed && src.isRestored()})
-		if desired := src.desired.Load(); desired != nil && src.selectsNone {
-			next.policies[src.key] = desired
-		} else if lastGood := src.lastGood.Load(); lastGood != nil {
-			next.policies[src.key] = lastGood
+		if policy := src.policyToSave(); policy != nil {
+			next.policies[policy] = []string{src.key}
+		}
+	}
+	for _, t := range *s.targets.Load() {
+		if policy := t.source.policyToSave(); next.policies[policy] != nil {
+			next.policies[policy] = append(next.policies[policy], t.keys...)
 		}
 	}
 	s.published.Store(next)
-	if s.store != nil {
-		signalOnce(s.store.news)
+	if s.state != nil {
+		signalOnce(s.state.news)
 	}
+}
+
+// policyToSave returns the last that an interface took or, if there is no interface, the last that was valid.
+func (src *source) policyToSave() *desiredState {
+	if desired := src.desired.Load(); desired != nil && src.selectsNone {
+		return desired
+	}
+	return src.lastGood.Load()
 }
 
 func (s *service) snapshot() metrics.Snapshot {
 	now := s.published.Load()
-	snapshot := metrics.Snapshot{Reloads: now.reloads, Files: now.files, State: s.store.health()}
+	snapshot := metrics.Snapshot{Reloads: now.reloads, Files: now.files, State: s.state.health()}
 	read := func(g *group) metrics.Interface {
 		dev := metrics.Interface{Name: g.name(), Direction: g.target.Direction.String()}
 		if err := g.latest.Load().read(&dev); err != nil && !vanished(err) {

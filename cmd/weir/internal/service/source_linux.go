@@ -42,6 +42,8 @@ type source struct {
 	// openReloads counts the reloads whose policy was good, and whose outcome is not known yet.
 	openReloads uint64
 	lastFailed  bool
+	// hasFormer says that some of its targets run their former policies until it has one.
+	hasFormer bool
 	// selectsNone says that there is no interface on which to try a policy.
 	selectsNone bool
 }
@@ -82,7 +84,7 @@ func (s *service) startSource(ctx context.Context, item hostfile.Item) *source {
 		first.desired, first.err = files.first(ctx)
 		// An error that no file caused is in the command line, and no reason to use an old policy.
 		if first.err == nil || len(files.files) > 0 {
-			first.stored = s.store.policy(src.key)
+			first.stored = s.state.policy(src.key)
 		}
 		if first.stored == nil && first.err != nil && len(files.files) > 0 && plainKey != src.key {
 			first.stored = s.storedWithoutFlags(plainKey)
@@ -99,7 +101,7 @@ func (s *service) startSource(ctx context.Context, item hostfile.Item) *source {
 
 // storedWithoutFlags finds a last good form in a state folder that was written before keys had flags.
 func (s *service) storedWithoutFlags(key string) *desiredState {
-	stored := s.store.policy(key)
+	stored := s.state.policy(key)
 	if stored == nil || s.ApplyFlags(stored.policy) != nil {
 		return nil
 	}
@@ -202,6 +204,8 @@ func (src *source) logBadStart() {
 		src.log.Warn("policy held back; its last good form is restored", "reason", src.unreadable)
 	case src.stored != nil:
 		src.log.Error("bad policy; its last good form is restored", "error", src.unreadable)
+	case src.hasFormer:
+		src.log.Error("bad policy; the one that its interfaces last ran is restored", "error", src.unreadable)
 	default:
 		src.log.Error("bad policy; its interfaces stay as they are", "error", src.unreadable)
 	}
@@ -238,7 +242,10 @@ func (s *service) concludeReloads(src *source, outcome progress) {
 }
 
 // isRestored reports whether the latest policy to run came from the state folder.
-func (src *source) isRestored() bool { return src.stored != nil && src.lastGood.Load() == src.stored }
+func (src *source) isRestored() bool {
+	lastGood := src.lastGood.Load()
+	return lastGood == src.stored && (lastGood != nil || src.hasFormer)
+}
 
 // countReload takes why some interface lacks the policy, or nil, and whether any has it.
 func (s *service) countReload(src *source, failure error, applied bool) {

@@ -6,17 +6,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/cmd/weir/internal/state"
+	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/loader"
 )
 
 // readFirst fails only if no target gets a policy. One that is bad, or slow to read, does not stop the others.
 func (s *service) readFirst(ctx context.Context) error {
-	if folder := s.stateFolder(); folder != NoState {
-		s.store = newStore(state.Folder(folder), s.Log)
-		if err := s.store.folder.Check(); err != nil {
+	if path := s.statePath(); path != NoState {
+		if err := store.CheckFolder(path); err != nil {
 			return err
 		}
+		s.state = openStateFolder(absolute(path), s.Log)
 	}
 	items, err := s.firstItems(ctx)
 	if err != nil {
@@ -37,7 +37,8 @@ func (s *service) readFirst(ctx context.Context) error {
 			patient = false
 		}
 	}
-	if len(s.sources) > 0 && !anyGood() {
+	hasFormer := s.restoreFormerPolicies()
+	if len(s.sources) > 0 && !anyGood() && !hasFormer {
 		return s.sources[0].unreadable
 	}
 	for _, src := range s.sources {
@@ -47,7 +48,22 @@ func (s *service) readFirst(ctx context.Context) error {
 	return nil
 }
 
-func (s *service) stateFolder() string {
+// restoreFormerPolicies is for items whose policy has never been good, as after a slip in its path.
+// It reports whether any has a former one.
+func (s *service) restoreFormerPolicies() (found bool) {
+	for _, t := range *s.targets.Load() {
+		if !t.source.hasRead || t.desired() != nil {
+			continue
+		}
+		if former := s.state.policy(t.keys...); former != nil {
+			t.former.Store(former)
+			t.source.hasFormer, found = true, true
+		}
+	}
+	return found
+}
+
+func (s *service) statePath() string {
 	switch {
 	case s.StateFolder != "":
 		return s.StateFolder
@@ -101,7 +117,7 @@ func (s *service) start(ctx context.Context) error {
 	if all.refusal != nil && !all.pending && !all.policed && all.lockedOut == nil && len(s.progress()) == len(s.sources) {
 		return all.refusal
 	}
-	if s.store == nil && s.StateFolder == "" {
+	if s.state == nil && s.StateFolder == "" {
 		s.Log.Info("keeping no state, because interface names repeat between network namespaces: give --state a folder for this one")
 	}
 	for _, missing := range s.absent() {

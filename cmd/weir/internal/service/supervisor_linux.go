@@ -25,9 +25,10 @@ type shared struct {
 	Config
 	targets atomic.Pointer[[]*target]
 	loads   loadQueues
-	// store is nil without a state folder.
-	store  *store
-	events eventLog
+	// state is nil without a state folder. deleted then stands in for it.
+	state   *stateFolder
+	deleted deletedInterfaces
+	events  eventLog
 	// reported tells the main loop that some worker has published its status.
 	reported chan struct{}
 }
@@ -147,10 +148,20 @@ func (s *supervisor) reassign(m *member, link link, t *target) {
 	}
 }
 
-func (s *supervisor) startGroup(t *target, name string) *group {
-	g := newGroup(&s.shared, t, name)
+func (s *supervisor) startGroup(g *group) *group {
 	s.groups = append(s.groups, g)
 	g.start(g.run)
+	return g
+}
+
+func (s *supervisor) newGroupOfOne(m *member) *group {
+	g := newGroup(&s.shared, m.target, m.name())
+	g.index = m.index
+	for _, other := range s.groups {
+		if other.stopping && other.side() == g.side() {
+			g.predecessor = other.done
+		}
+	}
 	return g
 }
 
@@ -160,7 +171,7 @@ func (s *supervisor) startMembers(members []*member) {
 	for _, m := range members {
 		m.group = m.target.group
 		if !m.target.Together {
-			m.group = s.startGroup(m.target, m.name())
+			m.group = s.startGroup(s.newGroupOfOne(m))
 		}
 		if m.reserve() == nil {
 			reserved[m.group] = append(reserved[m.group], m)

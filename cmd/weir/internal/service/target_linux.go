@@ -1,8 +1,11 @@
 package service
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weir/weir/cmd/weir/internal/hostfile"
 	"github.com/weir/weir/cmd/weir/internal/selector"
@@ -15,6 +18,23 @@ type target struct {
 	source *source
 	// group is nil unless the interfaces are together.
 	group *group
+	// keys name its names and globs in the state folder, if it comes from a host file.
+	keys []string
+	// former is the policy that those last ran, if at the start the source had none.
+	former atomic.Pointer[desiredState]
+}
+
+func (t *target) desired() *desiredState { return cmp.Or(t.source.desired.Load(), t.former.Load()) }
+
+func (s *service) keysOf(item hostfile.Item) (keys []string) {
+	if s.HostFile == "" {
+		return nil
+	}
+	path := absolute(s.HostFile)
+	for _, name := range item.Interfaces.All() {
+		keys = append(keys, fmt.Sprint(item.Direction, " ", name, " in ", path))
+	}
+	return keys
 }
 
 // targetOf returns the first target that selects an interface in a direction, or nil.
@@ -61,7 +81,7 @@ func (s *service) firstItems(ctx context.Context) ([]hostfile.Item, error) {
 	}}
 	file, err := files.first(ctx)
 	if err != nil {
-		file = s.store.hostFile(s.HostFile)
+		file = s.state.hostFile(s.HostFile)
 		if file == nil || ctx.Err() != nil {
 			return nil, err
 		}
@@ -103,14 +123,14 @@ func (s *service) setTargets(ctx context.Context, items []hostfile.Item) {
 		if !slices.ContainsFunc(s.sources, isSource) {
 			s.sources = append(s.sources, s.startSource(ctx, item))
 		}
-		t := &target{Item: item, source: s.sources[slices.IndexFunc(s.sources, isSource)]}
+		t := &target{Item: item, keys: s.keysOf(item), source: s.sources[slices.IndexFunc(s.sources, isSource)]}
 		if !slices.Contains(sources, t.source) {
 			sources = append(sources, t.source)
 		}
 		if i := slices.IndexFunc(before, t.equals); i >= 0 {
 			t = before[i]
 		} else if t.Together {
-			t.group = s.startGroup(t, t.Interfaces.String())
+			t.group = s.startGroup(newGroup(&s.shared, t, t.Interfaces.String()))
 		}
 		targets = append(targets, t)
 	}

@@ -26,7 +26,7 @@ func Warnings(dev string, direction loader.Direction) []loader.Warning {
 	if err != nil {
 		return nil
 	}
-	name, err := reservationName(link.Attrs().Index, direction)
+	name, err := rundir.Reservation(link.Attrs().Index, direction.String())
 	if err != nil {
 		return nil
 	}

@@ -41,7 +41,6 @@ type status struct {
 	// attachment is nil until a policy is on. For a member it is the handle through which it joined.
 	attachment *loader.Attachment
 	tables     *tableUse
-	bans       *banCopy
 	// applied is the policy that was last put on, which is an earlier one if the desired one was refused.
 	applied *policer.Policy
 	// reached is the last desired state that a group put on.
@@ -91,7 +90,7 @@ func (w *worker) name() string { return *w.currentName.Load() }
 
 func (w *worker) log() *slog.Logger { return w.target.source.log.With("interface", w.name()) }
 
-func (w *worker) desired() *desiredState { return w.target.source.desired.Load() }
+func (w *worker) desired() *desiredState { return w.target.desired() }
 
 func (w *worker) publish() {
 	w.latest.Store(new(w.status))

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// ErrSetAside says that a damaged database has been renamed, so that the next use starts an empty one.
+var ErrSetAside = errors.New("it is set aside")
+
+// AsidePath returns where a damaged database goes.
+func AsidePath(path string) string { return path + ".damaged" }
+
+// Verify reads the whole database, and returns ErrDamaged if something in it is wrong.
+func (db *DB) Verify() error {
+	return db.read(func(q *queries) {
+		damaged := func(why string) { q.fail(fmt.Errorf("%w: %s", ErrDamaged, why)) }
+		var verdict string
+		if q.row("PRAGMA quick_check(1)").scan(&verdict) && verdict != "ok" {
+			damaged(verdict)
+		}
+		// SQLite takes a missing end of the last page for zeros. A full disk can leave that too, but then the log has the page.
+		var pageBytes int64
+		isLogEmpty := db.logs[0] == nil || db.logs[0].Size() == 0
+		if q.row("PRAGMA page_size").scan(&pageBytes) && isLogEmpty && db.file.Size()%pageBytes != 0 {
+			damaged("its end is cut off")
+		}
+		// It checks how the pages hang together, but not the long values in them.
+		var sum, body []byte
+		q.row("SELECT sha256, body FROM policies").each(func() {
+			if found := sha256.Sum256(body); !bytes.Equal(found[:], sum) {
+				damaged("a policy does not match its checksum")
+			}
+		}, &sum, &body)
+		var one int
+		if q.row("SELECT 1 FROM changes WHERE NOT json_valid(entries) LIMIT 1").scan(&one) {
+			damaged("a live change cannot be read")
+		}
+	})
+}
+
+// SetAsideIfDamaged renames the database of which an error says ErrDamaged, and then adds ErrSetAside
+// to the error. It returns any other as it is.
+func SetAsideIfDamaged(err error) error {
+	damage, ok := errors.AsType[*fileError](err)
+	if !ok || !errors.Is(damage, ErrDamaged) || errors.Is(err, ErrSetAside) {
+		return err
+	}
+	if failure := damage.setAside(); failure != nil {
+		return fmt.Errorf("%w; nor can it be set aside: %w", err, failure)
+	}
+	return fmt.Errorf("%w; %w as %s", err, ErrSetAside, AsidePath(damage.path))
+}
+
+func (e *fileError) setAside() error {
+	lock, err := lockFolder(e.path)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// Many may find the same damage, and the file at the path may be the new one by now.
+	if !isAt(e.path, e.file) {
+		return nil
+	}
+	aside := AsidePath(e.path)
+	if err := os.Rename(e.path, aside); err != nil {
+		return err
+	}
+	removeLogs(aside)
+	for _, suffix := range logSuffixes {
+		_ = os.Rename(e.path+suffix, aside+suffix) // There may be none.
+	}
+	return nil
+}
