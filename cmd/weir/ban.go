@@ -28,6 +28,7 @@ detach. Banning again keeps the later end, and a ban holds while any owner's doe
 	direction, flags := addEgressFlag(cmd), addBanFlags(cmd)
 	var wait time.Duration
 	addTimeFlag(cmd, &wait, "confirm", "undo the bans after this `TIME`, unless weir confirm keeps them")
+	whenAttached := addWaitFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		dev, d := args[0], direction()
 		bans, err := flags.bans(args[1:])
@@ -36,7 +37,7 @@ detach. Banning again keeps the later end, and a ban holds while any owner's doe
 		}
 		given, now := len(bans), time.Now()
 		bans = slices.DeleteFunc(bans, func(b policer.Ban) bool { return !b.Until.IsZero() && !b.Until.After(now) })
-		return withAttachment(dev, d, func(a *loader.Attachment) error {
+		return whenAttached(dev, d, func(a *loader.Attachment) error {
 			if !*flags.force {
 				if err := checkLockout(a, bans); err != nil {
 					return err

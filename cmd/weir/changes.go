@@ -60,8 +60,9 @@ it, and lists them. Bans stay. With --owner it ends only that owner's changes, a
 	}
 	direction := addEgressFlag(cmd)
 	owner := addOwnerFlag(cmd, "end only the changes of the owner with this `NAME`, and its bans")
+	whenAttached := addWaitFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
+		return whenAttached(args[0], direction(), func(a *loader.Attachment) error {
 			plan, err := a.Revert(cmd.Context(), *owner)
 			if err != nil {
 				return err

@@ -23,12 +23,13 @@ Without --owner it ends every owner's. An ADDRESS of - reads a list from standar
 		Args: cobra.MinimumNArgs(2),
 	}
 	direction, flags := addEgressFlag(cmd), addUnbanFlags(cmd)
+	whenAttached := addWaitFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		bans, err := flags.bans(args[1:])
 		if err != nil {
 			return err
 		}
-		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
+		return whenAttached(args[0], direction(), func(a *loader.Attachment) error {
 			if err := a.Apply(cmd.Context(), flags.changesOf(bans)...); err != nil {
 				return err
 			}
