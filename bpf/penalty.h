@@ -1,6 +1,6 @@
 /*
- * penalty: an entry counts its flow's excess packets as strikes. The last one replaces the record
- * by the end of the penalty, so the flow is then clean, with nobody there to free it.
+ * penalty: an entry counts its flow's excess packets as strikes. The last one replaces the count by
+ * the end of the penalty. The flow's record runs on beside it, so a penalty grants nothing.
  * internal/core/engine/penalty.go is the twin of this file.
  */
 #pragma once
@@ -9,21 +9,16 @@
 #include "protect.h"
 #include "table/take.h"
 
-INLINE bool is_penalized(const struct meter *m, u64 now_ns)
-{
-	return has_penalty(m->rule) && !is_clean(m, now_ns) && READ_ONCE(*m->strikes) == PENALIZED;
-}
-
 /* Comes before a charge, and forgets the strikes of a flow that has come to rest. */
-INLINE void forgive_at_rest(const struct meter *m, u64 now_ns)
+INLINE void forgive_at_rest(const struct meter *m, struct page *page, u32 entry, u64 now_ns)
 {
 	if (has_penalty(m->rule) && is_clean(m, now_ns))
-		*m->strikes = *m->strikes == PARDONED ? IMMUNE : 0;
+		tail_in(page, entry)->strikes = 0;
 }
 
 /*
- * Ends the penalty of a protected packet's flow, which has no record left to judge it by. The flow
- * gets no other until it has come to rest, or it could start afresh over and over.
+ * Ends the penalty of a protected packet's flow. The flow gets no other until it has come to rest,
+ * or its other addresses would begin one after each protected packet.
  */
 GLOBAL int pardon(const struct work *work, struct visit *v, struct page *page)
 {
@@ -32,12 +27,10 @@ GLOBAL int pardon(const struct work *work, struct visit *v, struct page *page)
 	const struct rule *rule = rule_at(v->rule);
 	struct entry *entry = entry_in(page, v->entry);
 
-	if (entry->clean_at_ns <= work->now_ns || !is_protected_flow(rule, &work->packet) ||
-	    lock_entry(v, page) != GOT_LOCK)
+	if (!is_protected_flow(rule, &work->packet) || lock_entry(v, page) != GOT_LOCK)
 		return 0;
-	if (was_penalized(rule, page, v->entry)) {
-		tail_in(page, v->entry)->strikes = PARDONED;
-		entry->clean_at_ns = 0;
+	if (is_penalized(rule, page, v->entry, work->now_ns)) {
+		tail_in(page, v->entry)->strikes = IMMUNE;
 		if (!is_in_account(rule, v))
 			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
 	}
@@ -56,18 +49,21 @@ GLOBAL int strike(struct visit *v, struct page *page, u64 now_ns)
 		return 0;
 	const struct rule *rule = rule_at(v->rule);
 	struct entry *entry = entry_in(page, v->entry);
-	u32 *strikes = &tail_in(page, v->entry)->strikes;
+	u64 *strikes = &tail_in(page, v->entry)->strikes;
 
 	if (!v->locked && !lock_unchanged(rule, v, page))
 		return 0;
-	if (entry->clean_at_ns > now_ns && *strikes < IMMUNE && ++*strikes >= rule->penalty.after) {
-		*strikes = PENALIZED;
-		entry->clean_at_ns = now_ns + rule->penalty.ns;
-		v->counters.penalties++;
-		/* A short penalty may end before the record would have. */
-		if (!is_in_account(rule, v))
-			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
-		report_penalty(v, now_ns);
+	if (entry->clean_at_ns > now_ns && *strikes != IMMUNE &&
+	    penalty_end(page, v->entry) <= now_ns) {
+		u64 count = *strikes & PENALIZED ? 1 : *strikes + 1;
+
+		if (count < rule->penalty.after) {
+			WRITE_ONCE(*strikes, count);
+		} else {
+			WRITE_ONCE(*strikes, PENALIZED | (now_ns + rule->penalty.ns));
+			v->counters.penalties++;
+			report_penalty(v, now_ns);
+		}
 	}
 	if (!v->locked)
 		unlock(&entry->head);

@@ -262,7 +262,7 @@ GLOBAL int move_to_account(struct visit *v, struct page *page, struct page *acco
 	if (!(entry->bytes[CONFORMED] | entry->bytes[EXCEEDED]) || lock_entry(v, page) != GOT_LOCK)
 		return 0;
 	if (lock(v, &account->head)) {
-		if (!(entry->head & MEMBER) && account->clean_at_ns <= now_ns) {
+		if (!(entry->head & MEMBER) && kept_until(rule, accounts, offset) <= now_ns) {
 			set_label(account, 0);
 			account->clean_at_ns = entry->clean_at_ns;
 			account->packed = entry->packed;
@@ -281,6 +281,8 @@ GLOBAL int move_to_account(struct visit *v, struct page *page, struct page *acco
 		}
 		unlock(&account->head);
 		entry->clean_at_ns = 0;
+		if (has_penalty(rule))
+			tail_in(page, v->entry)->strikes = 0;
 	}
 	unlock(&entry->head);
 	return 0;

@@ -322,16 +322,15 @@ struct window {
 	u64 excused;
 };
 
-/* The strikes of a flow that serves a penalty until its entry is clean. */
-#define PENALIZED 0xffffffff
-/* Those of a flow whose penalty a protected packet has ended, and then of its next record. */
-#define PARDONED 0xfffffffe
-#define IMMUNE	 0xfffffffd
+/* With this bit, the rest of a flow's strikes is the end of its latest penalty. */
+#define PENALIZED (1ULL << 63)
+/* The strikes of a flow whose penalty a protected packet has ended, until it comes to rest. */
+#define IMMUNE (PENALIZED - 1)
 
 struct tail {
 	u64 key[3];
 	struct window window;
-	u32 strikes, touched;
+	u64 strikes;
 };
 
 struct ring {

@@ -115,7 +115,7 @@ INLINE enum answer answer_of(const struct turn *t, struct page *page, const stru
 	const struct packet *p = &t->work->packet;
 
 	*wait_ns = 0;
-	if (is_penalized(m, t->work->now_ns))
+	if (is_penalized(t->rule, page, t->v->entry, t->work->now_ns))
 		return excess_answer(t->rule);
 	if (unlikely(follows(t->work))) {
 		if (!admitted_first(t->work, t->v, m->clean_at_ns))
@@ -163,8 +163,7 @@ INLINE void look(const struct turn *t)
 		give_up(t);
 		return;
 	}
-	if (config.has_protect && v->entry != NO_ENTRY &&
-	    unlikely(was_penalized(t->rule, page, v->entry)))
+	if (config.has_protect && unlikely(is_penalized(t->rule, page, v->entry, t->work->now_ns)))
 		pardon(t->work, v, page);
 	const struct limit *limit = limit_of(t);
 
@@ -244,7 +243,7 @@ INLINE void settle(const struct turn *t)
 
 		if (likely(limit && v->answer <= ANSWER_WAIT &&
 			   t->work->decision.verdict != VERDICT_DROP)) {
-			forgive_at_rest(&m, t->work->now_ns);
+			forgive_at_rest(&m, page, v->entry, t->work->now_ns);
 			if (!charge_share(t, &m))
 				charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
 		}

@@ -125,7 +125,7 @@ func (x *explainer) explain(flow policer.Flow, isAddressProtected bool) (FlowExp
 	e.explainShare(&x.rule, &limit, x.pools)
 	if isSpared && e.PenaltyLeft > 0 {
 		// The next packet ends the penalty.
-		e.PenaltyLeft, e.AllowanceLeft = 0, e.Allowance
+		e.PenaltyLeft = 0
 	}
 	if e.Blocked || e.Exempt || e.PenaltyLeft > 0 {
 		e.NowPerSecond, e.AllowanceLeft, e.HeldByTotal = 0, 0, false

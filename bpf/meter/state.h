@@ -9,7 +9,6 @@ struct meter {
 	struct entry *entry;
 	struct window *window;
 	struct ring *ring;
-	u32 *strikes;
 	/* Read once, since a reset writes it without the lock. Zero for a flow without an entry. */
 	u64 clean_at_ns;
 	/* Asking allows for a further burst of debt. */

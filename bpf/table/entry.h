@@ -35,10 +35,25 @@ INLINE u64 account_offset(const struct rule *rule, u32 account)
 	return (u64)(account - 1) << rule->entry_shift;
 }
 
-/* Whether the entry's last record is a penalty, which may have ended. */
-INLINE bool was_penalized(const struct rule *rule, struct page *page, u32 entry)
+/* The end of the entry's latest penalty, or zero. It has no branch, for the verifier's sake. */
+INLINE u64 penalty_end(struct page *page, u32 entry)
 {
-	return has_penalty(rule) && tail_in(page, entry)->strikes == PENALIZED;
+	u64 strikes = READ_ONCE(tail_in(page, entry)->strikes);
+
+	return strikes & ~PENALIZED & -opaque(strikes >> 63);
+}
+
+INLINE bool is_penalized(const struct rule *rule, struct page *page, u32 entry, u64 now_ns)
+{
+	return has_penalty(rule) && entry != NO_ENTRY && penalty_end(page, entry) > now_ns;
+}
+
+/* When the entry will hold neither a record nor a penalty. */
+INLINE u64 kept_until(const struct rule *rule, struct page *page, u32 entry)
+{
+	u64 clean_at_ns = entry_in(page, entry)->clean_at_ns;
+
+	return has_penalty(rule) ? max(clean_at_ns, penalty_end(page, entry)) : clean_at_ns;
 }
 
 INLINE struct meter locked_meter(const struct rule *rule, const struct limit *limit,
@@ -50,7 +65,6 @@ INLINE struct meter locked_meter(const struct rule *rule, const struct limit *li
 		.entry = entry_in(page, entry),
 		.window = &tail_in(page, entry)->window,
 		.ring = ring_in(page, entry),
-		.strikes = &tail_in(page, entry)->strikes,
 		.clean_at_ns = READ_ONCE(entry_in(page, entry)->clean_at_ns),
 	};
 }

@@ -43,9 +43,16 @@ INLINE struct entry *way_in(const struct visit *v, struct page *page, u32 way)
 }
 
 /* A penalized flow has the greatest weight, so that it is the last to go. */
-INLINE bool is_penalty_at(const struct visit *v, struct page *page, u32 way)
+INLINE bool is_penalty_at(const struct visit *v, struct page *page, u32 way, u64 now_ns)
 {
-	return was_penalized(rule_at(v->rule), page, way_offset(rule_at(v->rule), v, way));
+	const struct rule *rule = rule_at(v->rule);
+
+	return has_penalty(rule) && penalty_end(page, way_offset(rule, v, way)) > now_ns;
+}
+
+INLINE u64 way_kept_until(const struct visit *v, struct page *page, u32 way)
+{
+	return kept_until(rule_at(v->rule), page, way_offset(rule_at(v->rule), v, way));
 }
 
 /* How far a flow's weight is above the least of its set. */
@@ -82,17 +89,18 @@ GLOBAL int scan_set(const struct visit *v, struct page *page, struct survey *s, 
 
 		if (unlikely(is_locked(entry)))
 			continue;
-		u32 lead = is_penalty_at(v, page, way) ? WEIGHT_MASK : lead_of(entry, set);
+		u32 lead = is_penalty_at(v, page, way, now_ns) ? WEIGHT_MASK : lead_of(entry, set);
+		u64 clean_at_ns = way_kept_until(v, page, way);
 
-		if (entry->clean_at_ns <= now_ns) {
+		if (clean_at_ns <= now_ns) {
 			if (lead <= set->raise)
 				return set->hand = way;
 		} else if (!lead && set->spare && now_ns < set->busy_until_ns) {
 			set->spare--;
 			return set->hand = way;
 		}
-		if (entry->clean_at_ns < s->clean_at_ns) {
-			s->clean_at_ns = entry->clean_at_ns;
+		if (clean_at_ns < s->clean_at_ns) {
+			s->clean_at_ns = clean_at_ns;
 			s->cleanest = way;
 		}
 		if (lead < s->lead) {
@@ -105,7 +113,7 @@ GLOBAL int scan_set(const struct visit *v, struct page *page, struct survey *s, 
 	return 0;
 }
 
-GLOBAL int age_set(const struct visit *v, struct page *page)
+GLOBAL int age_set(const struct visit *v, struct page *page, u64 now_ns)
 {
 	if (!v || !page)
 		return 0;
@@ -113,7 +121,7 @@ GLOBAL int age_set(const struct visit *v, struct page *page)
 		struct entry *entry = way_in(v, page, way);
 		u32 lost = lead_of(entry, set_in(page, v->set)) >> AGEING_SHIFT;
 
-		if (lost && !is_locked(entry) && !is_penalty_at(v, page, way))
+		if (lost && !is_locked(entry) && !is_penalty_at(v, page, way, now_ns))
 			entry->credit -= lost << 8;
 	}
 	return 0;
@@ -129,9 +137,9 @@ INLINE u64 rank_of(const struct visit *v, struct page *page, u32 way, u64 now_ns
 {
 	const struct entry *entry = way_in(v, page, way);
 	u64 packets = (u64)entry->packets[CONFORMED] + entry->packets[EXCEEDED];
-	u64 clean_at_ns = entry->clean_at_ns;
+	u64 clean_at_ns = way_kept_until(v, page, way);
 
-	if (packets <= 1 && !(clean_at_ns > now_ns && is_penalty_at(v, page, way)))
+	if (packets <= 1 && !is_penalty_at(v, page, way, now_ns))
 		return clean_at_ns;
 	if (clean_at_ns > now_ns)
 		return UNRANKED;
@@ -165,16 +173,18 @@ GLOBAL int lowest_ranked(struct visit *v, struct page *page, u64 now_ns)
 }
 
 /* Whether forgetting a flow matters: it is not clean or, under new-flows, it came back. */
-INLINE bool is_on_record(const struct visit *v, const struct entry *entry, u64 now_ns)
+INLINE bool is_on_record(const struct visit *v, struct page *page, u32 way, u64 now_ns)
 {
-	return entry->clean_at_ns > now_ns ||
+	const struct entry *entry = way_in(v, page, way);
+
+	return way_kept_until(v, page, way) > now_ns ||
 	       (has_new_flows(rule_at(v->rule)) &&
 		(u64)entry->packets[CONFORMED] + entry->packets[EXCEEDED] > 1);
 }
 
-INLINE bool is_idle(const struct entry *entry, u64 now_ns)
+INLINE bool is_idle(u64 kept_until_ns, u64 now_ns)
 {
-	return entry->clean_at_ns + IDLE_NS <= now_ns;
+	return kept_until_ns + IDLE_NS <= now_ns;
 }
 
 INLINE u32 victim(struct visit *v, struct page *page, u64 now_ns)
@@ -184,7 +194,7 @@ INLINE u32 victim(struct visit *v, struct page *page, u64 now_ns)
 	const struct entry *home = way_in(v, page, v->home);
 	struct set *set = set_in(page, v->set);
 
-	if (is_idle(home, now_ns) && !is_locked(home))
+	if (is_idle(way_kept_until(v, page, v->home), now_ns) && !is_locked(home))
 		return v->home;
 	struct survey s = {
 		.clean_at_ns = ~0ULL, .lightest = v->home, .lead = WEIGHT_MASK + 1, .ties = 1};
@@ -198,7 +208,7 @@ INLINE u32 victim(struct visit *v, struct page *page, u64 now_ns)
 	set->least += s.lead;
 	set->spare = s.ties - 1;
 	set->raise = s.ties < ENOUGH_SPARE;
-	age_set(v, page);
+	age_set(v, page, now_ns);
 	return set->hand = s.lightest;
 }
 
@@ -208,6 +218,6 @@ INLINE void prefetch_victim(const struct rule *rule, const struct visit *v, stru
 {
 	u32 hand = set_in(page, v->set)->hand;
 
-	if (hand && !is_idle(entry_in(page, way_offset(rule, v, v->home)), now_ns))
+	if (hand && !is_idle(kept_until(rule, page, way_offset(rule, v, v->home)), now_ns))
 		FETCH(entry_in(page, way_offset(rule, v, next_way(hand)))->head);
 }

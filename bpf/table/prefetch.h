@@ -47,6 +47,17 @@ GLOBAL int set_signpost(const struct visit *v, u8 *signpost, u64 now_ns)
 	return 0;
 }
 
+/* Writes a word that the rule does not use, if there is one. */
+INLINE void fetch_tail(const struct rule *rule, struct tail *tail)
+{
+	if (!has_penalty(rule))
+		WRITE_ONCE(tail->strikes, 0);
+	else if (!has_long_key(rule))
+		WRITE_ONCE(tail->key[0], 0);
+	else
+		FETCH(tail->strikes);
+}
+
 /*
  * Fetches the entry that the flow's signpost names, or else its home, and has the visit expect it
  * there. The clock does wait for a load of anything stored after a fetch, even a return address, so
@@ -75,6 +86,6 @@ INLINE bool prefetch(const struct turn *t, struct page *page)
 	}
 	WRITE_ONCE(*(u8 *)&entry_in(page, v->entry)->credit, 0);
 	if (t->rule->entry_shift > 6)
-		WRITE_ONCE(tail_in(page, v->entry)->touched, 0);
+		fetch_tail(t->rule, tail_in(page, v->entry));
 	return true;
 }

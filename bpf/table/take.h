@@ -85,8 +85,7 @@ GLOBAL int agree_on_limit(struct visit *v, struct page *page, u64 now_ns)
 		entry->clean_at_ns = 0;
 	set_label(entry, key_kind);
 	if (entry->clean_at_ns > now_ns && limit_id_of(entry) != v->limit_id) {
-		/* A penalty does not depend on the limit. */
-		if (!was_penalized(rule_at(v->rule), page, v->entry) && !catch_up(v, page, now_ns))
+		if (!catch_up(v, page, now_ns))
 			return false;
 		if (!is_in_account(rule_at(v->rule), v))
 			WRITE_ONCE(set_in(page, v->set)->busy_until_ns, 0);
@@ -122,6 +121,8 @@ INLINE void fill(struct visit *v, struct page *page, u32 way, u64 busy_until_ns)
 	set_label(entry, 0);
 	entry->credit = first_credit(set);
 	entry->clean_at_ns = 0;
+	if (has_penalty(rule_at(v->rule)))
+		tail_in(page, v->entry)->strikes = 0;
 	entry->bytes[CONFORMED] = entry->bytes[EXCEEDED] = 0;
 	entry->packets[CONFORMED] = entry->packets[EXCEEDED] = 0;
 	entry->key[0] = v->key[0];
@@ -142,11 +143,12 @@ INLINE bool insert(struct visit *v, struct page *page, u64 now_ns, u64 busy_unti
 	u32 way = free_way(v, set_in(page, v->set)) ?: victim(v, page, now_ns);
 	struct entry *entry = way_in(v, page, way);
 
-	if (config.has_overrides && busy_until_ns == FOR_A_MEMBER && is_on_record(v, entry, now_ns))
+	if (config.has_overrides && busy_until_ns == FOR_A_MEMBER &&
+	    is_on_record(v, page, way, now_ns))
 		return false;
 	if (!lock(v, &entry->head))
 		return false;
-	v->counters.evicted += is_on_record(v, entry, now_ns);
+	v->counters.evicted += is_on_record(v, page, way, now_ns);
 	v->entry = way_offset(rule_at(v->rule), v, way);
 	v->just_inserted = true;
 	fill(v, page, way, busy_until_ns);
@@ -200,13 +202,13 @@ INLINE void remember_member(struct visit *v, struct page *page, u64 now_ns, u64 
 {
 	if (v->entry == NO_ENTRY ? now_ns < set_in(page, v->set)->busy_until_ns &&
 					   !free_way(v, set_in(page, v->set))
-				 : entry_in(page, v->entry)->clean_at_ns > now_ns)
+				 : kept_until(rule_at(v->rule), page, v->entry) > now_ns)
 		return;
 	if (!lock_or_insert(v, page, now_ns, FOR_A_MEMBER))
 		return;
 	struct entry *entry = entry_in(page, v->entry);
 
-	if (entry->clean_at_ns <= now_ns) {
+	if (kept_until(rule_at(v->rule), page, v->entry) <= now_ns) {
 		set_label(entry, v->key_kind);
 		entry->packed = member;
 		/* It has no record, but should not look idle at once. */

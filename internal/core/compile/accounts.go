@@ -65,7 +65,9 @@ func (a *accountNumbers) former(nowNanos uint64) ([]table.Owner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(former, func(owner table.Owner) bool { return accounts.Entry(a.indexes[owner]).CleanAtNanos <= nowNanos }), nil
+	return slices.DeleteFunc(former, func(owner table.Owner) bool {
+		return accounts.Entry(a.indexes[owner]).KeptUntil(accounts.EntryShift) <= nowNanos
+	}), nil
 }
 
 // finish gives back the accounts at the end that neither this program nor the last one uses.

@@ -22,8 +22,7 @@ func (v *visit) nextAdmission(nowNanos uint64) (untilNanos uint64, may bool) {
 func (v *visit) lowestRanked(nowNanos uint64) (lowest int) {
 	lowestRank := uint64(table.Unranked)
 	for way := 1; way <= table.Ways; way++ {
-		entry := v.way(way)
-		if rank := entry.Rank(v.wasPenalized(entry) && entry.CleanAtNanos > nowNanos, nowNanos); rank < lowestRank {
+		if rank := v.way(way).Rank(v.Rule.EntryShift, nowNanos); rank < lowestRank {
 			lowest, lowestRank = way, rank
 		}
 	}
@@ -34,5 +33,5 @@ func (v *visit) lowestRanked(nowNanos uint64) (lowest int) {
 // not clean or, under new-flows, it came back.
 func (v *visit) isOnRecord(way int, nowNanos uint64) bool {
 	entry := v.way(way)
-	return entry.CleanAtNanos > nowNanos || v.Rule.Admission.IntervalNanos != 0 && entry.CameBack()
+	return entry.KeptUntil(v.Rule.EntryShift) > nowNanos || v.Rule.Admission.IntervalNanos != 0 && entry.CameBack()
 }

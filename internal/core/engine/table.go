@@ -51,6 +51,9 @@ func (v *visit) fill(way int, epoch uint32, busyUntilNanos uint64) {
 	*v.entry = table.Entry{Head: epoch | uint32(v.key.Kind), Key: [2]uint64(v.key.Words[:2])}
 	v.entry.AddWeight(header.FirstWeight())
 	v.entry.Pack(0, v.limitID)
+	if v.Rule.Penalty.Nanos != 0 {
+		v.entry.Tail().Strikes = 0
+	}
 	if v.Rule.Key.Long {
 		v.entry.Tail().Key = [3]uint64(v.key.Words[2:])
 	}
@@ -69,20 +72,25 @@ func (v *visit) newWay(nowNanos uint64) int {
 			return way
 		}
 	}
-	return table.Victim(&v.header().Eviction, v, v.place.Home, nowNanos)
+	return table.Victim(&v.header().Eviction, residents{v, nowNanos}, v.place.Home, nowNanos)
 }
 
-// Resident and AddWeight make the flow's set table.Residents.
-func (v *visit) Resident(way int) (cleanAtNanos uint64, weight uint32) {
-	entry := v.way(way)
-	if v.wasPenalized(entry) {
-		return entry.CleanAtNanos, v.header().GreatestWeight()
+// residents makes the flow's set a table.Residents.
+type residents struct {
+	*visit
+	nowNanos uint64
+}
+
+func (r residents) Resident(way int) (cleanAtNanos uint64, weight uint32) {
+	entry := r.way(way)
+	if entry.PenaltyEnd(r.Rule.EntryShift) > r.nowNanos {
+		return entry.KeptUntil(r.Rule.EntryShift), r.header().GreatestWeight()
 	}
-	return entry.CleanAtNanos, entry.Weight()
+	return entry.KeptUntil(r.Rule.EntryShift), entry.Weight()
 }
 
-func (v *visit) AddWeight(way int, weight uint32) {
-	if entry := v.way(way); !v.wasPenalized(entry) {
+func (r residents) AddWeight(way int, weight uint32) {
+	if entry := r.way(way); entry.PenaltyEnd(r.Rule.EntryShift) <= r.nowNanos {
 		entry.AddWeight(weight)
 	}
 }

@@ -82,7 +82,7 @@ func (e *Engine) rememberMember(v *visit, member table.Membership) {
 		}
 		v.fill(way, e.program.Epoch, 0)
 	}
-	if v.entry.CleanAtNanos <= e.nowNanos {
+	if v.entry.KeptUntil(v.Rule.EntryShift) <= e.nowNanos {
 		v.entry.SetTerms(e.program.Epoch | table.Member)
 		v.entry.PackMember(member)
 		// It has no record, but should not look idle at once.
@@ -96,9 +96,7 @@ func (e *Engine) retune(v *visit) {
 		v.entry.CleanAtNanos = 0
 	}
 	if v.entry.LimitID() != v.limitID && !v.Clean(e.nowNanos) {
-		if !v.wasPenalized(v.entry) {
-			v.CatchUp(e.program.Limits, v.limitID, v.endedAtNanos, e.nowNanos)
-		}
+		v.CatchUp(e.program.Limits, v.limitID, v.endedAtNanos, e.nowNanos)
 		if !v.inAccount {
 			v.header().BusyUntilNanos = 0
 		}

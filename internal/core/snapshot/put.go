@@ -38,7 +38,7 @@ func (t *Target) Carry(oldParams *compile.Rule, old *table.Flows) {
 }
 
 // Put enters the flows of a snapshot, unless it is another rule's or has other keys. A flow that is
-// there already stays as it is. Those that are not penalized have nothing on record. A full set keeps
+// there already stays as it is. They keep their penalties, and not what they have used. A full set keeps
 // the flows that eviction would take last.
 func (t *Target) Put(s Snapshot) {
 	if s.Rule == t.Rule && s.Per == PerOf(&t.Format) {
@@ -109,7 +109,7 @@ func (p *putting) enter(entry *table.Entry, f *Flow) {
 		entry.SetCount(table.Exceeded, f.Counts[table.Exceeded])
 		entry.CleanAtNanos = p.Clock.NowNanos - min(uint64(max(-f.CleanInNanos, 0)), p.Clock.NowNanos)
 		if f.Penalized {
-			entry.CleanAtNanos, entry.Tail().Strikes = p.Clock.NowNanos+uint64(f.CleanInNanos), table.Penalized
+			entry.Tail().Strikes = table.Penalized | (p.Clock.NowNanos + uint64(f.CleanInNanos))
 		}
 	}
 	entry.AddWeight(weight - entry.Weight())
@@ -150,15 +150,15 @@ func (w worth) isBelow(other worth) bool {
 }
 
 func (p *putting) worthOf(entry *table.Entry) worth {
-	isClean := entry.CleanAtNanos <= p.Clock.NowNanos
+	keptUntilNanos := entry.KeptUntil(p.Params.EntryShift)
 	weight := new(table.Eviction).Lead(entry)
 	switch {
-	case !isClean && p.HasPenalty && entry.Tail().Strikes == table.Penalized:
+	case entry.PenaltyEnd(p.Params.EntryShift) > p.Clock.NowNanos:
 		return worth{table.Unranked, math.MaxUint32}
 	case p.Params.Admission.IntervalNanos != 0:
-		return worth{entry.Rank(false, p.Clock.NowNanos), weight}
-	case isClean:
-		return worth{entry.CleanAtNanos, weight}
+		return worth{entry.Rank(p.Params.EntryShift, p.Clock.NowNanos), weight}
+	case keptUntilNanos <= p.Clock.NowNanos:
+		return worth{keptUntilNanos, weight}
 	}
 	return worth{table.Unranked, weight}
 }

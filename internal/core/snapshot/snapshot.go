@@ -38,7 +38,7 @@ type Flow struct {
 	Counts [2]policer.Count
 	// CleanInNanos counts from the time of the snapshot, and is negative for a flow that has been idle.
 	CleanInNanos int64
-	// Penalized says that the flow serves a penalty until it is clean.
+	// Penalized says that the flow serves a penalty, and that CleanInNanos is its end.
 	Penalized bool
 
 	// entry is a copy of the entry at index, if the flow has its record there.

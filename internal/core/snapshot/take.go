@@ -52,7 +52,7 @@ func (s *Source) isReadable() bool {
 	p := &s.Places
 	short, long := []int{p.Head, p.Packets[0], p.Packets[1]}, slices.Concat(p.Bytes[:], p.Key[:s.keyWords()], []int{p.CleanAt})
 	if s.HasPenalty {
-		short = append(short, p.Strikes)
+		short, long = append(short, p.Strikes), append(long, p.Penalty)
 	}
 	return slices.Min(slices.Concat(short, long)) >= 0 && slices.Max(short) <= s.EntryBytes-4 && slices.Max(long) <= s.EntryBytes-8 &&
 		s.EntryBytes%8 == 0 && p.Head%4 == 0 && s.KeyedBytes >= 0 && s.KeyedBytes <= len(s.Keyed)
@@ -88,7 +88,7 @@ func (r *reading) accounts(yield func(*Flow) bool) bool {
 	var owners []table.Owner
 	for index := 0; r.HasPenalty && index < len(r.Accounts)/r.EntryBytes; index++ {
 		live := r.Accounts[index*r.EntryBytes:][:r.EntryBytes]
-		if binary.NativeEndian.Uint32(live[r.Places.Strikes:]) != r.Places.Penalized {
+		if r.penaltyEnd(live) <= r.nowNanos {
 			continue
 		}
 		r.read(live)
@@ -142,6 +142,18 @@ func (r *reading) keyed(yield func(*Flow) bool) {
 	}
 }
 
+// penaltyEnd returns the end of an entry's latest penalty, or zero.
+func (r *reading) penaltyEnd(entry []byte) uint64 {
+	switch p := &r.Places; {
+	case !r.HasPenalty:
+	case p.Penalty != 0:
+		return table.PenaltyEndIn(binary.NativeEndian.Uint64(entry[p.Penalty:]))
+	case binary.NativeEndian.Uint32(entry[p.Strikes:]) == p.Penalized:
+		return binary.NativeEndian.Uint64(entry[p.CleanAt:])
+	}
+	return 0
+}
+
 func (r *reading) headOf(live []byte) uint32 {
 	return atomic.LoadUint32((*uint32)(unsafe.Pointer(&live[r.Places.Head])))
 }
@@ -159,8 +171,12 @@ func (r *reading) read(live []byte) (head uint32) {
 		}
 	}
 	f := &r.flow
-	*f = Flow{CleanInNanos: int64(binary.NativeEndian.Uint64(r.entry[p.CleanAt:]) - r.nowNanos)}
-	f.Penalized = r.HasPenalty && f.CleanInNanos > 0 && binary.NativeEndian.Uint32(r.entry[p.Strikes:]) == p.Penalized
+	endNanos := r.penaltyEnd(r.entry)
+	*f = Flow{Penalized: endNanos > r.nowNanos}
+	if !f.Penalized {
+		endNanos = max(endNanos, binary.NativeEndian.Uint64(r.entry[p.CleanAt:]))
+	}
+	f.CleanInNanos = int64(endNanos - r.nowNanos)
 	for i := range f.Counts {
 		packets, bytes := binary.NativeEndian.Uint32(r.entry[p.Packets[i]:]), binary.NativeEndian.Uint64(r.entry[p.Bytes[i]:])
 		f.Counts[i] = policer.Count{Packets: bytes>>p.CarryShift<<32 | uint64(packets), Bytes: bytes & (1<<p.CarryShift - 1)}

@@ -50,7 +50,7 @@ func (s *Entry) MoveTo(account *Entry, entryShift uint8, nowNanos uint64) {
 	if s.Bytes == [2]uint64{} {
 		return
 	}
-	if s.Head&Member == 0 && account.CleanAtNanos <= nowNanos {
+	if s.Head&Member == 0 && account.KeptUntil(entryShift) <= nowNanos {
 		account.SetTerms(0)
 		account.Record = s.Record
 		if entryShift >= WideEntry {
@@ -65,4 +65,7 @@ func (s *Entry) MoveTo(account *Entry, entryShift uint8, nowNanos uint64) {
 		account.Bytes[counter] += s.Bytes[counter]
 	}
 	s.CleanAtNanos, s.Bytes, s.Packets = 0, [2]uint64{}, [2]uint32{}
+	if entryShift >= WideEntry {
+		s.Tail().Strikes = 0
+	}
 }

@@ -112,10 +112,9 @@ func (r *Record) Membership() Membership {
 type Tail struct {
 	Key [3]uint64
 	Window
-	// Strikes counts the excess packets of a flow under a rule with a penalty, or is Penalized.
-	// It means nothing once the flow is clean.
-	Strikes uint32
-	Touched uint32
+	// Strikes counts the excess packets of a flow under a rule with a penalty, since it was last at rest
+	// or penalized. It may instead be Immune, or have the bit Penalized. Under other rules it is zero.
+	Strikes uint64
 }
 
 // A Window is the state of the window algorithms.

@@ -5,23 +5,38 @@ import (
 	"time"
 )
 
-// Penalized is the value of Tail.Strikes while a flow serves a penalty. The penalty ends at the
-// entry's CleanAtNanos, so the flow then starts afresh, and whatever makes it clean pardons it.
-const Penalized = math.MaxUint32
-
 const (
-	// Pardoned is the value of Tail.Strikes once a protected packet has ended a penalty.
-	Pardoned = Penalized - 1
-	// Immune is that of the flow's next record, which gets no strikes.
-	Immune = Penalized - 2
+	// Penalized is a bit of Tail.Strikes, whose other bits are then the end of the flow's latest penalty.
+	// The flow's record runs on beside it, so a penalty grants nothing.
+	Penalized = 1 << 63
+	// Immune is the Strikes of a flow whose penalty a protected packet has ended, until it comes to rest.
+	Immune = Penalized - 1
 )
+
+// PenaltyEnd returns the end of the latest penalty in an entry of this size, or zero.
+func (s *Entry) PenaltyEnd(entryShift uint8) uint64 {
+	if entryShift < WideEntry {
+		return 0
+	}
+	return PenaltyEndIn(s.Tail().Strikes)
+}
+
+// PenaltyEndIn returns the end of a penalty that a Tail's Strikes hold, or zero.
+func PenaltyEndIn(strikes uint64) uint64 {
+	if strikes&Penalized == 0 {
+		return 0
+	}
+	return strikes &^ Penalized
+}
+
+// KeptUntil returns when an entry of this size will hold neither a record nor a penalty.
+func (s *Entry) KeptUntil(entryShift uint8) uint64 {
+	return max(s.CleanAtNanos, s.PenaltyEnd(entryShift))
+}
 
 // penaltyLeft returns how much longer the flow of an entry is held.
 func (f *Flows) penaltyLeft(entry *Entry) time.Duration {
-	if !f.HasPenalty || entry.Tail().Strikes != Penalized {
-		return 0
-	}
-	return time.Duration(max(entry.CleanAtNanos, f.NowNanos) - f.NowNanos)
+	return time.Duration(max(entry.PenaltyEnd(f.Accounts.EntryShift), f.NowNanos) - f.NowNanos)
 }
 
 // Admission returns the state of a rule's new-flows, which the first set keeps for the whole table.
@@ -39,12 +54,12 @@ const Unranked = math.MaxUint64
 // Rank orders the flows of a full set under new-flows, where even a clean flow loses something by
 // being forgotten. The lowest goes: first the flows that were seen once, then the clean ones, and
 // of each the longest idle. If all are Unranked, Victim decides.
-func (s *Entry) Rank(penalized bool, nowNanos uint64) uint64 {
-	switch {
-	case !s.CameBack() && !penalized:
-		return s.CleanAtNanos
-	case s.CleanAtNanos <= nowNanos:
-		return cameBackRank + s.CleanAtNanos + min(s.sentPackets(), creditedPackets)*nanosPerPacket
+func (s *Entry) Rank(entryShift uint8, nowNanos uint64) uint64 {
+	switch keptUntilNanos := s.KeptUntil(entryShift); {
+	case !s.CameBack() && s.PenaltyEnd(entryShift) <= nowNanos:
+		return keptUntilNanos
+	case keptUntilNanos <= nowNanos:
+		return cameBackRank + keptUntilNanos + min(s.sentPackets(), creditedPackets)*nanosPerPacket
 	}
 	return Unranked
 }

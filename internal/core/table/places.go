@@ -6,13 +6,15 @@ import "unsafe"
 // It is stored as JSON beside a program, and the names and meanings of its fields hold across releases.
 type Places struct {
 	// These are offsets in bytes, of numbers in the machine's byte order. Head, Strikes and Packets have
-	// 32 bits, and the others 64. Only a long key has more than two words, and only a penalty has Strikes.
+	// 32 bits, and the others 64. Only a long key has more than two words.
 	Head, CleanAt, Strikes int
 	Packets, Bytes         [2]int
 	Key                    [5]int
 	// These select bits of the head. Whatever in a table is no flow's entry has the kind zero.
 	KindMask, MemberMask, LockMask uint32
-	// Penalized is the value of Strikes during a penalty, which ends at CleanAt.
+	// Penalty is the offset of 64 bits. If the highest is set, the others are the end of the latest penalty.
+	// It is zero for older tables, where a penalty ends at CleanAt, and Strikes is Penalized meanwhile.
+	Penalty   int
 	Penalized uint32
 	// CarryShift is the bit of Bytes from which they hold the high part of Packets.
 	CarryShift uint8
@@ -27,9 +29,9 @@ func OwnPlaces() Places {
 	return Places{
 		Head:    int(unsafe.Offsetof(e.Head)),
 		CleanAt: int(unsafe.Offsetof(e.Record) + unsafe.Offsetof(Record{}.CleanAtNanos)),
-		Strikes: int(unsafe.Sizeof(e) + unsafe.Offsetof(t.Strikes)),
+		Penalty: int(unsafe.Sizeof(e) + unsafe.Offsetof(t.Strikes)),
 		Packets: [2]int{packets, packets + 4}, Bytes: [2]int{bytes, bytes + 8},
 		Key:      [5]int{key, key + 8, longKey, longKey + 8, longKey + 16},
-		KindMask: kindBits, MemberMask: Member, LockMask: locked, Penalized: Penalized, CarryShift: carryShift,
+		KindMask: kindBits, MemberMask: Member, LockMask: locked, CarryShift: carryShift,
 	}
 }

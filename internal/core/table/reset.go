@@ -114,12 +114,15 @@ func (r *resetting) forgetKeyed(index int) {
 	atomic.StoreUint64(&header.BusyUntilNanos, 0)
 }
 
-// forget makes an entry clean with one store. A CPU that was charging the entry meanwhile may
-// undo that, so it repeats until the head shows that none was.
+// forget makes an entry clean with one store, and ends its penalty with another. A CPU that was charging
+// the entry meanwhile may undo that, so it repeats until the head shows that none was.
 func (r *resetting) forget(entry *Entry) {
 	for {
 		before := atomic.LoadUint32(&entry.Head)
 		atomic.StoreUint64(&entry.CleanAtNanos, 0)
+		if r.HasPenalty {
+			atomic.StoreUint64(&entry.Tail().Strikes, 0)
+		}
 		if before&locked == 0 && atomic.LoadUint32(&entry.Head) == before {
 			break
 		}

@@ -22,9 +22,6 @@ func (f *Flows) Restate(to *Entry, old *Flows, from *Entry) {
 	if shift == RingEntry {
 		*to.Ring() = *from.Ring()
 	}
-	if old.HasPenalty && !f.HasPenalty && from.Tail().Strikes == Penalized {
-		to.CleanAtNanos = 0
-	}
 }
 
 // SetCount is the inverse of Count.

@@ -151,6 +151,38 @@ func TestPenaltyHoldsAndEndsOnTime(t *testing.T) {
 	})
 }
 
+func TestAShortPenaltyGrantsNothing(t *testing.T) {
+	for keys, want := range map[string]int{
+		"burst: 24": 24 + 11, "algorithm: fixed-window": 24, "algorithm: sliding-window": 24, "algorithm: sliding-window, slots: 4": 24,
+	} {
+		t.Run(keys, func(t *testing.T) {
+			onEveryEngine(t, rules(t, "per: src, rate: 24/day, penalty: 1h, "+keys), func(t *testing.T, s *subject) {
+				passed := s.passes(26, stranger(1, 0))
+				for hour := range time.Duration(11) {
+					s.want("drop", stranger(1, (hour+1)*time.Hour-1))
+					passed += s.passes(3, stranger(1, (hour+1)*time.Hour))
+				}
+				equal(t, "passed in half a day", passed, want)
+				equal(t, "penalties", s.stats().Rules[0].Penalties, 12)
+				equal(t, "time left", s.flows("a")["a src=10.0.0.1"].PenaltyLeft, time.Hour)
+			})
+		})
+	}
+}
+
+func TestARecordFollowsAChangeDuringItsPenalty(t *testing.T) {
+	const keys = "per: src, burst: 5, penalty: 1min, penalty-after: 2, "
+	onEveryEngine(t, rules(t, keys+"rate: 1/s"), func(t *testing.T, s *subject) {
+		s.wantPasses(5, 7, stranger(1, 0))
+		s.change(rules(t, keys+"rate: 2/min, max-flows: 16"))
+		s.want("drop", stranger(1, time.Second))
+		s.want("pass pass drop", stranger(1, time.Minute))
+		equal(t, "penalties after one more excess packet", s.stats().Rules[0].Penalties, 1)
+		s.want("drop", stranger(1, time.Minute))
+		equal(t, "penalties after two", s.stats().Rules[0].Penalties, 2)
+	})
+}
+
 // A flow that an override names moves to an account of its own, and back when the override goes.
 func TestPenaltyAndRecordOutlastAnOverride(t *testing.T) {
 	const keys = "per: src, rate: 1/s, burst: 1, penalty: 1min, new-flows: 1/day"

@@ -120,11 +120,10 @@ func TestProtectedPacketsEarnNoPenaltyAndEndTheirFlows(t *testing.T) {
 		neighbour := func(at time.Duration) frame { return frame{src: "192.0.2.2", at: at} }
 		s.want("pass pass drop drop", frame{})
 		s.want("pass drop", neighbour(time.Second))
-		s.want("drop", neighbour(time.Minute))
-		s.want("pass pass drop", frame{at: time.Minute})
-		// Another penalty now would let the protected address start afresh again.
-		s.want("drop", neighbour(time.Minute))
-		s.want("drop", frame{at: time.Minute})
+		// The penalty ends, and the flow has only what it has earned.
+		s.want("pass drop", frame{at: 2 * time.Second})
+		s.want("drop drop", neighbour(2*time.Second))
+		s.want("pass drop", neighbour(3*time.Second))
 		equal(t, "penalties", s.stats().Rules[0].Penalties, 1)
 		s.want("pass pass drop", neighbour(2*time.Minute))
 		equal(t, "penalties after a rest", s.stats().Rules[0].Penalties, 2)

@@ -15,8 +15,8 @@ var inLayers = []mutant{
 	{"a group's terms last a nanosecond longer", searchInBPF, edit{"(now_ns < terms->until_ns) {", "(now_ns <= terms->until_ns) {"}, layers},
 	{"a protected packet frees its flow", "internal/core/engine/terms.go", edit{"v.isSpared && !v.inAccount", "false"}, layers},
 	{"a protected packet frees its flow", "bpf/work.h", edit{"v->is_spared && !v->in_account", "false"}, layers},
-	{"a pardon can be had again at once", "internal/core/engine/penalty.go", edit{">= table.Immune", "> table.Immune"}, layers},
-	{"a pardon can be had again at once", "bpf/penalty.h", edit{"*strikes < IMMUNE", "*strikes <= IMMUNE"}, layers},
+	{"a penalty follows a pardon at once", "internal/core/engine/penalty.go", edit{"Strikes = table.Immune", "Strikes = 0"}, layers},
+	{"a penalty follows a pardon at once", "bpf/penalty.h", edit{"strikes = IMMUNE;", "strikes = 0;"}, layers},
 	{"either address lifts a ban", "internal/core/engine/bans.go", edit{"shape.Field()", "policer.PerFlow"}, layers},
 	{"either address lifts a ban", "bpf/bans.h", edit{"? PER_DST : PER_SRC", "? PER_DST : PER_SRC | PER_DST"}, layers},
 }

@@ -17,12 +17,12 @@ func (m *Model) Edge(ruleIndex int, p Packet, horizon time.Duration) time.Time {
 	if o, _, _ := r.override(key, m.now, r.protects(p)); o.Group != "" {
 		key = policer.Flow{Group: o.Group}
 	}
+	if held := r.heldUntil[key].Sub(m.now); held > 0 {
+		return m.now.Add(min(held, horizon))
+	}
 	f := r.flows[key]
 	if f == nil {
 		return m.now
-	}
-	if !f.heldUntil.IsZero() {
-		return m.now.Add(min(max(f.heldUntil.Sub(m.now), 0), horizon))
 	}
 	first, _ := r.cost(p)
 	// The search keeps the record as of the latest time that was too early, and goes on from there.

@@ -64,12 +64,13 @@ func (g *gate) ask(rate policer.Rate, now time.Time) (enter func()) {
 }
 
 // strike counts an excess packet of a flow that is not at rest, and may begin its penalty.
-func (r *rule) strike(f *flow, now time.Time) {
+func (r *rule) strike(key policer.Flow, now time.Time) {
+	f := r.flows[key]
 	if r.Penalty == 0 || f.isImmune {
 		return
 	}
 	if f.strikes++; f.strikes >= cmp.Or(r.PenaltyAfter, 1) {
-		f.heldUntil = now.Add(r.Penalty)
+		f.strikes, r.heldUntil[key] = 0, now.Add(r.Penalty)
 		r.stats.Penalties++
 	}
 }
@@ -79,23 +80,15 @@ func (r *rule) inherit(old *rule, now time.Time) {
 	is, was := r.shape(), old.shape()
 	switch {
 	case is == was:
-		r.flows, r.gate, r.past, r.pardoned = old.flows, old.gate, old.past, old.pardoned
+		r.flows, r.gate, r.past, r.heldUntil = old.flows, old.gate, old.past, old.heldUntil
 	case is.per == was.per && is.bits4 == was.bits4 && is.bits6 == was.bits6 && (r.NewFlows != policer.Rate{} || r.Penalty != 0):
-		r.gate.known = old.gate.known
-		for key, f := range old.flows {
-			if f.heldUntil.After(now) {
-				r.flows[key] = &flow{meter: newMeter(r.Rule, instant(now)), period: f.period, heldUntil: f.heldUntil}
-			}
-		}
+		r.gate.known, r.heldUntil = old.gate.known, old.heldUntil
 	}
 	if r.Penalty != 0 {
 		return
 	}
-	clear(r.pardoned)
-	for key, f := range r.flows {
+	clear(r.heldUntil)
+	for _, f := range r.flows {
 		f.strikes, f.isImmune = 0, false
-		if !f.heldUntil.IsZero() {
-			delete(r.flows, key)
-		}
 	}
 }

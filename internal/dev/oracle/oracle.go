@@ -38,7 +38,7 @@ func (m *Model) Change(p *policer.Policy) {
 	m.policy, m.rules = p, nil
 	for _, written := range p.Rules {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
-		r.stats.Name, r.protect, r.pardoned = r.Name, p.Protect, map[policer.Flow]bool{}
+		r.stats.Name, r.protect, r.heldUntil = r.Name, p.Protect, map[policer.Flow]time.Time{}
 		var totals []*total
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
@@ -63,6 +63,7 @@ func (m *Model) Reset(name string, flows ...policer.Flow) {
 		}
 		if len(flows) == 0 {
 			clear(r.flows)
+			clear(r.heldUntil)
 			r.gate.last = time.Time{}
 			for _, t := range r.totals {
 				t.level = number{}
@@ -70,6 +71,7 @@ func (m *Model) Reset(name string, flows ...policer.Flow) {
 		}
 		for _, f := range flows {
 			delete(r.flows, f)
+			delete(r.heldUntil, f)
 		}
 	}
 }

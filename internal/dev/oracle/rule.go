@@ -17,8 +17,8 @@ type rule struct {
 	past   past
 	// protect is the policy's.
 	protect []netip.Prefix
-	// pardoned holds the flows whose penalty a protected packet ended, until their next charge.
-	pardoned map[policer.Flow]bool
+	// heldUntil has the ends of penalties, which leave the flows' records as they are.
+	heldUntil map[policer.Flow]time.Time
 }
 
 // A flow is a record, with the limit that it was kept under, and since when that had held.
@@ -26,10 +26,8 @@ type flow struct {
 	meter
 	period
 	strikes int
-	// isImmune marks the first record after a pardon.
+	// isImmune says that a protected packet has ended a penalty during this record.
 	isImmune bool
-	// heldUntil is the end of a penalty, and zero without one.
-	heldUntil time.Time
 }
 
 // An answer is one rule's say on a packet.
@@ -68,24 +66,20 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	l := limitOf(r.Rule, o)
 	share := r.share(o, l, now)
 	defer func() { share.count(p.Size, a.exceeded) }()
-	if f := r.flows[key]; f != nil && !f.heldUntil.IsZero() {
-		if now.Before(f.heldUntil) {
-			if !isProtected {
-				return r.excess()
-			}
-			r.pardoned[key] = true
-		}
-		delete(r.flows, key)
-	}
 	f := r.flow(key, history, now, ended)
+	if now.Before(r.heldUntil[key]) {
+		if !isProtected {
+			return r.excess()
+		}
+		f.isImmune = r.flows[key] == f
+	}
+	delete(r.heldUntil, key)
 
 	first, all := r.cost(p)
 	charge := func() {
 		f.charge(l, share.cost(all))
 		share.charge(all)
 		enter()
-		f.isImmune = f.isImmune || r.pardoned[key]
-		delete(r.pardoned, key)
 		r.flows[key], r.gate.known[key] = f, true
 	}
 	used := f.advance(l, instant(now))
@@ -108,7 +102,7 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}
 	if byOwnRate := !short.isZero() && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f && !isProtected {
-		r.strike(f, now)
+		r.strike(key, now)
 	}
 	return r.excess()
 }

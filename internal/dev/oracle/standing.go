@@ -32,8 +32,8 @@ func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 	s := Standing{Override: o, Allowance: l.allowance.r.Num().Uint64()}
 	record := r.flows[key]
 	r.flows = map[policer.Flow]*flow{}
-	if record != nil && (record.heldUntil.IsZero() || !isProtected) {
-		s.Penalized = m.now.Before(record.heldUntil)
+	s.Penalized = !isProtected && m.now.Before(r.heldUntil[key])
+	if record != nil {
 		r.flows[key] = new(*record)
 		r.flows[key].meter = clone(record.meter)
 	}
@@ -43,9 +43,16 @@ func (m *Model) Standing(ruleIndex int, key policer.Flow) Standing {
 	return s
 }
 
-// Flows returns the rule's flows and groups that have a record, in no order.
+// Flows returns the rule's flows and groups that have a record or a penalty, in no order.
 func (m *Model) Flows(ruleIndex int) []policer.Flow {
-	return slices.Collect(maps.Keys(m.rules[ruleIndex].flows))
+	r := m.rules[ruleIndex]
+	all := slices.Collect(maps.Keys(r.flows))
+	for key := range r.heldUntil {
+		if r.flows[key] == nil {
+			all = append(all, key)
+		}
+	}
+	return all
 }
 
 // ChangeLosingLeases is Change at its worst in the kernel. There a total that gets other figures

@@ -128,7 +128,7 @@ func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 			describe(digest, types[name])
 		}
 	}
-	const knownLayout, knownDigest = 3, "36985011b3f57036"
+	const knownLayout, knownDigest = 3, "725e38fec971d446"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); layout != knownLayout || got != knownDigest {
 		t.Errorf("layout %d has digest %s: if a release has the last digest, raise layout; then note both here", layout, got)
 	}

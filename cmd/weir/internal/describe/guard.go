@@ -2,7 +2,6 @@ package describe
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/text/figures"
@@ -20,17 +19,8 @@ func guards(r policer.Rule) (lines []string) {
 			r.Get("new-flows"), figures.Count(compile.AdmissionBurst(r.NewFlows))))
 	}
 	if r.Penalty != 0 {
-		lines = append(lines, fmt.Sprintf("a flow that sends %s without coming to rest is all excess for %s, and then starts afresh",
+		lines = append(lines, fmt.Sprintf("a flow that sends %s without coming to rest is all excess for %s",
 			figures.Counted(uint64(r.PenaltyAfter), "excess packet"), r.Get("penalty")))
 	}
 	return lines
-}
-
-// penaltyIsReward reports whether starting afresh gives a flow its allowance sooner than waiting would.
-func penaltyIsReward(r policer.Rule) bool {
-	if r.Penalty == 0 {
-		return false
-	}
-	r.Overrides = nil
-	return r.Penalty < time.Duration(compile.NewLimit(r.WithDefaults().Limit).Depth.Nanos)
 }

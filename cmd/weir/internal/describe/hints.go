@@ -31,10 +31,6 @@ func Hints(p *policer.Policy, now time.Time) []string {
 				fmt.Sprintf("rule %s matches no packet, as its src and dst are of different IP versions: write a rule for each", r.Name))
 		}
 		hints = append(hints, sharingHints(r)...)
-		if penaltyIsReward(r) {
-			hints = append(hints, fmt.Sprintf("the penalty of rule %s ends before its allowance would be back, "+
-				"and a flow then starts afresh, so exceeding pays: lengthen the penalty", r.Name))
-		}
 		if n := countEnded(r.Overrides, now); n > 0 {
 			hints = append(hints, fmt.Sprintf("rule %s has %s with an until that has passed", r.Name, figures.Counted(n, "override")))
 		}
