@@ -114,3 +114,49 @@ func TestRunWithFlagsFindsAPolicyThatWasStoredWithout(t *testing.T) {
 	h.expectPoliced("eth0:good")
 	h.expectDelivered("192.0.2.1", 50)
 }
+
+func TestRunRestoresTheLastPolicyThatRanWhenTheHostFileNamesAnother(t *testing.T) {
+	h := newHost(t)
+	h.saveHost("interfaces: eth0, policy: a.yaml", "interfaces: vm*, policy: b.yaml")
+	d := h.start(runHost + withState)
+	h.saveHost("interfaces: [eth0, eth1], policy: typo.yaml", "interfaces: vm*, policy: typo.yaml")
+	d.expectLog("bad policy", 1)
+	d.stop(syscall.SIGTERM)
+	h.addLink("vm1")
+	for range 2 {
+		d = h.start(runHost + withState)
+		h.expectPoliced("eth0:a", "vm1:b")
+		h.expectDelivered("192.0.2.1", 10)
+		h.expectMetric(`weir_file_restored{file="etc/typo.yaml"}`, 1)
+		d.reboot("eth0", "vm1")
+	}
+	h.start(runHost + withState)
+	h.save("etc/typo.yaml", tenPackets("meant"))
+	h.expectPoliced("eth0:meant", "vm1:meant")
+	h.expectMetric(`weir_file_restored{file="etc/typo.yaml"}`, 0)
+}
+
+func TestRunTakesTheSamePolicyAgainAfterTheMTUHasGrown(t *testing.T) {
+	h := newHost(t)
+	const line = "weir run eth0 --per src --rate 1mbit --burst 2kB " + withState
+	h.start(line).stop(syscall.SIGTERM)
+	h.must(h.Host.Netlink.LinkSetMTU(h.Host.Link, 9000))
+	h.start(line).expectLog("kind=mtu", 1)
+	h.expectPoliced("eth0:default")
+}
+
+func TestRunKeepsPenaltiesOverAStop(t *testing.T) {
+	for _, flag := range []string{"", "--together"} {
+		t.Run("flag"+flag, func(t *testing.T) {
+			h := newHost(t)
+			h.save("policy.yaml", tenPackets("a")+"    penalty: 1h\n")
+			line := runPolicy + withState + "eth0 " + flag
+			d := h.start(line)
+			h.expectDelivered("192.0.2.1", 10)
+			d.stop(syscall.SIGTERM)
+			h.start(line)
+			h.expectDelivered("192.0.2.1", 0)
+			h.expectDelivered("192.0.2.2", 10)
+		})
+	}
+}

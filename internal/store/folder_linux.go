@@ -115,13 +115,16 @@ func writeSchema(path string) error {
 
 // writeAgain saves what the connection has if the database, or a log beside it, has been deleted.
 func (db *DB) writeAgain() error {
+	if db.hasSuccessor() {
+		return nil
+	}
 	lock, err := lockFolder(db.path)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	isDeleted := isMissing(db.path) && !isAt(AsidePath(db.path), db.file)
-	if !isDeleted && !isAt(db.path, db.file) {
+	// Another process may have been first.
+	if db.hasSuccessor() {
 		return nil
 	}
 	err = db.install(func(draft string) error {
@@ -133,6 +136,14 @@ func (db *DB) writeAgain() error {
 		db.file = nil
 	}
 	return err
+}
+
+// hasSuccessor reports whether another file has taken this one's place, or is to.
+func (db *DB) hasSuccessor() bool {
+	if isMissing(db.path) {
+		return isAt(AsidePath(db.path), db.file)
+	}
+	return !isAt(db.path, db.file)
 }
 
 // install has fill write an empty file, which then takes the database's place in one step.
