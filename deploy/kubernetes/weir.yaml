@@ -105,6 +105,6 @@ spec:
         # Shared with weir commands on the node, so that two writers never cross.
         - name: lock
           hostPath: {path: /run/weir, type: DirectoryOrCreate}
-        # The last good policies and the bans outlast the pod, and a reboot of the node.
+        # The last good policies, live changes and bans outlast the pod, and a reboot of the node.
         - name: state
           hostPath: {path: /var/lib/weir, type: DirectoryOrCreate}

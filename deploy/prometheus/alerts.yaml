@@ -35,7 +35,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot save its state, so a reboot would lose bans or policies. Is the disk full?"
+          summary: "{{ $labels.instance }} cannot save its state, so it refuses changes, and a reboot may lose a policy. Is the disk full?"
 
       - alert: WeirStateDamaged
         # Damage is mostly found before the first scrape, so the counter is never seen to rise.

@@ -18,9 +18,11 @@ const (
 	fixture  = "testdata/v1"
 	bansFile = "ingress-together-vlan-662a17cbf5b5.bans"
 
-	policyText = "rules: [{name: plans, per: src, rate: 10mbit, overrides: [{flow: 192.0.2.7, rate: 50mbit}]}]"
-	hostText   = "attach: [{interfaces: [vlan*], policy: up.yaml, together: true}]\n"
-	bansText   = "[2001:db8::/32 dst until 2030-01-31T18:00:00.123456Z 192.0.2.1]"
+	// policyText spells out the defaults of the release that wrote it.
+	policyText = "unparsed: pass\nfragments: apart\n" +
+		"rules: [{name: plans, per: src, prefix6: 128, rate: 10mbit, overrides: [{flow: 192.0.2.7, rate: 50mbit}]}]"
+	hostText = "attach: [{interfaces: [vlan*], policy: up.yaml, together: true}]\n"
+	bansText = "[2001:db8::/32 dst until 2030-01-31T18:00:00.123456Z 192.0.2.1]"
 )
 
 var vlans = store.Claim{Direction: "ingress", Together: true, Names: []string{"vlan*"}}
