@@ -114,6 +114,6 @@ var inTables = []mutant{
 	{"single packets wear a slow flow down", "internal/core/table/evict.go", edit{"enoughSpare = 20", "enoughSpare = 32"}, floods},
 	{"single packets wear a slow flow down", "bpf/table/evict.h", edit{"s.ties < ENOUGH_SPARE", "true"}, floods},
 	{"old weight never fades", "internal/core/table/evict.go", edit{"ageingShift = 6", "ageingShift = 24"}, floods},
-	{"old weight never fades", "bpf/table/evict.h", edit{"\tage_set(v, page);", ""}, floods},
+	{"old weight never fades", "bpf/table/evict.h", edit{"\tage_set(v, page, now_ns);", ""}, floods},
 	{"a clean flow is not the first to go", "bpf/table/evict.h", edit{"if (s.clean_at_ns <= now_ns)", "if (false)"}, "Forgetting|Table"},
 }

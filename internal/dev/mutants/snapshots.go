@@ -10,5 +10,5 @@ var inSnapshots = []mutant{
 	{"a new table forgives what flows have used", putInGo, edit{"\tp.old = old\n", ""}, newTables},
 	{"a smaller table keeps the least valuable flows", putInGo, edit{"w.isBelow(least)", "least.isBelow(w)"}, newTables},
 	{"a group's penalty is lost", putInGo, edit{"p.enter(account, f)", "_ = account"}, newTables},
-	{"a penalty that is removed goes on", "internal/core/table/restate.go", edit{"to.CleanAtNanos = 0", ""}, newTables},
+	{"a penalty that is removed goes on", "internal/core/table/restate.go", edit{"to.Tail().Strikes = 0", ""}, newTables},
 }
