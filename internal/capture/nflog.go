@@ -22,6 +22,8 @@ const (
 
 	etherIPv4, etherIPv6 = 0x0800, 0x86dd
 	hardwareNone         = 0xfffe
+
+	ipv4HeaderBytes, ipv6HeaderBytes = 20, 40
 )
 
 // A loggedPacket is what an NFLOG record says of a packet.
@@ -36,7 +38,7 @@ type loggedPacket struct {
 	payloadBytes int
 }
 
-// parseNFLOG reads as far as the record is whole. Without a payload, the packet counts as unparsed.
+// parseNFLOG reads as far as the record is whole.
 func parseNFLOG(data []byte, order byteOrder) loggedPacket {
 	logged := loggedPacket{etherType: etherIPv4}
 	for rest := skip(data, nflogHeaderBytes); len(rest) >= attributeHeaderBytes; {
@@ -71,6 +73,18 @@ func parseNFLOG(data []byte, order byteOrder) loggedPacket {
 	return logged
 }
 
+// leastBytes returns how long the packet was at least. A log may keep less than its IP header, or
+// nothing, and that must not make it look malformed.
+func (l *loggedPacket) leastBytes() int {
+	switch {
+	case l.etherType == etherIPv6:
+		return max(l.payloadBytes, ipv6HeaderBytes)
+	case l.etherType == etherIPv4, l.payloadBytes == 0:
+		return max(l.payloadBytes, ipv4HeaderBytes)
+	}
+	return l.payloadBytes
+}
+
 // cookedHeader returns an SLL2 header that says the same, so that no engine need know NFLOG.
 // A packet that is being forwarded has two interfaces, and counts for the one it came in on.
 func (l *loggedPacket) cookedHeader() (header [sll2Bytes]byte) {
@@ -88,7 +102,7 @@ func (l *loggedPacket) cookedHeader() (header [sll2Bytes]byte) {
 func (r *Record) unwrapNFLOG(order byteOrder) (stamp time.Time) {
 	logged := parseNFLOG(r.Data, order)
 	header := logged.cookedHeader()
-	r.unwrap(LinkTypeSLL2, header[:], logged.payload, logged.payloadBytes)
+	r.unwrap(LinkTypeSLL2, header[:], logged.payload, logged.leastBytes())
 	if logged.inIndex != 0 || logged.outIndex != 0 {
 		r.Origin.readSLL2(r.Data)
 	}

@@ -137,11 +137,13 @@ func TestNFLOGGivesThePacketAtItsOwnSize(t *testing.T) {
 			attribute(le, 9, query6...)), 1000, packet.HasPorts},
 		"ARP": {pcapOf(le, 239, []byte{3, 0, 0, 0}, attribute(le, 1, 8, 6, 0, 0),
 			attribute(le, 9, make([]byte, 28)...)), 28, packet.NonIP},
-		"no payload":        {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 0)), 0, packet.Unparsed},
-		"an attribute of 0": {pcapOf(le, 239, []byte{2, 0, 0, 0}, make([]byte, 8)), 0, packet.Unparsed},
+		"no payload":         {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 10, 0)), 20, packet.Uncaptured},
+		"no payload of IPv6": {pcapOf(le, 239, []byte{10, 0, 0, 0}), 40, packet.Uncaptured},
+		"half an IP header":  {pcapOf(le, 239, []byte{2, 0, 0, 0}, attribute(le, 9, query4[:2]...)), 20, packet.Uncaptured},
+		"an attribute of 0":  {pcapOf(le, 239, []byte{2, 0, 0, 0}, make([]byte, 8)), 20, packet.Uncaptured},
 	} {
 		got := firstRecord(t, c.file, Options{})
-		if got.LinkType != LinkTypeSLL2 || got.Info.Bytes != c.bytes || got.Info.Flags&c.flags == 0 {
+		if got.LinkType != LinkTypeSLL2 || got.Info.Bytes != c.bytes || got.Info.Flags&c.flags == 0 || got.Info.Flags.IsMalformed() {
 			t.Errorf("%s: got %+v", name, got.Info)
 		}
 	}
