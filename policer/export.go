@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 	"github.com/weir/weir/internal/input/sheet"
 	"github.com/weir/weir/internal/input/yamldoc"
 	"github.com/weir/weir/internal/text/figures"
@@ -83,8 +84,7 @@ func (d *document) export(n *yaml.Node) (*export, error) {
 		case "unit":
 			err = d.eachValue(e, false, func(text string) error {
 				x.unit = text
-				_, err := parseRate("1 " + text)
-				return input.Blame(e.Name, err)
+				return input.Blame(e.Name, quantity.CheckRateUnit(text))
 			})
 		case "min-rows":
 			err = d.eachValue(e, false, func(text string) (err error) {

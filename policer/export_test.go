@@ -83,6 +83,17 @@ func TestExportsAndPlainFilesMix(t *testing.T) {
 	expect.Equal(t, p.Rules[0], mustRule(t, "per: src, total: 9mbit, overrides: [{flow: 10.0.0.1, rate: 5mbit, group: g, block: true}, {flow: 10.0.0.2, guarantee: 500kbit, weight: 2}]"))
 }
 
+func TestOnlyTheRatesOfAnExportNeedBeInRangeAndNotItsUnit(t *testing.T) {
+	for unit, number := range map[string]string{"B/day": "5000000", "TB/s": "0.001"} {
+		policy := oneRule("per: src, rate: 1mbit, overrides-file: {path: x.csv, unit: " + unit + "}")
+		p, err := parseWith(policy, files{"x.csv": "flow,rate\n10.0.0.1," + number + "\n"})
+		expect.Equal(t, err, nil)
+		expect.Equal(t, p.Rules[0], mustRule(t, "per: src, rate: 1mbit, overrides: [{flow: 10.0.0.1, rate: "+number+unit+"}]"))
+		_, err = parseWith(policy, files{"x.csv": "flow,rate\n10.0.0.1,1\n"})
+		expect.Invalid(t, err, "line 2", "out of range")
+	}
+}
+
 func FuzzExport(f *testing.F) {
 	f.Add(exportKeys, cleanExport)
 	f.Add("[{path: d.csv, columns: {flow: a, guarantee: b}, unit: kB/s}]", "t\n#;a;b\n#1;::1;1.5\n;;\n")

@@ -25,33 +25,57 @@ type Rate struct {
 
 // ParseRate reads a rate like 10mbit, 1.25MB/s, 100pps or 10/min.
 func ParseRate(text string) (Rate, error) {
+	w, err := readRate(text)
+	if err != nil {
+		return Rate{}, err
+	}
+	r, err := newRate(w.amount, w.period, w.bytes)
+	if err != nil {
+		return Rate{}, fmt.Errorf("%s %w", input.Quote(text), err)
+	}
+	return r, nil
+}
+
+// CheckRateUnit refuses a text that makes a rate of no number before it. One of the unit may be out of range.
+func CheckRateUnit(unitText string) error {
+	_, err := readRate("1 " + unitText)
+	return err
+}
+
+// A writtenRate is so many packets or bytes in a period, and may be out of range.
+type writtenRate struct {
+	amount *big.Rat
+	period time.Duration
+	bytes  bool
+}
+
+func readRate(text string) (writtenRate, error) {
 	amountText, periodText, hasPeriod := strings.Cut(text, "/")
 	number, unitText := cutNumber(amountText)
 	u, ok := parseUnit(strings.TrimSpace(unitText))
 	if number == nil || !ok || u.perSecond && hasPeriod {
-		return Rate{}, unreadable(text, "write it like 10mbit, 1.25MB/s, 100pps or 10/min")
+		return writtenRate{}, unreadable(text, "write it like 10mbit, 1.25MB/s, 100pps or 10/min")
 	}
-	if err := checkRateUnit(text, number, u); err != nil {
-		return Rate{}, err
+	if err := checkUnambiguous(text, number, u); err != nil {
+		return writtenRate{}, err
 	}
 	periodText = strings.TrimSpace(periodText)
 	if slices.Contains(nftablesPeriods, periodText) {
 		if err := checkNotNftables(text, number, strings.TrimSpace(unitText), "/"+periodText); err != nil {
-			return Rate{}, err
+			return writtenRate{}, err
 		}
 	}
 	period := time.Second
 	if hasPeriod {
 		var err error
 		if period, err = parsePeriod(periodText); err != nil {
-			return Rate{}, fmt.Errorf("%s: %w", input.Quote(text), err)
+			return writtenRate{}, fmt.Errorf("%s: %w", input.Quote(text), err)
 		}
 	}
-	r, err := newRate(u.amount(number), period, u.measure == inBits || u.measure == inBytes)
-	if err != nil {
-		return Rate{}, fmt.Errorf("%s %w", input.Quote(text), err)
+	if period <= 0 || period > MaxPeriod {
+		return writtenRate{}, input.Errorf("%s is out of range: a period is at most %s", input.Quote(text), FormatDuration(MaxPeriod))
 	}
-	return r, nil
+	return writtenRate{u.amount(number), period, u.measure == inBits || u.measure == inBytes}, nil
 }
 
 // nftablesPeriods are the periods as nftables spells them.
@@ -81,8 +105,8 @@ func unreadable(text, advice string) error {
 	return input.Errorf("%s cannot be read: %s", input.Quote(text), advice)
 }
 
-// checkRateUnit refuses spellings that have more than one meaning, and offers each.
-func checkRateUnit(text string, number *big.Rat, u unit) error {
+// checkUnambiguous refuses spellings that have more than one meaning, and offers each.
+func checkUnambiguous(text string, number *big.Rat, u unit) error {
 	_, period, hasPeriod := strings.Cut(text, "/")
 	var cause string
 	switch {
@@ -130,9 +154,6 @@ var (
 
 // newRate returns the rate of so many packets or bytes in a period, if it can be enforced.
 func newRate(amount *big.Rat, period time.Duration, bytes bool) (Rate, error) {
-	if period <= 0 || period > MaxPeriod {
-		return Rate{}, input.Errorf("is out of range: a period is at most %s", FormatDuration(MaxPeriod))
-	}
 	if amount.Sign() == 0 {
 		return Rate{}, input.Errorf("is zero: use block to drop every packet")
 	}
