@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
@@ -87,17 +88,23 @@ func hitsIn(t *testing.T, path, match string) (hits []bool) {
 	file, err := os.Open(path)
 	check(err)
 	defer file.Close()
-	check(replay.Run(file, unsplit{engine}, func(_ policer.Packet, d policer.Decision) error {
+	check(replay.Run(file, &unsplit{Engine: engine}, func(_ policer.Packet, d policer.Decision) error {
 		hits = append(hits, d.Verdict == policer.Drop)
 		return nil
 	}))
 	return hits
 }
 
-// unsplit takes a packet that offloads merged for one, as tshark does.
-type unsplit struct{ policer.Engine }
+// unsplit takes a packet that offloads merged for one, as tshark does. It also gives each packet a
+// second of its own. Captures that are joined go back in time, which would stop the engine's clock, and
+// neighbour discovery would then seem too fast to be hidden from rules.
+type unsplit struct {
+	policer.Engine
+	seconds int64
+}
 
-func (e unsplit) Judge(p policer.Packet) (policer.Decision, error) {
-	p.MTU = 0
+func (e *unsplit) Judge(p policer.Packet) (policer.Decision, error) {
+	e.seconds++
+	p.MTU, p.Time = 0, time.Unix(e.seconds, 0)
 	return e.Engine.Judge(p)
 }
