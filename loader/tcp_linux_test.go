@@ -93,6 +93,33 @@ func TestLocalUDPIsToldOfAnEgressDrop(t *testing.T) {
 	})
 }
 
+// BBR sets ECT and does not slow down for marks. A busy machine can hold it back for a while, so any
+// one part of the transfer may show the rate. The bound holds for all of it.
+func TestTCPThatIgnoresMarksGetsTheRateAndNoMore(t *testing.T) {
+	const bytesPerSecond, burst, aggregate, part = 1_000_000, 250_000, 1 << 16, 750_000
+	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
+		r.check(errors.Join(r.from.Sysctl("ipv4/tcp_ecn", "1"), r.to.Sysctl("ipv4/tcp_ecn", "1")))
+		a := r.attach("name: marks, per: src, rate: 1MB/s, burst: 250kB, action: ecn, max-flows: 64")
+		start := time.Now()
+		sender, receiver := r.streamByBBR()
+		r.check(receiver.SetReadDeadline(start.Add(2 * time.Minute)))
+		for received, rate := 0, 0.0; received < 3*part || rate < 0.8*bytesPerSecond; {
+			partStart := time.Now()
+			if _, err := io.CopyN(io.Discard, receiver, part); err != nil {
+				r.Fatalf("%v after %d bytes, lately at %.0f a second; the sender: %+v", err, received, rate, r.tcpInfo(sender))
+			}
+			received += part
+			rate = part / time.Since(partStart).Seconds()
+			if bound := 2*burst + aggregate + bytesPerSecond*time.Since(start).Seconds(); float64(received) > bound {
+				r.Fatalf("%d bytes arrived, and at most %.0f may", received, bound)
+			}
+		}
+		if marked, echoed := r.stats(a).Marked.Packets, r.tcpInfo(sender).Delivered_ce; marked == 0 || echoed == 0 {
+			r.Errorf("%d packets were marked, and the sender heard of %d", marked, echoed)
+		}
+	})
+}
+
 // One 64 kB aggregate is over 8 s of debt at this rate, which outlasts TCP's 15 probes.
 // The transfer is the burst and two aggregates, and takes 16 s.
 func TestBBRKeepsMovingAt64kbitOnEgress(t *testing.T) {
