@@ -4,4 +4,6 @@
 //	weirbench [-quick] [-chart FILE.svg] [SECTION...]
 package main
 
-//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -tags linux -no-global-types peers bpf/peers.c -- -mcpu=v3 -Wall -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate -command cc clang-19 -target bpfel -mcpu=v3 -O2 -g -Wall -Werror -fno-ident -fdebug-compilation-dir . -fdebug-prefix-map=$PWD/=
+//go:generate cc -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu -c $PWD/bpf/peers.c -o peers_bpfel.o
+//go:generate llvm-strip-19 -g peers_bpfel.o

@@ -3,12 +3,17 @@
 package main
 
 import (
+	"bytes"
+	_ "embed"
 	"errors"
 	"maps"
 	"math/bits"
 
 	"github.com/cilium/ebpf"
 )
+
+//go:embed peers_bpfel.o
+var peersObject []byte
 
 // A peer is one loaded program of bpf/peers.c, with maps of its own.
 type peer struct {
@@ -24,7 +29,7 @@ var tables = map[string]string{
 }
 
 func (r *race) loadPeer(name string) (*peer, error) {
-	spec, err := loadPeers()
+	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(peersObject))
 	if err != nil {
 		return nil, err
 	}

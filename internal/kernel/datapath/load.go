@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -18,11 +17,6 @@ import (
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/kernel/specialize"
 	"github.com/weir/weir/policer"
-)
-
-var (
-	xdpSpec = sync.OnceValues(loadXdp)
-	tcSpec  = sync.OnceValues(loadTc)
 )
 
 // Load loads a program for the policy. With a previous Datapath, which may be nil, the new one

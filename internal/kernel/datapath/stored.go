@@ -8,9 +8,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
-	"sync"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -97,10 +95,6 @@ type indexWithLayout struct {
 	Index  index
 	Layout compile.Layout
 }
-
-var build = sync.OnceValue(func() uint32 {
-	return crc32.Update(crc32.ChecksumIEEE(_XdpBytes), crc32.IEEETable, _TcBytes)
-})
 
 // SameBuild reports whether the program has the code that Load would give it.
 func (d *Datapath) SameBuild() bool { return d.index.Build == build() && d.wanted == wishes{} }
