@@ -4,7 +4,7 @@
  * touches its /24, which one bit tells. The branches are predictable, so these words are fetched
  * together with the flow's entry.
  *
- * These structures outlast upgrades. internal/kernel/datapath/ban_form.go has their twins and their
+ * These structures outlast upgrades. internal/kernel/banlist/form.go has their twins and their
  * version.
  */
 #pragma once

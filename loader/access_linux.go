@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/rundir"
 )
 
@@ -61,7 +62,7 @@ func (a *Attachment) write(ctx context.Context, f func(*device) error) error {
 }
 
 // writeAs does nothing unless the interface is of that team, which is zero for one that is alone.
-func (a *Attachment) writeAs(ctx context.Context, id datapath.Team, f func(*device) error) (done bool, err error) {
+func (a *Attachment) writeAs(ctx context.Context, id roster.Team, f func(*device) error) (done bool, err error) {
 	var lock *rundir.Lock
 	if id.Roster == 0 {
 		lock, err = a.lockInterface(ctx, a.index)
@@ -94,7 +95,7 @@ func (a *Attachment) writeAs(ctx context.Context, id datapath.Team, f func(*devi
 		}
 		defer dev.team.close()
 		// This finishes the change of a writer who was killed.
-		if err := dev.team.withRoster(func(*datapath.Notice) error { return nil }); err != nil {
+		if err := dev.team.withRoster(func(*roster.Status) error { return nil }); err != nil {
 			return false, err
 		}
 	}
@@ -121,7 +122,7 @@ func (a *Attachment) recognize(dev *device) (stray bool, err error) {
 func (a *Attachment) device() (*device, error) {
 	dev, err := a.teamDevice()
 	if errors.Is(err, errTeamGone) {
-		a.setTeam(datapath.Team{})
+		a.setTeam(roster.Team{})
 		dev, err = readDevice(a.index)
 	}
 	if err == nil {
@@ -142,7 +143,7 @@ func (a *Attachment) teamDevice() (*device, error) {
 		return nil, err
 	}
 	defer t.close()
-	t.mendIfSpreading()
+	t.repairIfInterrupted()
 	m, err := t.anyone(a.index)
 	if err != nil {
 		return nil, err

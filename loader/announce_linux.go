@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/eventring"
 	"github.com/weir/weir/policer"
 )
 
-// A notice is how a writer tells listeners of one change, as JSON. Releases read each other's, so fields can only be added.
-type notice struct {
+// A changeNotice is how a writer tells listeners of one change, as JSON. Releases read each other's, so fields can only be added.
+type changeNotice struct {
 	UnixNanos int64  `json:"at"`
 	Cause     string `json:"cause,omitempty"`
 	// Change is nil for one to the policy as a whole.
@@ -26,9 +26,9 @@ type notice struct {
 // announce tells those who follow the attachment's events what the transaction has committed.
 func (t *transaction) announce() {
 	cause := t.cause()
-	var whole []notice
+	var whole []changeNotice
 	if cause != "" {
-		whole = []notice{{Cause: cause}}
+		whole = []changeNotice{{Cause: cause}}
 	}
 	made := t.events
 	if len(t.plan.Skipped) > 0 {
@@ -40,25 +40,25 @@ func (t *transaction) announce() {
 		}
 	}
 	ended := t.plan.Ended
-	t.tell(len(whole)+len(ended)+len(made), func(i int) notice {
+	t.tell(len(whole)+len(ended)+len(made), func(i int) changeNotice {
 		switch i -= len(whole); {
 		case i < 0:
 			return whole[0]
 		case i < len(ended):
-			return notice{Cause: cause, Change: &ended[i], IsEnded: true}
+			return changeNotice{Cause: cause, Change: &ended[i], IsEnded: true}
 		}
 		change := made[i-len(ended)]
 		if change.Op == policer.OpBan {
 			change.Until = endBy(change.Until, t.write.BansDeadline)
 		}
-		return notice{Change: &change}
+		return changeNotice{Change: &change}
 	})
 }
 
 // announceConfirmed gives the true ends of bans that were announced with the deadline for confirming them.
 func (t *transaction) announceConfirmed(bans []policer.Ban) {
-	t.tell(len(bans), func(i int) notice {
-		return notice{Cause: "confirm", Change: &banChanges(policer.OpBan, "", bans[i:i+1])[0]}
+	t.tell(len(bans), func(i int) changeNotice {
+		return changeNotice{Cause: "confirm", Change: &banChanges(policer.OpBan, "", bans[i:i+1])[0]}
 	})
 }
 
@@ -80,11 +80,11 @@ func (t *transaction) cause() string {
 }
 
 // tell makes only the notices that there is room for, and none if nobody listens.
-func (t *transaction) tell(count int, noticeAt func(int) notice) {
+func (t *transaction) tell(count int, noticeAt func(int) changeNotice) {
 	if count == 0 || t.running == nil {
 		return
 	}
-	events, err := datapath.OpenEvents(t.running.program)
+	events, err := eventring.Open(t.running.program)
 	if err != nil {
 		return // The change holds all the same.
 	}
@@ -104,9 +104,9 @@ func (t *transaction) tell(count int, noticeAt func(int) notice) {
 	})
 }
 
-func (n notice) encode() ([]byte, error) {
+func (n changeNotice) encode() ([]byte, error) {
 	text, err := json.Marshal(n)
-	if len(text) <= datapath.MaxNoticeBytes/2 {
+	if len(text) <= eventring.MaxNoticeBytes/2 {
 		return text, err
 	}
 	short := *n.Change
@@ -115,7 +115,7 @@ func (n notice) encode() ([]byte, error) {
 	return json.Marshal(n)
 }
 
-func (n notice) event() Event {
+func (n changeNotice) event() Event {
 	e := Event{Time: time.Unix(0, n.UnixNanos), Kind: EventChange, Cause: n.Cause}
 	if n.Change == nil {
 		return e
@@ -137,7 +137,7 @@ func (n notice) event() Event {
 	return e
 }
 
-func (n notice) line() string {
+func (n changeNotice) line() string {
 	if n.IsCut {
 		return "..."
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/internal/groupcommit"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/ifname"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/policer"
 )
@@ -36,7 +37,7 @@ type Attachment struct {
 	name  string
 	notes []string
 	// team is zero unless the interface has been seen together with others.
-	team datapath.Team
+	team roster.Team
 	// retained is the program that Retain last saw, or nil.
 	retained *ebpf.Program
 	// databases are those that the handle has had to open, by path.
@@ -137,7 +138,7 @@ func (a *Attachment) Detach() error {
 	if err != nil && !errors.Is(err, ErrNotAttached) {
 		return err
 	}
-	a.setTeam(datapath.Team{})
+	a.setTeam(roster.Team{})
 	return nil
 }
 

@@ -10,13 +10,13 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/errs"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/policer"
 )
 
 // Bans returns the bans that have not ended, in the order of their prefixes. Ends are in UTC, to
 // the microsecond.
-func (a *Attachment) Bans() ([]policer.Ban, error) { return a.readBans((*datapath.Bans).All) }
+func (a *Attachment) Bans() ([]policer.Ban, error) { return a.readBans((*banlist.List).All) }
 
 // BansCovering returns those of [Attachment.Bans] whose prefix holds the address, as a source or as
 // a destination. It does not read the whole list.
@@ -24,21 +24,21 @@ func (a *Attachment) BansCovering(address netip.Addr) ([]policer.Ban, error) {
 	if !address.IsValid() {
 		return nil, errs.Of(policer.ErrInvalid, "the zero netip.Addr is not an address")
 	}
-	return a.readBans(func(list *datapath.Bans) ([]policer.Ban, error) { return list.Covering(address) })
+	return a.readBans(func(list *banlist.List) ([]policer.Ban, error) { return list.Covering(address) })
 }
 
 // BansRevision says, without reading them, whether the bans may have changed since an earlier call.
 func (a *Attachment) BansRevision() (revision BansRevision, err error) {
-	_, err = a.readBans(func(list *datapath.Bans) ([]policer.Ban, error) {
+	_, err = a.readBans(func(list *banlist.List) ([]policer.Ban, error) {
 		revision.List, revision.Changes = list.Revision()
 		return nil, nil
 	})
 	return revision, err
 }
 
-func (a *Attachment) readBans(read func(*datapath.Bans) ([]policer.Ban, error)) (bans []policer.Ban, err error) {
+func (a *Attachment) readBans(read func(*banlist.List) ([]policer.Ban, error)) (bans []policer.Ban, err error) {
 	err = a.read(func(_ *device, now *running) error {
-		return noneIsFine(useBans(now, func(list *datapath.Bans) (err error) {
+		return noneIsFine(useBans(now, func(list *banlist.List) (err error) {
 			bans, err = read(list)
 			return err
 		}))
@@ -53,8 +53,8 @@ func (a *Attachment) readBans(read func(*datapath.Bans) ([]policer.Ban, error)) 
 	return bans, err
 }
 
-func useBans(now *running, use func(*datapath.Bans) error) error {
-	list, err := datapath.OpenBans(now.program)
+func useBans(now *running, use func(*banlist.List) error) error {
+	list, err := banlist.Open(now.program)
 	if err == nil {
 		defer list.Close()
 		err = use(list)
@@ -73,7 +73,7 @@ func banError(err error) error {
 }
 
 func noneIsFine(err error) error {
-	if errors.Is(err, datapath.ErrNoBans) {
+	if errors.Is(err, banlist.ErrNone) {
 		return nil
 	}
 	return err

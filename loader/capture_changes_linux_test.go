@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/sampler"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
@@ -19,7 +19,7 @@ import (
 func (r *rig) hasCaptureCode(a *Attachment) (has bool) {
 	r.Helper()
 	r.check(a.read(func(_ *device, now *running) error {
-		c, err := datapath.OpenCapture(now.program)
+		c, err := sampler.Open(now.program)
 		if has = c != nil; has {
 			return c.Close()
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/sampler"
 	"github.com/weir/weir/policer"
 )
 
@@ -70,8 +71,8 @@ func (a *Attachment) Capture(ctx context.Context, o CaptureOptions, visit func(C
 	return CaptureStats{c.captured, misses.OverRate, misses.Overflowed}, cmp.Or(err, ended, errMisses)
 }
 
-func (o CaptureOptions) selection() (datapath.Selection, error) {
-	s := datapath.Selection{Rule: o.Rule, PerSecond: cmp.Or(o.PerSecond, defaultCaptureRate)}
+func (o CaptureOptions) selection() (sampler.Selection, error) {
+	s := sampler.Selection{Rule: o.Rule, PerSecond: cmp.Or(o.PerSecond, defaultCaptureRate)}
 	if s.PerSecond < 0 || s.PerSecond > maxCaptureRate {
 		return s, errs.Of(policer.ErrInvalid, "a capture takes from 1 to 1,000,000 packets a second, not %d", s.PerSecond)
 	}
@@ -90,14 +91,13 @@ type capturing struct {
 	attachment *Attachment
 	options    CaptureOptions
 	visit      func(CapturedPacket) error
-	maps       *datapath.Capture
-	id         ebpf.MapID
+	maps       *sampler.Capture
 	link       policer.Link
 	// visited counts calls of visit, and captured their segments.
 	visited, captured uint64
 }
 
-func (c *capturing) start(dev *device, selection datapath.Selection) error {
+func (c *capturing) start(dev *device, selection sampler.Selection) error {
 	a := c.attachment
 	if err := a.onProgramOf(dev, c.checkStart); err != nil {
 		return err
@@ -113,13 +113,10 @@ func (c *capturing) start(dev *device, selection datapath.Selection) error {
 	}
 	a.setNotes(notes)
 	return a.onProgramOf(dev, func(now *running) (err error) {
-		if c.maps, err = datapath.OpenCapture(now.program); c.maps == nil {
+		if c.maps, err = sampler.Open(now.program); c.maps == nil {
 			return kernelError("start the capture", cmp.Or(err, errors.New("another tool has replaced the program")))
 		}
-		if c.id, err = c.maps.ID(); err == nil {
-			err = c.maps.Begin()
-		}
-		if err != nil {
+		if err := c.maps.Begin(); err != nil {
 			return kernelError("start the capture", errors.Join(err, c.maps.Close()))
 		}
 		return nil
@@ -136,7 +133,7 @@ func (c *capturing) checkStart(now *running) error {
 			return errs.Of(policer.ErrInvalid, "no rule is named %q", name)
 		}
 	}
-	other, err := datapath.OpenCapture(now.program)
+	other, err := sampler.Open(now.program)
 	if other == nil {
 		return err
 	}
@@ -180,13 +177,12 @@ func (c *capturing) renew(ctx context.Context) error {
 }
 
 func (c *capturing) isServedBy(now *running) bool {
-	served, _ := datapath.OpenCapture(now.program)
+	served, _ := sampler.Open(now.program)
 	if served == nil {
 		return false
 	}
 	defer served.Close()
-	id, err := served.ID()
-	return err == nil && id == c.id
+	return served.ID == c.maps.ID
 }
 
 func (c *capturing) isComplete() bool { return c.options.Count != 0 && c.visited == c.options.Count }

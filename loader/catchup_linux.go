@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/store"
 )
@@ -159,7 +160,7 @@ func (t *transaction) confirmBans() (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if err := noneIsFine(useBans(t.running, func(list *datapath.Bans) error { return list.Add(bans) })); err != nil {
+	if err := noneIsFine(useBans(t.running, func(list *banlist.List) error { return list.Add(bans) })); err != nil {
 		return false, err
 	}
 	if t.origin.Revision == t.head.Revision {

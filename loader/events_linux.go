@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/eventring"
 	"github.com/weir/weir/policer"
 )
 
@@ -38,14 +39,14 @@ func (a *Attachment) EventsWith(ctx context.Context, o EventOptions, visit func(
 	}
 	defer l.events.Close()
 	l.listener = l.events.Listen()
-	news := eventPoller.add(l.listener)
-	defer eventPoller.remove(l.listener)
+	news := eventring.Poller.Add(l.listener)
+	defer eventring.Poller.Remove(l.listener)
 
 	_, err = l.look()
 	if err == nil && o.Started != nil {
 		o.Started()
 	}
-	nextLook := time.After(eventPoller.lookEvery())
+	nextLook := time.After(eventring.Poller.LookEvery())
 	for err == nil {
 		select {
 		case <-ctx.Done():
@@ -54,15 +55,15 @@ func (a *Attachment) EventsWith(ctx context.Context, o EventOptions, visit func(
 			err = l.deliver(l.read())
 		case <-nextLook:
 			err = l.lookAndDeliver()
-			nextLook = time.After(eventPoller.lookEvery())
+			nextLook = time.After(eventring.Poller.LookEvery())
 		}
 	}
 	return err
 }
 
-func openEvents(now *running) (*datapath.Events, error) {
-	events, err := datapath.OpenEvents(now.program)
-	if errors.Is(err, datapath.ErrNoEvents) {
+func openEvents(now *running) (*eventring.Events, error) {
+	events, err := eventring.Open(now.program)
+	if errors.Is(err, eventring.ErrNone) {
 		return nil, errs.Of(ErrLayout, "%v; `weir attach` replaces it", err)
 	}
 	if err != nil {
@@ -75,8 +76,8 @@ func openEvents(now *running) (*datapath.Events, error) {
 type listening struct {
 	attachment *Attachment
 	visit      func(Event) error
-	events     *datapath.Events
-	listener   *datapath.Listener
+	events     *eventring.Events
+	listener   *eventring.Listener
 	conditions conditions
 	// name is the interface's at the last look.
 	name string
@@ -105,7 +106,7 @@ func (l *listening) read() (events []Event) {
 		events = append(events, Event{Time: p.Time, Kind: EventPenalty, Rule: p.Rule, Flow: p.Flow.String(), Until: p.Until})
 	}
 	for _, text := range l.listener.Notices() {
-		var n notice
+		var n changeNotice
 		if json.Unmarshal(text, &n) != nil {
 			l.unreadable++
 			continue
@@ -117,8 +118,8 @@ func (l *listening) read() (events []Event) {
 }
 
 // nameGroups puts its group in the place of each flow that has one.
-func (l *listening) nameGroups(penalties []datapath.Penalty) {
-	if !slices.ContainsFunc(penalties, func(p datapath.Penalty) bool { return p.Account != 0 }) {
+func (l *listening) nameGroups(penalties []eventring.Penalty) {
+	if !slices.ContainsFunc(penalties, func(p eventring.Penalty) bool { return p.Account != 0 }) {
 		return
 	}
 	// Without the tables, a penalty still names the member whose packet began it.

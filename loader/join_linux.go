@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/policer"
 )
 
@@ -35,7 +35,7 @@ func (t *team) join(name string) error {
 	}
 	defer policyLock.Close()
 	var p *policer.Policy
-	err = t.withRoster(func(*datapath.Notice) error {
+	err = t.withRoster(func(*roster.Status) error {
 		return t.withProgram(func(_ *device, now *running) (err error) {
 			p, err = storedPolicy(now)
 			return err
@@ -61,10 +61,10 @@ func (t *team) withProgram(f func(*device, *running) error) error {
 	return f(m.dev, &running{m.occupant, program})
 }
 
-// admit checks an interface against the running policy p or, if that is nil, against the notice.
+// admit checks an interface against the running policy p or, if that is nil, against the status.
 func (t *team) admit(index int, p *policer.Policy) error {
-	return t.withRoster(func(notice *datapath.Notice) error {
-		if m, err := t.teammate(index); err != nil {
+	return t.withRoster(func(status *roster.Status) error {
+		if m, err := t.member(index); err != nil {
 			return err
 		} else if m != nil {
 			return t.list(m.dev)
@@ -82,10 +82,10 @@ func (t *team) admit(index int, p *policer.Policy) error {
 				if _, err := checkFit(dev, d, &Plan{Policy: p, Hook: hook}, "attach them all with --hook tc"); err != nil {
 					return err
 				}
-				checked := noticeOf(p, max(notice.FitMTU, uint32(dev.Attrs().MTU)))
-				checked.Generation = notice.Generation
-				*notice = checked
-			} else if !surelyFits(dev, hook, *notice) {
+				checked := statusOf(p, max(status.FitMTU, uint32(dev.Attrs().MTU)))
+				checked.Generation = status.Generation
+				*status = checked
+			} else if !surelyFits(dev, hook, *status) {
 				return errUnchecked
 			}
 			return t.enter(dev, theirs)
@@ -126,21 +126,21 @@ func (t *team) enter(dev *device, theirs *running) error {
 
 // list puts an interface on the roster. Those that have gone make room if there is none.
 func (t *team) list(dev *device) error {
-	err := t.roster.List(dev.index, dev.name)
+	err := t.roster.Add(dev.index, dev.name)
 	if errors.Is(err, unix.E2BIG) {
 		if _, err = t.settle(); err == nil {
-			err = t.roster.List(dev.index, dev.name)
+			err = t.roster.Add(dev.index, dev.name)
 		}
 	}
 	if errors.Is(err, unix.E2BIG) {
-		return fmt.Errorf("at most %d interfaces can be together", datapath.MaxInterfaces)
+		return fmt.Errorf("at most %d interfaces can be together", roster.MaxInterfaces)
 	}
 	return err
 }
 
 // leave detaches the handle's interface, whose lock the caller has. It does not finish an interrupted
 // change first, because this interface may be what stands in that change's way.
-func (a *Attachment) leave(id datapath.Team) error {
+func (a *Attachment) leave(id roster.Team) error {
 	t, err := a.openTeam(id)
 	if err != nil {
 		return err
@@ -152,10 +152,10 @@ func (a *Attachment) leave(id datapath.Team) error {
 	}
 	err = a.onOwnProgram(func(now *running) error { return now.site.detach(now.program) })
 	if err == nil {
-		t.roster.Strike(a.index)
+		t.roster.Remove(a.index)
 	}
 	_ = lock.Close()
-	t.mendIfSpreading()
+	t.repairIfInterrupted()
 	return err
 }
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/ifname"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/policer"
 )
 
@@ -16,28 +16,28 @@ import (
 // roster leads from one to the other. It learns of a rename when weir next looks at the interface.
 
 // rosterOfOne is for an interface that is not together with others.
-func rosterOfOne(dev *device) (*datapath.Roster, error) {
-	roster, err := datapath.NewRoster()
+func rosterOfOne(dev *device) (*roster.Roster, error) {
+	listed, err := roster.New()
 	if err != nil {
 		return nil, err
 	}
-	if err := roster.List(dev.index, dev.name); err != nil {
-		return nil, errors.Join(err, roster.Close())
+	if err := listed.Add(dev.index, dev.name); err != nil {
+		return nil, errors.Join(err, listed.Close())
 	}
-	return roster, nil
+	return listed, nil
 }
 
 // noteName brings the interface's name up to date, if its program has a roster.
 func noteName(dev *device, now *running) error {
-	roster, err := datapath.RosterOf(now.program)
+	listed, err := roster.Of(now.program)
 	if err != nil {
 		return kernelError("read the interface's name in the program", err)
 	}
-	if roster == nil {
+	if listed == nil {
 		return nil
 	}
-	defer roster.Close()
-	return roster.List(dev.index, dev.name)
+	defer listed.Close()
+	return listed.Add(dev.index, dev.name)
 }
 
 // withPrimaryNames returns a valid policy with each interface's own name in place of an alternative

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -18,7 +19,7 @@ type preparation struct {
 	// next is the program to put on the interface, or nil.
 	next *datapath.Datapath
 	// bans is the list that the next program has. It is nil if there is none, or none is needed.
-	bans    *datapath.Bans
+	bans    *banlist.List
 	addBans func() error
 	// stillBanned is what remains of the prefixes that are unbanned, once the change is saved.
 	stillBanned []policer.Ban
@@ -125,7 +126,7 @@ func (p *preparation) load() error {
 }
 
 func (p *preparation) prepareBans(program *ebpf.Program, restored []policer.Ban) (err error) {
-	if p.bans, err = datapath.OpenBans(program); err != nil {
+	if p.bans, err = banlist.Open(program); err != nil {
 		return noneIsFine(err)
 	}
 	if p.restoresBans {
@@ -213,12 +214,14 @@ func load(plan *Plan, dev *device, d Direction, previous *datapath.Datapath) (*d
 	target := datapath.Target{XDP: plan.Hook == XDP, Egress: d == Egress, NoEthernet: !ethernet}
 	switch {
 	case dev.team != nil:
-		target.Roster = dev.team.roster
+		target.Roster = dev.team.Roster
 	case needsOf(plan.Policy).names:
-		if target.Roster, err = rosterOfOne(dev); err != nil {
+		names, err := rosterOfOne(dev)
+		if err != nil {
 			return nil, kernelError("load the policy", err)
 		}
-		defer target.Roster.Close()
+		defer names.Close()
+		target.Roster = names.ID
 	}
 	path, err := datapath.Load(plan.Policy, target, previous)
 	if err != nil {

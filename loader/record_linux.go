@@ -11,6 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/internal/store"
@@ -330,7 +331,7 @@ func (t *transaction) adopt(attaching *attachRequest) error {
 			return err
 		}
 	}
-	err := useBans(t.running, func(list *datapath.Bans) error {
+	err := useBans(t.running, func(list *banlist.List) error {
 		bans, err := list.All()
 		w.Bans = banChanges(policer.OpBan, policer.DefaultOwner, bans)
 		return err
@@ -369,7 +370,7 @@ func (t *transaction) claim(attaching *attachRequest) error {
 		c.Running = &former
 	}
 	if t.running != nil {
-		_ = useBans(t.running, func(list *datapath.Bans) error { // There may be no list.
+		_ = useBans(t.running, func(list *banlist.List) error { // There may be no list.
 			c.RunningList, _ = list.Revision()
 			return nil
 		})

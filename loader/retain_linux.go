@@ -6,6 +6,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 )
 
 // Retain keeps the flows, counters and bans of interfaces that are together in memory until Close,
@@ -68,7 +69,7 @@ func (a *Attachment) isLastOfItsTeam(last *running) bool {
 	if _, err := t.anyone(a.index); !errors.Is(err, errTeamGone) {
 		return false
 	}
-	_, generation, errGeneration := datapath.TeamOf(last.program)
-	notice, errNotice := t.roster.Notice()
-	return errGeneration == nil && errNotice == nil && notice.Generation <= generation
+	_, generation, errGeneration := roster.TeamOf(last.program)
+	status, errStatus := t.roster.Status()
+	return errGeneration == nil && errStatus == nil && status.Generation <= generation
 }

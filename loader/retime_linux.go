@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -15,7 +16,7 @@ func (a *Attachment) Retime() error {
 	return a.write(context.Background(), func(dev *device) error {
 		var timed bool
 		err := a.onProgramOf(dev, func(now *running) error {
-			if err := noneIsFine(useBans(now, (*datapath.Bans).Retime)); err != nil {
+			if err := noneIsFine(useBans(now, (*banlist.List).Retime)); err != nil {
 				return err
 			}
 			view, err := datapath.Read(now.program)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/policer"
@@ -164,8 +165,8 @@ func (t *transaction) stageBans(bans []policer.Change) error {
 }
 
 func (t *transaction) needBanList() error {
-	err := useBans(t.running, func(*datapath.Bans) error { return nil })
-	if !errors.Is(err, datapath.ErrNoBans) {
+	err := useBans(t.running, func(*banlist.List) error { return nil })
+	if !errors.Is(err, banlist.ErrNone) {
 		return err
 	}
 	notes, err := t.handle.refit(t.dev, (*datapath.Datapath).WantBans)

@@ -7,12 +7,13 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/kernel/datapath"
 )
 
 func openTables(now *running) (*datapath.Datapath, error) {
 	tables, err := datapath.Open(now.program)
-	if errors.Is(err, datapath.ErrLayout) {
+	if errors.Is(err, bpfmap.ErrLayout) {
 		return nil, fmt.Errorf("%w; it keeps policing, and `weir attach` gives it new tables", ErrLayout)
 	}
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/errs"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/rundir"
 )
 
@@ -19,15 +19,15 @@ import (
 // roster's is held briefly, while an interface joins, leaves or gets another program, so that none
 // waits for a policy to load. Locks are taken in this order: an interface's, the policy's, the roster's.
 type team struct {
-	datapath.Team
-	roster *datapath.Roster
+	roster.Team
+	roster *roster.Roster
 	handle *Attachment
 	// generations has the programs that were looked at, and zero for those that are not the team's.
 	generations map[ebpf.ProgramID]uint64
 }
 
-// A teammate is one of a team's interfaces, with the program that it runs.
-type teammate struct {
+// A member is one of a team's interfaces, with the program that it runs.
+type member struct {
 	occupant
 	dev        *device
 	generation uint64
@@ -36,15 +36,15 @@ type teammate struct {
 // Keys from here up are those of no interface, since namespaces are numbered from one.
 const firstTeamKey = 1 << 62
 
-func policyKey(t datapath.Team) int64 { return firstTeamKey | int64(t.Roster)<<1 }
-func rosterKey(t datapath.Team) int64 { return policyKey(t) | 1 }
+func policyKey(t roster.Team) int64 { return firstTeamKey | int64(t.Roster)<<1 }
+func rosterKey(t roster.Team) int64 { return policyKey(t) | 1 }
 
 // teamOf returns the team of a running program, or the zero Team. An interface that is moved to
 // another namespace keeps its program but leaves its team, whose indexes mean nothing there.
-func teamOf(now *running) (datapath.Team, error) {
+func teamOf(now *running) (roster.Team, error) {
 	id, foreign, err := anyTeamOf(now)
 	if foreign {
-		id = datapath.Team{}
+		id = roster.Team{}
 	}
 	return id, err
 }
@@ -55,8 +55,8 @@ func isStray(now *running) bool {
 	return foreign || err != nil
 }
 
-func anyTeamOf(now *running) (id datapath.Team, foreign bool, err error) {
-	if id, _, err = datapath.TeamOf(now.program); err != nil {
+func anyTeamOf(now *running) (id roster.Team, foreign bool, err error) {
+	if id, _, err = roster.TeamOf(now.program); err != nil {
 		return id, false, kernelError("read which interfaces are together", err)
 	}
 	if id.Roster == 0 {
@@ -69,22 +69,22 @@ func anyTeamOf(now *running) (id datapath.Team, foreign bool, err error) {
 var errTeamGone = errs.Of(ErrNotAttached, "none of the interfaces that were together has the policy any more")
 
 // openTeam needs the thread to be in the team's namespace, as do the team's methods.
-func (a *Attachment) openTeam(id datapath.Team) (*team, error) {
-	roster, err := id.OpenRoster()
+func (a *Attachment) openTeam(id roster.Team) (*team, error) {
+	listed, err := id.OpenRoster()
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, errTeamGone
 	}
 	if err != nil {
 		return nil, kernelError("read which interfaces are together", err)
 	}
-	return &team{id, roster, a, map[ebpf.ProgramID]uint64{}}, nil
+	return &team{id, listed, a, map[ebpf.ProgramID]uint64{}}, nil
 }
 
 func (t *team) close() { _ = t.roster.Close() }
 
-// teammate returns nil for an interface that is gone, or does not run a program of the team.
-func (t *team) teammate(index int) (*teammate, error) {
-	return retry(func() (*teammate, error) {
+// member returns nil for an interface that is gone, or does not run a program of the team.
+func (t *team) member(index int) (*member, error) {
+	return retry(func() (*member, error) {
 		dev, err := readDevice(index)
 		if errors.Is(err, ErrNoInterface) {
 			return nil, nil
@@ -95,7 +95,7 @@ func (t *team) teammate(index int) (*teammate, error) {
 		occupants, err := occupantsOf(dev, t.handle.direction)
 		for _, o := range occupants {
 			if generation, err := t.generationOf(o.id); generation != 0 || err != nil {
-				return &teammate{o, dev, generation}, err
+				return &member{o, dev, generation}, err
 			}
 		}
 		return nil, err
@@ -111,7 +111,7 @@ func (t *team) generationOf(id ebpf.ProgramID) (uint64, error) {
 		return 0, err
 	}
 	defer program.Close()
-	owner, generation, err := datapath.TeamOf(program)
+	owner, generation, err := roster.TeamOf(program)
 	if err != nil {
 		return 0, kernelError("read a program", err)
 	}
@@ -123,13 +123,13 @@ func (t *team) generationOf(id ebpf.ProgramID) (uint64, error) {
 }
 
 // anyone returns the interface with that index if it is of the team, and otherwise the first that is.
-func (t *team) anyone(preferred int) (*teammate, error) {
-	if m, err := t.teammate(preferred); m != nil || err != nil {
+func (t *team) anyone(preferred int) (*member, error) {
+	if m, err := t.member(preferred); m != nil || err != nil {
 		return m, err
 	}
 	indexes, err := t.roster.Indexes()
 	for _, index := range indexes {
-		if m, err := t.teammate(index); m != nil || err != nil {
+		if m, err := t.member(index); m != nil || err != nil {
 			return m, err
 		}
 	}
@@ -137,10 +137,10 @@ func (t *team) anyone(preferred int) (*teammate, error) {
 }
 
 // survey returns the team's interfaces by index, and the indexes that are listed in vain.
-func (t *team) survey() (all []teammate, gone []int, err error) {
+func (t *team) survey() (all []member, gone []int, err error) {
 	indexes, err := t.roster.Indexes()
 	for _, index := range indexes {
-		switch m, err := t.teammate(index); {
+		switch m, err := t.member(index); {
 		case err != nil:
 			return nil, nil, err
 		case m == nil:
@@ -156,23 +156,23 @@ func (t *team) survey() (all []teammate, gone []int, err error) {
 }
 
 // withRoster runs f under the roster's lock, once all of the team run one program. What f leaves
-// in the notice is posted, also after an error.
-func (t *team) withRoster(f func(*datapath.Notice) error) error {
+// in the status is stored, also after an error.
+func (t *team) withRoster(f func(*roster.Status) error) error {
 	lock, err := t.handle.lockKey(context.Background(), rosterKey(t.Team))
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	notice, err := t.roster.Notice()
+	status, err := t.roster.Status()
 	if err != nil {
 		return kernelError("read which interfaces are together", err)
 	}
-	if notice.Spreading {
+	if status.Swapping {
 		if _, err := t.settle(); err != nil {
 			return err
 		}
-		notice.Spreading = false
+		status.Swapping = false
 	}
-	err = f(&notice)
-	return cmp.Or(err, t.roster.Post(notice))
+	err = f(&status)
+	return cmp.Or(err, t.roster.SetStatus(status))
 }

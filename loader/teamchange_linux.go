@@ -8,23 +8,23 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/rundir"
 )
 
 // settle brings the roster up to date, and gives the latest program to the interfaces that a killed
 // writer did not reach. The caller has the roster's lock.
-func (t *team) settle() ([]teammate, error) {
+func (t *team) settle() ([]member, error) {
 	all, gone, err := t.survey()
 	if err != nil {
 		return nil, err
 	}
 	for _, index := range gone {
-		t.roster.Strike(index)
+		t.roster.Remove(index)
 	}
-	latest := slices.MaxFunc(all, func(a, b teammate) int { return cmp.Compare(a.generation, b.generation) })
+	latest := slices.MaxFunc(all, func(a, b member) int { return cmp.Compare(a.generation, b.generation) })
 	for i, m := range all {
-		if err := t.roster.List(m.dev.index, m.dev.name); err != nil {
+		if err := t.roster.Add(m.dev.index, m.dev.name); err != nil {
 			return nil, err
 		}
 		if m.id == latest.id {
@@ -38,7 +38,7 @@ func (t *team) settle() ([]teammate, error) {
 	return all, nil
 }
 
-func (m teammate) trade(id ebpf.ProgramID) error {
+func (m member) trade(id ebpf.ProgramID) error {
 	old, err := openProgram(m.id)
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func (m teammate) trade(id ebpf.ProgramID) error {
 }
 
 // replace has nothing to do on an interface that has gone meanwhile.
-func (m teammate) replace(old, next *ebpf.Program) error {
+func (m member) replace(old, next *ebpf.Program) error {
 	err := m.site.replace(old, next)
 	if err != nil {
 		if _, missing := readDevice(m.dev.index); errors.Is(missing, ErrNoInterface) {
@@ -85,7 +85,7 @@ func (t *team) find() (*running, error) {
 // replace goes from interface to interface, so each packet meets the old program or the new one. If
 // one refuses, those before it get the old one back.
 func (s teamSite) replace(old, next *ebpf.Program) error {
-	return s.team.withRoster(func(notice *datapath.Notice) error {
+	return s.team.withRoster(func(status *roster.Status) error {
 		all, err := s.team.settle()
 		if err != nil {
 			return err
@@ -93,16 +93,16 @@ func (s teamSite) replace(old, next *ebpf.Program) error {
 		if err := s.team.Adopt(next, all[0].generation+1); err != nil {
 			return err
 		}
-		notice.Generation = max(notice.Generation, all[0].generation+1)
-		spreading := *notice
-		spreading.Spreading = true
-		if err := s.team.roster.Post(spreading); err != nil {
+		status.Generation = max(status.Generation, all[0].generation+1)
+		swapping := *status
+		swapping.Swapping = true
+		if err := s.team.roster.SetStatus(swapping); err != nil {
 			return err
 		}
 		for i, m := range all {
 			if err := m.replace(old, next); err != nil {
 				for _, done := range all[:i] {
-					notice.Spreading = done.replace(next, old) != nil || notice.Spreading
+					status.Swapping = done.replace(next, old) != nil || status.Swapping
 				}
 				return fmt.Errorf("%s: %w", m.dev.name, err)
 			}
@@ -111,9 +111,9 @@ func (s teamSite) replace(old, next *ebpf.Program) error {
 	})
 }
 
-// mend is settle for a reader, who waits for nobody and reads on if it fails: the next writer will
+// repair is settle for a reader, who waits for nobody and reads on if it fails: the next writer will
 // try again, and report the cause.
-func (t *team) mend() {
+func (t *team) repair() {
 	lock, err := rundir.System.Lock(rosterKey(t.Team), func(string) error { return ErrBusy })
 	if err != nil {
 		return
@@ -122,14 +122,14 @@ func (t *team) mend() {
 	if _, err := t.settle(); err != nil {
 		return
 	}
-	if notice, err := t.roster.Notice(); err == nil {
-		notice.Spreading = false
-		_ = t.roster.Post(notice)
+	if status, err := t.roster.Status(); err == nil {
+		status.Swapping = false
+		_ = t.roster.SetStatus(status)
 	}
 }
 
-func (t *team) mendIfSpreading() {
-	if notice, err := t.roster.Notice(); err == nil && notice.Spreading {
-		t.mend()
+func (t *team) repairIfInterrupted() {
+	if status, err := t.roster.Status(); err == nil && status.Swapping {
+		t.repair()
 	}
 }

@@ -4,21 +4,21 @@ import (
 	"fmt"
 
 	"github.com/weir/weir/internal/core/compile"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/policer"
 )
 
-func noticeOf(p *policer.Policy, fitMTU uint32) datapath.Notice {
+func statusOf(p *policer.Policy, fitMTU uint32) roster.Status {
 	n := needsOf(p)
-	return datapath.Notice{FitMTU: fitMTU, Delays: n.delay, ReadsVLAN: n.vlan}
+	return roster.Status{FitMTU: fitMTU, Delays: n.delay, ReadsVLAN: n.vlan}
 }
 
 // surelyFits is checkFit without the policy. It may say no to an interface that does fit.
-func surelyFits(dev *device, hook Hook, notice datapath.Notice) bool {
-	if uint32(dev.Attrs().MTU) > notice.FitMTU || hook == XDP && (dev.Type() == "bond" || notice.ReadsVLAN && stripsVLAN(dev)) {
+func surelyFits(dev *device, hook Hook, status roster.Status) bool {
+	if uint32(dev.Attrs().MTU) > status.FitMTU || hook == XDP && (dev.Type() == "bond" || status.ReadsVLAN && stripsVLAN(dev)) {
 		return false
 	}
-	if !notice.Delays {
+	if !status.Delays {
 		return true
 	}
 	qdiscs, err := qdiscsOf(dev)
@@ -35,18 +35,18 @@ func fitsAnywhere(hook Hook, p *policer.Policy) bool {
 }
 
 // checkFit refuses a policy that one of the team could not enforce. Since the change may yet fail,
-// it leaves a notice that admits only interfaces which fit both the running policy and this one.
+// it leaves a status that admits only interfaces which fit both the running policy and this one.
 func (t *team) checkFit(plan *Plan, wayToTC string) (warnings []string, err error) {
 	hook, p := plan.Hook, plan.Policy
 	if fitsAnywhere(hook, p) {
 		return nil, nil
 	}
-	err = t.withRoster(func(notice *datapath.Notice) error {
+	err = t.withRoster(func(status *roster.Status) error {
 		all, err := t.settle()
 		if err != nil {
 			return err
 		}
-		checked := noticeOf(p, 0)
+		checked := statusOf(p, 0)
 		for _, m := range all {
 			if !checked.Delays && surelyFits(m.dev, hook, checked) {
 				continue
@@ -58,8 +58,8 @@ func (t *team) checkFit(plan *Plan, wayToTC string) (warnings []string, err erro
 			warnings, checked.FitMTU = append(warnings, own...), max(checked.FitMTU, uint32(m.dev.Attrs().MTU))
 		}
 		// An interface whose MTU has outgrown the policy stays, but lets no other like it in.
-		notice.FitMTU = min(notice.FitMTU, checked.FitMTU, uint32(compile.LargestMTU(p.Rules...)))
-		notice.Delays, notice.ReadsVLAN = notice.Delays || checked.Delays, notice.ReadsVLAN || checked.ReadsVLAN
+		status.FitMTU = min(status.FitMTU, checked.FitMTU, uint32(compile.LargestMTU(p.Rules...)))
+		status.Delays, status.ReadsVLAN = status.Delays || checked.Delays, status.ReadsVLAN || checked.ReadsVLAN
 		return nil
 	})
 	return warnings, err

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/internal/errs"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/policer"
 )
@@ -177,8 +177,8 @@ func (a *Attachment) eachInterface(visit func(*device, occupant) error) error {
 		}
 		defer t.close()
 		all, _, err := t.survey()
-		if slices.ContainsFunc(all, func(m teammate) bool { return m.id != all[0].id || t.roster.Name(m.dev.index) != m.dev.name }) {
-			t.mend()
+		if slices.ContainsFunc(all, func(m member) bool { return m.id != all[0].id || t.roster.Name(m.dev.index) != m.dev.name }) {
+			t.repair()
 		}
 		for _, m := range all {
 			err = cmp.Or(err, visit(m.dev, m.occupant))
@@ -218,15 +218,15 @@ func (a *Attachment) found(dev *device) error {
 	if err != nil {
 		return err
 	}
-	roster, err := datapath.RosterOf(now.program)
-	if roster == nil && err == nil {
-		roster, err = datapath.NewRoster()
+	listed, err := roster.Of(now.program)
+	if listed == nil && err == nil {
+		listed, err = roster.New()
 	}
 	if err != nil {
 		return kernelError("list the interfaces that are together", err)
 	}
-	defer roster.Close()
-	id := datapath.Team{Roster: roster.ID}
+	defer listed.Close()
+	id := roster.Team{Roster: listed.ID}
 	if id.Namespace, err = rundir.Key(0); err != nil {
 		return err
 	}
@@ -236,7 +236,7 @@ func (a *Attachment) found(dev *device) error {
 	} else if _, err := checkFit(dev, a.direction, &Plan{Policy: p, Hook: now.site.hook()}, ""); err == nil {
 		fitMTU = uint32(dev.Attrs().MTU)
 	}
-	if err = errors.Join(roster.List(dev.index, dev.name), roster.Post(noticeOf(p, fitMTU))); err == nil {
+	if err = errors.Join(listed.Add(dev.index, dev.name), listed.SetStatus(statusOf(p, fitMTU))); err == nil {
 		err = id.Adopt(now.program, 1)
 	}
 	if err != nil {
@@ -246,13 +246,13 @@ func (a *Attachment) found(dev *device) error {
 	return nil
 }
 
-func (a *Attachment) knownTeam() datapath.Team {
+func (a *Attachment) knownTeam() roster.Team {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.team
 }
 
-func (a *Attachment) setTeam(id datapath.Team) {
+func (a *Attachment) setTeam(id roster.Team) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.team = id

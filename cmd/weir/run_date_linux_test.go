@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/ktime"
 )
 
 // With WEIR_TEST_DATE_ERROR, the test binary that stands in for weir has a date that is off by so
@@ -20,12 +20,12 @@ func init() { //nolint:gochecknoinits // It has to run in the child process, bef
 	if err != nil {
 		return
 	}
-	datapath.DateErrorNanos.Store(int64(wrong))
+	ktime.DateErrorNanos.Store(int64(wrong))
 	step := make(chan os.Signal, 1)
 	signal.Notify(step, syscall.SIGUSR1)
 	go func() {
 		<-step
-		datapath.DateErrorNanos.Store(0)
+		ktime.DateErrorNanos.Store(0)
 		fmt.Fprintln(os.Stderr, "the date is right")
 	}()
 }

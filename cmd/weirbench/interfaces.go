@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 )
@@ -182,12 +182,12 @@ func listLoopback(pair *testnet.Pair) error {
 		return err
 	}
 	defer program.Close()
-	roster, err := datapath.RosterOf(program)
-	if roster == nil {
+	listed, err := roster.Of(program)
+	if listed == nil {
 		return errors.Join(errors.New("the program has no roster"), err)
 	}
-	defer roster.Close()
-	return roster.List(loopbackIndex, "veth0123456789a")
+	defer listed.Close()
+	return listed.Add(loopbackIndex, "veth0123456789a")
 }
 
 func attachedAtXDP(pair *testnet.Pair) (*ebpf.Program, error) {

@@ -4,11 +4,16 @@ package datapath
 
 import (
 	"errors"
-	"math/rand/v2"
+	"slices"
+	"time"
 
 	"github.com/cilium/ebpf"
 
-	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/eventring"
+	"github.com/weir/weir/internal/kernel/sampler"
+	"github.com/weir/weir/policer"
 )
 
 // Bans and a capture belong to the attachment, and not to its policy. Each program takes their maps
@@ -29,58 +34,135 @@ func (l *loading) giveAttached() error {
 	return nil
 }
 
-// wishes are the reasons to replace a program although its policy stays.
-type wishes struct {
+// A refitRequest has the reasons to replace a program although its policy stays.
+type refitRequest struct {
 	bans, noCapture bool
-	capture         Selection
+	capture         sampler.Selection
 }
 
-// Foreign stands in for the Datapath of a program whose tables another release laid out, so that
-// Load takes over only its bans, flows on record and penalties. It borrows the program, which may
-// be nil, and needs no Close.
-func Foreign(program *ebpf.Program) *Datapath {
-	return &Datapath{program: program, compiled: compile.Start(compile.NewSeed(rand.Uint64)), hasRegistry: true}
-}
+// WantBans has the program that takes over from this one start a list of bans, if there is none.
+func (d *Datapath) WantBans() { d.wanted.bans = true }
 
-// IsForeign reports whether the Datapath has no tables for Load to take over.
-func (d *Datapath) IsForeign() bool { return d.index.Limits == 0 }
-
-// findMaps opens a program's maps with these names, or none if there is no program or it lacks one.
-func findMaps(program *ebpf.Program, names ...string) (found []*array, err error) {
-	if program == nil {
-		return nil, nil
+func (l *loading) giveBans() error {
+	bans, err := banlist.Open(l.previous.program)
+	switch {
+	case err == nil:
+		l.attached.HasBans = true
+		return errors.Join(l.giveAll(bans.Maps()), bans.Close())
+	case !errors.Is(err, banlist.ErrNone):
+		return err
+	case !l.previous.wanted.bans:
+		return nil
 	}
-	for _, name := range names {
-		m, err := findMap(program, name)
-		if err != nil {
-			if errors.Is(err, errNoMap) {
-				err = nil
-			}
-			return nil, errors.Join(err, closeMaps(found...))
+	l.attached.HasBans = true
+	if _, err := l.giveNew(banlist.EndsMap, policer.MaxBans); err != nil {
+		return err
+	}
+	filter, err := l.giveNew(banlist.FilterMap, 1)
+	if err != nil {
+		return err
+	}
+	return filter.Put(uint32(0), banlist.NewFilter())
+}
+
+// WantCapture has the program that takes over from this one start a new capture. It is for
+// the caller to begin.
+func (d *Datapath) WantCapture(s sampler.Selection) { d.wanted.capture = s }
+
+// WantNoCapture has the program that takes over from this one serve none.
+func (d *Datapath) WantNoCapture() { d.wanted.noCapture = true }
+
+func (l *loading) giveCapture() error {
+	var state *sampler.State
+	var shared map[string]ebpf.MapID
+	switch s := l.previous.wanted.capture; {
+	case s != sampler.Selection{}:
+		const burst = 100 * time.Millisecond
+		state = &sampler.State{
+			GapNanos: uint64(time.Second) / uint64(s.PerSecond), BurstNanos: uint64(burst), Rule: nameOf(s.Rule), Verdicts: s.Verdicts,
 		}
-		found = append(found, m)
-	}
-	return found, nil
-}
-
-func closeMaps(maps ...*array) (err error) {
-	for _, m := range maps {
-		err = errors.Join(err, m.close())
-	}
-	return err
-}
-
-// giveShared makes the program use maps that another handle has open, under their own names.
-func (l *loading) giveShared(maps ...*array) error {
-	for _, m := range maps {
-		info, err := m.Info()
+		m, err := l.giveNew(sampler.StateMap, 1)
+		if err == nil {
+			_, err = l.giveNew(sampler.SamplesMap, int(l.spec.Maps[sampler.SamplesMap].MaxEntries))
+		}
+		if err == nil {
+			err = m.Put(uint32(0), bpfmap.BytesOf([]sampler.State{*state}))
+		}
 		if err != nil {
 			return err
 		}
-		id, _ := info.ID()
-		if _, err := l.give(info.Name, id); err != nil {
+	case l.previous.wanted.noCapture || l.previous.index.Build != build():
+		// The maps of a capture are not promised to another release.
+		return nil
+	default:
+		running, err := sampler.Open(l.previous.program)
+		if running == nil {
 			return err
+		}
+		defer running.Close()
+		if running.DeadlineNanos() <= l.clock().NowNanos {
+			return nil
+		}
+		state, shared = running.State, running.Maps()
+	}
+	rule := slices.IndexFunc(l.compiled.Names, func(name string) bool { return nameOf(name) == state.Rule })
+	if rule < 0 && state.Rule != (ruleName{}) {
+		// The rule has gone, and the capture ends with it.
+		return nil
+	}
+	if err := l.giveAll(shared); err != nil {
+		return err
+	}
+	l.attached.CaptureVerdicts, l.attached.CapturesOneRule, l.attached.CapturedRule = state.Verdicts, rule >= 0, uint8(max(rule, 0))
+	return l.giveRuleNames()
+}
+
+// giveRuleNames serves both a capture and the events.
+func (l *loading) giveRuleNames() error {
+	const namesMap = "weir_rule_names"
+	if l.given[namesMap] != nil {
+		return nil
+	}
+	names := make([]ruleName, len(l.compiled.Names))
+	for i, name := range l.compiled.Names {
+		names[i] = nameOf(name)
+	}
+	return l.giveFrozen(namesMap, bpfmap.BytesOf(names))
+}
+
+// ruleName has the layout of struct rule_name in bpf/sampling.h.
+type ruleName = [128]byte
+
+func nameOf(rule string) (name ruleName) {
+	copy(name[:], rule)
+	return name
+}
+
+// giveEvents gives every program the map, so that starting to listen never has to replace one.
+func (l *loading) giveEvents() error {
+	running, err := eventring.Open(l.previous.program)
+	switch {
+	case errors.Is(err, eventring.ErrNone):
+		err = l.giveNewEvents()
+	case err == nil:
+		_, err = l.give(eventring.MapName, running.ID)
+		err = errors.Join(err, running.Close())
+	}
+	if err != nil {
+		return err
+	}
+	for i := range l.compiled.Rules {
+		if l.compiled.Rules[i].Penalty.Nanos != 0 {
+			return l.giveRuleNames()
 		}
 	}
 	return nil
+}
+
+func (l *loading) giveNewEvents() error {
+	m, err := l.giveNew(eventring.MapName, 1)
+	if err != nil {
+		return err
+	}
+	return m.Put(uint32(0), bpfmap.BytesOf([]eventring.Shared{{Version: eventring.Version}}))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/sampler"
 )
 
 func TestVerifierAcceptsBansAndCapture(t *testing.T) {
@@ -16,7 +17,7 @@ func TestVerifierAcceptsBansAndCapture(t *testing.T) {
 	for _, target := range []Target{{XDP: true}, {Egress: true}} {
 		first := Foreign(nil)
 		first.WantBans()
-		first.WantCapture(Selection{Verdicts: 0b1001, Rule: "r0", PerSecond: 1})
+		first.WantCapture(sampler.Selection{Verdicts: 0b1001, Rule: "r0", PerSecond: 1})
 		d, err := Load(policyOf(t, verifiedRules[:1]...), target, first)
 		if verifier := (*ebpf.VerifierError)(nil); errors.As(err, &verifier) {
 			t.Fatalf("%+v: %-12v", target, verifier)

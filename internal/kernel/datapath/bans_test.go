@@ -3,17 +3,14 @@
 package datapath
 
 import (
-	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -21,7 +18,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/policer"
+	"github.com/weir/weir/internal/kernel/banlist"
 )
 
 func noError(t *testing.T, err error) {
@@ -32,82 +29,17 @@ func noError(t *testing.T, err error) {
 }
 
 // bansAt loads a program after the previous one, and returns it with its bans, on a clock that the test moves.
-func bansAt(t *testing.T, previous *Datapath, clock *compile.Clock) (*Datapath, *Bans) {
+func bansAt(t *testing.T, previous *Datapath, clock *compile.Clock) (*Datapath, *banlist.List) {
 	t.Helper()
 	testnet.RequireRoot(t)
 	d, err := Load(policyOf(t, "exempt: true"), Target{XDP: true}, previous)
 	noError(t, err)
 	t.Cleanup(func() { _ = d.Close() })
-	list, err := OpenBans(d.Program())
+	list, err := banlist.Open(d.Program())
 	noError(t, err)
 	t.Cleanup(func() { _ = list.Close() })
-	list.clock = func() compile.Clock { return *clock }
+	list.Clock = func() compile.Clock { return *clock }
 	return d, list
-}
-
-func emptyBans(t *testing.T, clock *compile.Clock) *Bans {
-	t.Helper()
-	first := Foreign(nil)
-	first.WantBans()
-	_, list := bansAt(t, first, clock)
-	return list
-}
-
-func manyBans(first, count int, until time.Time) (bans []policer.Ban) {
-	for i := range count {
-		addr := netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, uint32(10<<24+first+i))))
-		bans = append(bans, policer.Ban{Prefix: netip.PrefixFrom(addr, 32), Until: until})
-	}
-	return bans
-}
-
-func TestFullListIsRefusedUntilBansEnd(t *testing.T) {
-	var clock compile.Clock
-	var never time.Time
-	list, count := emptyBans(t, &clock), policer.MaxBans
-	if testing.Short() {
-		// An emulated machine takes too long for a million, so the list is told that it has the rest.
-		count = 1000
-	}
-	noError(t, list.Add(manyBans(0, count-1, time.Unix(60, 0))))
-	list.filter.Count += uint32(policer.MaxBans - count)
-	if err := list.Add(manyBans(count-1, 2, never)); !errors.Is(err, compile.ErrBansFull) {
-		t.Fatalf("one too many: %v", err)
-	}
-	if made, _ := list.Covering(manyBans(count-1, 1, never)[0].Prefix.Addr()); made != nil {
-		t.Errorf("a refusal made %v", made)
-	}
-	noError(t, list.Add(manyBans(count-1, 1, never)))
-	noError(t, list.Add(manyBans(0, 1, never)))
-
-	clock.NowNanos = uint64(time.Minute)
-	noError(t, list.Add(manyBans(count, 5, never)))
-	if all, err := list.All(); err != nil || len(all) != 7 || list.filter.Count != 7 {
-		t.Errorf("%d bans are left, counted as %d; %v", len(all), list.filter.Count, err)
-	}
-}
-
-func TestFilterSparesLookupsAndForgets(t *testing.T) {
-	list, count := emptyBans(t, &compile.Clock{}), 100_000
-	if testing.Short() {
-		count = 2000
-	}
-	bans, wide := manyBans(0, count, time.Time{}), []policer.Ban{{Prefix: netip.MustParsePrefix("192.0.2.0/24")}}
-	noError(t, errors.Join(list.Add(bans), list.Add(wide)))
-	lookups := func(bans []policer.Ban) int {
-		return len(slices.DeleteFunc(slices.Clone(bans), func(b policer.Ban) bool { return !list.filter.mayHold(compile.KeyOfBan(b)) }))
-	}
-	if n := lookups(manyBans(count, count, time.Time{})); n > count/500 {
-		t.Errorf("%d of %d other addresses need a lookup", n, count)
-	}
-	noError(t, list.Remove(bans))
-	if n := lookups(bans); n != 0 || lookups(wide) != 1 {
-		t.Errorf("%d lifted bans still need a lookup, and the last one %d", n, lookups(wide))
-	}
-	noError(t, list.Remove(wide))
-	if list.filter.ShapeCount != [2]uint16{} {
-		t.Errorf("an empty list has shapes: %v", list.filter.ShapeCount)
-	}
 }
 
 // storedBans makes a program that has nothing of weir's but the maps of a fixture.
@@ -164,7 +96,7 @@ func TestBansOfForm1OutlastAnUpgrade(t *testing.T) {
 			t.Errorf("from 192.0.2.%d: got %d and %v", last, code, err)
 		}
 	}
-	_, err := Load(policyOf(t, "exempt: true"), Target{XDP: true}, Foreign(storedBans(t, fixture, banForm+1)))
+	_, err := Load(policyOf(t, "exempt: true"), Target{XDP: true}, Foreign(storedBans(t, fixture, banlist.Version+1)))
 	if err == nil || !strings.Contains(err.Error(), "a later release") {
 		t.Errorf("bans of a later form: %v", err)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -27,28 +28,28 @@ type bounds struct {
 }
 
 func (d *Datapath) bounds() (b bounds, err error) {
-	found, err := findMaps(d.program, boundsMap)
+	found, err := bpfmap.FindAll(d.program, boundsMap)
 	if found == nil {
 		return b, err
 	}
 	err = found[0].Lookup(uint32(0), &b)
-	return b, errors.Join(err, closeMaps(found...))
+	return b, errors.Join(err, bpfmap.CloseAll(found...))
 }
 
 // setBounds gives the program the map if it has none.
 func (d *Datapath) setBounds(b bounds) error {
-	found, err := findMaps(d.program, boundsMap)
+	found, err := bpfmap.FindAll(d.program, boundsMap)
 	if err != nil {
 		return err
 	}
 	if found == nil {
 		return d.bindBounds(b)
 	}
-	return errors.Join(found[0].Put(uint32(0), &b), closeMaps(found...))
+	return errors.Join(found[0].Put(uint32(0), &b), bpfmap.CloseAll(found...))
 }
 
 func (d *Datapath) bindBounds(b bounds) error {
-	id, err := d.create(&ebpf.MapSpec{Name: boundsMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bytesOf([]bounds{b})))}, 1)
+	id, err := d.create(&ebpf.MapSpec{Name: boundsMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bpfmap.BytesOf([]bounds{b})))}, 1)
 	if err != nil {
 		return err
 	}
@@ -117,7 +118,7 @@ func (d *Datapath) TooSmall(mtu int) (reason string, err error) {
 	if err != nil || mtu <= int(b.MTU) {
 		return "", err
 	}
-	j, _, err := d.books()
+	j, _, err := d.journalAndLedger()
 	if err != nil {
 		return "", err
 	}

@@ -9,24 +9,26 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/ktime"
+	"github.com/weir/weir/internal/kernel/sampler"
 )
 
 func TestCaptureCountsOverflowAndEndsWithItsDeadline(t *testing.T) {
 	testnet.RequireRoot(t)
 	first := Foreign(nil)
-	first.WantCapture(Selection{Verdicts: 0b1111, PerSecond: 1_000_000})
+	first.WantCapture(sampler.Selection{Verdicts: 0b1111, PerSecond: 1_000_000})
 	d, err := Load(policyOf(t, "exempt: true"), Target{XDP: true}, first)
 	noError(t, err)
 	defer d.Close()
-	c, err := OpenCapture(d.Program())
+	c, err := sampler.Open(d.Program())
 	noError(t, err)
 	defer c.Close()
 	noError(t, c.Begin())
 	// No slow machine is to pass the deadline before the test does.
-	c.state.DeadlineNanos *= 1000
+	c.State.DeadlineNanos *= 1000
 
 	frame := bytes.Repeat([]byte{7}, 3000)
-	send := func(packets uint32) (taken uint64, misses Misses) {
+	send := func(packets uint32) (taken uint64, misses sampler.Misses) {
 		_, err := d.Program().Run(&ebpf.RunOptions{Data: frame, Repeat: packets})
 		noError(t, err)
 		for ; ; taken++ {
@@ -46,7 +48,7 @@ func TestCaptureCountsOverflowAndEndsWithItsDeadline(t *testing.T) {
 		t.Errorf("%d were taken, and missed: %+v", taken, misses)
 	}
 
-	c.state.DeadlineNanos = kernelClock().NowNanos
+	c.State.DeadlineNanos = ktime.Now().NowNanos
 	if taken, later := send(2); taken != 0 || later != misses || c.DeadlineNanos() != 0 || c.Renew() {
 		t.Errorf("after the deadline, %d were taken, the misses are %+v, and the deadline is %d", taken, later, c.DeadlineNanos())
 	}

@@ -7,12 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
+	"unsafe"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/policer"
 )
@@ -31,10 +34,10 @@ var ErrNotInPlace = errors.New("the change cannot be made in place")
 type Change struct {
 	d       *Datapath
 	journal journal
-	books   *ledger.Ledger
+	ledger  *ledger.Ledger
 	shapes  []table.Mask
 	// overrides and limits are the program's own.
-	overrides *sparse
+	overrides *bpfmap.Sparse
 	limits    []compile.Limit
 	// bounds are the program's, with an MTU that the new overrides fit too.
 	bounds bounds
@@ -85,7 +88,7 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 		return nil, err
 	}
 	c.bounds.MTU = min(c.bounds.MTU, uint32(compile.LargestMTU(next.Rules...)))
-	flows := int(c.books.Flows)
+	flows := int(c.ledger.Flows)
 	for i := range c.edits {
 		edit := &c.edits[i]
 		if !d.compiled.Rules[edit.Rule].HasOverrides || len(edit.Added) > d.index.InPlace.Sizes.Transfers {
@@ -124,11 +127,11 @@ func (c *Change) IsEmpty() bool { return len(c.edits)+len(c.totals) == 0 }
 const recentLimits = 2048
 
 func (c *Change) open() (err error) {
-	if c.journal, c.books, err = c.d.books(); err != nil {
+	if c.journal, c.ledger, err = c.d.journalAndLedger(); err != nil {
 		return err
 	}
 	// What a killed writer left uncommitted would come true with the next revision.
-	if revision, _ := c.journal.committed(); c.journal == nil || c.books.Begun != revision {
+	if revision, _ := c.journal.committed(); c.journal == nil || c.ledger.Begun != revision {
 		return ErrNotInPlace
 	}
 	if c.bounds, err = c.d.bounds(); err != nil || len(c.edits) == 0 {
@@ -139,14 +142,14 @@ func (c *Change) open() (err error) {
 	}
 	overrides, errOverrides := c.d.sparse(c.d.index.InPlace.Terms)
 	limits, errLimits := c.d.memory(c.d.index.Limits)
-	c.overrides, c.limits, c.shapes = overrides, valuesIn[compile.Limit](limits), c.d.index.InPlace.Shapes
-	c.accounts, c.limitIDs = slices.Clone(c.books.Accounts), map[compile.Limit]uint32{}
+	c.overrides, c.limits, c.shapes = overrides, bpfmap.ValuesIn[compile.Limit](limits), c.d.index.InPlace.Shapes
+	c.accounts, c.limitIDs = slices.Clone(c.ledger.Accounts), map[compile.Limit]uint32{}
 	if err := errors.Join(errOverrides, errLimits); err != nil {
 		return err
 	}
-	c.firstLimit = max(c.books.Limits, c.bounds.Limits)
-	for id := range c.books.Limits {
-		if id < recentLimits || c.books.Limits-id <= recentLimits {
+	c.firstLimit = max(c.ledger.Limits, c.bounds.Limits)
+	for id := range c.ledger.Limits {
+		if id < recentLimits || c.ledger.Limits-id <= recentLimits {
 			c.limitIDs[c.limits[id]] = id
 		}
 	}
@@ -154,7 +157,7 @@ func (c *Change) open() (err error) {
 }
 
 func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error {
-	format, before := &c.d.compiled.Rules[rule].Key, c.books.Promised[rule]
+	format, before := &c.d.compiled.Rules[rule].Key, c.ledger.Promised[rule]
 	after := make(ledger.Promises, len(before))
 	after.Add(&next.Rules[rule], format, 1)
 	if c.promised[rule] = after; view.IsPart {
@@ -173,7 +176,7 @@ func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error
 // stage works out the terms, numbers and records that follow from one rule's edit.
 func (c *Change) stage(edit *ledger.Edit, view *View, source policer.Rule) error {
 	rule := &c.d.compiled.Rules[edit.Rule]
-	finder := c.books.Finder(edit.Rule, &rule.Key)
+	finder := c.ledger.Finder(edit.Rule, &rule.Key)
 	termsOf := func(t compile.Target) *compile.Terms { return &c.termsOf(rule, t).Terms }
 	groupAccount := func(group table.Owner) uint32 { return finder.GroupAccount(string(group)) }
 	for i := range edit.Removed {
@@ -297,11 +300,11 @@ func (c *Change) termsOf(rule *compile.Rule, t compile.Target) *stagedTerms {
 	}
 	switch {
 	case errors.Is(err, ebpf.ErrKeyNotExist):
-		staged.index, c.newKeys = c.books.Keys+uint32(len(c.newKeys)), append(c.newKeys, k)
+		staged.index, c.newKeys = c.ledger.Keys+uint32(len(c.newKeys)), append(c.newKeys, k)
 	case err != nil:
 		c.err = cmp.Or(c.err, fmt.Errorf("read an override: %w", err))
 	default:
-		o := valueAt[override](c.overrides, staged.index)
+		o := bpfmap.ValueAt[override](c.overrides, staged.index)
 		staged.before = o.Sides[o.Latest&1]
 		staged.Terms = staged.before
 	}
@@ -310,7 +313,7 @@ func (c *Change) termsOf(rule *compile.Rule, t compile.Target) *stagedTerms {
 }
 
 func (c *Change) fits() bool {
-	if int(c.books.Begun)+len(c.encoded) > len(c.journal.edits()) {
+	if int(c.ledger.Begun)+len(c.encoded) > len(c.journal.edits()) {
 		return false
 	}
 	if len(c.edits) == 0 {
@@ -322,15 +325,84 @@ func (c *Change) fits() bool {
 			return false
 		}
 	}
-	return c.books.Fits(&c.batch) &&
-		int(c.books.Keys)+len(c.newKeys) <= len(valuesIn[override](c.overrides.memory)) &&
+	return c.ledger.Fits(&c.batch) &&
+		int(c.ledger.Keys)+len(c.newKeys) <= len(bpfmap.ValuesIn[override](c.overrides.Memory)) &&
 		int(c.firstLimit)+len(c.newLimits) <= min(len(c.limits), 1<<table.LimitIDBits)
 }
 
-func (c *Change) accountsOf(rule int) (table.Table, *sparse, error) {
+func (c *Change) accountsOf(rule int) (table.Table, *bpfmap.Sparse, error) {
 	s, err := c.d.sparse(c.d.index.Tables[rule][accounts])
 	if err != nil {
 		return table.Table{}, nil, err
 	}
-	return table.Table{Memory: s.memory, EntryShift: c.d.compiled.Rules[rule].EntryShift}, s, nil
+	return table.Table{Memory: s.Memory, EntryShift: c.d.compiled.Rules[rule].EntryShift}, s, nil
+}
+
+// Commit makes the change. Neither packets nor readers see any of it before its last step.
+func (c *Change) Commit() error {
+	if c.IsEmpty() {
+		return nil
+	}
+	revision, epoch := c.journal.committed()
+	c.bounds.Epoch = table.NextEpoch(cmp.Or(c.bounds.Epoch, epoch))
+	if err := c.d.setBounds(c.bounds); err != nil {
+		return err
+	}
+	if err := c.write(revision); err != nil {
+		return err
+	}
+	c.journal.commit(c.ledger.Begun, c.bounds.Epoch)
+	c.finishPools()
+	return nil
+}
+
+func (c *Change) write(revision uint32) error {
+	atomic.StoreUint32(&c.ledger.Begun, revision+uint32(len(c.encoded)))
+	copy(c.journal.edits()[revision:], c.encoded)
+	if len(c.edits) > 0 {
+		if err := c.writeOverrides(); err != nil {
+			return err
+		}
+	}
+	// These come last, since packets go on changing the state that they copy.
+	c.writePools()
+	return nil
+}
+
+func (c *Change) writeOverrides() error {
+	c.ledger.Write(&c.batch)
+	for _, edit := range c.edits {
+		for i := range edit.Removed {
+			c.ledger.Remove(&edit.Removed[i])
+		}
+		copy(c.ledger.Promised[edit.Rule], c.promised[edit.Rule])
+		accounts, memory, err := c.accountsOf(edit.Rule)
+		if err != nil {
+			return err
+		}
+		for ; c.ledger.Accounts[edit.Rule] < c.accounts[edit.Rule]; c.ledger.Accounts[edit.Rule]++ {
+			memory.Reach(unsafe.Pointer(&accounts.Memory[int(c.ledger.Accounts[edit.Rule])<<accounts.EntryShift]), 1<<accounts.EntryShift)
+			accounts.Clear(int(c.ledger.Accounts[edit.Rule]))
+		}
+	}
+	c.ledger.Limits = c.firstLimit + uint32(copy(c.limits[c.firstLimit:], c.newLimits))
+	for _, id := range c.usedIDs {
+		c.ledger.LimitInUse[id] = true
+	}
+	shortcuts, err := c.d.shortcuts()
+	if err != nil {
+		return err
+	}
+	for key, staged := range c.terms {
+		shortcuts.note(&key, &staged.Terms)
+		o := bpfmap.ValueAt[override](c.overrides, staged.index)
+		side := o.Latest&1 ^ 1
+		o.Sides[side] = staged.Terms
+		atomic.StoreUint32(&o.Latest, c.ledger.Begun<<1|side)
+	}
+	if err := c.d.addKeys(c.newKeys, c.ledger.Keys); err != nil {
+		return err
+	}
+	c.ledger.Keys += uint32(len(c.newKeys))
+	return nil
 }

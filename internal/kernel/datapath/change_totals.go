@@ -36,7 +36,7 @@ func (c *Change) stageTotals(isPart bool) error {
 		total := &c.totals[i]
 		promised, isEdited := c.promised[total.Rule]
 		if !isEdited {
-			promised = c.books.Promised[total.Rule]
+			promised = c.ledger.Promised[total.Rule]
 		}
 		if isPart && !promised.FitTotal(total) {
 			return ErrNotInPlace
@@ -52,7 +52,7 @@ func (c *Change) stageTotals(isPart bool) error {
 			continue
 		}
 		next.ID, free = free[0], free[1:]
-		c.pools = append(c.pools, stagedPool{was, next, &sides[index], sides[index].at(c.books.Begun) ^ 1, state})
+		c.pools = append(c.pools, stagedPool{was, next, &sides[index], sides[index].at(c.ledger.Begun) ^ 1, state})
 	}
 	return nil
 }
@@ -63,7 +63,7 @@ func (c *Change) writePools() {
 		idle := &p.sides[p.side]
 		idle.Limit, idle.StepNanos, idle.ID = p.next.Limit, p.next.StepNanos, p.next.ID
 		p.state.Prepare(&p.next, &p.was, c.d.clock().NowNanos)
-		atomic.StoreUint32(&p.sides[0].Latest, c.books.Begun<<1|p.side)
+		atomic.StoreUint32(&p.sides[0].Latest, c.ledger.Begun<<1|p.side)
 	}
 }
 

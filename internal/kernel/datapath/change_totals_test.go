@@ -56,7 +56,7 @@ func TestATotalIsTheOldOrTheNewWhereverItsWriterDies(t *testing.T) {
 		check(change.write(revision))
 		send(10)
 		if c.steps > 1 {
-			change.journal.commit(change.books.Begun, epoch)
+			change.journal.commit(change.ledger.Begun, epoch)
 		}
 		if c.steps > 2 {
 			change.finishPools()

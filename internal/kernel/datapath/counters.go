@@ -10,6 +10,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -89,7 +90,7 @@ func (d *Datapath) ruleCounters(g *generation, work [][]byte, rule int) (counter
 		return nil, err
 	}
 	for _, value := range values {
-		counters = append(counters, &valuesIn[ruleCounters](value[len(value)-bytesAfter-int(unsafe.Sizeof(ruleCounters{})):])[0])
+		counters = append(counters, &bpfmap.ValuesIn[ruleCounters](value[len(value)-bytesAfter-int(unsafe.Sizeof(ruleCounters{})):])[0])
 	}
 	return counters, nil
 }
@@ -104,7 +105,7 @@ func (d *Datapath) addGeneration(sum *table.Counters, g *generation) error {
 		return err
 	}
 	for _, value := range work {
-		sum.Add(&valuesIn[table.Totals](value)[0])
+		sum.Add(&bpfmap.ValuesIn[table.Totals](value)[0])
 	}
 	for rule, name := range g.Names {
 		running := slices.Index(d.compiled.Names, name)

@@ -10,12 +10,16 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/snapshot"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/ktime"
 )
 
 // ProgramName is how every release names its programs.
@@ -29,7 +33,7 @@ type Target struct {
 	// Fences gives the program the memory barriers that arm64 needs, also on a CPU that does not.
 	Fences bool
 	// Roster has the names for rules that are per interface. A test run needs none.
-	Roster *Roster
+	Roster ebpf.MapID
 }
 
 // A Datapath is a handle on one loaded program. It is not safe for concurrent use.
@@ -42,12 +46,12 @@ type Datapath struct {
 	revision uint32
 	index    index
 	// maps holds the open maps by id.
-	maps map[ebpf.MapID]*array
+	maps map[ebpf.MapID]*bpfmap.Map
 	// activate holds what must happen at the last moment before the program takes over.
 	activate []func(nowNanos uint64) error
 	clock    func() compile.Clock
 	// wanted is what the next program must have, and this one has not.
-	wanted wishes
+	wanted refitRequest
 	// saved stands in for the flows of a Foreign that has no program.
 	saved []snapshot.Snapshot
 	// mtuChecks are by MTU.
@@ -55,7 +59,7 @@ type Datapath struct {
 }
 
 func newDatapath(clock func() compile.Clock) *Datapath {
-	return &Datapath{maps: map[ebpf.MapID]*array{}, clock: clock, mtuChecks: map[int]mtuCheck{}}
+	return &Datapath{maps: map[ebpf.MapID]*bpfmap.Map{}, clock: clock, mtuChecks: map[int]mtuCheck{}}
 }
 
 // Program returns the program. It stays the Datapath's own.
@@ -78,20 +82,20 @@ func (d *Datapath) Activate() error {
 func (d *Datapath) Close() error {
 	err := d.program.Close()
 	for id, m := range d.maps {
-		err = errors.Join(err, m.close())
+		err = errors.Join(err, m.Close())
 		delete(d.maps, id)
 	}
 	return err
 }
 
 // open returns a map of the program.
-func (d *Datapath) open(id ebpf.MapID) (*array, error) {
+func (d *Datapath) open(id ebpf.MapID) (*bpfmap.Map, error) {
 	if d.maps[id] == nil {
-		m, err := ebpf.NewMapFromID(id)
+		m, err := bpfmap.Open(id)
 		if err != nil {
 			return nil, fmt.Errorf("open map %d: %w", id, err)
 		}
-		d.maps[id] = &array{Map: m}
+		d.maps[id] = m
 	}
 	return d.maps[id], nil
 }
@@ -105,22 +109,46 @@ func (d *Datapath) memory(id ebpf.MapID) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m.bytes(unix.PROT_READ | unix.PROT_WRITE)
+	return m.Bytes(unix.PROT_READ | unix.PROT_WRITE)
 }
 
 // create makes a map that lives as long as the handle, or a program that uses it.
 func (d *Datapath) create(spec *ebpf.MapSpec, entries uint32) (ebpf.MapID, error) {
 	spec = spec.Copy()
 	spec.MaxEntries = max(entries, 1)
-	m, err := ebpf.NewMap(spec)
+	m, err := bpfmap.New(spec)
 	if err != nil {
 		return 0, fmt.Errorf("make map %s: %w", spec.Name, err)
 	}
-	info, err := m.Info()
-	if err != nil {
-		return 0, errors.Join(err, m.Close())
-	}
-	id, _ := info.ID()
-	d.maps[id] = &array{Map: m}
-	return id, nil
+	d.maps[m.ID] = m
+	return m.ID, nil
 }
+
+// sparse is memory for a large map of which little is read.
+func (d *Datapath) sparse(id ebpf.MapID) (*bpfmap.Sparse, error) {
+	m, err := d.open(id)
+	if err != nil {
+		return nil, err
+	}
+	return m.Sparse()
+}
+
+// IsWeir reports whether a program is one of weir's, of any release.
+func IsWeir(program *ebpf.Program) (bool, error) {
+	name, err := bpfmap.ProgramName(program)
+	return name == ProgramName, err
+}
+
+// Foreign stands in for the Datapath of a program whose tables another release laid out, so that
+// Load takes over only its bans, flows on record and penalties. It borrows the program, which may
+// be nil, and needs no Close.
+func Foreign(program *ebpf.Program) *Datapath {
+	return &Datapath{program: program, compiled: compile.Start(compile.NewSeed(rand.Uint64)), hasRegistry: true}
+}
+
+// IsForeign reports whether the Datapath has no tables for Load to take over.
+func (d *Datapath) IsForeign() bool { return d.index.Limits == 0 }
+
+// DateOffset returns how far the date is ahead of the programs' clock. It changes only when the date
+// is set or the machine sleeps, and the ends that programs were given before that are then off by as much.
+func DateOffset() time.Duration { return time.Duration(ktime.Now().UnixOffsetNanos) }

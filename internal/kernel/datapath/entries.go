@@ -15,6 +15,8 @@ import (
 	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/snapshot"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/ktime"
 )
 
 // entriesRecord holds an entryIndex in JSON, and has its version as the tag. Its name and form are
@@ -44,18 +46,18 @@ func (l *loading) describeEntries() error {
 	for i, name := range l.compiled.Names {
 		x.add(name, i, &l.compiled.Rules[i], l.index.Tables[i])
 	}
-	_, books, err := l.books()
+	_, overrides, err := l.journalAndLedger()
 	if err != nil {
 		return err
 	}
-	if books != nil {
-		x.LedgerPlaces = books.Places()
+	if overrides != nil {
+		x.LedgerPlaces = overrides.Places()
 	}
 	text, err := json.Marshal(x)
 	if err != nil {
 		return err
 	}
-	return l.bind(entriesRecord, entriesVersion, text)
+	return bpfmap.BindRecord(l.program, entriesRecord, entriesVersion, text)
 }
 
 func (x *entryIndex) add(name string, position int, rule *compile.Rule, ids tableIDs) {
@@ -69,16 +71,16 @@ func (x *entryIndex) add(name string, position int, rule *compile.Rule, ids tabl
 
 // readEntryIndex returns an empty one for a program that does not tell, or not in a way that this release knows.
 func readEntryIndex(program *ebpf.Program) (x entryIndex, err error) {
-	err = readRecord(program, entriesRecord, func(version uint64, data []byte) error {
+	err = bpfmap.ReadRecord(program, entriesRecord, func(version uint64, data []byte) error {
 		if version > entriesVersion {
 			return nil
 		}
 		return json.Unmarshal(data, &x)
 	})
-	if errors.Is(err, errNoMap) {
-		err = readRecord(program, indexRecord, x.readLayout2)
+	if errors.Is(err, bpfmap.ErrNoMap) {
+		err = bpfmap.ReadRecord(program, indexRecord, x.readLayout2)
 	}
-	if errors.Is(err, errNoMap) {
+	if errors.Is(err, bpfmap.ErrNoMap) {
 		err = nil
 	}
 	return x, err
@@ -121,7 +123,7 @@ type RuleSnapshot struct {
 // Snapshots calls use with those of the rules that have new-flows or penalty, in a program of any
 // release. They read the running tables, and only until use returns.
 func Snapshots(program *ebpf.Program, use func([]RuleSnapshot) error) error {
-	return snapshots(program, kernelClock(), func(r *ruleEntries) bool { return r.HasNewFlows || r.HasPenalty }, use)
+	return snapshots(program, ktime.Now(), func(r *ruleEntries) bool { return r.HasNewFlows || r.HasPenalty }, use)
 }
 
 func snapshots(program *ebpf.Program, clock compile.Clock, wanted func(*ruleEntries) bool, use func([]RuleSnapshot) error) error {
@@ -181,7 +183,7 @@ func (r *entryReader) take(rule *ruleEntries, clock compile.Clock) (s snapshot.S
 func (r *entryReader) owners(rule int) ([]table.Owner, error) {
 	if r.registry == nil {
 		r.registry = new(struct{ Owners [][]table.Owner })
-		err := readRecord(r.program, registryRecord, func(_ uint64, data []byte) error {
+		err := bpfmap.ReadRecord(r.program, registryRecord, func(_ uint64, data []byte) error {
 			return gob.NewDecoder(bytes.NewReader(data)).Decode(r.registry)
 		})
 		if err != nil {
@@ -192,7 +194,7 @@ func (r *entryReader) owners(rule int) ([]table.Owner, error) {
 		return nil, nil
 	}
 	j, errJournal := r.maps.memory(r.Journal)
-	books, errLedger := r.maps.memory(r.Ledger)
+	overrides, errLedger := r.maps.memory(r.Ledger)
 	revision, _ := journal(j).committed()
-	return r.LedgerPlaces.AmendOwners(r.registry.Owners[rule], rule, books, revision), errors.Join(errJournal, errLedger)
+	return r.LedgerPlaces.AmendOwners(r.registry.Owners[rule], rule, overrides, revision), errors.Join(errJournal, errLedger)
 }

@@ -3,7 +3,10 @@
 package datapath
 
 import (
+	"slices"
+
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/eventring"
 	"github.com/weir/weir/policer"
 )
 
@@ -65,3 +68,22 @@ func (d *Datapath) flowsOf(rule int) (flows *table.Flows, err error) {
 }
 
 func (d *Datapath) allFlows() ([]*table.Flows, error) { return d.selectFlows("") }
+
+// GroupOf returns the name of the group that serves a penalty, or "" if it is a single flow's.
+func (d *Datapath) GroupOf(p *eventring.Penalty) (string, error) {
+	rule := slices.Index(d.compiled.Names, p.Rule)
+	if rule < 0 || p.Account == 0 {
+		return "", nil
+	}
+	if err := d.readRegistry(); err != nil {
+		return "", err
+	}
+	owners := d.compiled.Owners[rule]
+	if int(p.Account) > len(owners) {
+		return "", nil
+	}
+	if _, single := owners[p.Account-1].Key(); single {
+		return "", nil
+	}
+	return string(owners[p.Account-1]), nil
+}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -77,7 +78,7 @@ func (w wholeRule) All() iter.Seq[policer.Override] {
 
 // read calls use until no writer has been at the ledger meanwhile. After a killed writer, it reads the whole policy.
 func (q *Inquiry) read(use func(rows rowSource, revision uint32) error) error {
-	j, books, err := q.d.books()
+	j, overrides, err := q.d.journalAndLedger()
 	if err != nil {
 		return err
 	}
@@ -87,13 +88,13 @@ func (q *Inquiry) read(use func(rows rowSource, revision uint32) error) error {
 	const attempts = 50
 	for attempt := 0; q.whole == nil && attempt < attempts; attempt++ {
 		revision, _ := j.committed()
-		if atomic.LoadUint32(&books.Begun) != revision {
+		if atomic.LoadUint32(&overrides.Begun) != revision {
 			time.Sleep(time.Millisecond)
 			continue
 		}
-		finder := books.Finder(q.index, &q.rule.Key)
+		finder := overrides.Finder(q.index, &q.rule.Key)
 		err := use(finder, revision)
-		if atomic.LoadUint32(&books.Begun) == revision {
+		if atomic.LoadUint32(&overrides.Begun) == revision {
 			return cmp.Or(err, finder.Err())
 		}
 	}
@@ -251,5 +252,5 @@ func (d *Datapath) termsAt(key *compile.OverrideKey, revision uint32) (*compile.
 	case err != nil:
 		return nil, fmt.Errorf("read an override: %w", err)
 	}
-	return new(valueAt[override](overrides, index).at(revision)), nil
+	return new(bpfmap.ValueAt[override](overrides, index).at(revision)), nil
 }

@@ -5,10 +5,12 @@ package datapath
 import (
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -27,7 +29,7 @@ type journalHeader struct {
 // A journal is the memory of that map.
 type journal []byte
 
-func (j journal) header() *journalHeader { return &valuesIn[journalHeader](j)[0] }
+func (j journal) header() *journalHeader { return &bpfmap.ValuesIn[journalHeader](j)[0] }
 
 // committed returns zeros without a journal.
 func (j journal) committed() (revision, epoch uint32) {
@@ -43,7 +45,7 @@ func (j journal) commit(revision, epoch uint32) {
 	atomic.StoreUint64(&j.header().Commit, uint64(revision)<<32|uint64(epoch))
 }
 
-func (j journal) edits() []byte { return j[headerBytes:] }
+func (j journal) edits() []byte { return j[unsafe.Sizeof(journalHeader{}):] }
 
 // giveJournal makes the maps that changes in place write to.
 func (l *loading) giveJournal(policy *policer.Policy) (err error) {
@@ -62,25 +64,25 @@ func (l *loading) giveJournal(policy *policer.Policy) (err error) {
 	x := &l.index.InPlace
 	x.Sizes = batch.Sizes(policy, int(l.maps[l.index.Limits].MaxEntries()))
 	spec := l.spec.Maps[journalMap].Copy()
-	spec.ValueSize = chunkBytes
-	if x.Journal, err = l.create(spec, chunksFor(x.Sizes.Transfers*ledger.SpareBytes)); err != nil {
+	spec.ValueSize = bpfmap.ChunkBytes
+	if x.Journal, err = l.create(spec, bpfmap.ChunksFor(x.Sizes.Transfers*ledger.SpareBytes)); err != nil {
 		return err
 	}
 	spec.Name, l.given[journalMap] = "weir_ledger", l.maps[x.Journal].Map
-	if x.Ledger, err = l.create(spec, chunksFor(x.Sizes.Bytes())); err != nil {
+	if x.Ledger, err = l.create(spec, bpfmap.ChunksFor(x.Sizes.Bytes())); err != nil {
 		return err
 	}
-	j, books, err := l.books()
+	j, overrides, err := l.journalAndLedger()
 	if err != nil {
 		return err
 	}
 	j.header().Version = ledger.JournalVersion
 	j.commit(0, l.compiled.Epoch)
-	books.Write(batch)
-	books.Keys, books.Limits = uint32(len(l.compiled.Keys)), uint32(len(l.compiled.Limits))
+	overrides.Write(batch)
+	overrides.Keys, overrides.Limits = uint32(len(l.compiled.Keys)), uint32(len(l.compiled.Limits))
 	for rule := range policy.Rules {
-		books.Accounts[rule] = uint32(len(l.compiled.Owners[rule]))
-		books.Promised[rule].Add(&policy.Rules[rule], &l.compiled.Rules[rule].Key, 1)
+		overrides.Accounts[rule] = uint32(len(l.compiled.Owners[rule]))
+		overrides.Promised[rule].Add(&policy.Rules[rule], &l.compiled.Rules[rule].Key, 1)
 	}
 	return nil
 }
@@ -95,10 +97,8 @@ func groupAccounts(owners []table.Owner) func(table.Owner) uint32 {
 	return func(group table.Owner) uint32 { return numbers[group] }
 }
 
-func chunksFor(bytes int) uint32 { return uint32((bytes + chunkBytes - 1) / chunkBytes) }
-
-// books returns the journal and the ledger, or nothing for a program without overrides or totals.
-func (d *Datapath) books() (journal, *ledger.Ledger, error) {
+// journalAndLedger returns nothing for a program without overrides or totals.
+func (d *Datapath) journalAndLedger() (journal, *ledger.Ledger, error) {
 	x := &d.index.InPlace
 	j, err := d.memory(x.Journal)
 	if err != nil || j == nil {
@@ -108,5 +108,5 @@ func (d *Datapath) books() (journal, *ledger.Ledger, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return j, ledger.Open(s.memory, &x.Sizes, s.reach), nil
+	return j, ledger.Open(s.Memory, &x.Sizes, s.Reach), nil
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/eventring"
+	"github.com/weir/weir/internal/kernel/sampler"
 )
 
 // sharedTypes are those that one program hands to the next, or to a later process.
@@ -28,21 +31,21 @@ var sharedTypes = map[string]reflect.Type{
 	"pool": reflect.TypeFor[compile.Pool](), "pool_bucket": reflect.TypeFor[share.Bucket](), "lease": reflect.TypeFor[share.Lease](),
 	"override": reflect.TypeFor[override](), "override_key": reflect.TypeFor[compile.OverrideKey](),
 	"journal": reflect.TypeFor[journalHeader](), "shape": reflect.TypeFor[table.Mask](), "hint_row": reflect.TypeFor[compile.HintRow](),
-	"capture": reflect.TypeFor[capture](), "sample": reflect.TypeFor[sample](),
+	"capture": reflect.TypeFor[sampler.State](), "sample": reflect.TypeFor[sampler.Header](),
 }
 
 // sharedInGo are those that only processes hand to each other. A Ledger leads to all that lies in its map.
 var sharedInGo = map[string]reflect.Type{
 	"ledger": reflect.TypeFor[ledger.Ledger](), "index": reflect.TypeFor[indexWithLayout](),
-	"registry": reflect.TypeFor[compile.Registry](), "misses": reflect.TypeFor[Misses](), "bounds": reflect.TypeFor[bounds](),
+	"registry": reflect.TypeFor[compile.Registry](), "misses": reflect.TypeFor[sampler.Misses](), "bounds": reflect.TypeFor[bounds](),
 }
 
 // privateTypes are written once for one program or, as the bans' are, have a version and a fixture of their own.
 var privateTypes = map[string]reflect.Type{
 	"config": reflect.TypeFor[config](), "probe": reflect.TypeFor[probe](),
 	"range": reflect.TypeFor[classify.Range](), "pattern": reflect.TypeFor[classify.Pattern](),
-	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banEnd](), "ban_filter": reflect.TypeFor[banFilter](),
-	"events": reflect.TypeFor[events](),
+	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banlist.End](), "ban_filter": reflect.TypeFor[banlist.Filter](),
+	"events": reflect.TypeFor[eventring.Shared](),
 }
 
 // A scalar is the place of one number in a structure.
@@ -131,5 +134,15 @@ func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 	const knownLayout, knownDigest = 3, "725e38fec971d446"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); layout != knownLayout || got != knownDigest {
 		t.Errorf("layout %d has digest %s: if a release has the last digest, raise layout; then note both here", layout, got)
+	}
+}
+
+// A listener of one release reads what the programs of the next write.
+func TestEventsVersionFollowsTheirLayout(t *testing.T) {
+	digest := sha256.New()
+	describe(digest, reflect.TypeFor[eventring.Shared]())
+	const knownVersion, knownDigest = 1, "e8842a76c0fe2023"
+	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); eventring.Version != knownVersion || got != knownDigest {
+		t.Errorf("version %d has digest %s: if a release has the last digest, raise eventring.Version; then note both here", eventring.Version, got)
 	}
 }

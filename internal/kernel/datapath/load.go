@@ -15,6 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/ktime"
+	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/specialize"
 	"github.com/weir/weir/policer"
 )
@@ -23,7 +26,7 @@ import (
 // goes on from its counters, and shares the tables of the rules that keep their flows. Nothing that the
 // previous program uses is changed.
 func Load(policy *policer.Policy, target Target, previous *Datapath) (*Datapath, error) {
-	l := loading{Datapath: newDatapath(kernelClock), target: target, previous: previous}
+	l := loading{Datapath: newDatapath(ktime.Now), target: target, previous: previous}
 	// The generator is ChaCha8, seeded by the kernel.
 	return l.load(policy, compile.NewSeed(rand.Uint64))
 }
@@ -34,7 +37,7 @@ type loading struct {
 	target   Target
 	previous *Datapath
 	// probe is set for test runs.
-	probe *array
+	probe *bpfmap.Map
 	// spec is shared with other loadings, and only read.
 	spec *ebpf.CollectionSpec
 	// given holds the program's maps, by the names that it calls them.
@@ -89,14 +92,14 @@ func (l *loading) readSpec() error {
 		return err
 	}
 	l.spec, l.given = spec, map[string]*ebpf.Map{}
-	if l.target.Roster != nil {
-		l.given[rosterMap] = l.target.Roster.m
+	if l.target.Roster != 0 {
+		_, err = l.give(roster.MapName, l.target.Roster)
 	}
-	return nil
+	return err
 }
 
 // give makes the program use this map under the name.
-func (l *loading) give(name string, id ebpf.MapID) (*array, error) {
+func (l *loading) give(name string, id ebpf.MapID) (*bpfmap.Map, error) {
 	m, err := l.open(id)
 	if err == nil {
 		l.given[name] = m.Map
@@ -105,7 +108,7 @@ func (l *loading) give(name string, id ebpf.MapID) (*array, error) {
 }
 
 // giveNew makes the named map with so many entries.
-func (l *loading) giveNew(name string, entries int) (*array, error) {
+func (l *loading) giveNew(name string, entries int) (*bpfmap.Map, error) {
 	id, err := l.create(l.spec.Maps[name], uint32(entries))
 	if err != nil {
 		return nil, err
@@ -128,7 +131,7 @@ const configMap, configRecord = ".rodata", "weir_config"
 
 func (l *loading) loadProgram(constants config) error {
 	constants.Attached = l.attached
-	config := bytesOf([]config{constants})
+	config := bpfmap.BytesOf([]config{constants})
 	spec := &ebpf.MapSpec{
 		Name: configRecord, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(config)),
 		Flags: unix.BPF_F_RDONLY_PROG,
@@ -202,6 +205,16 @@ func (l *loading) nameMaps(instructions asm.Instructions) error {
 			l.given[name] = l.maps[id].Map
 		}
 		if err := ins.AssociateMap(l.given[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// giveAll makes the program use these maps, by name.
+func (l *loading) giveAll(ids map[string]ebpf.MapID) error {
+	for name, id := range ids {
+		if _, err := l.give(name, id); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 // spareLimits is room for later policies, so that the map of limits seldom has to move.
@@ -31,7 +32,7 @@ func (l *loading) giveLimits() (err error) {
 		if err != nil {
 			return err
 		}
-		copy(valuesIn[compile.Limit](memory), l.compiled.Limits)
+		copy(bpfmap.ValuesIn[compile.Limit](memory), l.compiled.Limits)
 	}
 	l.given["weir_limits"] = l.maps[l.index.Limits].Map
 	d, compiledAtNanos := l.Datapath, l.compiledAtNanos
@@ -47,7 +48,7 @@ func (d *Datapath) dateChanges(compiledAtNanos, nowNanos uint64) error {
 	if err := errors.Join(errLimits, errTerms); err != nil {
 		return err
 	}
-	limits, overrides := valuesIn[compile.Limit](limitMemory), valuesIn[override](termMemory)
+	limits, overrides := bpfmap.ValuesIn[compile.Limit](limitMemory), bpfmap.ValuesIn[override](termMemory)
 	for id := range d.compiled.Limits {
 		if d.compiled.Limits[id].SinceNanos == compiledAtNanos {
 			d.compiled.Limits[id].SinceNanos, limits[id].SinceNanos = nowNanos, nowNanos
@@ -66,7 +67,7 @@ func (l *loading) giveFrozen(name string, contents []byte) error {
 	if err != nil {
 		return err
 	}
-	return m.freezeWith(contents)
+	return m.FreezeWith(contents)
 }
 
 func (l *loading) giveClassifier() error {
@@ -75,10 +76,10 @@ func (l *loading) giveClassifier() error {
 		return nil
 	}
 	return errors.Join(
-		l.giveFrozen("weir_sets", bytesOf(c.Sets)),
-		l.giveFrozen("weir_classes", bytesOf(c.Classes)),
-		l.giveFrozen("weir_patterns", bytesOf(c.Patterns)),
-		l.giveFrozen("weir_ranges", bytesOf(c.Ranges)))
+		l.giveFrozen("weir_sets", bpfmap.BytesOf(c.Sets)),
+		l.giveFrozen("weir_classes", bpfmap.BytesOf(c.Classes)),
+		l.giveFrozen("weir_patterns", bpfmap.BytesOf(c.Patterns)),
+		l.giveFrozen("weir_ranges", bpfmap.BytesOf(c.Ranges)))
 }
 
 // giveDatagrams makes an empty table for each program, since its notes name rules by their index.

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 // originMap leads from an attachment to the record of its live changes. Each program takes it over from
@@ -42,31 +44,22 @@ type OriginMap struct {
 
 // NewOriginMap returns one that holds the zero Origin, and that no program has yet.
 func NewOriginMap() (*OriginMap, error) {
-	m, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: originMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bytesOf([]storedOrigin{{}}))), MaxEntries: 1,
+	m, err := bpfmap.New(&ebpf.MapSpec{
+		Name: originMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bpfmap.BytesOf([]storedOrigin{{}}))), MaxEntries: 1,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return originIn(m)
+	return &OriginMap{m.Map, m.ID}, nil
 }
 
 // OriginMapOf returns that of a program, or nil if it has none.
 func OriginMapOf(program *ebpf.Program) (*OriginMap, error) {
-	found, err := findMaps(program, originMap)
+	found, err := bpfmap.FindAll(program, originMap)
 	if found == nil {
 		return nil, err
 	}
-	return originIn(found[0].Map)
-}
-
-func originIn(m *ebpf.Map) (*OriginMap, error) {
-	info, err := m.Info()
-	if err != nil {
-		return nil, errors.Join(err, m.Close())
-	}
-	id, _ := info.ID()
-	return &OriginMap{m, id}, nil
+	return &OriginMap{found[0].Map, found[0].ID}, nil
 }
 
 // Bind gives the map to a program, which may be running.
@@ -78,7 +71,7 @@ func (o *OriginMap) Close() error { return o.m.Close() }
 // Get returns what the map holds.
 func (o *OriginMap) Get() (Origin, error) {
 	var stored [1]storedOrigin
-	if err := o.m.Lookup(uint32(0), bytesOf(stored[:])); err != nil {
+	if err := o.m.Lookup(uint32(0), bpfmap.BytesOf(stored[:])); err != nil {
 		return Origin{}, err
 	}
 	s := &stored[0]
@@ -94,7 +87,7 @@ func (o *OriginMap) Put(origin Origin) error {
 	if copy(stored[0].Database[:unix.PathMax-1], origin.Database) < len(origin.Database) {
 		return fmt.Errorf("the path %.60s... is too long", origin.Database)
 	}
-	return o.m.Put(uint32(0), bytesOf(stored))
+	return o.m.Put(uint32(0), bpfmap.BytesOf(stored))
 }
 
 func (l *loading) inheritOrigin() error {

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 func (l *loading) giveOverrides() (err error) {
@@ -40,11 +41,11 @@ func (l *loading) giveOverrides() (err error) {
 	if err != nil {
 		return err
 	}
-	for i, overrides := 0, valuesIn[override](memory); i < len(o.Terms); i++ {
+	for i, overrides := 0, bpfmap.ValuesIn[override](memory); i < len(o.Terms); i++ {
 		overrides[i].Sides[0] = o.Terms[i]
 		shortcuts.note(&o.Keys[i], &o.Terms[i])
 	}
-	return errors.Join(l.addKeys(o.Keys, 0), l.giveFrozen("weir_shapes", bytesOf(o.Shapes)))
+	return errors.Join(l.addKeys(o.Keys, 0), l.giveFrozen("weir_shapes", bpfmap.BytesOf(o.Shapes)))
 }
 
 // addKeys makes keys lead to the overrides from this index on.
@@ -82,7 +83,7 @@ func (d *Datapath) readOverrides() (compile.Overrides, error) {
 	o := compile.Overrides{
 		Shapes: x.Shapes, Keys: keys[:count], Terms: make([]compile.Terms, count), Index: make(map[compile.OverrideKey]uint32, count),
 	}
-	overrides := valuesIn[override](memory)
+	overrides := bpfmap.ValuesIn[override](memory)
 	for i, key := range o.Keys {
 		o.Index[key], o.Terms[i] = uint32(i), overrides[indexes[i]].at(d.revision)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/share"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 // leaseShift makes the leases of all CPUs together at most a 512th of a busy total's burst.
@@ -65,7 +66,7 @@ func (s *poolSides) at(revision uint32) uint32 {
 
 func (d *Datapath) poolSides() ([]poolSides, error) {
 	memory, err := d.memory(d.index.Pools)
-	return valuesIn[poolSides](memory), err
+	return bpfmap.ValuesIn[poolSides](memory), err
 }
 
 // readPools brings the compiled totals up to the last change in place.
@@ -74,7 +75,7 @@ func (d *Datapath) readPools() error {
 	if len(sides) == 0 {
 		return err
 	}
-	j, _, err := d.books()
+	j, _, err := d.journalAndLedger()
 	revision, _ := j.committed()
 	all := slices.Grow(d.compiled.Pools.All[:0], len(sides))
 	for i := range sides {
@@ -106,5 +107,44 @@ func (d *Datapath) totals() (*share.State, error) {
 		return nil, err
 	}
 	leases, err := d.memory(d.index.Leases)
-	return &share.State{Layout: &d.compiled.Layout, Buckets: valuesIn[share.Bucket](buckets), Leases: valuesIn[share.Lease](leases)}, err
+	return &share.State{Layout: &d.compiled.Layout, Buckets: bpfmap.ValuesIn[share.Bucket](buckets), Leases: bpfmap.ValuesIn[share.Lease](leases)}, err
+}
+
+// A Pressure is the state of something that can run out for all of its flows: a rule's new-flows, or a total.
+type Pressure struct {
+	Rule string
+	// Pool is empty for new-flows, and for a rule's own total.
+	Pool    string
+	IsTotal bool
+	// Excess only grows. A total's includes what is over the flows' own rates, so it counts only while IsUsedUp.
+	Excess   uint64
+	IsUsedUp bool
+}
+
+// Pressures returns all that the policy has.
+func (d *Datapath) Pressures() (all []Pressure, err error) {
+	hasNewFlows := func(r compile.Rule) bool { return r.Admission.IntervalNanos != 0 }
+	if len(d.compiled.Pools.All) == 0 && !slices.ContainsFunc(d.compiled.Rules, hasNewFlows) {
+		return nil, nil
+	}
+	stats, err := d.Stats()
+	if err != nil {
+		return nil, err
+	}
+	for i, rule := range stats.Rules {
+		if hasNewFlows(d.compiled.Rules[i]) {
+			all = append(all, Pressure{Rule: rule.Name, Excess: rule.NewFlowsRefused, IsUsedUp: true})
+		}
+	}
+	totals, err := d.totals()
+	if err != nil {
+		return nil, err
+	}
+	nowNanos := d.clock().NowNanos
+	for i, pool := range stats.Pools {
+		all = append(all, Pressure{
+			Rule: pool.Rule, Pool: pool.Name, IsTotal: true, Excess: pool.Exceeded.Packets, IsUsedUp: totals.IsUsedUp(i, nowNanos),
+		})
+	}
+	return all, nil
 }

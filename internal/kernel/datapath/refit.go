@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 // Refit loads a program that has what this one was asked to want, and is the same otherwise. Only its
@@ -32,13 +33,13 @@ func (d *Datapath) Refit() (*Datapath, error) {
 }
 
 func (d *Datapath) constants() (config, error) {
-	m, err := findMap(d.program, configRecord)
+	m, err := bpfmap.Find(d.program, configRecord)
 	if err != nil {
 		return config{}, err
 	}
 	constants := make([]config, 1)
-	err = m.Lookup(uint32(0), bytesOf(constants))
-	return constants[0], errors.Join(err, m.close())
+	err = m.Lookup(uint32(0), bpfmap.BytesOf(constants))
+	return constants[0], errors.Join(err, m.Close())
 }
 
 // noteGiven comes once the program has all the maps of its policy, and none of the attachment's.
@@ -55,22 +56,15 @@ func (l *loading) noteGiven() error {
 }
 
 // giveSame shares even the per-CPU notes on the packet at hand, as no CPU runs two programs at once.
-func (l *loading) giveSame() error {
-	for name, id := range l.index.Given {
-		if _, err := l.give(name, id); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (l *loading) giveSame() error { return l.giveAll(l.index.Given) }
 
 func (l *loading) inheritRecords() error {
 	for _, name := range [...]string{policyRecord, rulesRecord, indexRecord, registryRecord, entriesRecord, boundsMap} {
-		m, err := findMap(l.previous.program, name)
+		m, err := bpfmap.Find(l.previous.program, name)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(l.program.BindMap(m.Map), m.close()); err != nil {
+		if err := errors.Join(l.program.BindMap(m.Map), m.Close()); err != nil {
 			return err
 		}
 	}

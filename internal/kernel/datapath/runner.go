@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -23,7 +25,7 @@ type Runner struct {
 	running  *Datapath
 	policy   *policer.Policy
 	target   Target
-	probeMap *array
+	probeMap *bpfmap.Map
 	probe    *probe
 	// racing is nil until there is a Racer.
 	racing   atomic.Pointer[ebpf.Program]
@@ -36,21 +38,21 @@ type Runner struct {
 // NewRunner loads the XDP or the TC program for a copy of the policy.
 func NewRunner(policy *policer.Policy, target Target) (*Runner, error) {
 	policy = policy.Unmapped()
-	m, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: "weir_probe", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bytesOf([]probe{{}}))),
+	m, err := bpfmap.New(&ebpf.MapSpec{
+		Name: "weir_probe", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bpfmap.BytesOf([]probe{{}}))),
 		MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE,
 	})
 	if err != nil {
 		return nil, err
 	}
-	r := &Runner{target: target, probeMap: &array{Map: m}, out: make([]byte, 2*maxFrameBytes)}
-	memory, err := r.probeMap.bytes(unix.PROT_READ | unix.PROT_WRITE)
+	r := &Runner{target: target, probeMap: m, out: make([]byte, 2*maxFrameBytes)}
+	memory, err := r.probeMap.Bytes(unix.PROT_READ | unix.PROT_WRITE)
 	if err == nil {
-		r.probe = &valuesIn[probe](memory)[0]
+		r.probe = &bpfmap.ValuesIn[probe](memory)[0]
 		err = r.run(policy.Clone(), nil)
 	}
 	if err != nil {
-		return nil, errors.Join(err, r.probeMap.close())
+		return nil, errors.Join(err, r.probeMap.Close())
 	}
 	return r, nil
 }
@@ -175,7 +177,35 @@ func (r *Runner) Close() error {
 	if r.running == nil {
 		return nil
 	}
-	err := errors.Join(r.running.Close(), r.probeMap.close())
+	err := errors.Join(r.running.Close(), r.probeMap.Close())
 	r.running = nil
 	return err
+}
+
+// Ban is Add on the runner's list.
+func (r *Runner) Ban(bans ...policer.Ban) error {
+	return r.withBans(func(list *banlist.List) error { return list.Add(bans) })
+}
+
+// Unban is Remove on the runner's list.
+func (r *Runner) Unban(bans ...policer.Ban) error {
+	return r.withBans(func(list *banlist.List) error { return list.Remove(bans) })
+}
+
+// withBans calls change with the runner's list, which the first call starts.
+func (r *Runner) withBans(change func(*banlist.List) error) error {
+	return r.locked(func() error {
+		bans, err := banlist.Open(r.running.program)
+		if errors.Is(err, banlist.ErrNone) {
+			r.running.WantBans()
+			if err = r.run(r.policy, r.running); err == nil {
+				bans, err = banlist.Open(r.running.program)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		bans.Clock = r.running.clock
+		return errors.Join(change(bans), bans.Close())
+	})
 }

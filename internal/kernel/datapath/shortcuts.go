@@ -10,12 +10,13 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 // shortcuts are the two tables that bpf/shortcuts.h reads, and the layers in use. The bits of a stem
 // and of a layer must be set before their override is committed. A hint may be wrong.
 type shortcuts struct {
-	stems, hints, layers *sparse
+	stems, hints, layers *bpfmap.Sparse
 	shapes               []shapeOwner
 }
 
@@ -42,20 +43,20 @@ func (d *Datapath) shortcuts() (*shortcuts, error) {
 
 func (s *shortcuts) note(key *compile.OverrideKey, terms *compile.Terms) {
 	if layers := compile.LayersOf(key, terms); layers != 0 {
-		*valueAt[compile.Layers](s.layers, 0) |= layers
+		*bpfmap.ValueAt[compile.Layers](s.layers, 0) |= layers
 	}
 	if key.Shape == compile.GroupShape {
 		return
 	}
 	rule, family := s.shapes[key.Shape].rule, s.shapes[key.Shape].family
-	bit := spread(key.Words[0]&rule.StemMasks[family], 0) >> 32 * uint64(len(s.stems.memory)/8) >> 26
-	*valueAt[uint64](s.stems, uint32(bit/64)) |= 1 << (bit % 64)
+	bit := spread(key.Words[0]&rule.StemMasks[family], 0) >> 32 * uint64(len(s.stems.Memory)/8) >> 26
+	*bpfmap.ValueAt[uint64](s.stems, uint32(bit/64)) |= 1 << (bit % 64)
 
 	// The first shape is that of a single flow.
 	account := cmp.Or(terms.Temporary.Group, terms.Lasting.Group, terms.Account)
 	if account != 0 && key.Shape == uint64(rule.FirstShape[family]) {
 		place := spread(key.Words[0], key.Words[1]) >> 32 * uint64(rule.HintRows[family])
-		row, tag := valueAt[compile.HintRow](s.hints, rule.FirstHintRow[family]+uint32(place>>32)), uint32(place)>>table.LimitIDBits
+		row, tag := bpfmap.ValueAt[compile.HintRow](s.hints, rule.FirstHintRow[family]+uint32(place>>32)), uint32(place)>>table.LimitIDBits
 		if i := slices.IndexFunc(row[:], func(hint uint32) bool { return hint == 0 || hint>>table.LimitIDBits == tag }); i >= 0 {
 			row[i] = tag<<table.LimitIDBits | account
 		}

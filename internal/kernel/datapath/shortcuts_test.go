@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -42,7 +43,7 @@ func TestMostFlowsHaveTheirAccountFetchedAndStrangersNone(t *testing.T) {
 	defer d.Close()
 	memory, err := d.memory(d.index.Tables[0][accounts])
 	noError(t, err)
-	entries := valuesIn[table.Entry](memory)[:flows]
+	entries := bpfmap.ValuesIn[table.Entry](memory)[:flows]
 
 	fetchedBy := func(sources [][4]byte) (fetched int) {
 		for i := range entries {

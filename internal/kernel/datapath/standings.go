@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/meter"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -48,9 +49,9 @@ func (q *Inquiry) Tracked(isWanted func(policer.Flow) bool) (found []policer.Flo
 
 // Standing returns that of a flow with these terms, or of its group. It maps only the entries that it reads.
 func (q *Inquiry) Standing(flow policer.Flow, t *Terms) (s Standing, err error) {
-	var tables [2]*sparse
+	var tables [2]*bpfmap.Sparse
 	for kind, id := range q.d.index.Tables[q.index] {
-		tables[kind] = new(sparse)
+		tables[kind] = new(bpfmap.Sparse)
 		if id == 0 {
 			continue
 		}
@@ -58,20 +59,20 @@ func (q *Inquiry) Standing(flow policer.Flow, t *Terms) (s Standing, err error) 
 			return s, err
 		}
 	}
-	flows := q.d.compiled.Layout.Flows(q.index, tables[keyed].memory, tables[accounts].memory)
+	flows := q.d.compiled.Layout.Flows(q.index, tables[keyed].Memory, tables[accounts].Memory)
 	flows.NowNanos = q.d.clock().NowNanos
 	entryBytes := 1 << q.rule.EntryShift
 
 	var entry *table.Entry
 	if t.Account != 0 {
 		entry = flows.Accounts.Entry(int(t.Account - 1))
-		tables[accounts].reach(unsafe.Pointer(entry), entryBytes)
+		tables[accounts].Reach(unsafe.Pointer(entry), entryBytes)
 		s.InAccount, s.ByTotal = true, entry.ByTotal()
 	}
 	key, mask := q.rule.Key.Cover(&flow)
 	if mask == q.rule.Key.SingleMask(key.Kind) && (t.Account == 0 || t.IsOwn) {
 		header := q.rule.PlaceOf(&key, &q.d.compiled.Seed).Set
-		tables[keyed].reach(unsafe.Pointer(flows.Keyed.Entry(header&^table.Ways)), entryBytes<<table.WayBits)
+		tables[keyed].Reach(unsafe.Pointer(flows.Keyed.Entry(header&^table.Ways)), entryBytes<<table.WayBits)
 		// A flow that an override has just named has its counters in its entry until its next packet.
 		own := flows.Find(header, &key)
 		if own != nil && own.Terms()&table.Member == 0 && flows.Stats(own, &flow).Matched.Packets > 0 {
@@ -97,13 +98,13 @@ func (q *Inquiry) unitsLeft(entry *table.Entry, t *Terms, nowNanos uint64) (uint
 	if err != nil {
 		return 0, err
 	}
-	limits := valuesIn[compile.Limit](memory.memory)
-	m := &meter.Meter{Rule: q.rule, Limit: valueAt[compile.Limit](memory, t.LimitID)}
+	limits := bpfmap.ValuesIn[compile.Limit](memory.Memory)
+	m := &meter.Meter{Rule: q.rule, Limit: bpfmap.ValueAt[compile.Limit](memory, t.LimitID)}
 	m.Bind(entry)
-	if !m.Clean(nowNanos) && int(entry.LimitID()) < len(limits) && valueAt[compile.Limit](memory, entry.LimitID()).Units != 0 {
+	if !m.Clean(nowNanos) && int(entry.LimitID()) < len(limits) && bpfmap.ValueAt[compile.Limit](memory, entry.LimitID()).Units != 0 {
 		// CatchUp reads the limit's history, which must be mapped first.
 		for l, length := m.Limit, 1; length < compile.MaxHistory && l.Previous != 0; length++ {
-			l = valueAt[compile.Limit](memory, uint32(l.Previous-1))
+			l = bpfmap.ValueAt[compile.Limit](memory, uint32(l.Previous-1))
 		}
 		if entry.LimitID() != t.LimitID {
 			m.CatchUp(limits, t.LimitID, t.EndedNanos, nowNanos)

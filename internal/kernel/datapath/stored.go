@@ -4,23 +4,22 @@ package datapath
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/ledger"
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/ktime"
 	"github.com/weir/weir/policer"
 )
 
-// These records and entriesRecord are bound to each program, each in a frozen array map that is found by name.
-// A record is a 16-byte header, a tag and a length as little-endian 64-bit words, and then its data.
+// These records and entriesRecord are bound to each program, in the form that package bpfmap describes.
 // The name and the form of the policy's record are promised to every later release.
 const (
 	// policyRecord holds Policy.MarshalBinary. Its tag is 1 under monitor.
@@ -33,17 +32,11 @@ const (
 	// rulesRecord holds the policy without its overrides and the matches of rules that can have none.
 	// Its tag is 1 if the policy protects any address.
 	rulesRecord = "weir_rules"
-
-	headerBytes = 16
-	chunkBytes  = 4096
 )
 
 // layout is the version of everything that two programs share: entries, the hash, limits, counters
 // and the index. Any change to them needs a new version.
 const layout = 3
-
-// ErrLayout means that a program's tables are those of another release.
-var ErrLayout = errors.New("another version of weir laid out its tables")
 
 // The two tables of a rule.
 const (
@@ -97,7 +90,7 @@ type indexWithLayout struct {
 }
 
 // SameBuild reports whether the program has the code that Load would give it.
-func (d *Datapath) SameBuild() bool { return d.index.Build == build() && d.wanted == wishes{} }
+func (d *Datapath) SameBuild() bool { return d.index.Build == build() && d.wanted == refitRequest{} }
 
 // Delays reports whether the program gives any packets a departure time.
 func (d *Datapath) Delays() bool {
@@ -125,45 +118,15 @@ func (d *Datapath) store(policy *policer.Policy) error {
 		monitor = 1
 	}
 	return errors.Join(
-		d.bind(policyRecord, monitor, stored),
-		d.bind(rulesRecord, protects, rules),
-		d.bind(indexRecord, layout, index.Bytes()),
-		d.bind(registryRecord, 0, registry.Bytes()))
-}
-
-func (d *Datapath) bind(name string, tag uint64, data []byte) error {
-	spec := &ebpf.MapSpec{Name: name, Type: ebpf.Array, KeySize: 4, ValueSize: chunkBytes, Flags: unix.BPF_F_MMAPABLE}
-	id, err := d.create(spec, chunksFor(headerBytes+len(data)))
-	if err != nil {
-		return err
-	}
-	header := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, tag), uint64(len(data)))
-	if err := d.maps[id].freezeWith(header, data); err != nil {
-		return err
-	}
-	return d.program.BindMap(d.maps[id].Map)
-}
-
-// readRecord calls use with a record's tag and data, which it must not keep.
-func readRecord(program *ebpf.Program, name string, use func(tag uint64, data []byte) error) error {
-	m, err := findMap(program, name)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = m.close() }()
-	memory, err := m.bytes(unix.PROT_READ)
-	if err != nil {
-		return err
-	}
-	if len(memory) < headerBytes || binary.LittleEndian.Uint64(memory[8:]) > uint64(len(memory)-headerBytes) {
-		return fmt.Errorf("%w: %s is cut short", ErrLayout, name)
-	}
-	return use(binary.LittleEndian.Uint64(memory), memory[headerBytes:][:binary.LittleEndian.Uint64(memory[8:])])
+		bpfmap.BindRecord(d.program, policyRecord, monitor, stored),
+		bpfmap.BindRecord(d.program, rulesRecord, protects, rules),
+		bpfmap.BindRecord(d.program, indexRecord, layout, index.Bytes()),
+		bpfmap.BindRecord(d.program, registryRecord, 0, registry.Bytes()))
 }
 
 // StoredMonitor reports whether a program's policy only monitors, without reading all of it.
 func StoredMonitor(program *ebpf.Program) (monitor bool, err error) {
-	err = readRecord(program, policyRecord, func(tag uint64, _ []byte) error {
+	err = bpfmap.ReadRecord(program, policyRecord, func(tag uint64, _ []byte) error {
 		monitor = tag&1 == 1
 		return nil
 	})
@@ -173,16 +136,16 @@ func StoredMonitor(program *ebpf.Program) (monitor bool, err error) {
 // Open returns a handle on a program that Load made, in this process or another.
 func Open(program *ebpf.Program) (*Datapath, error) {
 	var stored indexWithLayout
-	err := readRecord(program, indexRecord, func(version uint64, data []byte) error {
+	err := bpfmap.ReadRecord(program, indexRecord, func(version uint64, data []byte) error {
 		if version != layout {
-			return fmt.Errorf("%w (layout %d, and this one knows %d)", ErrLayout, version, layout)
+			return fmt.Errorf("%w (layout %d, and this one knows %d)", bpfmap.ErrLayout, version, layout)
 		}
 		return gob.NewDecoder(bytes.NewReader(data)).Decode(&stored)
 	})
 	if err != nil {
 		return nil, err
 	}
-	d := newDatapath(kernelClock)
+	d := newDatapath(ktime.Now)
 	d.index, d.compiled = stored.Index, &compile.Program{Layout: stored.Layout}
 	if d.program, err = program.Clone(); err != nil {
 		return nil, err
@@ -192,13 +155,13 @@ func Open(program *ebpf.Program) (*Datapath, error) {
 
 // readRegistry brings the registry and the epoch up to the last change in place.
 func (d *Datapath) readRegistry() error {
-	j, books, err := d.books()
+	j, overrides, err := d.journalAndLedger()
 	revision, epoch := j.committed()
 	if err != nil || d.hasRegistry && d.revision == revision {
 		return err
 	}
 	d.compiled.Registry, d.hasRegistry = compile.Registry{}, false
-	err = readRecord(d.program, registryRecord, func(_ uint64, data []byte) error {
+	err = bpfmap.ReadRecord(d.program, registryRecord, func(_ uint64, data []byte) error {
 		return gob.NewDecoder(bytes.NewReader(data)).Decode(&d.compiled.Registry)
 	})
 	if err != nil {
@@ -209,9 +172,9 @@ func (d *Datapath) readRegistry() error {
 		return err
 	}
 	if j != nil {
-		books.AmendRegistry(&d.compiled.Registry, revision)
+		overrides.AmendRegistry(&d.compiled.Registry, revision)
 		d.revision, d.compiled.Epoch = revision, epoch
 	}
-	d.compiled.Limits, d.hasRegistry = valuesIn[compile.Limit](limits)[:len(d.compiled.InUse)], true
+	d.compiled.Limits, d.hasRegistry = bpfmap.ValuesIn[compile.Limit](limits)[:len(d.compiled.InUse)], true
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/ledger"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -37,7 +38,7 @@ func StoredPolicy(program *ebpf.Program) (*policer.Policy, error) {
 // readWith returns the policy as it would be after more edits.
 func readWith(program *ebpf.Program, more []ledger.Edit) (*View, error) {
 	view := &View{Policy: new(policer.Policy)}
-	err := readRecord(program, policyRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) })
+	err := bpfmap.ReadRecord(program, policyRecord, func(_ uint64, data []byte) error { return view.Policy.UnmarshalBinary(data) })
 	if err != nil {
 		return nil, err
 	}
@@ -52,12 +53,12 @@ func readWith(program *ebpf.Program, more []ledger.Edit) (*View, error) {
 }
 
 func readEdits(program *ebpf.Program) ([]byte, error) {
-	found, err := findMaps(program, journalMap)
+	found, err := bpfmap.FindAll(program, journalMap)
 	if err != nil || found == nil {
 		return nil, err
 	}
-	defer func() { _ = closeMaps(found...) }()
-	memory, err := found[0].bytes(unix.PROT_READ)
+	defer func() { _ = bpfmap.CloseAll(found...) }()
+	memory, err := found[0].Bytes(unix.PROT_READ)
 	if err != nil {
 		return nil, err
 	}
@@ -72,11 +73,11 @@ func readEdits(program *ebpf.Program) ([]byte, error) {
 // Rules returns the policy without its overrides, and without the matches of rules that can have none.
 func (d *Datapath) Rules() (*policer.Policy, error) {
 	p := new(policer.Policy)
-	err := readRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return p.UnmarshalBinary(data) })
+	err := bpfmap.ReadRecord(d.program, rulesRecord, func(_ uint64, data []byte) error { return p.UnmarshalBinary(data) })
 	if err != nil || d.index.Pools == 0 {
 		return p, err
 	}
-	j, _, err := d.books()
+	j, _, err := d.journalAndLedger()
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +88,7 @@ func (d *Datapath) Rules() (*policer.Policy, error) {
 // Protected returns the policy's Protect. It reads no rules unless there is one.
 func (d *Datapath) Protected() ([]netip.Prefix, error) {
 	var p policer.Policy
-	err := readRecord(d.program, rulesRecord, func(tag uint64, data []byte) error {
+	err := bpfmap.ReadRecord(d.program, rulesRecord, func(tag uint64, data []byte) error {
 		if tag == 0 {
 			return nil
 		}
@@ -99,11 +100,11 @@ func (d *Datapath) Protected() ([]netip.Prefix, error) {
 // ReadPart returns the rules with the overrides that concern some flows or groups, which are named
 // by rule, or under the empty name for all rules. It returns the whole policy where the ledger cannot help.
 func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
-	j, books, err := d.books()
+	j, overrides, err := d.journalAndLedger()
 	if err != nil {
 		return nil, err
 	}
-	if revision, _ := j.committed(); j == nil || books.Begun != revision {
+	if revision, _ := j.committed(); j == nil || overrides.Begun != revision {
 		return Read(d.program)
 	}
 	rules, err := d.Rules()
@@ -120,7 +121,7 @@ func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 				flows = append(flows, flow)
 			}
 		}
-		finder := books.Finder(i, &d.compiled.Rules[i].Key)
+		finder := overrides.Finder(i, &d.compiled.Rules[i].Key)
 		for _, r := range finder.Around(flows) {
 			rule.Overrides, view.ids[i] = append(rule.Overrides, r.Override), append(view.ids[i], r.ID)
 		}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package datapath
+package eventring
 
 import (
 	"bytes"
@@ -49,7 +49,7 @@ func (e *Events) Announce(total int, notices iter.Seq[[]byte]) {
 }
 
 // noticesSince returns the notices after a position that are still whole, and the position after them.
-func (s *events) noticesSince(start noticePosition) (notices [][]byte, end noticePosition) {
+func (s *Shared) noticesSince(start noticePosition) (notices [][]byte, end noticePosition) {
 	end = noticePosition(atomic.LoadUint64(&s.NoticesEnd))
 	length := min(end.offset()-start.offset(), noticeBytes)
 	from := end.offset() - length

@@ -1,10 +1,12 @@
 //go:build linux
 
-package datapath
+// Package ktime reads the clock that BPF programs go by.
+package ktime
 
 import (
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,8 +27,8 @@ func readNamespaceOffset() time.Duration {
 	return time.Duration(seconds)*time.Second + time.Duration(nanos)
 }
 
-// kernelClock is that of bpf_ktime_get_ns, which knows no time namespace.
-func kernelClock() compile.Clock {
+// Now reads the clock of bpf_ktime_get_ns, which knows no time namespace.
+func Now() compile.Clock {
 	var monotonic, wall unix.Timespec
 	// These fail only for an unknown clock.
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic)
@@ -34,3 +36,6 @@ func kernelClock() compile.Clock {
 	nowNanos := monotonic.Nano() - namespaceOffset.Nanoseconds()
 	return compile.Clock{NowNanos: uint64(nowNanos), UnixOffsetNanos: wall.Nano() + DateErrorNanos.Load() - nowNanos}
 }
+
+// DateErrorNanos is added to the date. Only tests change it, since they must not set the machine's clock.
+var DateErrorNanos atomic.Int64

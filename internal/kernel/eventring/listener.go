@@ -1,21 +1,21 @@
 //go:build linux
 
-package datapath
+package eventring
 
 import (
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/table"
+	"github.com/weir/weir/internal/kernel/ktime"
 	"github.com/weir/weir/policer"
 )
 
 // A Listener is one reader's place in an attachment's events. Renew and HasNews may be called beside the rest.
 type Listener struct {
-	state *events
+	state *Shared
 	// penalties and notices say how far it has read.
 	penalties, notices atomic.Uint64
 	lapsed             atomic.Bool
@@ -33,7 +33,7 @@ func (e *Events) Listen() *Listener {
 	return l
 }
 
-func (s *events) missed() (sum uint64) {
+func (s *Shared) missed() (sum uint64) {
 	for cpu := range s.Missed {
 		sum += atomic.LoadUint64(&s.Missed[cpu].Penalties)
 	}
@@ -42,7 +42,7 @@ func (s *events) missed() (sum uint64) {
 
 // Renew keeps events coming for a few more seconds.
 func (l *Listener) Renew() {
-	nowNanos := kernelClock().NowNanos
+	nowNanos := ktime.Now().NowNanos
 	if atomic.SwapUint64(&l.state.DeadlineNanos, nowNanos+uint64(renewalLasts)) <= nowNanos {
 		l.lapsed.Store(true)
 	}
@@ -75,19 +75,19 @@ func (l *Listener) Notices() [][]byte {
 type Penalty struct {
 	Time, Until time.Time
 	Rule        string
-	// Flow is that of the packet. Account, unless zero, says that it may be in a group: see [Datapath.GroupOf].
+	// Flow is that of the packet. Account, unless zero, says that it may be in a group.
 	Flow    policer.Flow
 	Account uint32
 }
 
-// Penalties returns the new ones, oldest first.
+// Penalties returns the new ones, oldest first. Each slot's number is a seqlock.
 func (l *Listener) Penalties() (penalties []Penalty) {
 	read, given := l.penalties.Load(), atomic.LoadUint64(&l.state.Penalties)
 	if given-read > penaltySlots {
 		l.overrun += given - read - penaltySlots
 		read = given - penaltySlots
 	}
-	unixOffsetNanos := kernelClock().UnixOffsetNanos
+	unixOffsetNanos := ktime.Now().UnixOffsetNanos
 	for ; read < given; read++ {
 		shared := &l.state.Slots[read%penaltySlots]
 		number := atomic.LoadUint64(&shared.Number)
@@ -112,23 +112,4 @@ func (s *penaltySlot) penalty(unixOffsetNanos int64) Penalty {
 		Rule: unix.ByteSliceToString(s.Rule[:]), Flow: format.Flow(&table.Key{Words: s.Key, Kind: table.Kind(s.KeyKind)}),
 		Account: s.Account,
 	}
-}
-
-// GroupOf returns the name of the group that serves a penalty, or "" if it is a single flow's.
-func (d *Datapath) GroupOf(p *Penalty) (string, error) {
-	rule := slices.Index(d.compiled.Names, p.Rule)
-	if rule < 0 || p.Account == 0 {
-		return "", nil
-	}
-	if err := d.readRegistry(); err != nil {
-		return "", err
-	}
-	owners := d.compiled.Owners[rule]
-	if int(p.Account) > len(owners) {
-		return "", nil
-	}
-	if _, single := owners[p.Account-1].Key(); single {
-		return "", nil
-	}
-	return string(owners[p.Account-1]), nil
 }

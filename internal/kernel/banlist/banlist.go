@@ -1,98 +1,77 @@
 //go:build linux
 
-package datapath
+// Package banlist reads and changes the bans in a program's maps: a hash map, behind a Bloom filter.
+package banlist
 
 import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/ktime"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
 
-// ErrNoBans says that a program has no list of bans, since none was ever made.
-var ErrNoBans = errors.New("the program has no list of bans")
+// ErrNone says that a program has no list of bans, since none was ever made.
+var ErrNone = errors.New("the program has no list of bans")
 
-// Bans is a handle on a program's list of bans. Only one process at a time may change it.
-type Bans struct {
-	ends, filterMap *array
-	filter          *banFilter
-	clock           func() compile.Clock
+// A List is a handle on a program's list of bans. Only one process at a time may change it.
+type List struct {
+	ends, filterMap *bpfmap.Map
+	filter          *Filter
+	// Clock is the program's.
+	Clock func() compile.Clock
 }
 
-// OpenBans returns the list of a program of any layout, or ErrNoBans.
-func OpenBans(program *ebpf.Program) (*Bans, error) {
-	maps, err := findMaps(program, bansMap, banFilterMap)
+// Open returns the list of a program of any layout, or ErrNone.
+func Open(program *ebpf.Program) (*List, error) {
+	maps, err := bpfmap.FindAll(program, EndsMap, FilterMap)
 	if err != nil {
 		return nil, err
 	}
 	if maps == nil {
-		return nil, ErrNoBans
+		return nil, ErrNone
 	}
-	b := &Bans{ends: maps[0], filterMap: maps[1], clock: kernelClock}
-	memory, err := b.filterMap.bytes(unix.PROT_READ | unix.PROT_WRITE)
-	if err == nil && valuesIn[uint64](memory)[0] != banForm {
+	b := &List{ends: maps[0], filterMap: maps[1], Clock: ktime.Now}
+	memory, err := b.filterMap.Bytes(unix.PROT_READ | unix.PROT_WRITE)
+	if err == nil && bpfmap.ValuesIn[uint64](memory)[0] != Version {
 		err = errors.New("a later release of weir stored the bans in a form that this one cannot read: use that release, or detach first")
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	b.filter = &valuesIn[banFilter](memory)[0]
+	b.filter = &bpfmap.ValuesIn[Filter](memory)[0]
 	return b, nil
 }
 
 // Revision returns a number that no other list has, and one that differs after every change.
-func (b *Bans) Revision() (list, changes uint64) {
+func (b *List) Revision() (list, changes uint64) {
 	// The seed is random, but must stay a secret.
 	hash := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, b.filter.Seed))
 	return binary.LittleEndian.Uint64(hash[:]) | 1, uint64(b.filter.Changes)
 }
 
 // countChange counts at the start too, for the sake of a writer who is killed before the end.
-func (b *Bans) countChange() (end func()) {
+func (b *List) countChange() (end func()) {
 	b.filter.Changes++
 	return func() { b.filter.Changes++ }
 }
 
 // Close releases the handle.
-func (b *Bans) Close() error { return closeMaps(b.ends, b.filterMap) }
-
-// WantBans has the program that takes over from this one start a list of bans, if there is none.
-func (d *Datapath) WantBans() { d.wanted.bans = true }
-
-func (l *loading) giveBans() error {
-	bans, err := OpenBans(l.previous.program)
-	switch {
-	case err == nil:
-		l.attached.HasBans = true
-		return errors.Join(l.giveShared(bans.ends, bans.filterMap), bans.Close())
-	case !errors.Is(err, ErrNoBans):
-		return err
-	case !l.previous.wanted.bans:
-		return nil
-	}
-	l.attached.HasBans = true
-	if _, err := l.giveNew(bansMap, policer.MaxBans); err != nil {
-		return err
-	}
-	filter, err := l.giveNew(banFilterMap, 1)
-	if err != nil {
-		return err
-	}
-	return filter.Put(uint32(0), bytesOf([]banFilter{{Version: banForm, Seed: rand.Uint64()}}))
-}
+func (b *List) Close() error { return bpfmap.CloseAll(b.ends, b.filterMap) }
 
 // end returns the zero value if there is no such ban.
-func (b *Bans) end(key compile.BanKey) (end banEnd, err error) {
+func (b *List) end(key compile.BanKey) (end End, err error) {
 	if !b.filter.mayHold(key) {
 		return end, nil
 	}
@@ -103,7 +82,7 @@ func (b *Bans) end(key compile.BanKey) (end banEnd, err error) {
 }
 
 // Add makes valid bans, or none if there is no room for all. Of two ends, the later holds.
-func (b *Bans) Add(bans []policer.Ban) error {
+func (b *List) Add(bans []policer.Ban) error {
 	commit, err := b.Plan(bans)
 	if err != nil {
 		return err
@@ -112,27 +91,27 @@ func (b *Bans) Add(bans []policer.Ban) error {
 }
 
 // Plan makes room for valid bans, or fails if there is none, and returns the function that adds them.
-func (b *Bans) Plan(bans []policer.Ban) (commit func() error, err error) {
-	clock := b.clock()
-	wanted := make(map[compile.BanKey]banEnd, len(bans))
+func (b *List) Plan(bans []policer.Ban) (commit func() error, err error) {
+	clock := b.Clock()
+	wanted := make(map[compile.BanKey]End, len(bans))
 	for _, ban := range bans {
-		key, end := compile.KeyOfBan(ban), banEnd{clock.EndOfBan(ban), ban.Until.UnixMicro()}
+		key, end := compile.KeyOfBan(ban), End{clock.EndOfBan(ban), ban.Until.UnixMicro()}
 		if end.Nanos > max(wanted[key].Nanos, clock.NowNanos) {
 			wanted[key] = end
 		}
 	}
 	if len(wanted) < int(b.filter.ChangesLeft) {
-		update, err := b.extensions(wanted)
+		u, err := b.extensions(wanted)
 		if !errors.Is(err, compile.ErrBansFull) || b.filter.FirstEndNanos > clock.NowNanos {
-			return func() error { return b.write(update) }, err
+			return func() error { return b.write(u) }, err
 		}
 	}
 	if err := b.sweep(); err != nil {
 		return nil, err
 	}
-	update, err := b.extensions(wanted)
+	u, err := b.extensions(wanted)
 	return func() error {
-		if err := b.write(update); err != nil {
+		if err := b.write(u); err != nil {
 			return err
 		}
 		// Counting from here keeps the one ban after a long list from paying for a sweep of them all.
@@ -141,16 +120,16 @@ func (b *Bans) Plan(bans []policer.Ban) (commit func() error, err error) {
 	}, err
 }
 
-// A banUpdate is ends to write, and the number of keys that there will then be.
-type banUpdate struct {
+// An update is ends to write, and the number of keys that there will then be.
+type update struct {
 	keys  []compile.BanKey
-	ends  []banEnd
+	ends  []End
 	count uint32
 }
 
 // extensions returns the bans that are new, or end later than they did.
-func (b *Bans) extensions(wanted map[compile.BanKey]banEnd) (banUpdate, error) {
-	u := banUpdate{make([]compile.BanKey, 0, len(wanted)), make([]banEnd, 0, len(wanted)), b.filter.Count}
+func (b *List) extensions(wanted map[compile.BanKey]End) (update, error) {
+	u := update{make([]compile.BanKey, 0, len(wanted)), make([]End, 0, len(wanted)), b.filter.Count}
 	for key, end := range wanted {
 		old, err := b.end(key)
 		if err != nil {
@@ -169,7 +148,7 @@ func (b *Bans) extensions(wanted map[compile.BanKey]banEnd) (banUpdate, error) {
 	return u, nil
 }
 
-func (b *Bans) write(u banUpdate) error {
+func (b *List) write(u update) error {
 	if len(u.keys) == 0 {
 		return nil
 	}
@@ -187,8 +166,8 @@ func (b *Bans) write(u banUpdate) error {
 }
 
 // Replace removes the bans of some prefixes, but for those of them that stay, which get exactly these ends.
-func (b *Bans) Replace(old, staying []policer.Ban) error {
-	clock, u := b.clock(), banUpdate{count: b.filter.Count}
+func (b *List) Replace(old, staying []policer.Ban) error {
+	clock, u := b.Clock(), update{count: b.filter.Count}
 	stays := make(map[compile.BanKey]bool, len(staying))
 	for _, ban := range staying {
 		key := compile.KeyOfBan(ban)
@@ -198,7 +177,7 @@ func (b *Bans) Replace(old, staying []policer.Ban) error {
 			return err
 		}
 		if end.Nanos != 0 {
-			u.keys, u.ends = append(u.keys, key), append(u.ends, banEnd{clock.EndOfBan(ban), ban.Until.UnixMicro()})
+			u.keys, u.ends = append(u.keys, key), append(u.ends, End{clock.EndOfBan(ban), ban.Until.UnixMicro()})
 		}
 	}
 	if err := b.write(u); err != nil {
@@ -217,7 +196,7 @@ func (b *Bans) Replace(old, staying []policer.Ban) error {
 }
 
 // Remove ends the bans with the prefixes and sides of these valid ones.
-func (b *Bans) Remove(bans []policer.Ban) error {
+func (b *List) Remove(bans []policer.Ban) error {
 	defer b.countChange()()
 	left := b.filter.ChangesLeft
 	b.filter.ChangesLeft = 0
@@ -241,11 +220,11 @@ func (b *Bans) Remove(bans []policer.Ban) error {
 
 // sweep removes the bans that have ended, and their traces in the filter. It reads the whole list,
 // so the next is due only after as many changes as there are bans.
-func (b *Bans) sweep() error {
+func (b *List) sweep() error {
 	b.filter.ChangesLeft = 0
-	exact, nowNanos := &banFilter{Seed: b.filter.Seed, FirstEndNanos: compile.Never}, b.clock().NowNanos
+	exact, nowNanos := &Filter{Seed: b.filter.Seed, FirstEndNanos: compile.Never}, b.Clock().NowNanos
 	var ended []compile.BanKey
-	err := b.each(func(key compile.BanKey, end banEnd) {
+	err := b.each(func(key compile.BanKey, end End) {
 		if end.Nanos <= nowNanos {
 			ended = append(ended, key)
 		} else {
@@ -265,9 +244,9 @@ func (b *Bans) sweep() error {
 }
 
 // each reads by batches, which never repeat a key while another process changes the map.
-func (b *Bans) each(visit func(compile.BanKey, banEnd)) error {
+func (b *List) each(visit func(compile.BanKey, End)) error {
 	const batch = 4096
-	keys, ends := make([]compile.BanKey, batch), make([]banEnd, batch)
+	keys, ends := make([]compile.BanKey, batch), make([]End, batch)
 	for cursor := new(ebpf.MapBatchCursor); ; {
 		n, err := b.ends.BatchLookup(cursor, keys, ends, nil)
 		isLast := errors.Is(err, ebpf.ErrKeyNotExist)
@@ -284,9 +263,9 @@ func (b *Bans) each(visit func(compile.BanKey, banEnd)) error {
 }
 
 // All returns the bans that have not ended, in no order.
-func (b *Bans) All() ([]policer.Ban, error) {
-	clock, bans := b.clock(), make([]policer.Ban, 0, min(b.filter.Count, policer.MaxBans))
-	err := b.each(func(key compile.BanKey, end banEnd) {
+func (b *List) All() ([]policer.Ban, error) {
+	clock, bans := b.Clock(), make([]policer.Ban, 0, min(b.filter.Count, policer.MaxBans))
+	err := b.each(func(key compile.BanKey, end End) {
 		if end.Nanos > clock.NowNanos {
 			bans = append(bans, end.of(key, clock))
 		}
@@ -295,8 +274,8 @@ func (b *Bans) All() ([]policer.Ban, error) {
 }
 
 // Covering returns the bans that have not ended and whose prefix holds the address, in no order.
-func (b *Bans) Covering(addr netip.Addr) (bans []policer.Ban, err error) {
-	clock := b.clock()
+func (b *List) Covering(addr netip.Addr) (bans []policer.Ban, err error) {
+	clock := b.Clock()
 	address, family := packet.AddressOf(addr.Unmap())
 	for _, shape := range b.filter.shapes(int(family)) {
 		key := compile.BanShape(shape).Key(address, address)
@@ -311,30 +290,32 @@ func (b *Bans) Covering(addr netip.Addr) (bans []policer.Ban, err error) {
 	return bans, nil
 }
 
-// Ban is Add on the runner's list.
-func (r *Runner) Ban(bans ...policer.Ban) error {
-	return r.withBans(func(list *Bans) error { return list.Add(bans) })
-}
-
-// Unban is Remove on the runner's list.
-func (r *Runner) Unban(bans ...policer.Ban) error {
-	return r.withBans(func(list *Bans) error { return list.Remove(bans) })
-}
-
-// withBans calls change with the runner's list, which the first call starts.
-func (r *Runner) withBans(change func(*Bans) error) error {
-	return r.locked(func() error {
-		bans, err := OpenBans(r.running.program)
-		if errors.Is(err, ErrNoBans) {
-			r.running.WantBans()
-			if err = r.run(r.policy, r.running); err == nil {
-				bans, err = OpenBans(r.running.program)
-			}
+// Retime works each ban's end out again from the date that it was given.
+func (b *List) Retime() error {
+	const slackNanos = uint64(100 * time.Millisecond)
+	clock := b.Clock()
+	var keys []compile.BanKey
+	var ends []End
+	err := b.each(func(key compile.BanKey, end End) {
+		// An end of zero would read as no ban at all, and upset the count.
+		nanos := max(clock.Nanos(time.UnixMicro(end.UnixMicros)), 1)
+		if end.Nanos != compile.Never && max(nanos, end.Nanos)-min(nanos, end.Nanos) > slackNanos {
+			keys = append(keys, key)
+			ends = append(ends, End{nanos, end.UnixMicros})
 		}
-		if err != nil {
-			return err
-		}
-		bans.clock = r.running.clock
-		return errors.Join(change(bans), bans.Close())
 	})
+	if err != nil || len(keys) == 0 {
+		return err
+	}
+	defer b.countChange()()
+	b.filter.ChangesLeft = 0
+	if _, err := b.ends.BatchUpdate(keys, ends, nil); err != nil {
+		return err
+	}
+	return b.sweep()
+}
+
+// Maps returns the ids of the two maps, by name.
+func (b *List) Maps() map[string]ebpf.MapID {
+	return map[string]ebpf.MapID{EndsMap: b.ends.ID, FilterMap: b.filterMap.ID}
 }

@@ -1,12 +1,10 @@
 //go:build linux
 
-package datapath
+package eventring
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
-	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -14,21 +12,11 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A listener of one release reads what the programs of the next write.
-func TestEventsVersionFollowsTheirLayout(t *testing.T) {
-	digest := sha256.New()
-	describe(digest, reflect.TypeFor[events]())
-	const knownVersion, knownDigest = 1, "e8842a76c0fe2023"
-	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); eventsVersion != knownVersion || got != knownDigest {
-		t.Errorf("version %d has digest %s: if a release has the last digest, raise eventsVersion; then note both here", eventsVersion, got)
-	}
-}
-
 func TestEachNoticeIsReadWholeOrCountedAsLost(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	// Both parts of the position are about to wrap around.
 	const nearEnd = 1<<32 - 1000
-	e := &Events{state: &events{NoticesBegun: nearEnd, NoticesEnd: uint64(positionAt(nearEnd, nearEnd))}}
+	e := &Events{state: &Shared{NoticesBegun: nearEnd, NoticesEnd: uint64(positionAt(nearEnd, nearEnd))}}
 	type reader struct {
 		*Listener
 		every, last, read int
@@ -72,7 +60,7 @@ func TestEachNoticeIsReadWholeOrCountedAsLost(t *testing.T) {
 }
 
 func TestListenerWaitsForASlotAndCountsThoseOverwritten(t *testing.T) {
-	e := &Events{state: new(events)}
+	e := &Events{state: new(Shared)}
 	l := e.Listen()
 	const given = penaltySlots + 10
 	for n := range uint64(given) {

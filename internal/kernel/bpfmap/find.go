@@ -1,6 +1,6 @@
 //go:build linux
 
-package datapath
+package bpfmap
 
 import (
 	"errors"
@@ -14,10 +14,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errNoMap = errors.New("the program has no")
+// ErrLayout means that a program's tables are those of another release.
+var ErrLayout = errors.New("another version of weir laid out its tables")
 
-// findMap opens the map of a program that has this name.
-func findMap(program *ebpf.Program, name string) (*array, error) {
+// ErrNoMap comes with ErrLayout when a program lacks a map.
+var ErrNoMap = errors.New("the program has no")
+
+// Find opens the map of a program that has this name.
+func Find(program *ebpf.Program, name string) (*Map, error) {
 	ids, err := mapsOf(program)
 	if err != nil {
 		return nil, err
@@ -29,11 +33,10 @@ func findMap(program *ebpf.Program, name string) (*array, error) {
 			return nil, err
 		}
 		if found == name {
-			m, err := ebpf.NewMapFromID(id)
-			return &array{Map: m}, err
+			return Open(id)
 		}
 	}
-	return nil, fmt.Errorf("%w: %w %s", ErrLayout, errNoMap, name)
+	return nil, fmt.Errorf("%w: %w %s", ErrLayout, ErrNoMap, name)
 }
 
 // programInfo is the start of the kernel's struct bpf_prog_info. Program.Info would copy all of the
@@ -56,13 +59,6 @@ func (info *programInfo) read(program *ebpf.Program) error {
 		return fmt.Errorf("ask about the program: %w", errno)
 	}
 	return nil
-}
-
-// IsWeir reports whether a program is one of weir's, of any release.
-func IsWeir(program *ebpf.Program) (bool, error) {
-	var info programInfo
-	err := info.read(program)
-	return unix.ByteSliceToString(info.name[:]) == ProgramName, err
 }
 
 func mapsOf(program *ebpf.Program) ([]ebpf.MapID, error) {
@@ -109,4 +105,37 @@ func (c *nameCache) of(id ebpf.MapID) (string, error) {
 	}
 	c.names[id] = info.Name
 	return info.Name, nil
+}
+
+// FindAll opens a program's maps with these names, or none if there is no program or it lacks one.
+func FindAll(program *ebpf.Program, names ...string) (found []*Map, err error) {
+	if program == nil {
+		return nil, nil
+	}
+	for _, name := range names {
+		m, err := Find(program, name)
+		if err != nil {
+			if errors.Is(err, ErrNoMap) {
+				err = nil
+			}
+			return nil, errors.Join(err, CloseAll(found...))
+		}
+		found = append(found, m)
+	}
+	return found, nil
+}
+
+// CloseAll closes each, also after an error.
+func CloseAll(maps ...*Map) (err error) {
+	for _, m := range maps {
+		err = errors.Join(err, m.Close())
+	}
+	return err
+}
+
+// ProgramName returns a program's name.
+func ProgramName(program *ebpf.Program) (string, error) {
+	var info programInfo
+	err := info.read(program)
+	return unix.ByteSliceToString(info.name[:]), err
 }

@@ -1,12 +1,14 @@
 //go:build linux
 
-package datapath
+package banlist
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
@@ -15,23 +17,23 @@ import (
 // structures of bpf/bans.h, and the filter's hash. It does not follow layout. Any change needs a
 // new version, which the filter starts with, a new fixture, and code that reads the old one.
 const (
-	bansMap      = "weir_bans"
-	banFilterMap = "weir_ban_filter"
-	banForm      = 1
+	EndsMap   = "weir_bans"
+	FilterMap = "weir_ban_filter"
+	Version   = 1
 
 	filterWordBits = 17
 	maxBanShapes   = 2 * 129
 )
 
-// banEnd has the layout of struct ban_end.
-type banEnd struct {
+// End has the layout of struct ban_end.
+type End struct {
 	// Nanos is on the program's clock, and decides.
 	Nanos uint64
 	// UnixMicros is the end as it was given, so that it reads back the same.
 	UnixMicros int64
 }
 
-func (e banEnd) of(key compile.BanKey, clock compile.Clock) policer.Ban {
+func (e End) of(key compile.BanKey, clock compile.Clock) policer.Ban {
 	ban := key.Ban()
 	if e.Nanos == compile.Never {
 		return ban
@@ -44,9 +46,9 @@ func (e banEnd) of(key compile.BanKey, clock compile.Clock) policer.Ban {
 	return ban
 }
 
-// banFilter has the layout of struct ban_filter. It always holds every ban of the hash map, and may
+// Filter has the layout of struct ban_filter. It always holds every ban of the hash map, and may
 // hold some that have gone.
-type banFilter struct {
+type Filter struct {
 	Version, Seed uint64
 	// FirstEndNanos is at or before the end of every ban.
 	FirstEndNanos uint64
@@ -66,7 +68,7 @@ type banFilter struct {
 }
 
 // locate returns the bits that the program looks at for a ban.
-func (f *banFilter) locate(key compile.BanKey) (word int, bits uint64) {
+func (f *Filter) locate(key compile.BanKey) (word int, bits uint64) {
 	stir := func(value uint64) uint64 { return (value ^ value>>32) * 0x9e3779b97f4a7c15 }
 	hash := stir((key.Address[0] + uint64(key.Shape)) ^ f.Seed)
 	if key.Shape.Family() == packet.IPv6 {
@@ -75,12 +77,12 @@ func (f *banFilter) locate(key compile.BanKey) (word int, bits uint64) {
 	return int(hash >> (64 - filterWordBits)), 1<<(hash>>41&63) | 1<<(hash>>35&63) | 1<<(hash>>29&63) | 1<<(hash>>23&63)
 }
 
-func (f *banFilter) mayHold(key compile.BanKey) bool {
+func (f *Filter) mayHold(key compile.BanKey) bool {
 	word, bits := f.locate(key)
 	return f.Words[word]&bits == bits
 }
 
-func (f *banFilter) add(key compile.BanKey, end banEnd) {
+func (f *Filter) add(key compile.BanKey, end End) {
 	word, bits := f.locate(key)
 	f.Words[word] |= bits
 	f.FirstEndNanos = min(f.FirstEndNanos, end.Nanos)
@@ -93,7 +95,7 @@ func (f *banFilter) add(key compile.BanKey, end banEnd) {
 	}
 }
 
-func (f *banFilter) addNetworks(key compile.BanKey) {
+func (f *Filter) addNetworks(key compile.BanKey) {
 	ban := key.Ban()
 	first, count := key.Address[0]>>40, uint64(1)<<max(24-ban.Prefix.Bits(), 0)
 	// A prefix covers whole words, or lies within one.
@@ -104,11 +106,11 @@ func (f *banFilter) addNetworks(key compile.BanKey) {
 }
 
 // shapes returns those of a family, with zeros where one has gone.
-func (f *banFilter) shapes(family int) []uint16 { return f.Shapes[family][:f.ShapeCount[family]] }
+func (f *Filter) shapes(family int) []uint16 { return f.Shapes[family][:f.ShapeCount[family]] }
 
 // narrowTo takes out what a filter of the remaining bans lacks. Packets may be reading meanwhile,
 // so no bit and no shape of those bans is ever absent.
-func (f *banFilter) narrowTo(exact *banFilter) {
+func (f *Filter) narrowTo(exact *Filter) {
 	narrowWords(f.Words[:], exact.Words[:])
 	narrowWords(f.Networks[:], exact.Networks[:])
 	for family := range f.Shapes {
@@ -133,3 +135,6 @@ func narrowWords(words, exact []uint64) {
 		}
 	}
 }
+
+// NewFilter returns the contents of FilterMap for an empty list.
+func NewFilter() []byte { return bpfmap.BytesOf([]Filter{{Version: Version, Seed: rand.Uint64()}}) }

@@ -1,6 +1,7 @@
 //go:build linux
 
-package datapath
+// Package roster keeps the list of the interfaces that run one program together, in maps bound to that program.
+package roster
 
 import (
 	"bytes"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/kernel/bpfmap"
 )
 
 // Interfaces that run one program together are a team. The names and forms of its two maps are
@@ -19,8 +22,8 @@ const (
 	// teamRecord has the generation as its tag. Its data starts with the id of the roster and that
 	// of the network namespace, as little-endian 64-bit words.
 	teamRecord = "weir_team"
-	// rosterMap is a hash from an interface's index to its name, padded with zeros. Index 0 has the Notice.
-	rosterMap = "weir_roster"
+	// MapName is a hash from an interface's index to its name, padded with zeros. Index 0 has the Status.
+	MapName = "weir_roster"
 
 	// MaxInterfaces is the most that a roster holds.
 	MaxInterfaces = 1<<14 - 1
@@ -35,35 +38,31 @@ type Team struct {
 
 // TeamOf returns a program's team, and its generation: a later program has a higher one.
 func TeamOf(program *ebpf.Program) (team Team, generation uint64, err error) {
-	err = readRecord(program, teamRecord, func(tag uint64, data []byte) error {
+	err = bpfmap.ReadRecord(program, teamRecord, func(tag uint64, data []byte) error {
 		var words [2]uint64
 		_, err := binary.Decode(data, binary.LittleEndian, &words)
 		team, generation = Team{ebpf.MapID(words[0]), int64(words[1])}, tag
 		return err
 	})
-	if errors.Is(err, ErrLayout) {
+	if errors.Is(err, bpfmap.ErrLayout) {
 		return Team{}, 0, nil
 	}
 	return team, generation, err
 }
 
 // Adopt makes a program the team's. The program may be running.
-func (t Team) Adopt(program *ebpf.Program, generation uint64) (err error) {
-	d := newDatapath(nil)
-	if d.program, err = program.Clone(); err != nil {
-		return err
-	}
-	defer d.Close()
-	roster, err := d.open(t.Roster)
+func (t Team) Adopt(program *ebpf.Program, generation uint64) error {
+	roster, err := bpfmap.Open(t.Roster)
 	if err != nil {
-		return err
+		return fmt.Errorf("open map %d: %w", t.Roster, err)
 	}
+	defer roster.Close()
 	// The record comes last, so that whoever finds it finds the roster too.
 	if err := program.BindMap(roster.Map); err != nil {
 		return err
 	}
 	data := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(t.Roster)), uint64(t.Namespace))
-	return d.bind(teamRecord, generation, data)
+	return bpfmap.BindRecord(program, teamRecord, generation, data)
 }
 
 // A Roster lists the interfaces that may be running a program, and tells the program their names.
@@ -75,33 +74,30 @@ type Roster struct {
 
 type rosterValue = [unix.IFNAMSIZ]byte
 
-// A Notice is what a team's writers leave for each other.
-type Notice struct {
+// A Status is what a team's writers leave for each other.
+type Status struct {
 	// FitMTU is an MTU that the policy is known to fit.
 	FitMTU uint32
 	// Delays and ReadsVLAN say that the policy may ask for fq, or for VLAN tags.
 	Delays, ReadsVLAN bool
-	// Spreading says that a new program may have reached only some of the interfaces.
-	Spreading bool
-	_         [1]byte
+	// Swapping says that a new program may have reached only some of the interfaces.
+	Swapping bool
+	_        [1]byte
 	// Generation is that of the latest program to replace another, or zero.
 	Generation uint64
 }
 
-// NewRoster makes an empty roster.
-func NewRoster() (*Roster, error) {
-	m, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: rosterMap, Type: ebpf.Hash, KeySize: 4, ValueSize: unix.IFNAMSIZ, MaxEntries: MaxInterfaces + 1,
+// New makes an empty roster.
+func New() (*Roster, error) {
+	m, err := bpfmap.New(&ebpf.MapSpec{
+		Name: MapName, Type: ebpf.Hash, KeySize: 4, ValueSize: unix.IFNAMSIZ, MaxEntries: MaxInterfaces + 1,
 		Flags: unix.BPF_F_NO_PREALLOC | unix.BPF_F_RDONLY_PROG,
 	})
 	if err != nil {
 		return nil, err
 	}
-	r, err := rosterIn(m)
-	if err != nil {
-		return nil, err
-	}
-	if err := r.Post(Notice{}); err != nil {
+	r := &Roster{m.Map, m.ID}
+	if err := r.SetStatus(Status{}); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
@@ -116,25 +112,16 @@ func (t Team) OpenRoster() (*Roster, error) {
 	return &Roster{m, t.Roster}, nil
 }
 
-// RosterOf returns a program's roster, or nil if it has none.
-func RosterOf(program *ebpf.Program) (*Roster, error) {
-	m, err := findMap(program, rosterMap)
-	if errors.Is(err, ErrLayout) {
+// Of returns a program's roster, or nil if it has none.
+func Of(program *ebpf.Program) (*Roster, error) {
+	m, err := bpfmap.Find(program, MapName)
+	if errors.Is(err, bpfmap.ErrLayout) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	return rosterIn(m.Map)
-}
-
-func rosterIn(m *ebpf.Map) (*Roster, error) {
-	info, err := m.Info()
-	if err != nil {
-		return nil, errors.Join(err, m.Close())
-	}
-	id, _ := info.ID()
-	return &Roster{m, id}, nil
+	return &Roster{m.Map, m.ID}, nil
 }
 
 // Close releases the handle.
@@ -168,8 +155,8 @@ func (r *Roster) Name(index int) string {
 	return string(bytes.TrimRight(value[:], "\x00"))
 }
 
-// List adds an interface, or renames it. It fails with unix.E2BIG if the roster is full.
-func (r *Roster) List(index int, name string) error {
+// Add adds an interface, or renames it. It fails with unix.E2BIG if the roster is full.
+func (r *Roster) Add(index int, name string) error {
 	if r.Name(index) == name {
 		return nil
 	}
@@ -178,14 +165,14 @@ func (r *Roster) List(index int, name string) error {
 	return r.m.Put(uint32(index), &value)
 }
 
-// Strike removes an interface, if it is listed.
-func (r *Roster) Strike(index int) { _ = r.m.Delete(uint32(index)) }
+// Remove removes an interface, if it is listed.
+func (r *Roster) Remove(index int) { _ = r.m.Delete(uint32(index)) }
 
-// Notice returns the one that was last posted.
-func (r *Roster) Notice() (n Notice, err error) {
+// Status returns the one that was last set.
+func (r *Roster) Status() (n Status, err error) {
 	err = r.m.Lookup(uint32(0), &n)
 	return n, err
 }
 
-// Post replaces the notice.
-func (r *Roster) Post(n Notice) error { return r.m.Put(uint32(0), &n) }
+// SetStatus replaces the status.
+func (r *Roster) SetStatus(n Status) error { return r.m.Put(uint32(0), &n) }

@@ -1,10 +1,10 @@
-package loader
+//go:build linux
+
+package eventring
 
 import (
 	"sync"
 	"time"
-
-	"github.com/weir/weir/internal/kernel/datapath"
 )
 
 // pollEvery is about the longest that an event waits. Waking a listener from the program would cost a packet an interrupt.
@@ -13,14 +13,15 @@ const pollEvery = 40 * time.Millisecond
 // A poller watches the events of all the listeners in a process, so that a thousand wake it no more often than one.
 type poller struct {
 	mu        sync.Mutex
-	wakeUps   map[*datapath.Listener]chan struct{}
+	wakeUps   map[*Listener]chan struct{}
 	isRunning bool
 }
 
-var eventPoller = poller{wakeUps: map[*datapath.Listener]chan struct{}{}}
+// Poller is the process's own.
+var Poller = poller{wakeUps: map[*Listener]chan struct{}{}}
 
-// add renews the listener until it is removed, and signals whenever it has something to read.
-func (p *poller) add(l *datapath.Listener) <-chan struct{} {
+// Add renews the listener until it is removed, and signals whenever it has something to read.
+func (p *poller) Add(l *Listener) <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.wakeUps[l] = make(chan struct{}, 1)
@@ -31,14 +32,15 @@ func (p *poller) add(l *datapath.Listener) <-chan struct{} {
 	return p.wakeUps[l]
 }
 
-func (p *poller) remove(l *datapath.Listener) {
+// Remove must come before the listener's handle is closed.
+func (p *poller) Remove(l *Listener) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.wakeUps, l)
 }
 
-// lookEvery is how often each listener may look at its interface, which takes system calls.
-func (p *poller) lookEvery() time.Duration {
+// LookEvery is how often each listener may look at its interface, which takes system calls.
+func (p *poller) LookEvery() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	const eachTakes = 20 * time.Millisecond
