@@ -180,6 +180,9 @@ func (j *changeJob) applyTo(dev string, d loader.Direction, list *changeList, ma
 		return list.blame(err)
 	}
 	if w != nil {
+		if bans := bansIn(list.changes, policer.OpBan); bans != nil {
+			plan.Notes = append(plan.Notes, protectedNotes(a, bans)...)
+		}
 		printPlan(w, fmt.Sprintf("%s %v: ", dev, d), plan, countBans(list.changes))
 		status, _ := a.LiveStatus() // The change is made, so this is no failure of the command.
 		printPending(w, dev, d, status, *j.wait)
@@ -190,17 +193,20 @@ func (j *changeJob) applyTo(dev string, d loader.Direction, list *changeList, ma
 // countBans says how many bans and unbans there are, if any.
 func countBans(changes []policer.Change) (lines []string) {
 	for _, op := range []policer.Op{policer.OpBan, policer.OpUnban} {
-		var bans []policer.Ban
-		for i := range changes {
-			if changes[i].Op == op {
-				bans = append(bans, changes[i].Ban())
-			}
-		}
-		if bans != nil {
+		if bans := bansIn(changes, op); bans != nil {
 			lines = append(lines, fmt.Sprintf("%sned %s", op, nameBans(bans)))
 		}
 	}
 	return lines
+}
+
+func bansIn(changes []policer.Change, op policer.Op) (bans []policer.Ban) {
+	for i := range changes {
+		if changes[i].Op == op {
+			bans = append(bans, changes[i].Ban())
+		}
+	}
+	return bans
 }
 
 // printPlan says what a change has done, with more lines of the caller's.

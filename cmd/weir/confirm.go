@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -120,9 +121,14 @@ func printPending(w io.Writer, dev string, d loader.Direction, status loader.Liv
 }
 
 func printUndoing(w io.Writer, what, dev string, d loader.Direction, wait time.Duration) {
-	command := "weir confirm " + shell.Word(dev)
+	name, direction := shell.Word(dev), ""
 	if d == loader.Egress {
-		command += " --egress"
+		direction = " --egress"
+	}
+	command := "weir confirm " + name + direction
+	// Linux allows a name that would pass for a flag.
+	if strings.HasPrefix(dev, "-") {
+		command = "weir confirm" + direction + " -- " + name
 	}
 	fmt.Fprintf(w, "%s will be undone in %v, unless you run: %s\n", what, wait, command)
 }

@@ -30,7 +30,7 @@ both directions.`,
 	}
 	job := addChangeJobFlags(cmd)
 	flags := addSetFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		changes, err := flags.changes(args[1:])
 		if err != nil {
 			return err
@@ -54,7 +54,7 @@ in both directions.`,
 	}
 	job := addChangeJobFlags(cmd)
 	flags := addUnsetFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		changes, err := flags.changes(args[1:])
 		if err != nil {
 			return err

@@ -98,7 +98,7 @@ func (m *model) apply(changes ...policer.Change) error {
 func (m *model) replay(log *Log, file *policer.Policy, ended []policer.Change) error {
 	next, misfits, err := log.Replay(file)
 	if err == nil {
-		m.file, m.ended = file, append(ended, misfits...)
+		m.file, m.ended = file, slices.Concat(ended, misfits)
 		m.save(log, next)
 	}
 	return err
