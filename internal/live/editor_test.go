@@ -129,6 +129,8 @@ func TestOverrides(t *testing.T) {
 		{suspended, "set r" + three + "group=g", suspended + ",{flow: 10.0.0.3, rate: 50pps, group: g}," + groupBlock, "blocked with its group"},
 		{suspended, "set r flow=group=g block=", family, ""},
 		{family + "," + blocked, "set r flow=group=g block=", family, ""},
+		{"{flow: group=g, rate: 5pps, until: " + soon + "}", "set r flow=group=g block=", "{flow: group=g, rate: 5pps, until: " + soon + "}", ""},
+		{"{flow: 10.0.0.1, rate: 5pps, block: true}", "set r" + one + "group=g; unset r" + one, "", ""},
 		{groupBlock, "set r flow=group=g block=", "", ""},
 		{"", "set r flow=group=g group=g rate=5pps", "{flow: group=g, rate: 5pps}", ""},
 		{"", "set r" + one + "group=g; set r flow=group=g rate=5pps; unset r" + one, "", ""},
@@ -182,6 +184,7 @@ func TestListedChangesLeadToTheSamePolicy(t *testing.T) {
 		{family, "unset r flow=group=g; set r" + three + "group=g weight="},
 		{"", "set r" + one + "group=g rate=5pps; set r flow=group=g block=true; unset r" + one},
 		{"", "set r flow=10.0.0.0/8 block=true covers=false; set r" + one + "rate=5pps"},
+		{plan, "unset r" + one + "; set r per=dst"},
 		{"", "set r burst=3; set r pools=name=p,total=90pps; set r share=by-rate"},
 	} {
 		m := newModel(parse(t, withOverrides(c.had)))

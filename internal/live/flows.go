@@ -290,7 +290,9 @@ func (f flowEdit) forgetIfEmpty(name string) {
 		return
 	}
 	g := f.on(f.x.group(name))
-	if g.t.members == 0 && !g.t.layers[blocking].exists() && g.fileLacks(lasting) {
+	// Members that happen to be blocked do not block a group that the file lacks.
+	isBlocked := g.t.layers[blocking].exists() && (g.t.first[blocking].exists() || g.log.has(g.subject, Entry.isBlock))
+	if g.t.members == 0 && !isBlocked && g.fileLacks(lasting) && g.fileLacks(timed) {
 		g.log.drop(g.subject, func(e Entry) bool { return !e.takesAway() })
 		g.t.layers = [layerCount]override{}
 	}

@@ -69,17 +69,22 @@ func continues(run, e Entry) bool {
 	return run.Kind == Set && e.Kind == Set && run.isLasting() && e.isLasting() && run.Owner == e.Owner
 }
 
-// changes are in an order in which they can be applied: flows are unset before a group that would take
-// them along is, and a group's terms follow the flows that make it.
+// changes are in an order in which they can be applied: the file's flows are unset while their rule is still
+// the file's, and before a group that would take them along. A group's terms follow the flows that make it.
 func (l listing) changes() []policer.Change {
+	isNew := map[string]bool{}
+	for _, e := range l {
+		isNew[e.Rule] = isNew[e.Rule] || e.Subject == Subject{Rule: e.Rule} && e.Adds
+	}
 	stage := func(e listed) int {
+		isOfFile := e.takesAway() && !isNew[e.Rule]
 		switch {
 		case e.Flow == "":
-			return 0
-		case e.takesAway() && !e.isGroup():
-			return 1
-		case e.takesAway():
 			return 2
+		case isOfFile && !e.isGroup():
+			return 0
+		case isOfFile:
+			return 1
 		case !e.isGroup():
 			return 3
 		}

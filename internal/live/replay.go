@@ -49,6 +49,7 @@ func (r *replay) validPolicy() (*policer.Policy, error) {
 		return nil, err
 	}
 	r.endOrphans(p)
+	r.dropIdleMoves(p)
 	for name, subjects := range r.flowsByRule() {
 		rule := ruleNamed(p, name)
 		rule.Overrides, err = r.overrides(rule, subjects).list()
@@ -84,17 +85,18 @@ func (r *replay) rules(entries listing) (*policer.Policy, error) {
 		case e.Pool != "":
 			err = replayPool(rule, e)
 		case e.Kind == Move:
-			// If the other has gone, the rule stays where it is. But one that is exempt would do nothing at the end.
-			if moveRule(p, e.Rule, e.Before) != nil && rule != nil && rule.Exempt {
-				_ = moveRule(p, e.Rule, p.Rules[0].Name) // It may be the first.
-			}
+			_ = moveRule(p, e.Rule, e.Before) // The rule stays where it is if the other has gone.
 		case e.Kind == Unset:
 			p.Rules = slices.DeleteFunc(p.Rules, func(r policer.Rule) bool { return r.Name == e.Rule })
 		case rule != nil:
 			err = setAll(rule.Set, e.Keys)
 		case e.Adds:
-			p.Rules = append(p.Rules, policer.Rule{Name: e.Rule})
-			err = setAll(p.Rules[len(p.Rules)-1].Set, e.Keys)
+			place := len(p.Rules)
+			if e.Keys[keyExempt] != "" {
+				place = 0
+			}
+			p.Rules = slices.Insert(p.Rules, place, policer.Rule{Name: e.Rule})
+			err = setAll(p.Rules[place].Set, e.Keys)
 		}
 		if err != nil {
 			return nil, err
@@ -158,6 +160,15 @@ func (r *replay) endOrphans(p *policer.Policy) {
 	}
 }
 
+// dropIdleMoves drops those before a rule that is no more. They do nothing, and could not be made again.
+func (r *replay) dropIdleMoves(p *policer.Policy) {
+	for i := range p.Rules {
+		r.log.drop(Subject{Rule: p.Rules[i].Name}, func(e Entry) bool {
+			return e.Kind == Move && ruleNamed(p, e.Before) == nil && ruleNamed(r.file, e.Before) == nil
+		})
+	}
+}
+
 // isMadeAnew reports whether a rule has been unset and set again, so that it has nothing of the file's.
 func (r *replay) isMadeAnew(rule string) bool {
 	return r.log.has(Subject{Rule: rule}, func(e Entry) bool { return e.Kind == Unset })
@@ -184,6 +195,9 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 		flow, err := s.flow()
 		if err != nil {
 			r.end(s, Entry.isAny)
+		}
+		if flow.Group == "" && flow.Fields != rule.Per {
+			r.end(s, func(e Entry) bool { return !e.takesAway() })
 		}
 		targets[i] = x.target(flow)
 		if slices.ContainsFunc(r.noteFile(s, targets[i]), Entry.liftsBlock) {
