@@ -16,7 +16,6 @@ import (
 var notCrossed = map[string]string{
 	"check":      "it reads files, and no interface",
 	"replay":     "it reads captures, and no interface",
-	"events":     "it changes nothing, and what it prints is not modelled yet",
 	"top":        "it needs a terminal, and reads only what status and flows do",
 	"completion": "it prints a fixed text",
 	"help":       "it prints a fixed text",
@@ -102,7 +101,7 @@ func TestEveryKeyIsDrawn(t *testing.T) {
 	for seed := uint64(0); seed < 1000 && len(missing) > 0; seed++ {
 		d := newDraw(seed)
 		var file yaml.Node
-		text := speller{d, func(extension, _ string) string { return "file" + extension }}.policyFile(d.policy())
+		text := speller{draw: d, newFile: func(extension, _ string) string { return "file" + extension }}.policyFile(d.policy())
 		if err := yaml.Unmarshal([]byte(text), &file); err != nil {
 			t.Fatal(err)
 		}

@@ -108,6 +108,8 @@ type run struct {
 	speller speller
 	tally   *tally
 	service *process
+	// exports has the CSV files that the service's policy names, by rule.
+	exports map[string]string
 
 	// decided has the oracles' decisions since a capture began.
 	decided        map[*attachment][]policer.Decision
@@ -117,22 +119,24 @@ type run struct {
 	trial time.Duration
 }
 
-// newRun takes the setting from the seed itself, so that any twelve seeds in a row have them all.
-func newRun(h *host, seed uint64, sum *tally) *run {
+// newIdleRun has no interface yet. It takes the setting from the seed itself, so that any twelve seeds in a row have them all.
+func newIdleRun(h *host, seed uint64, sum *tally) *run {
 	clear(parsedRules)
 	d := newDraw(seed)
-	r := &run{host: h, draw: d, speller: speller{d, h.newFile}, tally: sum, decided: map[*attachment][]policer.Decision{}}
-	r.saved = map[string]*attachment{}
-	withService := seed%2 == 1
+	r := &run{host: h, draw: d, speller: speller{draw: d, newFile: h.newFile}, tally: sum, decided: map[*attachment][]policer.Decision{}}
+	r.saved, r.exports = map[string]*attachment{}, map[string]string{}
 	r.place, r.together = places[seed%3], seed/2%2 == 0
 	r.note("# seed %d. Frames go through the policed interface, and have the oracle's verdicts.", seed)
-	for _, name := range linkNames[:2+d.IntN(2)] {
+	return r
+}
+
+func newRun(h *host, seed uint64, sum *tally) *run {
+	r := newIdleRun(h, seed, sum)
+	for _, name := range linkNames[:2+r.draw.IntN(2)] {
 		r.addLink(name)
 	}
-	if withService {
-		r.file = r.nextPolicy(nil, true, r.links...)
-		r.save(policyFile, r.speller.policyFile(r.file))
-		r.startService()
+	if seed%2 == 1 {
+		r.serveFile(r.nextPolicy(nil, true, r.links...))
 	} else if r.together {
 		for _, l := range r.links {
 			r.join(l)

@@ -14,6 +14,8 @@ import (
 // A speller writes policies and edits in the forms that an operator has: inline, or in lists and CSV files.
 type speller struct {
 	*draw
+	// exports, unless nil, is told by rule of the CSV files that can be rewritten without a change to the policy file.
+	exports map[string]string
 	// newFile saves a file under a name that no other has, and returns that.
 	newFile func(extension, text string) string
 }
@@ -24,11 +26,15 @@ func (s speller) policyFile(p *policy) string {
 		r.keys = s.withLists(r.keys)
 		// An override of less than a /64 says as much.
 		isNarrow := func(o override) bool { return max(o.flow.Src.Bits(), o.flow.Dst.Bits()) > 64 }
-		if r.per() != policer.PerFlow && slices.ContainsFunc(r.overrides, isNarrow) && s.chance(2) {
+		isImplied := r.per() != policer.PerFlow && slices.ContainsFunc(r.overrides, isNarrow) && s.chance(2)
+		if isImplied {
 			r.keys.remove("prefix6")
 		}
 		if len(r.overrides) > 0 && s.chance(2) {
 			r.keys["overrides-file"], r.overrides = s.overridesFile(r.overrides), nil
+			if path := r.keys["overrides-file"]; s.exports != nil && !isImplied && strings.HasSuffix(path, ".csv") {
+				s.exports[r.name] = path
+			}
 		}
 	}
 	return p.text()
@@ -46,12 +52,22 @@ func (s speller) withLists(given settings) settings {
 
 // overridesFile returns a value of that key: a plain file, or an export with titles of its own.
 func (s speller) overridesFile(overrides []override) string {
+	isExport := s.chance(2)
+	text, columns := table(overrides, isExport)
+	path := s.newFile(".csv", text)
+	if !isExport {
+		return path
+	}
+	return fmt.Sprintf("{path: %s, columns: %s, unit: kB/day, min-rows: %d}", path, object(columns), len(overrides))
+}
+
+// table returns a CSV file and, for an export, which of its columns has which key.
+func table(overrides []override, isExport bool) (string, []string) {
 	used := settings{}
 	for _, o := range overrides {
 		used.merge(o.keys)
 	}
 	names := append([]string{"flow"}, used.names()...)
-	isExport := s.chance(2)
 	titles := make([]string, len(names))
 	var columns []string
 	for i, name := range names {
@@ -75,11 +91,7 @@ func (s speller) overridesFile(overrides []override) string {
 	}
 	var text strings.Builder
 	_ = csv.NewWriter(&text).WriteAll(rows)
-	path := s.newFile(".csv", text.String())
-	if !isExport {
-		return path
-	}
-	return fmt.Sprintf("{path: %s, columns: %s, unit: kB/day, min-rows: %d}", path, object(columns), len(overrides))
+	return text.String(), columns
 }
 
 // words returns an edit as a line of a batch has it.

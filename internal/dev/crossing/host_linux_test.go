@@ -254,20 +254,25 @@ var internalError = regexp.MustCompile(`no such file|bad file descriptor|invalid
 func (p *process) succeeded(refusals ...refusal) bool {
 	p.t.Helper()
 	status := p.wait()
-	message := p.log()
+	return p.accepts(p.name, status, p.log(), refusals)
+}
+
+// accepts reports whether a command has succeeded. It must have, or have failed for one of the reasons.
+func (h *host) accepts(name string, status int, message string, refusals []refusal) bool {
+	h.t.Helper()
 	fits := func(r refusal) bool {
 		return (status == r.status || r.status == 0 && (status == 1 || status == 2)) && regexp.MustCompile(r.words).MatchString(message)
 	}
 	switch {
-	case status == 0 && slices.ContainsFunc(refusals, func(r refusal) bool { return !r.optional }):
-		p.t.Fatalf("%s\nsucceeded, and should have been refused: %+v", p.name, refusals)
+	case status == 0 && !mayHold(refusals):
+		h.t.Fatalf("%s\nsucceeded, and should have been refused: %+v", name, refusals)
 	case status == 0:
 		return true
 	case internalError.MatchString(message) || !slices.ContainsFunc(refusals, fits):
-		p.t.Fatalf("%s\nexited with %d: %sThe model's reasons for that: %+v", p.name, status, message, refusals)
+		h.t.Fatalf("%s\nexited with %d: %sThe model's reasons for that: %+v", name, status, message, refusals)
 	}
-	p.refusals++
-	p.note("# refused: %s", strings.ReplaceAll(strings.TrimSpace(message), "\n", " "))
+	h.refusals++
+	h.note("# refused: %s", strings.ReplaceAll(strings.TrimSpace(message), "\n", " "))
 	return false
 }
 

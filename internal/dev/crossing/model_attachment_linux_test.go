@@ -170,6 +170,7 @@ var (
 	unbanOnTrial  = refusal{words: `unban`, status: 2}
 	// An override stays when its rule's match is narrowed, but cannot be made again.
 	neverSeen    = refusal{words: `never sees flow`, status: 2, optional: true}
+	diskFull     = refusal{words: `disk is full|no space left`, status: 1, optional: true}
 	nothingWaits = refusal{words: `no change waits`, status: 1}
 	// For 2 s after a capture was killed, it counts as running.
 	captureRuns = refusal{words: `another capture is running`, status: 1, optional: true}

@@ -224,7 +224,8 @@ func (f flowEdit) join(member, given settings) error {
 // forgetIfEmpty lets a group that the file does not have go with its last member, unless it is blocked.
 func (f flowEdit) forgetIfEmpty(name string) {
 	group := f.on(groupNamed(name))
-	if name != "" && len(f.now().members(name)) == 0 && group.target().coveredUntil == "" && !f.inFile().hasLasting(group.flow) {
+	isFiles := f.inFile().hasLasting(group.flow) || len(f.inFile().of(group.flow).timed) > 0 || f.has(about(group.subject, removes))
+	if name != "" && len(f.now().members(name)) == 0 && group.target().coveredUntil == "" && !isFiles {
 		f.drop(about(group.subject, setsKey, setsTimedKey))
 	}
 }
@@ -335,7 +336,7 @@ func (f flowEdit) unset() {
 }
 
 func (f flowEdit) dropLasting() {
-	fileHasOne := f.inFile().hasLasting(f.flow) || f.inFile().of(f.flow).coveredUntil == forEver
+	fileHasOne := f.inFile().hasLasting(f.flow) || f.fileBlock() == forEver || f.has(about(f.subject, removes))
 	liftsBlock := func(other fact) bool { return other.key == "block" && other.value == "" }
 	if slices.ContainsFunc(f.drop(about(f.subject, setsKey, removes)), liftsBlock) {
 		f.unblock()

@@ -105,6 +105,7 @@ func (l *layered) setRule(e edit) error {
 		if e.keys.has("exempt") && len(next.rules) > 0 {
 			e.before = cmp.Or(e.before, next.rules[0].name)
 		}
+		l.orderIsOpen = l.orderIsOpen || e.keys.has("exempt") && len(next.rules) == 0
 		next.rules = append(next.rules, &rule{name: e.rule, keys: settings{}})
 	}
 	r, was := next.rule(e.rule), cmp.Or(l.running.rule(e.rule), &rule{})

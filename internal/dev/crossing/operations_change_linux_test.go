@@ -120,6 +120,8 @@ func (r *run) edit(l *link, e edit) change {
 	return r.edits(l, r.on(words[0], l).with(words[1:]...), e)
 }
 
+func line(words []string) string { return shellquote.Join(words...) + "\n" }
+
 // batch ends with an edit that may be invalid, and must then take the others, and the bans, with it.
 func (r *run) batch(l *link) change {
 	c, owner := r.on("batch", l), oneOf(r.draw, "", r.draw.owner())
@@ -133,7 +135,7 @@ func (r *run) batch(l *link) change {
 			continue
 		}
 		soFar, edits = next, append(edits, owned)
-		c.input += shellquote.Join(r.speller.words(e)...) + "\n"
+		c.input += line(r.speller.words(e))
 	}
 	result := r.edits(l, c.with(ownerFlag(owner)...), edits...)
 	for range oneOf(r.draw, 0, 0, 1, 2) {
@@ -142,7 +144,7 @@ func (r *run) batch(l *link) change {
 			before = l.attachment.bans
 		}
 		b := r.drawBanEdit(before, r.draw.chance(3))
-		result.input += shellquote.Join(append([]string{b.verb()}, b.arguments()...)...) + "\n"
+		result.input += line(b.words())
 		b.owner = cmp.Or(b.owner, owner)
 		result.bans, result.banned = b.appliedTo(before, r.deadline()), result.banned || !b.lifts
 		if b.lifts && r.trial != 0 {
@@ -152,8 +154,8 @@ func (r *run) batch(l *link) change {
 	return result
 }
 
-// stream must give each line the outcome that it would have had alone. It may make several in one step, and
-// so pass over a policy between them, which would cost a flow what it has used. So each waits for the one before.
+// stream must answer each line, and go on after a bad one. Each waits for the answer to the one before, since
+// lines that are made in one step skip the policies between them, and the oracle must know which ran.
 func (r *run) stream(l *link) {
 	p, send := r.startFed(r.on("batch", l).with("--stream"))
 	var failures int
@@ -162,7 +164,7 @@ func (r *run) stream(l *link) {
 		words := slices.Concat(c.words[:1], c.words[len(r.on("", l).words):])
 		if r.draw.chance(3) {
 			b := r.drawBanEdit(l.attachment.bans, r.draw.chance(3))
-			words, c = append([]string{b.verb()}, b.arguments()...), change{link: l, bans: b.appliedTo(l.attachment.bans, time.Time{})}
+			words, c = b.words(), change{link: l, bans: b.appliedTo(l.attachment.bans, time.Time{})}
 		}
 		send(shellquote.Join(words...))
 		pattern, answer := regexp.MustCompile(fmt.Sprintf(`(?m)^line %d: (.*)\n`, number)), []string(nil)
@@ -290,6 +292,8 @@ func (b banEdit) verb() string {
 	}
 	return "ban"
 }
+
+func (b banEdit) words() []string { return append([]string{b.verb()}, b.arguments()...) }
 
 func (b banEdit) arguments() []string {
 	words := ownerFlag(b.owner)

@@ -1,6 +1,9 @@
 package crossing
 
 import (
+	"cmp"
+	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -10,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/weir/weir/internal/dev/oracle"
+	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -44,6 +48,7 @@ var operations = []operation{
 	{"list changes, and make them again", "changes", 3, isPoliced, (*run).remakeChanges},
 	{"reset", "reset", 6, isPoliced, (*run).reset},
 	{"capture", "capture", 3, isPoliced, (*run).capture},
+	{"follow events", "events", 2, isPoliced, (*run).followEvents},
 	{"inspect", "inspect", 1, isPoliced, (*run).inspect},
 	{"list flows", "flows", 1, isPoliced, (*run).listFlows},
 	{"change, to be confirmed", "", 3, isPoliced, (*run).changeToConfirm},
@@ -60,6 +65,9 @@ var operations = []operation{
 
 	{"reload by SIGHUP", "run", 2, byService, (*run).hangUp},
 	{"reload a changed file", "run", 4, byService, (*run).changeFile},
+	{"reload a changed export", "run", 4, func(r *run, _ *link) bool { return len(r.exports) > 0 }, (*run).changeExport},
+	{"cut the power in a write", "run", 4, byService, (*run).cutPowerInAWrite},
+	{"fill the disk", "run", 2, byService, (*run).writeToFullDisk},
 	{"restart", "run", 4, byService, (*run).restart},
 	{"add an interface", "run", 3, func(r *run, l *link) bool { return byService(r, l) && len(r.links) < 3 }, (*run).addInterface},
 	{"delete an interface", "run", 2, func(r *run, l *link) bool { return byService(r, l) && len(r.links) > 1 }, (*run).deleteInterface},
@@ -140,6 +148,42 @@ func (r *run) capture(l *link) {
 	}
 	if !slices.Equal(got, want) {
 		r.t.Fatalf("the capture has the verdicts\n%v, and the oracle\n%v\n%s", got, want, p.log())
+	}
+}
+
+// followEvents wants a line, with its owner, for a change or a ban, and none for one that is refused.
+func (r *run) followEvents(l *link) {
+	p := r.start(r.on("events", l).with("--json"), " & events=$!; sleep 1")
+	r.await("events to be followed", func() bool { return p.hasEnded() || strings.Contains(p.log(), "following") })
+	var want []string
+	made := func(kind, owner string) {
+		want = append(want, kind+" "+cmp.Or(owner, policer.DefaultOwner))
+	}
+	if e := r.draw.anyEdit(l.attachment.live); r.make(r.edit(l, e)) {
+		for range max(1, len(e.flows)) {
+			made("change", e.owner)
+		}
+	}
+	b := r.drawBanEdit(l.attachment.bans, false)
+	r.make(change{command: r.on("ban", l).with(b.arguments()...), link: l, bans: b.appliedTo(l.attachment.bans, r.deadline())})
+	for range b.all {
+		made("ban", b.owner)
+	}
+	var got []string
+	r.await("the events of "+strings.Join(want, ", "), func() bool {
+		got = nil
+		for text := range strings.Lines(p.log()) {
+			var e loader.Event
+			if json.Unmarshal([]byte(text), &e) == nil && e.Owner != "" {
+				got = append(got, fmt.Sprint(e.Kind, " ", e.Owner))
+			}
+		}
+		return len(got) >= len(want) || p.hasEnded()
+	})
+	r.note("kill -TERM $events; wait $events")
+	p.signal(syscall.SIGTERM)
+	if p.succeeded() && !slices.Equal(got, want) {
+		r.t.Fatalf("the events are %q, and the model's %q:\n%s", got, want, p.log())
 	}
 }
 

@@ -3,6 +3,7 @@ package crossing
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
 	"slices"
@@ -10,17 +11,20 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/internal/dev/oracle"
 )
 
 const (
 	policyFile = "policy.yaml"
+	hostFile   = "weir.yaml"
 	// reloaded begins the line for a reload that reached every interface.
 	reloaded = "msg=reloaded "
 )
 
 var (
 	ready       = regexp.MustCompile(`msg=ready `)
-	reloadEnded = regexp.MustCompile(`msg="?reload(ed| failed).*`)
+	reloadEnded = regexp.MustCompile(`msg=(reloaded |"reloaded, |"reload failed|"reload held).*`)
 )
 
 // awaitLog returns the first match in what the service logs after do begins.
@@ -37,10 +41,25 @@ func (r *run) awaitLog(pattern *regexp.Regexp, do func()) (match string) {
 	return match
 }
 
+func (r *run) serveFile(p *policy) {
+	r.mountDisk()
+	r.save(hostFile, fmt.Sprintf("attach: [{interfaces: ['eth*'], direction: %s, hook: %s, policy: %s, together: %t}]\n",
+		r.direction, r.hook, policyFile, r.together))
+	r.file = p
+	r.writeFile(p)()
+	r.startService()
+}
+
+// startService says the same by flags or by a host file.
 func (r *run) startService() {
-	c := command{words: []string{"run", "eth*", "--" + r.direction, "--hook", r.hook, "-f", policyFile, "--state", "state"}}
-	if r.together {
-		c = c.with("--together")
+	c := command{words: []string{"run", "--state", stateFolder}}
+	switch flags := c.with("eth*", "--"+r.direction, "--hook", r.hook, "-f", policyFile); {
+	case r.draw.chance(2):
+		c = c.with("-c", hostFile)
+	case r.together:
+		c = flags.with("--together")
+	default:
+		c = flags
 	}
 	r.service = r.start(c, " & service=$!; sleep 1")
 	r.await("the service to be ready", func() bool { return r.service.hasEnded() || ready.MatchString(r.service.log()) })
@@ -72,7 +91,21 @@ func (r *run) serve(l *link) {
 		saved := r.savedFor(l.name)
 		l.attachment = newAttachment(r.resolved(l, saved.restored().reload(r.file)), r.together)
 		l.attachment.setBans(saved.bans.except(ownedBan.isUnconfirmed))
+		if saved.oracles != nil {
+			r.restoreFlows(l, saved.oracles)
+		}
 		delete(r.saved, r.savedName(l.name))
+	}
+}
+
+// restoreFlows allows for not knowing when the service last saved the flows on record and the penalties.
+// Only the lenient oracle has the former, and a reset ends the latter.
+func (r *run) restoreFlows(l *link, earlier *oracles) {
+	o, known := l.attachment.oracles, earlier.lenient
+	o.record(func() { o.lenient.KnowFlowsOf(known) })
+	if slices.ContainsFunc(l.attachment.policy.rules, func(r *rule) bool { return r.keys.has("penalty") }) {
+		r.weir(r.on("reset", l))
+		o.tell(func(m *oracle.Model) { m.Reset("") })
 	}
 }
 
@@ -145,7 +178,10 @@ func (r *run) reload(do func()) {
 
 func (r *run) writeFile(p *policy) func() {
 	return func() {
-		r.save(policyFile, r.speller.policyFile(p))
+		s := r.speller
+		s.exports = r.exports
+		clear(r.exports)
+		r.save(policyFile, s.policyFile(p))
 		r.note("sleep 1")
 	}
 }
@@ -159,6 +195,44 @@ func (r *run) reloadAnother() {
 	}
 	r.makeRoom()
 	r.reload(r.writeFile(r.file))
+}
+
+// changeExport rewrites one rule's CSV file, and not the policy file. Some rows stay.
+func (r *run) changeExport(*link) {
+	name := oneOf(r.draw, slices.Sorted(maps.Keys(r.exports))...)
+	next := r.file.clone()
+	rule := next.rule(name)
+	old := rule.overrides
+	rule.overrides = r.draw.overrides(rule, 4)
+	for _, o := range old {
+		rule.overrides = append(rule.overrides, o)
+		if rule.check() != nil || r.draw.chance(4) {
+			rule.overrides = rule.overrides[:len(rule.overrides)-1]
+		}
+	}
+	if len(rule.overrides) == 0 || r.meaning(next.parsed()) == r.meaning(r.file.parsed()) || r.misfits(nil, next, r.links...) != nil {
+		return
+	}
+	r.file = next
+	r.makeRoom()
+	text, _ := table(rule.overrides, false)
+	r.reload(func() { r.save(r.exports[name], text) })
+}
+
+// makeRoomToStart leaves an MTU that has outgrown the policy if the start will change nothing. That must be no reason to police nothing.
+func (r *run) makeRoomToStart() {
+	if slices.ContainsFunc(r.attachments(), func(a *attachment) bool { return a.policyWaits || r.hasOtherFile(a) }) {
+		r.makeRoom()
+	}
+}
+
+// startAfresh gives the link's attachment oracles that have seen no other policy.
+func (r *run) startAfresh(l *link) {
+	a := l.attachment
+	earlier := a.oracles
+	a.oracles = newOracles(a.policy.parsed())
+	a.setBans(a.bans)
+	r.restoreFlows(l, earlier)
 }
 
 // makeFileFit is for steps that apply the file afresh. An interface that refused it would be tried again at a time of the service's own.
@@ -188,9 +262,15 @@ func (r *run) changeFile(*link) {
 	r.reloadAnother()
 }
 
+// restart leaves the attachments running, stops them, or cuts the power.
 func (r *run) restart(l *link) {
-	signal := oneOf(r.draw, syscall.SIGUSR2, syscall.SIGKILL, syscall.SIGTERM)
-	r.makeFileFit()
+	signal := oneOf(r.draw, syscall.SIGUSR2, syscall.SIGKILL, syscall.SIGTERM, syscall.SIGPWR)
+	r.makeRoomToStart()
+	if signal == syscall.SIGPWR {
+		r.cutPower()
+		r.startService()
+		return
+	}
 	r.signalService(signal)
 	if status := r.service.wait(); status != 0 && signal != syscall.SIGKILL {
 		r.t.Fatalf("the service exited with %d:\n%s", status, r.service.log())
@@ -201,7 +281,7 @@ func (r *run) restart(l *link) {
 		}
 	} else {
 		r.make(r.anyChange(l))
-		r.makeRoom()
+		r.makeRoomToStart()
 	}
 	r.check()
 	r.startService()

@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,15 @@ type gate struct {
 }
 
 func newGate() *gate { return &gate{known: map[policer.Flow]bool{}, named: map[policer.Flow]bool{}} }
+
+// KnowFlowsOf puts on record the flows that another model's rules of the same names have on record.
+func (m *Model) KnowFlowsOf(earlier *Model) {
+	for _, r := range m.rules {
+		if i := slices.IndexFunc(earlier.rules, func(e *rule) bool { return e.Name == r.Name }); i >= 0 {
+			maps.Copy(r.gate.known, earlier.rules[i].gate.known)
+		}
+	}
+}
 
 // noteNamed notes the flows that overrides give an account of their own, which they keep.
 func (r *rule) noteNamed() {
