@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/rundir"
+	"github.com/weir/weir/internal/kernel/team"
 )
 
 // withTables runs f outside the interface's namespace, because it may call the caller's code.
@@ -67,7 +68,7 @@ func (a *Attachment) writeAs(ctx context.Context, id roster.Team, f func(*device
 	if id.Roster == 0 {
 		lock, err = a.lockInterface(ctx, a.index)
 	} else {
-		lock, err = a.lockKey(ctx, policyKey(id))
+		lock, err = a.lockKey(ctx, team.PolicyKey(id))
 	}
 	if err != nil {
 		return false, err
@@ -93,9 +94,9 @@ func (a *Attachment) writeAs(ctx context.Context, id roster.Team, f func(*device
 		if dev.team, err = a.openTeam(id); err != nil {
 			return false, err
 		}
-		defer dev.team.close()
+		defer dev.team.Close()
 		// This finishes the change of a writer who was killed.
-		if err := dev.team.withRoster(func(*roster.Status) error { return nil }); err != nil {
+		if err := dev.team.WithRoster(func(*roster.Status) error { return nil }); err != nil {
 			return false, err
 		}
 	}
@@ -121,14 +122,14 @@ func (a *Attachment) recognize(dev *device) (stray bool, err error) {
 // device returns the handle's interface or, once that has left its team, another of the team.
 func (a *Attachment) device() (*device, error) {
 	dev, err := a.teamDevice()
-	if errors.Is(err, errTeamGone) {
+	if errors.Is(err, team.ErrGone) {
 		a.setTeam(roster.Team{})
 		dev, err = readDevice(a.index)
 	}
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.name = dev.name
+		a.name = dev.Name
 	}
 	return dev, err
 }
@@ -142,13 +143,13 @@ func (a *Attachment) teamDevice() (*device, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer t.close()
-	t.repairIfInterrupted()
-	m, err := t.anyone(a.index)
+	defer t.Close()
+	t.RepairIfInterrupted()
+	m, err := t.Any()
 	if err != nil {
 		return nil, err
 	}
-	return m.dev, nil
+	return &device{Device: m.Device}, nil
 }
 
 // A callerError is one that needs no word about the interface.

@@ -105,7 +105,7 @@ func TestAChangeThatTheKernelRefusesIsNotKept(t *testing.T) {
 	r.check(a.Apply(t.Context(), banChange("10.1.0.1"), setFlow("10.1.0.2", "burst", "1")))
 	// Another tool takes the program off while the next one loads.
 	takeOff := func(Plan) error {
-		return a.onOwnProgram(func(now *running) error { return now.site.detach(now.program) })
+		return a.onOwnProgram(func(now *running) error { return now.detach() })
 	}
 	lift := banChange("10.1.0.1")
 	lift.Op = policer.OpUnban

@@ -10,6 +10,8 @@ import (
 
 	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/fit"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/policer"
 )
 
@@ -69,7 +71,7 @@ func (h host) attachRequested(dev string, r attachRequest) (*Attachment, error) 
 		return nil, err
 	}
 	// The policy runs, so a failure to look at its neighbours is no failure of Attach.
-	warnings, _ := retry(a.readWarnings)
+	warnings, _ := hooks.Retry(a.readWarnings)
 	for _, w := range warnings {
 		a.setNotes(append(a.Notes(), w.Text))
 	}
@@ -102,11 +104,11 @@ func (t *transaction) attach(r *attachRequest) error {
 	if r.State != nil && r.State.Report != nil {
 		t.onUnsaved = r.State.Report
 	}
-	stageSite := t.stageReplacement
+	stageHook := t.stageReplacement
 	if t.running == nil {
-		stageSite = t.stageFirst
+		stageHook = t.stageFirst
 	}
-	if err := stageSite(r.Hook); err != nil {
+	if err := stageHook(r.Hook); err != nil {
 		return err
 	}
 	stored, err := r.policy.MarshalBinary()
@@ -189,7 +191,7 @@ func (t *transaction) stageReplacement(hook Hook) error {
 
 // stageFirst restores what the record has, but for what was never confirmed.
 func (t *transaction) stageFirst(hook Hook) error {
-	if err := checkXDPFree(t.dev, hook); err != nil {
+	if err := fit.CheckXDPFree(t.dev.Device, hook == XDP); err != nil {
 		return err
 	}
 	t.plan.Hook = cmp.Or(hook, TC)
@@ -214,12 +216,12 @@ func (t *transaction) stageFirst(hook Hook) error {
 
 // firstNotes says what a first attachment does to the link, and what it cannot see.
 func (t *transaction) firstNotes(wanted Hook) (notes []string) {
-	otherXDP, n := max(t.dev.nativeXDP, t.dev.genericXDP), needsOf(t.plan.Policy)
+	otherXDP := max(t.dev.NativeXDP, t.dev.GenericXDP)
 	switch {
 	case wanted == XDP:
-		notes = xdpAttachNotes(t.handle.host.driverOf(t.dev))
-	case wanted == Auto && t.handle.direction == Ingress && otherXDP == 0 && !n.mark && !n.vlan:
-		notes = xdpOffer(t.handle.host.driverOf(t.dev))
+		notes = hooks.XDPAttachNotes(t.handle.host.driverOf(t.dev.Device))
+	case wanted == Auto && t.handle.direction == Ingress && otherXDP == 0 && !fit.NeedsTC(t.plan.Policy):
+		notes = hooks.XDPOffer(t.handle.host.driverOf(t.dev.Device))
 	}
 	if t.dev.Type() == "bridge" {
 		notes = append(notes, bridgeNote)

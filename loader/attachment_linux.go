@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"github.com/weir/weir/internal/groupcommit"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/kernel/roster"
@@ -53,9 +54,9 @@ func (a *Attachment) Info() (info Info, err error) {
 	err = a.read(func(dev *device, now *running) error {
 		monitor, err := datapath.StoredMonitor(now.program)
 		if err != nil {
-			return kernelError("read the running policy", err)
+			return bpferr.Wrap("read the running policy", err)
 		}
-		info = Info{Interface: dev.name, Direction: a.direction, Hook: now.site.hook(), Monitor: monitor}
+		info = Info{Interface: dev.Name, Direction: a.direction, Hook: now.hook(), Monitor: monitor}
 		return nil
 	})
 	return info, err
@@ -126,7 +127,7 @@ func (a *Attachment) Detach() error {
 			if id.Roster != 0 {
 				return a.leave(id)
 			}
-			if err := now.site.detach(now.program); err != nil {
+			if err := now.detach(); err != nil {
 				return err
 			}
 			if !isStray(now) {

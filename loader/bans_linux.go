@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/policer"
 )
 
@@ -67,7 +68,7 @@ func banError(err error) error {
 	case errors.Is(err, unix.ENOMEM):
 		return errs.Of(err, "the kernel has no memory for more bans, and only some may have been made: `weir bans` lists them")
 	case errors.As(err, new(unix.Errno)):
-		return kernelError("use the list of bans", err)
+		return bpferr.Wrap("use the list of bans", err)
 	}
 	return err
 }

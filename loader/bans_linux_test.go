@@ -26,7 +26,7 @@ func (r *rig) bans(a *Attachment) string {
 }
 
 func TestBansOutlastPolicies(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, threePoints, testnet.Options{}, func(r *rig) {
 		var never time.Time
 		early, late := time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC), time.Date(2101, 1, 1, 0, 0, 0, 0, time.UTC)
 		a := r.attach(tenEach)

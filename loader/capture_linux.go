@@ -12,7 +12,9 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/errs"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/internal/kernel/sampler"
 	"github.com/weir/weir/policer"
 )
@@ -102,7 +104,7 @@ func (c *capturing) start(dev *device, selection sampler.Selection) error {
 	if err := a.onProgramOf(dev, c.checkStart); err != nil {
 		return err
 	}
-	if ethernet, err := dev.hasEthernet(); err != nil {
+	if ethernet, err := dev.HasEthernet(); err != nil {
 		return err
 	} else if !ethernet {
 		c.link = policer.LinkIP
@@ -114,10 +116,10 @@ func (c *capturing) start(dev *device, selection sampler.Selection) error {
 	a.setNotes(notes)
 	return a.onProgramOf(dev, func(now *running) (err error) {
 		if c.maps, err = sampler.Open(now.program); c.maps == nil {
-			return kernelError("start the capture", cmp.Or(err, errors.New("another tool has replaced the program")))
+			return bpferr.Wrap("start the capture", cmp.Or(err, errors.New("another tool has replaced the program")))
 		}
 		if err := c.maps.Begin(); err != nil {
-			return kernelError("start the capture", errors.Join(err, c.maps.Close()))
+			return bpferr.Wrap("start the capture", errors.Join(err, c.maps.Close()))
 		}
 		return nil
 	})
@@ -161,10 +163,10 @@ func (c *capturing) renew(ctx context.Context) error {
 			switch {
 			case !renewed:
 				return errors.New("the capture ended early, because this process was held up for seconds")
-			case now.id != checked && !c.isServedBy(now):
+			case now.ID != checked && !c.isServedBy(now):
 				return errors.New("the capture ended early, because its rule was removed, or the interface was attached anew or by another release")
 			}
-			checked = now.id
+			checked = now.ID
 			return nil
 		})
 		if errors.Is(err, ErrNotAttached) {
@@ -214,7 +216,7 @@ func (c *capturing) remove() {
 	_ = a.write(context.Background(), func(dev *device) error {
 		var worthwhile bool
 		err := a.onProgramOf(dev, func(now *running) error {
-			worthwhile = c.isServedBy(now) && (now.site.hook() != XDP || !xdpCosts[a.host.driverOf(dev)].everyChange)
+			worthwhile = c.isServedBy(now) && (now.hook() != XDP || !hooks.XDPChangeInterrupts(a.host.driverOf(dev.Device)))
 			return nil
 		})
 		if !worthwhile {

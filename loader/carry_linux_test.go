@@ -40,7 +40,7 @@ func (r *rig) expectOnRecord() {
 }
 
 func TestFlowsOnRecordAndPenaltiesOutlastAnotherLayout(t *testing.T) {
-	each(t, threeSites[:1], testnet.Options{}, func(r *rig) {
+	each(t, threePoints[:1], testnet.Options{}, func(r *rig) {
 		a := r.attach(guarded)
 		r.putOnRecord(a)
 		const unknownLayout = 127
@@ -52,7 +52,7 @@ func TestFlowsOnRecordAndPenaltiesOutlastAnotherLayout(t *testing.T) {
 }
 
 func TestSavedFlowsOutlastAReboot(t *testing.T) {
-	each(t, threeSites[:1], testnet.Options{}, func(r *rig) {
+	each(t, threePoints[:1], testnet.Options{}, func(r *rig) {
 		o := r.options()
 		o.State, o.Reload = &State{Folder: t.TempDir()}, true
 		attach := func() *Attachment {
@@ -84,7 +84,7 @@ func TestSavedFlowsOutlastAReboot(t *testing.T) {
 }
 
 func TestTheFirstBanLoadsOnlyCode(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, threePoints, testnet.Options{}, func(r *rig) {
 		a := r.attach(guarded, "name: t, per: src, rate: 1000/s, total: 9000/s, match: {src: 192.0.2.0/24}")
 		r.putOnRecord(a)
 		id, before := r.running(a)
@@ -106,7 +106,7 @@ func TestTheFirstBanLoadsOnlyCode(t *testing.T) {
 }
 
 func TestTotalsChangeInPlace(t *testing.T) {
-	each(t, threeSites[:1], testnet.Options{}, func(r *rig) {
+	each(t, threePoints[:1], testnet.Options{}, func(r *rig) {
 		a := r.attach(`name: r, per: src, rate: 100/s, total: 900/s, match: {proto: udp},
 			pools: [{name: a, total: 500/s}, {name: b, total: 50/s}],
 			overrides: [{flow: 192.0.2.1, pool: a, guarantee: 80/s}]`, "name: s, per: src, total: 70/s")

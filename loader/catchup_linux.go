@@ -108,11 +108,11 @@ func (t *transaction) undoFirstAttach() error {
 		return errors.Join(errors.New("it has been put together with other interfaces since, so it stays attached"), err)
 	}
 	t.handle.cache.drop()
-	if err := t.running.site.detach(t.running.program); err != nil {
+	if err := t.running.detach(); err != nil {
 		return err
 	}
 	if t.plan.Hook == XDP {
-		t.dev.nativeXDP = 0
+		t.dev.NativeXDP = 0
 	}
 	t.handle.forgetRecord(t.running)
 	return nil

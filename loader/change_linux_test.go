@@ -20,7 +20,7 @@ func setKey(key, value string) func(*policer.Policy) error {
 }
 
 func TestAnUnchangedPolicySwapsNothingAndGrantsNoBurst(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, threePoints, testnet.Options{}, func(r *rig) {
 		a := r.attach(tenEach)
 		before := r.programID(a)
 		equal(r, "packets through", r.through(heavy, 25), 10)
@@ -68,7 +68,7 @@ func TestANewRateHoldsAtOnceForAFlowThatIsSending(t *testing.T) {
 }
 
 func TestAFailedChangeLeavesTheOldPolicy(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, threePoints, testnet.Options{}, func(r *rig) {
 		a := r.attach(tenEach)
 		before, refusal := r.programID(a), errors.New("no")
 		equal(r, "the callback's error", a.Update(func(p *policer.Policy) error {
@@ -164,7 +164,7 @@ func TestAThousandChangesUnderTrafficLoseNothing(t *testing.T) {
 }
 
 func TestOneHandleServesManyGoroutines(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, threePoints, testnet.Options{}, func(r *rig) {
 		a := r.attach(tenEach)
 		writers := scaled(10, 3)
 		errs := make([]error, writers)

@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/policer"
 )
 
@@ -75,7 +76,7 @@ func TestPacketsThatMaySkipTheHookAreReported(t *testing.T) {
 			r.warned(a)
 		}
 		// Few kernels have netkit.
-		equal(r, "warnings on netkit", len(warningsOfRedirects(&device{Link: new(netlink.Netkit)}, r.direction, nil)), 1)
+		equal(r, "warnings on netkit", len(warningsOfRedirects(&device{Device: &hooks.Device{Link: new(netlink.Netkit)}}, r.direction, nil)), 1)
 	})
 }
 

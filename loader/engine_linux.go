@@ -3,7 +3,9 @@ package loader
 import (
 	"fmt"
 
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/fit"
 	"github.com/weir/weir/policer"
 )
 
@@ -22,15 +24,15 @@ func NewEngine(p *policer.Policy, h Hook) (*Engine, error) {
 	if err := thisHost().checkPreemption(); err != nil {
 		return nil, err
 	}
-	if err := checkPrivileges(); err != nil {
+	if err := bpferr.CheckPrivileges(); err != nil {
 		return nil, err
 	}
-	if err := checkMemory(p, nil); err != nil {
+	if err := fit.CheckMemory(p, nil); err != nil {
 		return nil, err
 	}
 	runner, err := datapath.NewRunner(p, datapath.Target{XDP: h == XDP})
 	if err != nil {
-		return nil, kernelError("load the policy", err)
+		return nil, bpferr.Wrap("load the policy", err)
 	}
 	return &Engine{runner}, nil
 }
@@ -50,12 +52,12 @@ func (e *Engine) Update(change func(*policer.Policy) error) error {
 			refusal = p.Validate()
 		}
 		if refusal == nil {
-			refusal = checkMemory(p, previous)
+			refusal = fit.CheckMemory(p, previous)
 		}
 		return refusal
 	})
 	if err != nil && refusal == nil {
-		return kernelError("load the policy", err)
+		return bpferr.Wrap("load the policy", err)
 	}
 	return err
 }

@@ -3,15 +3,17 @@ package loader
 import (
 	"errors"
 	"fmt"
+
+	"github.com/weir/weir/internal/kernel/hooks"
 )
 
 // Errors to test for with errors.Is.
 var (
 	// ErrNoInterface says that the interface does not exist, or no longer does.
-	ErrNoInterface = errors.New("no such interface")
+	ErrNoInterface = hooks.ErrNoInterface
 	// ErrNotAttached says that no policy runs there. An Attachment gives it once it is
 	// detached, and together with ErrNoInterface once its interface is gone.
-	ErrNotAttached = errors.New("no policy is attached")
+	ErrNotAttached = hooks.ErrNotAttached
 	// ErrBusy says that a change gave up waiting, because one other writer kept the interface
 	// for 20 seconds, or a queue of them for 5 minutes. Nothing has changed.
 	ErrBusy = errors.New("another writer has the interface")

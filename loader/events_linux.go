@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/errs"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/eventring"
 	"github.com/weir/weir/policer"
@@ -30,7 +31,7 @@ func (a *Attachment) Events(ctx context.Context, visit func(Event) error) error 
 func (a *Attachment) EventsWith(ctx context.Context, o EventOptions, visit func(Event) error) error {
 	l := &listening{attachment: a, visit: visit}
 	err := a.read(func(dev *device, now *running) (err error) {
-		l.name = dev.name
+		l.name = dev.Name
 		l.events, err = openEvents(now)
 		return err
 	})
@@ -67,7 +68,7 @@ func openEvents(now *running) (*eventring.Events, error) {
 		return nil, errs.Of(ErrLayout, "%v; `weir attach` replaces it", err)
 	}
 	if err != nil {
-		return nil, kernelError("follow the events", err)
+		return nil, bpferr.Wrap("follow the events", err)
 	}
 	return events, nil
 }
@@ -181,7 +182,7 @@ func (l *listening) look() ([]Event, error) {
 }
 
 func (l *listening) checkProgram(dev *device, now *running) error {
-	if now.id != l.program {
+	if now.ID != l.program {
 		events, err := openEvents(now)
 		if err != nil {
 			return err
@@ -190,9 +191,9 @@ func (l *listening) checkProgram(dev *device, now *running) error {
 		if events.ID != l.events.ID {
 			return errs.Of(ErrNotAttached, "the attachment has gone, and another has taken its place")
 		}
-		l.program, l.isPlain = now.id, false
+		l.program, l.isPlain = now.ID, false
 	}
-	l.name = dev.name
+	l.name = dev.Name
 	if l.attachment.Together() {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/errs"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -27,7 +28,7 @@ func (a *Attachment) Explain(address netip.Addr) (Explanation, error) {
 	err = a.withTables(func(tables *datapath.Datapath) error {
 		policy, err := tables.Rules()
 		if err != nil {
-			return kernelError("read the running policy", err)
+			return bpferr.Wrap("read the running policy", err)
 		}
 		stats, err := tables.Stats()
 		if err != nil {

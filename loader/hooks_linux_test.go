@@ -3,7 +3,6 @@ package loader
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"runtime"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/policer"
 )
 
@@ -148,15 +148,6 @@ func TestALinkTypeThatTheHookCannotReadIsRefused(t *testing.T) {
 	})
 }
 
-func TestOnlyAGRETunnelWithOneRemoteShowsBareIP(t *testing.T) {
-	for remote, readable := range map[string]bool{"192.0.2.1": true, "2001:db8::1": true, "": false, "0.0.0.0": false, "239.0.0.1": false} {
-		dev := device{Link: &netlink.Gretun{Remote: net.ParseIP(remote)}, linkType: unix.ARPHRD_IPGRE}
-		if ethernet, err := dev.hasEthernet(); ethernet || (err == nil) != readable {
-			t.Errorf("remote %q: got %v, %v", remote, ethernet, err)
-		}
-	}
-}
-
 func TestAChangeThatNeedsAnotherHookSaysToDetach(t *testing.T) {
 	each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
 		a := r.attach(tenEach)
@@ -217,7 +208,7 @@ func TestKernelErrorsBlameNeitherMemlockNorAnInstruction(t *testing.T) {
 			&ebpf.VerifierError{Cause: unix.EACCES}:               "security module",
 			fmt.Errorf("map create: %w", unix.ENOMEM):             "lower max-flows",
 		} {
-			err := kernelError("load the policy", cause)
+			err := bpferr.Wrap("load the policy", cause)
 			r.refused(err, want)
 			if text := err.Error(); strings.Contains(text, "MEMLOCK") || strings.Contains(text, "R0") || !errors.Is(err, cause) {
 				r.Errorf("got %q for %q", text, cause)

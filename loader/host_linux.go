@@ -10,17 +10,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/errs"
+	"github.com/weir/weir/internal/kernel/hooks"
 )
 
 // A host answers the questions whose answers depend on the machine's kernel and hardware.
 type host struct {
-	newSite    func(*device, Direction, Hook) site
-	driverOf   func(*device) string
+	newPoint   func(dev *hooks.Device, egress, xdp bool) hooks.Point
+	driverOf   func(*hooks.Device) string
 	isRealtime func() bool
 }
 
 func thisHost() host {
-	return host{newSite: newSite, driverOf: driverOf, isRealtime: func() bool {
+	return host{newPoint: hooks.NewPoint, driverOf: (*hooks.Device).Driver, isRealtime: func() bool {
 		var name unix.Utsname
 		_ = unix.Uname(&name) // It fails only for a bad pointer.
 		return isRealtime(unix.ByteSliceToString(name.Version[:]), os.DirFS("/sys"))

@@ -66,7 +66,7 @@ func runChild(job string) (status int) {
 func TestAKillAtAnyStepLeavesTheOldStateOrTheNew(t *testing.T) {
 	for job, before := range map[string]string{"attach": "none", "update": "old"} {
 		t.Run(job, func(t *testing.T) {
-			each(t, threeSites, testnet.Options{}, func(r *rig) {
+			each(t, threePoints, testnet.Options{}, func(r *rig) {
 				var states []string
 				// Each child is the next command after a kill, and the last must run to its end.
 				for step, state := 1, "none"; ; step++ {

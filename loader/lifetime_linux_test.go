@@ -107,7 +107,7 @@ func (k *kernelObjects) freed() bool {
 // This test runs alone, and without the garbage collector, whose finalizers would hide a leak.
 func TestNothingLeaks(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	for _, p := range distinct(threeSites) {
+	for _, p := range distinct(threePoints) {
 		r := newRig(t, p, testnet.Options{})
 		var objects kernelObjects
 		everything := func() {
@@ -146,7 +146,7 @@ func (r *rig) held() [2]int {
 }
 
 func TestAnUnknownLayoutIsReportedKeepsPolicingAndCanBeReplaced(t *testing.T) {
-	each(t, threeSites, testnet.Options{}, func(r *rig) {
+	each(t, threePoints, testnet.Options{}, func(r *rig) {
 		const unknownLayout = 127
 		attachFromTheFuture := func() { r.forgeRecord(r.attach(tenEach), "weir_index", unknownLayout, "") }
 		attachFromTheFuture()

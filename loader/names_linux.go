@@ -7,8 +7,11 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/weir/weir/internal/kernel/bpferr"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/kernel/roster"
+	"github.com/weir/weir/internal/kernel/team"
 	"github.com/weir/weir/policer"
 )
 
@@ -21,7 +24,7 @@ func rosterOfOne(dev *device) (*roster.Roster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := listed.Add(dev.index, dev.name); err != nil {
+	if err := listed.Add(dev.Index, dev.Name); err != nil {
 		return nil, errors.Join(err, listed.Close())
 	}
 	return listed, nil
@@ -31,13 +34,13 @@ func rosterOfOne(dev *device) (*roster.Roster, error) {
 func noteName(dev *device, now *running) error {
 	listed, err := roster.Of(now.program)
 	if err != nil {
-		return kernelError("read the interface's name in the program", err)
+		return bpferr.Wrap("read the interface's name in the program", err)
 	}
 	if listed == nil {
 		return nil
 	}
 	defer listed.Close()
-	return listed.Add(dev.index, dev.name)
+	return listed.Add(dev.Index, dev.Name)
 }
 
 // withPrimaryNames returns a valid policy with each interface's own name in place of an alternative
@@ -108,15 +111,15 @@ func primaryFlowNames(flows map[string][]string) map[string][]string {
 
 // overridesAltName reports whether the team's policy names an interface by one of its alternative
 // names, as it does if the override came before the interface.
-func (t *team) overridesAltName(name string) (bool, error) {
+func overridesAltName(t *team.Team, name string) (bool, error) {
 	link, _ := netlink.LinkByName(name) // One that has gone again needs no override.
 	if link == nil || len(link.Attrs().AltNames) == 0 {
 		return false, nil
 	}
 	isAlt := func(f policer.Flow) bool { return slices.Contains(link.Attrs().AltNames, f.Interface) }
 	namesAlt := func(o policer.Override) bool { return slices.ContainsFunc(o.Flows, isAlt) }
-	return retry(func() (found bool, err error) {
-		err = t.withProgram(func(_ *device, now *running) error {
+	return hooks.Retry(func() (found bool, err error) {
+		err = withProgram(t, func(_ *device, now *running) error {
 			p, err := storedPolicy(now)
 			if err != nil {
 				return err

@@ -24,7 +24,7 @@ func (r *rig) passes(a *Attachment, w wire, packets int) uint64 {
 }
 
 func TestAFlowGoesByTheNameOfItsInterface(t *testing.T) {
-	each(t, fewerIfShort(threeSites...), testnet.Options{}, func(r *rig) {
+	each(t, fewerIfShort(threePoints...), testnet.Options{}, func(r *rig) {
 		plain, gold := r.addWire("plain"), r.addWire("gold")
 		a := r.together(eachPod, "plain", "gold")
 		equal(r, "at the rule's terms", r.passes(a, plain, 8), 3)

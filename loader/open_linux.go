@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/weir/weir/internal/kernel/bpferr"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/internal/store"
 )
 
@@ -22,10 +24,10 @@ func Open(dev string, d Direction) (*Attachment, error) {
 // List returns a handle on each policy in the network namespace, by interface index and with
 // ingress first. Interfaces that are together have one handle. The caller closes them.
 func List() ([]*Attachment, error) {
-	if err := checkPrivileges(); err != nil {
+	if err := bpferr.CheckPrivileges(); err != nil {
 		return nil, err
 	}
-	links, err := retry(netlink.LinkList)
+	links, err := hooks.Retry(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
@@ -66,10 +68,10 @@ func newAttachment(dev string, d Direction) (*Attachment, error) {
 	if d > Egress {
 		return nil, fmt.Errorf("no such direction: %v", d)
 	}
-	if err := checkPrivileges(); err != nil {
+	if err := bpferr.CheckPrivileges(); err != nil {
 		return nil, err
 	}
-	index, err := indexOf(dev)
+	index, err := hooks.IndexOf(dev)
 	if err != nil {
 		return nil, err
 	}

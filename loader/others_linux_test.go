@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/hooks"
 )
 
 // A witness is another tool's TC program. It notes each packet and lets it pass, which ends the chain.
@@ -52,8 +53,7 @@ func (w witness) onClsact(priority uint16) {
 // join attaches as tools do by default: last in tcx or, without that, as a filter of any priority.
 func (w witness) join() {
 	if w.alias != aliasClsact {
-		site := tcxSite{w.Host.Link.Attrs().Index, w.direction}
-		err := w.Host.Do(func() error { return link.RawAttachProgram(site.options(w.program, nil)) })
+		err := w.Host.Do(func() error { return attachTCX(w.Host.Link, w.direction, w.program, nil) })
 		if !errors.Is(err, unix.EINVAL) {
 			w.check(err)
 			return
@@ -84,8 +84,9 @@ func (r *rig) addFilterFor(protocol uint16, l netlink.Link, d Direction, priorit
 	if err := r.Host.Netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: filterQdiscAttrs(l)}); !errors.Is(err, unix.EEXIST) {
 		r.check(err)
 	}
+	parents := [...]uint32{Ingress: netlink.HANDLE_MIN_INGRESS, Egress: netlink.HANDLE_MIN_EGRESS}
 	r.check(r.Host.Netlink.FilterAdd(&netlink.BpfFilter{
-		FilterAttrs: netlink.FilterAttrs{LinkIndex: l.Attrs().Index, Parent: filterParent(d), Priority: priority, Handle: 1, Protocol: protocol},
+		FilterAttrs: netlink.FilterAttrs{LinkIndex: l.Attrs().Index, Parent: parents[d], Priority: priority, Handle: 1, Protocol: protocol},
 		Fd:          p.FD(), DirectAction: true,
 	}))
 }
@@ -192,7 +193,7 @@ func (r *rig) hasClsact() bool {
 	r.Helper()
 	qdiscs, err := r.Host.Netlink.QdiscList(r.Host.Link)
 	r.check(err)
-	return slices.ContainsFunc(qdiscs, holdsFilters)
+	return slices.ContainsFunc(qdiscs, hooks.HoldsFilters)
 }
 
 func TestTheLastDetachRemovesTheQdiscThatWeirAdded(t *testing.T) {
@@ -224,4 +225,9 @@ func TestDetachLeavesAQdiscThatAnotherToolAddedOrUses(t *testing.T) {
 			equal(r, "clsact is there under a filter on "+d.String(), r.hasClsact(), true)
 		}
 	})
+}
+
+func attachTCX(dev netlink.Link, d Direction, p *ebpf.Program, anchor link.Anchor) error {
+	types := [...]ebpf.AttachType{Ingress: ebpf.AttachTCXIngress, Egress: ebpf.AttachTCXEgress}
+	return link.RawAttachProgram(link.RawAttachProgramOptions{Target: dev.Attrs().Index, Attach: types[d], Program: p, Anchor: anchor})
 }

@@ -3,13 +3,15 @@ package loader
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/fit"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/policer"
 )
 
@@ -62,12 +64,12 @@ func (t *transaction) checkPlan() error {
 	case t.inPlace != nil:
 		return nil
 	case t.tables == nil || t.tables.IsForeign():
-		return checkMemory(t.plan.Policy, nil)
+		return fit.CheckMemory(t.plan.Policy, nil)
 	case t.running == nil:
 		kept, _ := datapath.StoredPolicy(t.tables.Program()) // Without it, the tables' memory counts twice.
-		return checkMemory(t.plan.Policy, kept)
+		return fit.CheckMemory(t.plan.Policy, kept)
 	}
-	return checkMemory(t.plan.Policy, t.plan.Previous)
+	return fit.CheckMemory(t.plan.Policy, t.plan.Previous)
 }
 
 // swapNotes says what a new program does to the link and the flows.
@@ -75,22 +77,22 @@ func (a *Attachment) swapNotes(dev *device, now *running, tables *datapath.Datap
 	if tables.IsForeign() {
 		notes = append(notes, afreshNote)
 	}
-	if now.site.hook() == XDP {
-		notes = append(notes, xdpChangeNotes(a.host.driverOf(dev))...)
+	if now.hook() == XDP {
+		notes = append(notes, hooks.XDPChangeNotes(a.host.driverOf(dev.Device))...)
 	}
 	return notes
 }
 
 // checkInterface refuses a plan that the interface could not carry out, and adds its warnings.
 func checkInterface(plan *Plan, dev *device, d Direction) error {
-	if err := checkLink(dev, plan.Hook); err != nil {
+	if err := fit.CheckLink(dev.Device, plan.Hook == XDP); err != nil {
 		return err
 	}
 	wayToTC := "use --hook tc"
 	if plan.Attached {
-		wayToTC = reattachAtTC
+		wayToTC = fit.ReattachAtTC
 	}
-	warnings, err := checkFit(dev, d, plan, wayToTC)
+	warnings, err := dev.checkFit(d, plan, wayToTC)
 	plan.Notes = append(plan.Notes, warnings...)
 	return err
 }
@@ -116,7 +118,7 @@ func (p *preparation) load() error {
 		}
 		program = p.next.Program()
 		if err := p.originMap.Bind(program); err != nil {
-			return kernelError("load the policy", err)
+			return bpferr.Wrap("load the policy", err)
 		}
 	}
 	if len(p.write.Bans) == 0 && !p.restoresBans {
@@ -177,7 +179,7 @@ func (p *preparation) commitPolicy() error {
 	switch {
 	case p.inPlace != nil:
 		if err := p.inPlace.Commit(); err != nil {
-			return kernelError("change the overrides", err)
+			return bpferr.Wrap("change the overrides", err)
 		}
 		return nil
 	case p.next == nil:
@@ -187,9 +189,9 @@ func (p *preparation) commitPolicy() error {
 	}
 	// Whoever finds the program must find its record too.
 	if err := errors.Join(p.noteRevision(), p.next.Activate()); err != nil {
-		return kernelError("start the policy", err)
+		return bpferr.Wrap("start the policy", err)
 	}
-	return attachAt(p.handle.host.newSite(p.dev, p.handle.direction, p.plan.Hook), p.next.Program())
+	return hooks.Attach(p.handle.host.newPoint(p.dev.Device, p.handle.direction == Egress, p.plan.Hook == XDP), p.next.Program())
 }
 
 func (p *preparation) commitBans() error {
@@ -207,25 +209,25 @@ func (p *preparation) commitBans() error {
 
 // load returns a program that lacks only Activate. previous has the tables to take over.
 func load(plan *Plan, dev *device, d Direction, previous *datapath.Datapath) (*datapath.Datapath, error) {
-	ethernet, err := dev.hasEthernet()
+	ethernet, err := dev.HasEthernet()
 	if err != nil {
 		return nil, err
 	}
 	target := datapath.Target{XDP: plan.Hook == XDP, Egress: d == Egress, NoEthernet: !ethernet}
 	switch {
 	case dev.team != nil:
-		target.Roster = dev.team.Roster
-	case needsOf(plan.Policy).names:
+		target.Roster = dev.team.ID.Roster
+	case fit.NeedsNames(plan.Policy):
 		names, err := rosterOfOne(dev)
 		if err != nil {
-			return nil, kernelError("load the policy", err)
+			return nil, bpferr.Wrap("load the policy", err)
 		}
 		defer names.Close()
 		target.Roster = names.ID
 	}
 	path, err := datapath.Load(plan.Policy, target, previous)
 	if err != nil {
-		return nil, kernelError("load the policy", err)
+		return nil, bpferr.Wrap("load the policy", err)
 	}
 	return path, nil
 }
@@ -233,29 +235,17 @@ func load(plan *Plan, dev *device, d Direction, previous *datapath.Datapath) (*d
 // swap trades the running program for the next, and brings dev up to date.
 func (a *Attachment) swap(dev *device, now *running, next *datapath.Datapath) error {
 	if err := next.Activate(); err != nil {
-		return kernelError("start the policy", err)
+		return bpferr.Wrap("start the policy", err)
 	}
-	if err := now.site.replace(now.program, next.Program()); err != nil {
+	if err := now.Point.Replace(now.program, next.Program()); err != nil {
 		return fmt.Errorf("cannot swap in the new program, so the old policy stays: %w", err)
 	}
 	a.cache.drop()
 	// At XDP the device's description names its program. If it cannot be read, find reads it again.
-	if now.site.hook() == XDP {
-		if fresh, err := readDevice(dev.index); err == nil {
-			dev.nativeXDP = fresh.nativeXDP
+	if now.hook() == XDP {
+		if fresh, err := readDevice(dev.Index); err == nil {
+			dev.NativeXDP = fresh.NativeXDP
 		}
-	}
-	return nil
-}
-
-func attachAt(at site, program *ebpf.Program) error {
-	switch err := at.attach(program); {
-	case errors.Is(err, os.ErrPermission):
-		return kernelError("attach the program", err)
-	case err != nil && at.hook() == XDP:
-		return fmt.Errorf("the driver refused XDP (%w): use --hook tc", err)
-	case err != nil:
-		return fmt.Errorf("cannot attach at TC: %w", err)
 	}
 	return nil
 }

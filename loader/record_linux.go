@@ -12,6 +12,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/rundir"
 	"github.com/weir/weir/internal/store"
@@ -148,7 +149,7 @@ func originError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return kernelError("find the live changes", err)
+	return bpferr.Wrap("find the live changes", err)
 }
 
 // openRecord finds the attachment's record, and gives a running one that has none a new one.
@@ -281,7 +282,7 @@ func (t *transaction) awaitDatabase(path string) error {
 }
 
 func (t *transaction) isServed() bool {
-	name, err := rundir.Reservation(t.dev.index, t.handle.direction.String())
+	name, err := rundir.Reservation(t.dev.Index, t.handle.direction.String())
 	if err != nil {
 		return false
 	}
@@ -350,7 +351,7 @@ func (t *transaction) adopt(attaching *attachRequest) error {
 	t.head.Revision, t.head.IsByHand = t.origin.Revision, true
 	if t.origin.Database != "" && !attaching.hasState() {
 		// The power may fail before weir run has claimed the record.
-		if err := t.record.Name(t.handle.direction.String(), t.dev.name); err != nil {
+		if err := t.record.Name(t.handle.direction.String(), t.dev.Name); err != nil {
 			return err
 		}
 	}
@@ -362,7 +363,7 @@ func (t *transaction) claim(attaching *attachRequest) error {
 	state := attaching.State
 	c := store.Claim{Direction: t.handle.direction.String(), Together: true, Names: state.Together, Interfaces: attaching.interfaces}
 	if state.Together == nil {
-		c.Together, c.Names, c.Interfaces, c.Index = false, []string{t.dev.name}, []string{t.dev.name}, t.dev.index
+		c.Together, c.Names, c.Interfaces, c.Index = false, []string{t.dev.Name}, []string{t.dev.Name}, t.dev.Index
 	}
 	c.RunsElsewhere = func(record int64, index int) bool { return t.runsElsewhere(record, index, c.Interfaces) }
 	former, hadOwn := t.record, t.origin.Database == ""
@@ -415,7 +416,7 @@ func (t *transaction) claim(attaching *attachRequest) error {
 // runsElsewhere reports whether the interface with an index runs a record, and has none of the names.
 func (t *transaction) runsElsewhere(record int64, index int, names []string) bool {
 	dev, err := readDevice(index)
-	if err != nil || slices.Contains(names, dev.name) {
+	if err != nil || slices.Contains(names, dev.Name) {
 		return false
 	}
 	now, err := find(dev, t.handle.direction)

@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 )
 
@@ -16,7 +17,7 @@ func (a *Attachment) refit(dev *device, want func(*datapath.Datapath)) (notes []
 		case errors.Is(err, datapath.ErrNotInPlace):
 			return compileAgain(dev, d, now, tables)
 		case err != nil:
-			return nil, kernelError("load the policy", err)
+			return nil, bpferr.Wrap("load the policy", err)
 		}
 		return next, nil
 	})
@@ -31,7 +32,7 @@ func compileAgain(dev *device, d Direction, now *running, tables *datapath.Datap
 	if err != nil {
 		return nil, err
 	}
-	return load(&Plan{Policy: policy, Hook: now.site.hook()}, dev, d, tables)
+	return load(&Plan{Policy: policy, Hook: now.hook()}, dev, d, tables)
 }
 
 func (a *Attachment) replaceProgram(dev *device, loadNext successor) (notes []string, err error) {

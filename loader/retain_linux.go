@@ -5,8 +5,10 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/roster"
+	"github.com/weir/weir/internal/kernel/team"
 )
 
 // Retain keeps the flows, counters and bans of interfaces that are together in memory until Close,
@@ -16,7 +18,7 @@ func (a *Attachment) Retain() error {
 	return a.read(func(_ *device, now *running) error {
 		program, err := now.program.Clone()
 		if err != nil {
-			return kernelError("keep the program", err)
+			return bpferr.Wrap("keep the program", err)
 		}
 		a.setRetained(program)
 		return nil
@@ -65,11 +67,11 @@ func (a *Attachment) isLastOfItsTeam(last *running) bool {
 	if err != nil {
 		return false
 	}
-	defer t.close()
-	if _, err := t.anyone(a.index); !errors.Is(err, errTeamGone) {
+	defer t.Close()
+	if _, err := t.Any(); !errors.Is(err, team.ErrGone) {
 		return false
 	}
 	_, generation, errGeneration := roster.TeamOf(last.program)
-	status, errStatus := t.roster.Status()
+	status, errStatus := t.Roster.Status()
 	return errGeneration == nil && errStatus == nil && status.Generation <= generation
 }

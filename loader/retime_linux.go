@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/policer"
 )
@@ -21,7 +22,7 @@ func (a *Attachment) Retime() error {
 			}
 			view, err := datapath.Read(now.program)
 			if err != nil {
-				return kernelError("read the running policy", err)
+				return bpferr.Wrap("read the running policy", err)
 			}
 			timed = slices.ContainsFunc(view.Policy.Rules, hasTimedOverride)
 			return nil

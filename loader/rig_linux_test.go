@@ -10,8 +10,11 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/policer"
 )
 
@@ -21,12 +24,12 @@ const aliasClsact, aliasNIC = "clsact", "ixgbe"
 // aliasedHost is this host, except where an interface's alias says otherwise.
 func aliasedHost() host {
 	h := thisHost()
-	h.driverOf = func(dev *device) string { return cmp.Or(dev.Attrs().Alias, driverOf(dev)) }
-	h.newSite = func(dev *device, d Direction, hook Hook) site {
+	h.driverOf = func(dev *hooks.Device) string { return cmp.Or(dev.Attrs().Alias, dev.Driver()) }
+	h.newPoint = func(dev *hooks.Device, egress, xdp bool) hooks.Point {
 		if dev.Attrs().Alias == aliasClsact {
-			return clsactSite{dev: dev, direction: d}
+			return hooks.Clsact(dev, egress)
 		}
-		return newSite(dev, d, hook)
+		return hooks.NewPoint(dev, egress, xdp)
 	}
 	return h
 }
@@ -54,11 +57,11 @@ var (
 	atClsactIngress = place{name: "clsact-ingress", hook: TC, alias: aliasClsact}
 	atClsactEgress  = place{name: "clsact-egress", hook: TC, direction: Egress, alias: aliasClsact}
 
-	threeHooks = []place{atXDP, atIngress, atEgress}
-	threeSites = []place{atXDP, atIngress, atClsactEgress}
-	onTC       = []place{atIngress, atEgress, atClsactIngress, atClsactEgress}
-	onVeth     = append([]place{atXDP}, onTC...)
-	onTun      = []place{
+	threeHooks  = []place{atXDP, atIngress, atEgress}
+	threePoints = []place{atXDP, atIngress, atClsactEgress}
+	onTC        = []place{atIngress, atEgress, atClsactIngress, atClsactEgress}
+	onVeth      = append([]place{atXDP}, onTC...)
+	onTun       = []place{
 		{name: "tun-ingress", hook: TC, tun: true},
 		{name: "tun-egress", hook: TC, direction: Egress, tun: true},
 	}
@@ -104,8 +107,8 @@ func each(t *testing.T, places []place, o testnet.Options, test func(*rig)) {
 // distinct leaves out forced clsact on a kernel where the other TC places are clsact anyway.
 func distinct(places []place) []place {
 	const loopbackIndex = 1
-	_, err := tcxSite{loopbackIndex, Ingress}.occupants()
-	if !errors.Is(err, errNoTCX) || !slices.ContainsFunc(places, func(p place) bool { return p == atIngress || p == atEgress }) {
+	_, err := link.QueryPrograms(link.QueryOptions{Target: loopbackIndex, Attach: ebpf.AttachTCXIngress})
+	if !errors.Is(err, unix.EINVAL) || !slices.ContainsFunc(places, func(p place) bool { return p == atIngress || p == atEgress }) {
 		return places
 	}
 	return slices.DeleteFunc(slices.Clone(places), func(p place) bool { return p.alias == aliasClsact })
@@ -193,7 +196,7 @@ func (r *rig) running(a *Attachment) (id ebpf.ProgramID, maps []ebpf.MapID) {
 	r.check(a.read(func(_ *device, now *running) error {
 		info, err := now.program.Info()
 		if err == nil {
-			id = now.id
+			id = now.ID
 			maps, _ = info.MapIDs()
 		}
 		return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/live"
 	"github.com/weir/weir/policer"
@@ -41,7 +42,7 @@ func (t *transaction) readRunning(flows map[string][]string) error {
 		view, err = t.tables.ReadPart(flows)
 	}
 	if err != nil {
-		return kernelError("read the running policy", err)
+		return bpferr.Wrap("read the running policy", err)
 	}
 	t.view, t.plan.Previous = view, withoutEnded(view.Policy)
 	return nil
@@ -136,13 +137,13 @@ func (t *transaction) stagePolicy(next *policer.Policy) error {
 		t.inPlace = change
 		return nil
 	case !errors.Is(err, datapath.ErrNotInPlace):
-		return kernelError("change the overrides", err)
+		return bpferr.Wrap("change the overrides", err)
 	case !t.view.IsPart:
 		return nil
 	}
 	whole, err := t.tables.Whole(t.view, next)
 	if err != nil {
-		return kernelError("read the running policy", err)
+		return bpferr.Wrap("read the running policy", err)
 	}
 	if err := t.readRunning(nil); err != nil {
 		return err
@@ -186,7 +187,7 @@ func (t *transaction) needBanList() error {
 func storedPolicy(now *running) (*policer.Policy, error) {
 	view, err := datapath.Read(now.program)
 	if err != nil {
-		return nil, kernelError("read the running policy", err)
+		return nil, bpferr.Wrap("read the running policy", err)
 	}
 	return withoutEnded(view.Policy), nil
 }

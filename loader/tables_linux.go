@@ -7,6 +7,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/kernel/datapath"
 )
@@ -17,7 +18,7 @@ func openTables(now *running) (*datapath.Datapath, error) {
 		return nil, fmt.Errorf("%w; it keeps policing, and `weir attach` gives it new tables", ErrLayout)
 	}
 	if err != nil {
-		return nil, kernelError("open the flow tables", err)
+		return nil, bpferr.Wrap("open the flow tables", err)
 	}
 	return tables, nil
 }
@@ -41,14 +42,14 @@ func (c *tableCache) take(now *running) (*openedTables, error) {
 	idle := c.idle
 	c.idle = nil
 	c.mu.Unlock()
-	if idle != nil && idle.id == now.id {
+	if idle != nil && idle.id == now.ID {
 		return idle, nil
 	}
 	if idle != nil {
 		_ = idle.Close()
 	}
 	tables, err := openTables(now)
-	return &openedTables{tables, now.id}, err
+	return &openedTables{tables, now.ID}, err
 }
 
 // keep holds tables for the next call, in place of any others.

@@ -7,8 +7,12 @@ import (
 	"slices"
 
 	"github.com/weir/weir/internal/errs"
+	"github.com/weir/weir/internal/kernel/bpferr"
+	"github.com/weir/weir/internal/kernel/fit"
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/kernel/rundir"
+	"github.com/weir/weir/internal/kernel/team"
 	"github.com/weir/weir/policer"
 )
 
@@ -29,12 +33,12 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 	if len(devs) == 0 {
 		return nil, errs.Of(ErrNoInterface, "no interface is named")
 	}
-	if err := cmp.Or(h.checkRequest(p, o), checkPrivileges()); err != nil {
+	if err := cmp.Or(h.checkRequest(p, o), bpferr.CheckPrivileges()); err != nil {
 		return nil, err
 	}
 	var refusals []error
 	for ordered := bestFirst(devs, o.Direction); len(ordered) > 0; ordered = ordered[1:] {
-		if err := checkFounder(ordered[0], p, o); err != nil {
+		if err := checkFirst(ordered[0], p, o); err != nil {
 			refusals = append(refusals, &JoinError{ordered[0], err})
 			continue
 		}
@@ -42,9 +46,9 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 		if err != nil {
 			return nil, err
 		}
-		err = a.withTeam(func(t *team) error {
+		err = a.withTeam(func(t *team.Team) error {
 			for _, dev := range ordered[1:] {
-				if err := t.join(dev); err != nil {
+				if err := a.join(t, dev); err != nil {
 					refusals = append(refusals, &JoinError{dev, err})
 				}
 			}
@@ -80,10 +84,10 @@ func bestFirst(devs []string, d Direction) []string {
 	return slices.Concat(devs[best:best+1], devs[:best], devs[best+1:])
 }
 
-// checkFounder finds the reasons for refusing the first interface that need not hold for the next.
+// checkFirst finds the reasons for refusing the first interface that need not hold for the next.
 // A team that exists is not passed over: its policy changes, or nothing does.
-func checkFounder(name string, p *policer.Policy, o Options) error {
-	index, err := indexOf(name)
+func checkFirst(name string, p *policer.Policy, o Options) error {
+	index, err := hooks.IndexOf(name)
 	if err != nil {
 		return err
 	}
@@ -97,18 +101,18 @@ func checkFounder(name string, p *policer.Policy, o Options) error {
 		if id, err := teamOf(now); id.Roster != 0 || err != nil {
 			return err
 		}
-		plan.Hook = now.site.hook()
+		plan.Hook = now.hook()
 		plan.Previous, _ = storedPolicy(now) // Without it, the policy is checked as a new one.
 		if err := checkSameHook(plan.Hook, o.Hook); err != nil {
 			return err
 		}
-	} else if err := checkXDPFree(dev, plan.Hook); err != nil {
+	} else if err := fit.CheckXDPFree(dev.Device, plan.Hook == XDP); err != nil {
 		return err
 	}
-	if err := checkLink(dev, plan.Hook); err != nil {
+	if err := fit.CheckLink(dev.Device, plan.Hook == XDP); err != nil {
 		return err
 	}
-	_, err = checkFit(dev, o.Direction, &plan, "use --hook tc")
+	_, err = dev.checkFit(o.Direction, &plan, "use --hook tc")
 	return err
 }
 
@@ -122,13 +126,13 @@ func checkFounder(name string, p *policer.Policy, o Options) error {
 // interface is left to join.
 func (a *Attachment) Join(dev string) error {
 	var isRenamed bool
-	err := a.withTeam(func(t *team) error {
-		err := t.join(dev)
+	err := a.withTeam(func(t *team.Team) error {
+		err := a.join(t, dev)
 		switch {
 		case err == nil:
-			isRenamed, err = t.overridesAltName(dev)
+			isRenamed, err = overridesAltName(t, dev)
 			return err
-		case errors.Is(err, errTeamGone):
+		case errors.Is(err, team.ErrGone):
 			return err
 		case errors.Is(err, ErrNoInterface):
 			// Unlike the handle's own interface, this one does not take the policy with it.
@@ -154,43 +158,43 @@ func (a *Attachment) Together() bool { return a.knownTeam().Roster != 0 }
 
 // Interfaces returns the names of all that run the policy, by index: one, unless they are together.
 func (a *Attachment) Interfaces() (names []string, err error) {
-	err = a.eachInterface(func(dev *device, _ occupant) error {
-		names = append(names, dev.name)
+	err = a.eachInterface(func(dev *device, _ hooks.Program) error {
+		names = append(names, dev.Name)
 		return nil
 	})
 	return names, err
 }
 
 // eachInterface calls visit for each interface that runs the policy.
-func (a *Attachment) eachInterface(visit func(*device, occupant) error) error {
+func (a *Attachment) eachInterface(visit func(*device, hooks.Program) error) error {
 	return a.read(func(dev *device, now *running) error {
 		id, err := teamOf(now)
 		if err != nil {
 			return err
 		}
 		if a.setTeam(id); id.Roster == 0 {
-			return visit(dev, now.occupant)
+			return visit(dev, now.Program)
 		}
 		t, err := a.openTeam(id)
 		if err != nil {
 			return err
 		}
-		defer t.close()
-		all, _, err := t.survey()
-		if slices.ContainsFunc(all, func(m member) bool { return m.id != all[0].id || t.roster.Name(m.dev.index) != m.dev.name }) {
-			t.repair()
+		defer t.Close()
+		all, _, err := t.Survey()
+		if slices.ContainsFunc(all, func(m team.Member) bool { return m.ID != all[0].ID || t.Roster.Name(m.Device.Index) != m.Device.Name }) {
+			t.Repair()
 		}
 		for _, m := range all {
-			err = cmp.Or(err, visit(m.dev, m.occupant))
+			err = cmp.Or(err, visit(&device{Device: m.Device}, m.Program))
 		}
 		return err
 	})
 }
 
-// withTeam runs f on the team of the interface, and founds one if it is alone.
-func (a *Attachment) withTeam(f func(*team) error) error {
+// withTeam runs f on the team of the interface, and starts one if it is alone.
+func (a *Attachment) withTeam(f func(*team.Team) error) error {
 	if !a.Together() {
-		if err := a.write(context.Background(), a.found); err != nil {
+		if err := a.write(context.Background(), a.startTeam); err != nil {
 			return err
 		}
 	}
@@ -199,13 +203,13 @@ func (a *Attachment) withTeam(f func(*team) error) error {
 		if err != nil {
 			return err
 		}
-		defer t.close()
+		defer t.Close()
 		return f(t)
 	})
 }
 
-// found makes a team of one interface, whose program goes on running.
-func (a *Attachment) found(dev *device) error {
+// startTeam makes a team of one interface, whose program goes on running.
+func (a *Attachment) startTeam(dev *device) error {
 	if dev.team != nil {
 		return nil
 	}
@@ -223,7 +227,7 @@ func (a *Attachment) found(dev *device) error {
 		listed, err = roster.New()
 	}
 	if err != nil {
-		return kernelError("list the interfaces that are together", err)
+		return bpferr.Wrap("list the interfaces that are together", err)
 	}
 	defer listed.Close()
 	id := roster.Team{Roster: listed.ID}
@@ -231,16 +235,16 @@ func (a *Attachment) found(dev *device) error {
 		return err
 	}
 	var fitMTU uint32
-	if fitsAnywhere(now.site.hook(), p) {
-		fitMTU = largestMTU
-	} else if _, err := checkFit(dev, a.direction, &Plan{Policy: p, Hook: now.site.hook()}, ""); err == nil {
+	if fit.Anywhere(now.Point.IsXDP(), p) {
+		fitMTU = fit.LargestMTU
+	} else if _, err := dev.checkFit(a.direction, &Plan{Policy: p, Hook: now.hook()}, ""); err == nil {
 		fitMTU = uint32(dev.Attrs().MTU)
 	}
-	if err = errors.Join(listed.Add(dev.index, dev.name), listed.SetStatus(statusOf(p, fitMTU))); err == nil {
+	if err = errors.Join(listed.Add(dev.Index, dev.Name), listed.SetStatus(fit.Status(p, fitMTU))); err == nil {
 		err = id.Adopt(now.program, 1)
 	}
 	if err != nil {
-		return kernelError("list the interfaces that are together", err)
+		return bpferr.Wrap("list the interfaces that are together", err)
 	}
 	a.setTeam(id)
 	return nil
@@ -256,4 +260,37 @@ func (a *Attachment) setTeam(id roster.Team) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.team = id
+}
+
+// openTeam needs the thread to be in the team's namespace.
+func (a *Attachment) openTeam(id roster.Team) (*team.Team, error) {
+	lock := func(key int64) (*rundir.Lock, error) { return a.lockKey(context.Background(), key) }
+	return team.Open(id, team.Options{Egress: a.direction == Egress, Preferred: a.index, Lock: lock})
+}
+
+// teamOf returns the team of a running program, or the zero Team. An interface that is moved to
+// another namespace keeps its program but leaves its team, whose indexes mean nothing there.
+func teamOf(now *running) (roster.Team, error) {
+	id, foreign, err := anyTeamOf(now)
+	if foreign {
+		id = roster.Team{}
+	}
+	return id, err
+}
+
+// isStray reports whether a program is, or may be, that of a team in another namespace.
+func isStray(now *running) bool {
+	_, foreign, err := anyTeamOf(now)
+	return foreign || err != nil
+}
+
+func anyTeamOf(now *running) (id roster.Team, foreign bool, err error) {
+	if id, _, err = roster.TeamOf(now.program); err != nil {
+		return id, false, bpferr.Wrap("read which interfaces are together", err)
+	}
+	if id.Roster == 0 {
+		return id, false, nil
+	}
+	here, err := rundir.Key(0)
+	return id, err == nil && here != id.Namespace, err
 }

@@ -112,7 +112,7 @@ func (r *rig) programsOn(devs ...string) int {
 				return err
 			}
 			err = a.onOwnProgram(func(now *running) error {
-				ids = append(ids, int(now.id))
+				ids = append(ids, int(now.ID))
 				return nil
 			})
 			if err := errors.Join(err, a.Close()); err != nil {
@@ -136,7 +136,7 @@ func become(rules ...string) func(*policer.Policy) error {
 }
 
 func TestAnyNameStandsForAllThatAreTogether(t *testing.T) {
-	each(t, fewerIfShort(threeSites...), testnet.Options{}, func(r *rig) {
+	each(t, fewerIfShort(threePoints...), testnet.Options{}, func(r *rig) {
 		one, two, three := r.addWire("one"), r.addWire("two"), r.addWire("three")
 		a := r.together(tenEach, "one", "two")
 		one.send(7)

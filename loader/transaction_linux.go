@@ -99,7 +99,7 @@ func (a *Attachment) begin(dev *device, attaching *attachRequest) (*transaction,
 	t.running, err = find(dev, a.direction)
 	switch {
 	case err == nil:
-		t.plan.Attached, t.plan.Hook = true, t.running.site.hook()
+		t.plan.Attached, t.plan.Hook = true, t.running.hook()
 	case attaching == nil || !errors.Is(err, ErrNotAttached):
 		return nil, err
 	}

@@ -6,13 +6,14 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/weir/weir/internal/kernel/datapath"
+	"github.com/weir/weir/internal/kernel/fit"
+	"github.com/weir/weir/internal/kernel/hooks"
 )
 
 // Warnings says why weir may not be policing as the policy says, now. Other tools can cause
 // that at any time, so it is meant to be polled: its cost does not grow with the overrides.
 func (a *Attachment) Warnings() ([]Warning, error) {
-	warnings, err := retry(a.readWarnings)
+	warnings, err := hooks.Retry(a.readWarnings)
 	if err != nil {
 		return warnings, err
 	}
@@ -31,20 +32,22 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 		return nil, err
 	}
 	hasCilium := sync.OnceValue(func() bool {
-		_, err := indexOf(ciliumDevice)
+		_, err := hooks.IndexOf(ciliumDevice)
 		return err == nil
 	})
-	err = a.eachInterface(func(dev *device, at occupant) error {
+	err = a.eachInterface(func(dev *device, at hooks.Program) error {
 		own, err := warningsAhead(at)
 		own = append(own, warningsOfRedirects(dev, a.direction, hasCilium)...)
 		if err == nil && tables.Datapath != nil {
-			var misfits []Warning
-			misfits, err = warningsOfFit(dev, at.site.hook(), tables.Datapath)
-			own = append(own, misfits...)
+			var misfits []fit.Warning
+			misfits, err = fit.Drift(dev.Device, at.Point.IsXDP(), tables.Datapath)
+			for _, w := range misfits {
+				own = append(own, Warning(w))
+			}
 		}
 		for _, w := range own {
 			if a.Together() {
-				w.Text = "on " + dev.name + ", " + w.Text
+				w.Text = "on " + dev.Name + ", " + w.Text
 			}
 			warnings = append(warnings, w)
 		}
@@ -60,8 +63,8 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 	return warnings, err
 }
 
-func warningsAhead(at occupant) ([]Warning, error) {
-	ahead, err := at.site.ahead(at.id)
+func warningsAhead(at hooks.Program) ([]Warning, error) {
+	ahead, err := at.Point.Ahead(at.ID)
 	if len(ahead) == 0 {
 		return nil, err
 	}
@@ -83,35 +86,6 @@ func warningsOfRedirects(dev *device, d Direction, hasCilium func() bool) []Warn
 			"past this end of the veth" + advice}}
 	}
 	return nil
-}
-
-// warningsOfFit tells how the interface has changed so that checkFit would not accept the running policy as a new one.
-func warningsOfFit(dev *device, h Hook, tables *datapath.Datapath) (warnings []Warning, err error) {
-	reason, err := tables.TooSmall(dev.Attrs().MTU)
-	if err != nil {
-		return nil, kernelError("read the running policy", err)
-	}
-	if reason != "" {
-		warnings = append(warnings, Warning{Kind: "mtu", Text: "the MTU has outgrown the policy: " + reason})
-	}
-	if h == XDP {
-		reads, err := tables.ReadsVLAN()
-		if err != nil {
-			return nil, kernelError("read the running policy", err)
-		}
-		if reads && stripsVLAN(dev) {
-			warnings = append(warnings, Warning{Kind: "vlan_stripped", Text: strippedText(dev, reattachAtTC)})
-		}
-	}
-	if !tables.Delays() {
-		return warnings, nil
-	}
-	qdiscs, err := qdiscsOf(dev)
-	if err == nil && !allFQ(leafQdiscs(qdiscs)) {
-		warnings = append(warnings, Warning{Kind: "no_fq", Text: "the fq qdisc is gone, so packets that count as delayed leave at once; " +
-			"attaching the policy again prints the command that puts it back"})
-	}
-	return warnings, err
 }
 
 // aheadText names only the first few, since a host may have thousands of filters.

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf/link"
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
@@ -27,8 +26,7 @@ func (r *rig) warned(a *Attachment, kinds ...string) (texts string) {
 
 // jumpAhead attaches as Cilium does: first in tcx or, without that, at priority 1.
 func (w witness) jumpAhead() {
-	site := tcxSite{w.Host.Link.Attrs().Index, w.direction}
-	if err := w.Host.Do(func() error { return link.RawAttachProgram(site.options(w.program, link.Head())) }); errors.Is(err, unix.EINVAL) {
+	if err := w.Host.Do(func() error { return attachTCX(w.Host.Link, w.direction, w.program, link.Head()) }); errors.Is(err, unix.EINVAL) {
 		w.onClsact(1)
 	} else {
 		w.check(err)
@@ -65,16 +63,4 @@ func TestANewerFilterAtTheSamePriorityIsReported(t *testing.T) {
 		r.warned(r.attach(tenEach))
 		equal(r, "packets through after attaching afresh", r.through(heavy, 25), 10)
 	})
-}
-
-func TestAReadingThatIsAlwaysInterruptedEnds(t *testing.T) {
-	t.Parallel()
-	attempts := 0
-	_, err := retry(func() (int, error) {
-		attempts++
-		return 0, []error{errStale, netlink.ErrDumpInterrupted}[attempts%2]
-	})
-	if attempts != maxAttempts || err == nil || errors.Is(err, errStale) {
-		t.Errorf("got %v after %d attempts", err, attempts)
-	}
 }

@@ -1,4 +1,6 @@
-package loader
+//go:build linux
+
+package fit
 
 import (
 	"cmp"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/internal/text/shell"
 	"github.com/weir/weir/policer"
 )
@@ -27,7 +30,7 @@ const fqDefaultLimit = 10000
 
 // checkFQ refuses an interface that would ignore departure times, and returns a warning if it
 // would drop packets that are only meant to wait.
-func checkFQ(dev *device, qdiscs []netlink.Qdisc, need backlog) (warning string, err error) {
+func checkFQ(dev *hooks.Device, qdiscs []netlink.Qdisc, need backlog) (warning string, err error) {
 	leaves := leafQdiscs(qdiscs)
 	if !allFQ(leaves) {
 		return "", fmt.Errorf("action delay needs the fq qdisc, or nothing would wait; set it with: %s", need.commands(dev, leaves))
@@ -50,7 +53,7 @@ func allFQ(leaves []netlink.Qdisc) bool {
 // leafQdiscs returns the egress qdiscs that hold packets themselves: the root, or the lowest
 // ones under mq or a class hierarchy.
 func leafQdiscs(qdiscs []netlink.Qdisc) (leaves []netlink.Qdisc) {
-	egress := slices.DeleteFunc(slices.Clone(qdiscs), holdsFilters)
+	egress := slices.DeleteFunc(slices.Clone(qdiscs), hooks.HoldsFilters)
 	for _, q := range egress {
 		own := q.Attrs()
 		hasChild := slices.ContainsFunc(egress, func(other netlink.Qdisc) bool {
@@ -99,10 +102,10 @@ func backlogOf(p *policer.Policy, mtu int) (most backlog) {
 
 // commands returns a shell line that puts an fq with room for the backlog in place of each leaf.
 // It keeps what is above them: one fq at the root would put all queues behind one lock.
-func (b backlog) commands(dev *device, leaves []netlink.Qdisc) string {
+func (b backlog) commands(dev *hooks.Device, leaves []netlink.Qdisc) string {
 	// fq takes its horizon as 32 bits of microseconds.
 	const longestHorizon = math.MaxUint32 / 1_000_000 * time.Second
-	replace := "tc qdisc replace dev " + shell.Word(dev.name)
+	replace := "tc qdisc replace dev " + shell.Word(dev.Name)
 	fq := fmt.Sprintf("fq flow_limit %d limit %d horizon %.0fs", max(b.packets, fqDefaults.packets), max(b.packets, fqDefaultLimit),
 		math.Ceil(min(max(b.wait, fqDefaults.wait), longestHorizon).Seconds()))
 	if len(leaves) == 0 || leaves[0].Attrs().Parent == netlink.HANDLE_ROOT {

@@ -1,4 +1,6 @@
-package loader
+//go:build linux
+
+package fit
 
 import (
 	"strings"
@@ -6,6 +8,9 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/weir/weir/internal/kernel/hooks"
+	"github.com/weir/weir/policer"
 )
 
 func TestTheBacklogOfAPolicy(t *testing.T) {
@@ -16,7 +21,11 @@ func TestTheBacklogOfAPolicy(t *testing.T) {
 		"rate: 10pps, action: delay, algorithm: leaky-bucket, burst: 300": {300, 30 * time.Second},
 		"rate: 10pps, action: delay, overrides: [{flow: 192.0.2.1, rate: 9000pps}, {flow: 192.0.2.2, block: true}]": {900, 100 * time.Millisecond},
 	} {
-		if got := backlogOf(policyOf("name: r, per: src, "+rule), 1500); got != want {
+		p, err := policer.Parse([]byte("rules: [{name: r, per: src, " + rule + "}]"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := backlogOf(p, 1500); got != want {
 			t.Errorf("%s: got %v, want %v", rule, got, want)
 		}
 	}
@@ -51,7 +60,7 @@ func TestEveryQueueMustBeAnFQWithRoom(t *testing.T) {
 		"short in default mq": {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 10), qdisc("fq", 0, 9)}, need: backlog{101, 0}, warning: "handle 1: mq && for class in 1:9 1:a; do"},
 		"beyond any horizon":  {qdiscs: fq, need: backlog{1, 2 * time.Hour}, warning: "horizon 4294s"},
 	} {
-		warning, err := checkFQ(&device{name: "eth0"}, c.qdiscs, c.need)
+		warning, err := checkFQ(&hooks.Device{Name: "eth0"}, c.qdiscs, c.need)
 		refusal := ""
 		if err != nil {
 			refusal = err.Error()

@@ -1,4 +1,7 @@
-package loader
+//go:build linux
+
+// Package bpferr says why the kernel refuses to work with BPF, in words that an operator can act on.
+package bpferr
 
 import (
 	"errors"
@@ -14,9 +17,9 @@ import (
 
 const withoutRoot = "`weir replay` tries a policy on a capture without privileges"
 
-// checkPrivileges names the capabilities that are missing, which the kernel's EPERM does not.
+// CheckPrivileges names the capabilities that are missing, which the kernel's EPERM does not.
 // CAP_BPF is not enough: opening a program by its id takes CAP_SYS_ADMIN.
-func checkPrivileges() error {
+func CheckPrivileges() error {
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
 		return fmt.Errorf("read capabilities: %w", err)
@@ -33,14 +36,14 @@ func checkPrivileges() error {
 	}
 	// Capabilities do not count for BPF within a user namespace, or if a security module says no.
 	if _, err := ebpf.ProgramGetNextID(0); errors.Is(err, os.ErrPermission) {
-		return kernelError("list BPF programs", err)
+		return Wrap("list BPF programs", err)
 	}
 	return nil
 }
 
-// kernelError puts a failure of the bpf system call in one line. The library's own text blames
+// Wrap puts a failure of the bpf system call in one line. The library's own text blames
 // the memlock limit for EPERM, which has not applied since Linux 5.11, and quotes the verifier.
-func kernelError(doing string, err error) error {
+func Wrap(doing string, err error) error {
 	verifier, fromLoading := errors.AsType[*ebpf.VerifierError](err)
 	switch {
 	case errors.Is(err, unix.EPERM) && inUserNamespace():

@@ -1,4 +1,6 @@
-package loader
+//go:build linux
+
+package hooks
 
 import (
 	"runtime"
@@ -9,20 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An xdpSite is a device's native XDP hook, which holds one program.
-type xdpSite struct{ index int }
+// An xdpPoint is a device's native XDP hook, which holds one program.
+type xdpPoint struct{ index int }
 
-func (xdpSite) hook() Hook { return XDP }
+func (xdpPoint) IsXDP() bool { return true }
 
-func (s xdpSite) attach(p *ebpf.Program) error { return s.replace(nil, p) }
+func (s xdpPoint) Attach(p *ebpf.Program) error { return s.Replace(nil, p) }
 
-func (xdpSite) ahead(ebpf.ProgramID) ([]string, error) { return nil, nil }
+func (xdpPoint) Ahead(ebpf.ProgramID) ([]string, error) { return nil, nil }
 
-func (s xdpSite) detach(p *ebpf.Program) error { return s.replace(p, nil) }
+func (s xdpPoint) Detach(p *ebpf.Program) error { return s.Replace(p, nil) }
 
-// replace has the kernel check that the hook holds old, so that it never touches another
+// Replace has the kernel check that the hook holds old, so that it never touches another
 // tool's program. A nil program stands for an empty hook.
-func (s xdpSite) replace(old, next *ebpf.Program) error {
+func (s xdpPoint) Replace(old, next *ebpf.Program) error {
 	defer runtime.KeepAlive(old)
 	defer runtime.KeepAlive(next)
 

@@ -1,10 +1,8 @@
-package loader
+//go:build linux
 
-import (
-	"fmt"
+package hooks
 
-	"golang.org/x/sys/unix"
-)
+import "fmt"
 
 // An xdpCost is what a driver does to the link when its XDP program comes, goes or is replaced.
 type xdpCost struct {
@@ -32,8 +30,8 @@ var xdpCosts = map[string]xdpCost{
 	"virtio_net": {"pauses the queues, and the card's receive offloads are off in between", false},
 }
 
-// xdpOffer returns the note for an attachment at TC that could have been at XDP, or nothing.
-func xdpOffer(driver string) []string {
+// XDPOffer returns the note for an attachment at TC that could have been at XDP, or nothing.
+func XDPOffer(driver string) []string {
 	if _, known := xdpCosts[driver]; !known {
 		return nil
 	}
@@ -41,8 +39,8 @@ func xdpOffer(driver string) []string {
 		"and --hook xdp --dry-run says what that does to the link", driver)}
 }
 
-// xdpAttachNotes says what a first attachment at XDP does to the link.
-func xdpAttachNotes(driver string) []string {
+// XDPAttachNotes says what a first attachment at XDP does to the link.
+func XDPAttachNotes(driver string) []string {
 	cost, known := xdpCosts[driver]
 	switch {
 	case driver == "veth" || driver == "tun":
@@ -58,8 +56,8 @@ func xdpAttachNotes(driver string) []string {
 	return []string{note}
 }
 
-// xdpChangeNotes says what replacing the program at XDP does to the link, if anything.
-func xdpChangeNotes(driver string) []string {
+// XDPChangeNotes says what replacing the program at XDP does to the link, if anything.
+func XDPChangeNotes(driver string) []string {
 	cost := xdpCosts[driver]
 	if !cost.everyChange {
 		return nil
@@ -68,16 +66,5 @@ func xdpChangeNotes(driver string) []string {
 		driver, cost.attaching)}
 }
 
-// driverOf returns the name of the device's driver, or nothing if it gives none.
-func driverOf(dev *device) string {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(fd)
-	info, err := unix.IoctlGetEthtoolDrvinfo(fd, dev.name)
-	if err != nil {
-		return ""
-	}
-	return unix.ByteSliceToString(info.Driver[:])
-}
+// XDPChangeInterrupts reports whether replacing the program at XDP stops traffic.
+func XDPChangeInterrupts(driver string) bool { return xdpCosts[driver].everyChange }

@@ -1,4 +1,6 @@
-package loader
+//go:build linux
+
+package hooks
 
 import (
 	"cmp"
@@ -12,35 +14,36 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/text/shell"
 )
 
 // filterHandle spells "weir". Other tools count from 1, and replace what they find there.
 const filterHandle = 0x77656972
 
+const filterName = "weir"
+
 // ownQdiscName is the filter's name when weir added the clsact qdisc, and so may remove it.
 // The qdisc itself has no room for such a mark, and weir keeps no state off the interface.
-const ownQdiscName = datapath.ProgramName + "+clsact"
+const ownQdiscName = filterName + "+clsact"
 
-// A clsactSite is a filter of the clsact qdisc, for kernels without tcx.
-type clsactSite struct {
-	dev       *device
-	direction Direction
+// A clsactPoint is a filter of the clsact qdisc, for kernels without tcx.
+type clsactPoint struct {
+	dev       *Device
+	egress    bool
 	priority  uint16
 	ownsQdisc bool
 }
 
-func (clsactSite) hook() Hook { return TC }
+func (clsactPoint) IsXDP() bool { return false }
 
-func (s clsactSite) attach(p *ebpf.Program) (err error) {
+func (s clsactPoint) Attach(p *ebpf.Program) (err error) {
 	kind, err := filterQdisc(s.dev)
 	switch {
 	case err != nil:
 		return err
-	case kind == "ingress" && s.direction == Egress:
+	case kind == "ingress" && s.egress:
 		return fmt.Errorf("its ingress qdisc stands where egress needs clsact; remove it, with its filters: tc qdisc del dev %s ingress",
-			shell.Word(s.dev.name))
+			shell.Word(s.dev.Name))
 	case kind == "":
 		if err := netlink.QdiscAdd(s.qdisc()); err != nil {
 			return fmt.Errorf("add the clsact qdisc: %w", err)
@@ -53,18 +56,18 @@ func (s clsactSite) attach(p *ebpf.Program) (err error) {
 		s.ownsQdisc = true
 	default:
 		// Whichever direction is detached last removes the qdisc, so both must know whose it is.
-		others, err := clsactOccupants(s.dev, Egress-s.direction)
+		others, err := clsactPrograms(s.dev, !s.egress)
 		if err != nil {
 			return err
 		}
-		s.ownsQdisc = len(others) > 0 && others[0].site.(clsactSite).ownsQdisc
+		s.ownsQdisc = len(others) > 0 && others[0].Point.(clsactPoint).ownsQdisc
 	}
 	return s.addFilter(p)
 }
 
 // addFilter takes the first priority that will have it. BPF filters for all protocols can
 // share one, and there the newest runs first; any other kind of filter answers EINVAL.
-func (s clsactSite) addFilter(p *ebpf.Program) (err error) {
+func (s clsactPoint) addFilter(p *ebpf.Program) (err error) {
 	defer runtime.KeepAlive(p)
 	const lastPriority = 1024
 	for s.priority = 1; ; s.priority++ {
@@ -75,14 +78,14 @@ func (s clsactSite) addFilter(p *ebpf.Program) (err error) {
 	}
 }
 
-// ahead relies on the kernel listing a chain's filters in the order in which they run.
-func (s clsactSite) ahead(ebpf.ProgramID) ([]string, error) {
+// Ahead relies on the kernel listing a chain's filters in the order in which they run.
+func (s clsactPoint) Ahead(ebpf.ProgramID) ([]string, error) {
 	// A kernel that has tcx runs all of those programs before any filter.
-	names, err := tcxSite{s.dev.index, s.direction}.ahead(0)
+	names, err := tcxPoint{s.dev.Index, s.egress}.Ahead(0)
 	if err != nil {
 		return nil, err
 	}
-	filters, err := filtersOf(s.dev, s.direction)
+	filters, err := filtersOf(s.dev, s.egress)
 	for _, f := range filters {
 		if isOwnFilter(f) {
 			return names, nil
@@ -92,15 +95,15 @@ func (s clsactSite) ahead(ebpf.ProgramID) ([]string, error) {
 			names = append(names, fmt.Sprintf("%s filter at priority %d", f.Type(), f.Attrs().Priority))
 		}
 	}
-	return nil, cmp.Or(err, errStale)
+	return nil, cmp.Or(err, ErrStale)
 }
 
-func (s clsactSite) replace(_, next *ebpf.Program) error {
+func (s clsactPoint) Replace(_, next *ebpf.Program) error {
 	defer runtime.KeepAlive(next)
 	return netlink.FilterReplace(s.filter(next.FD()))
 }
 
-func (s clsactSite) detach(*ebpf.Program) error {
+func (s clsactPoint) Detach(*ebpf.Program) error {
 	err := netlink.FilterDel(s.filter(-1))
 	if err == nil && s.ownsQdisc {
 		s.removeIdleQdisc()
@@ -110,11 +113,11 @@ func (s clsactSite) detach(*ebpf.Program) error {
 
 // removeIdleQdisc frees the place for an ingress qdisc, unless any filter is left. On an error
 // the qdisc stays, which does no harm to packets.
-func (s clsactSite) removeIdleQdisc() {
-	for _, d := range []Direction{Ingress, Egress} {
+func (s clsactPoint) removeIdleQdisc() {
+	for _, egress := range []bool{false, true} {
 		// netlink.FilterList leaves out some of what tools put there, such as u32's empty tables.
 		request := nl.NewNetlinkRequest(unix.RTM_GETTFILTER, unix.NLM_F_DUMP)
-		request.AddData(&nl.TcMsg{Ifindex: int32(s.dev.index), Parent: filterParent(d)})
+		request.AddData(&nl.TcMsg{Ifindex: int32(s.dev.Index), Parent: filterParent(egress)})
 		if filters, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWTFILTER); err != nil || len(filters) > 0 {
 			return
 		}
@@ -122,28 +125,28 @@ func (s clsactSite) removeIdleQdisc() {
 	_ = netlink.QdiscDel(s.qdisc())
 }
 
-func (s clsactSite) qdisc() netlink.Qdisc {
+func (s clsactPoint) qdisc() netlink.Qdisc {
 	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
-		LinkIndex: s.dev.index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
+		LinkIndex: s.dev.Index, Parent: netlink.HANDLE_CLSACT, Handle: netlink.MakeHandle(0xffff, 0),
 	}}
 }
 
-func (s clsactSite) filter(fd int) netlink.Filter {
-	name := datapath.ProgramName
+func (s clsactPoint) filter(fd int) netlink.Filter {
+	name := filterName
 	if s.ownsQdisc {
 		name = ownQdiscName
 	}
 	return &netlink.BpfFilter{
 		FilterAttrs: netlink.FilterAttrs{
-			LinkIndex: s.dev.index, Parent: filterParent(s.direction),
+			LinkIndex: s.dev.Index, Parent: filterParent(s.egress),
 			Priority: s.priority, Handle: filterHandle, Protocol: unix.ETH_P_ALL,
 		},
 		Fd: fd, Name: name, DirectAction: true,
 	}
 }
 
-func filtersOf(dev *device, d Direction) ([]netlink.Filter, error) {
-	filters, err := retry(func() ([]netlink.Filter, error) { return netlink.FilterList(dev, filterParent(d)) })
+func filtersOf(dev *Device, egress bool) ([]netlink.Filter, error) {
+	filters, err := Retry(func() ([]netlink.Filter, error) { return netlink.FilterList(dev, filterParent(egress)) })
 	if err != nil {
 		return nil, fmt.Errorf("list TC filters: %w", err)
 	}
@@ -155,49 +158,45 @@ func isOwnFilter(f netlink.Filter) bool {
 	return ok && bpf.Handle == filterHandle && bpf.Id != 0
 }
 
-func clsactOccupants(dev *device, d Direction) ([]occupant, error) {
-	filters, err := filtersOf(dev, d)
+func clsactPrograms(dev *Device, egress bool) ([]Program, error) {
+	filters, err := filtersOf(dev, egress)
 	if err != nil {
 		return nil, err
 	}
-	var occupants []occupant
+	var programs []Program
 	for _, f := range filters {
 		if isOwnFilter(f) {
 			own := f.(*netlink.BpfFilter)
-			occupants = append(occupants, occupant{clsactSite{dev, d, own.Priority, own.Name == ownQdiscName}, ebpf.ProgramID(own.Id)})
+			programs = append(programs, Program{clsactPoint{dev, egress, own.Priority, own.Name == ownQdiscName}, ebpf.ProgramID(own.Id)})
 		}
 	}
-	if len(occupants) > 0 && d == Egress {
+	if len(programs) > 0 && egress {
 		// An ingress qdisc lists its filters whichever direction is asked for.
 		if kind, err := filterQdisc(dev); kind != "clsact" {
 			return nil, err
 		}
 	}
-	return occupants, nil
+	return programs, nil
 }
 
-func filterParent(d Direction) uint32 {
-	if d == Egress {
+func filterParent(egress bool) uint32 {
+	if egress {
 		return netlink.HANDLE_MIN_EGRESS
 	}
 	return netlink.HANDLE_MIN_INGRESS
 }
 
 // filterQdisc returns clsact or ingress, which share one handle, or nothing.
-func filterQdisc(dev *device) (kind string, err error) {
-	qdiscs, err := qdiscsOf(dev)
-	if i := slices.IndexFunc(qdiscs, holdsFilters); i >= 0 {
+func filterQdisc(dev *Device) (kind string, err error) {
+	qdiscs, err := dev.Qdiscs()
+	if i := slices.IndexFunc(qdiscs, HoldsFilters); i >= 0 {
 		kind = qdiscs[i].Type()
 	}
 	return kind, err
 }
 
-func holdsFilters(q netlink.Qdisc) bool { return q.Attrs().Parent == netlink.HANDLE_CLSACT }
+// HoldsFilters reports whether a qdisc is clsact or ingress, which hold no packets.
+func HoldsFilters(q netlink.Qdisc) bool { return q.Attrs().Parent == netlink.HANDLE_CLSACT }
 
-func qdiscsOf(dev *device) ([]netlink.Qdisc, error) {
-	qdiscs, err := retry(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(dev) })
-	if err != nil {
-		return nil, fmt.Errorf("list qdiscs: %w", err)
-	}
-	return qdiscs, nil
-}
+// Clsact returns the Point for a first filter, whether or not the kernel has tcx.
+func Clsact(dev *Device, egress bool) Point { return clsactPoint{dev: dev, egress: egress} }
