@@ -67,19 +67,20 @@ func TestRunKeepsOverridesUntilTheirTimeAfterTheDateWasAhead(t *testing.T) {
 	h := newHost(t)
 	h.env = append(h.env, "WEIR_TEST_DATE_ERROR=24h")
 	policy := tenPackets("clients") + "    overrides:\n"
-	for i := 1; i <= 2; i++ {
+	for i := 1; i <= 3; i++ {
 		until := time.Now().Add(time.Duration(i) * time.Hour).Format(time.RFC3339)
 		policy += fmt.Sprintf("      - {flow: 192.0.2.%d, exempt: true, until: %s}\n", i, until)
 	}
 	h.save("policy.yaml", policy)
 	d := h.start(runPolicy + "eth0")
 	h.expectDelivered("192.0.2.1", 10)
-	// With a date that is really ahead, the loader would have left this override out.
-	h.sh("weir unset eth0 clients --flow 192.0.2.2")
+	// With a date that is really ahead, the loader would have left the second override out. The third is taken out on purpose.
+	h.sh("grep -v 192.0.2.2 policy.yaml | weir attach eth0 -f -; weir unset eth0 clients --flow 192.0.2.3")
 
 	d.setDateRight()
 	h.expectDelivered("192.0.2.1", 50)
 	h.expectDelivered("192.0.2.2", 50)
+	h.expectDelivered("192.0.2.3", 10)
 }
 
 func TestRunCorrectsABanThatItAdoptsAfterTheDateWasSet(t *testing.T) {

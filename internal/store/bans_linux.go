@@ -67,7 +67,8 @@ func (q *queries) saveBans(id int64, w *Write) (stillBanned []policer.Ban) {
 	if len(lifted) == 0 {
 		return nil
 	}
-	return q.bans(q.row(selectBans+" AND prefix IN (SELECT unhex(value) FROM json_each(?3))"+groupBans, id, nanos(w.Now), prefixesOf(lifted)))
+	const selectLifted = selectBans + " AND prefix IN (SELECT unhex(value) FROM json_each(?3))" + groupBans
+	return q.bans(q.row(selectLifted, id, nanos(w.Now), prefixesOf(lifted)))
 }
 
 // ban saves one owner's bans. They go to SQLite as one JSON text, in the order of its index, since a

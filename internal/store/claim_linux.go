@@ -99,7 +99,8 @@ func (q *queries) candidates(c *Claim, running int64) (all []candidate) {
 	for _, name := range slices.Concat(c.Names, c.Interfaces) {
 		var id int64
 		q.row(`SELECT id FROM attachments WHERE direction = ?1
-			AND id IN (SELECT attachment FROM names WHERE name = ?2 UNION SELECT attachment FROM members WHERE name = ?2)`, c.Direction, name).
+			AND id IN (SELECT attachment FROM names WHERE name = ?2
+				UNION SELECT attachment FROM members WHERE name = ?2)`, c.Direction, name).
 			each(func() {
 				if !slices.Contains(ids, id) {
 					ids = append(ids, id)

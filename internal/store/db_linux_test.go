@@ -27,7 +27,8 @@ func (r rig) fill() {
 	stored, err := p.MarshalBinary()
 	r.must(err)
 	team := r.claim(together("vlan*", "vlan7"))
-	r.save(team, Write{File: stored, Bans: []policer.Change{{Op: policer.OpBan, Owner: "sshd", Prefix: hostPrefix(9), Dst: true, Until: sampleEnd}}})
+	ban := policer.Change{Op: policer.OpBan, Owner: "sshd", Prefix: hostPrefix(9), Dst: true, Until: sampleEnd}
+	r.save(team, Write{File: stored, Bans: []policer.Change{ban}})
 	w := stopping(1)
 	w.Entries[live.Subject{Rule: "r"}] = []live.Entry{{Seq: 1, Kind: live.Set, Owner: "billing", Keys: map[string]string{"rate": "5mbit"}}}
 	w.BansDeadline, w.Trial = sampleEnd, &Trial{Deadline: sampleEnd, LastSeq: 1, File: stored, Entries: lifting(1).Entries}

@@ -36,8 +36,9 @@ type Interface struct {
 func (db *DB) DeleteIfEmpty(gone Interface, now time.Time) error {
 	return db.write(func(q *queries) {
 		var id int64
-		if q.row("SELECT id FROM attachments JOIN names ON attachment = id WHERE direction = ? AND name = ? AND ifindex = ? AND NOT together",
-			gone.Direction, gone.Name, gone.Index).scan(&id) {
+		row := q.row(`SELECT id FROM attachments JOIN names ON attachment = id
+			WHERE direction = ? AND name = ? AND ifindex = ? AND NOT together`, gone.Direction, gone.Name, gone.Index)
+		if row.scan(&id) {
 			q.deleteIfEmpty(id, now)
 			q.dropUnusedPolicies()
 		}

@@ -73,7 +73,8 @@ func (q *queries) file(id int64) (stored []byte) {
 func (r Record) Entries(s live.Subject) (entries []live.Entry, err error) {
 	err = r.DB.use(func(q *queries) {
 		var text []byte
-		if q.row("SELECT entries FROM changes WHERE attachment = ? AND rule = ? AND pool = ? AND flow = ?", r.ID, s.Rule, s.Pool, s.Flow).scan(&text) {
+		const selectEntries = "SELECT entries FROM changes WHERE attachment = ? AND rule = ? AND pool = ? AND flow = ?"
+		if q.row(selectEntries, r.ID, s.Rule, s.Pool, s.Flow).scan(&text) {
 			entries = q.decodeEntries(text)
 		}
 	})
@@ -117,7 +118,8 @@ func (q *queries) endedEntries(id int64, now time.Time) map[live.Subject][]live.
 // Count returns how many live changes to the policy hold, without reading them all.
 func (r Record) Count(now time.Time) (count int, err error) {
 	err = r.DB.read(func(q *queries) {
-		q.row("SELECT ifnull(sum(listed), 0) FROM changes WHERE attachment = ? AND ifnull(first_end > ?, true)", r.ID, nanos(now)).scan(&count)
+		q.row("SELECT ifnull(sum(listed), 0) FROM changes WHERE attachment = ? AND ifnull(first_end > ?, true)", r.ID, nanos(now)).
+			scan(&count)
 		for _, entries := range q.endedEntries(r.ID, now) {
 			count += live.Count(entries)
 		}
@@ -164,7 +166,8 @@ func (r Record) Save(w *Write) (revision uint64, stillBanned []policer.Ban, err 
 			q.saveEntries(r.ID, w.Entries)
 		}
 		if len(w.Bans) > 0 && len(w.Entries) > 0 {
-			w.earlierBans = q.banRows(q.row(selectBanRows+" AND prefix IN (SELECT unhex(value) FROM json_each(?))", r.ID, prefixesOf(w.Bans)))
+			const selectEarlier = selectBanRows + " AND prefix IN (SELECT unhex(value) FROM json_each(?))"
+			w.earlierBans = q.banRows(q.row(selectEarlier, r.ID, prefixesOf(w.Bans)))
 		}
 		if len(w.Bans) > 0 {
 			stillBanned = q.saveBans(r.ID, w)

@@ -68,7 +68,8 @@ func (q *queries) trial(id int64) *Trial {
 	t := &Trial{Entries: map[live.Subject][]live.Entry{}}
 	var deadline int64
 	var text []byte
-	found := q.row("SELECT deadline, last_seq, detaches, body, entries FROM trials LEFT JOIN policies ON id = policy WHERE attachment = ?", id).
+	found := q.row(`SELECT deadline, last_seq, detaches, body, entries
+		FROM trials LEFT JOIN policies ON id = policy WHERE attachment = ?`, id).
 		scan(&deadline, &t.LastSeq, &t.Detaches, &t.File, &text)
 	if !found {
 		return nil

@@ -176,10 +176,11 @@ func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(stri
 // update goes by the handle, since the name may by now be another interface's.
 func (g *group) update(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
 	g.attachment.OnWait(onWait)
-	return g.attachment.Reload(context.Background(), policy, loader.Options{State: g.loaderState(found), Approve: func(plan loader.Plan) error {
+	approve := func(plan loader.Plan) error {
 		found.event, found.plan = "updated", plan
 		return nil
-	}})
+	}
+	return g.attachment.Reload(context.Background(), policy, loader.Options{State: g.loaderState(found), Approve: approve})
 }
 
 // logTakeover says what the interface lost or gained beyond the changes in the file.
