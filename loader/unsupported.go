@@ -3,6 +3,7 @@
 package loader
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"time"
@@ -89,3 +90,63 @@ func (operations) Close() error                                      { return ni
 
 // Retain needs Linux.
 func (*Attachment) Retain() error { return errNeedsLinux }
+
+func (operations) Ban(...policer.Ban) error   { return errNeedsLinux }
+func (operations) Unban(...policer.Ban) error { return errNeedsLinux }
+
+// Bans needs Linux.
+func (*Attachment) Bans() ([]policer.Ban, error) { return nil, errNeedsLinux }
+
+// BansCovering needs Linux.
+func (*Attachment) BansCovering(netip.Addr) ([]policer.Ban, error) { return nil, errNeedsLinux }
+
+// BansRevision needs Linux.
+func (*Attachment) BansRevision() (BansRevision, error) { return BansRevision{}, errNeedsLinux }
+
+// Capture needs Linux.
+func (*Attachment) Capture(context.Context, CaptureOptions, func(CapturedPacket) error) (CaptureStats, error) {
+	return CaptureStats{}, errNeedsLinux
+}
+
+// Events needs Linux.
+func (*Attachment) Events(context.Context, func(Event) error) error { return errNeedsLinux }
+
+// EventsWith needs Linux.
+func (*Attachment) EventsWith(context.Context, EventOptions, func(Event) error) error {
+	return errNeedsLinux
+}
+
+// Apply needs Linux.
+func (*Attachment) Apply(context.Context, ...policer.Change) error { return errNeedsLinux }
+
+// ApplyWith needs Linux.
+func (*Attachment) ApplyWith(context.Context, ApplyOptions, ...policer.Change) (Plan, error) {
+	return Plan{}, errNeedsLinux
+}
+
+// Revert needs Linux.
+func (*Attachment) Revert(context.Context, string) (Plan, error) { return Plan{}, errNeedsLinux }
+
+// Changes needs Linux.
+func (*Attachment) Changes() ([]policer.Change, error) { return nil, errNeedsLinux }
+
+// LiveStatus needs Linux.
+func (*Attachment) LiveStatus() (LiveStatus, error) { return LiveStatus{}, errNeedsLinux }
+
+// BanOwners needs Linux.
+func (*Attachment) BanOwners(policer.Ban) ([]string, error) { return nil, errNeedsLinux }
+
+// CatchUp needs Linux.
+func (*Attachment) CatchUp(context.Context) error { return errNeedsLinux }
+
+// Confirm needs Linux.
+func (*Attachment) Confirm(context.Context) (bool, error) { return false, errNeedsLinux }
+
+// Undo needs Linux.
+func (*Attachment) Undo(context.Context) error { return errNeedsLinux }
+
+// SaveFlows needs Linux.
+func (*Attachment) SaveFlows() error { return errNeedsLinux }
+
+// Reload needs Linux.
+func (*Attachment) Reload(context.Context, *policer.Policy, Options) error { return errNeedsLinux }
