@@ -69,6 +69,12 @@ linters:
             - github.com/weir/weir/internal/keys
             - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
+        groupcommit:
+          files: ["**/internal/groupcommit/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/policer
         store:
           files: ["**/internal/store/**", "!$test"]
           list-mode: lax
@@ -106,6 +112,15 @@ linters:
             - github.com/weir/weir/policer
             - github.com/weir/weir/internal/core
             - github.com/weir/weir/internal/kernel
+        policyfree:
+          files: ["**/internal/kernel/{hooks,bpfmap,bpferr,roster}/**", "!$test"]
+          list-mode: lax
+          deny: *ours
+          allow:
+            - github.com/weir/weir/internal/errs
+            - github.com/weir/weir/internal/text
+            - github.com/weir/weir/internal/kernel/bpfmap
+            - github.com/weir/weir/internal/kernel/bpferr
         capture:
           files: ["**/internal/capture/**", "!$test"]
           list-mode: lax
@@ -129,6 +144,7 @@ linters:
             - github.com/weir/weir/internal/keys
             - github.com/weir/weir/internal/input
             - github.com/weir/weir/policer
+            - github.com/weir/weir/internal/groupcommit
             - github.com/weir/weir/internal/live
             - github.com/weir/weir/internal/store
             - github.com/weir/weir/internal/core

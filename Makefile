@@ -105,7 +105,7 @@ guest-test:
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:
-	$(MAKE) guest-test PKG='./internal/dev/conformance ./internal/kernel/datapath ./loader' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG='./internal/dev/conformance ./internal/kernel/datapath ./internal/kernel/banlist ./loader' TESTFLAGS='-short $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|WithoutRootTheError" $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
 

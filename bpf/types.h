@@ -21,8 +21,8 @@ typedef __u64 u64;
 #define GLOBAL __attribute__((noinline))
 
 /*
- * The compiler ignores the usual hints when it lays out BPF. These mark the rare way with a jump
- * that goes nowhere, and the loader moves that way aside.
+ * The compiler ignores the usual hints when it lays out BPF. These mark the slow path with a jump
+ * that goes nowhere, and the loader moves that path aside.
  */
 #define unlikely(x)                                                                                \
 	((x) ? ({                                                                                  \
@@ -290,7 +290,7 @@ enum counter {
 	EXCEEDED
 };
 
-/* The parts of an entry's head, from its low bits up. All but the version are its label. */
+/* The parts of an entry's head, from its low bits up. All but the seqlock's count are its label. */
 enum head {
 	KEY_KIND = 3,
 	/* The entry holds no record, only the way to the account of its flow. */
@@ -298,7 +298,7 @@ enum head {
 	/* Which policy chose the entry's limit or account. Zero is none. */
 	EPOCH = (1 << 22) - (1 << 3),
 	LABEL = KEY_KIND | MEMBER | EPOCH,
-	/* The lowest bit of the version. */
+	/* The lowest bit of the seqlock's count. */
 	LOCKED = 1 << 22,
 };
 

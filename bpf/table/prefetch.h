@@ -3,9 +3,9 @@
  * prefetch, but the clock waits for loads and not for stores. None of this changes a verdict.
  *
  * One flow in four is away from its home, and finding it by its tag takes up to two more misses. So
- * each set has a row of signposts. The rows lie together after the sets, and mostly stay in the
- * cache. The low bits of a flow's tag pick a signpost, which holds the other bits and the flow's
- * way.
+ * we use way prediction: each set has a row of predictions, the signposts. The rows lie together
+ * after the sets, and mostly stay in the cache. The low bits of a flow's tag pick a signpost, which
+ * holds the other bits and the flow's way.
  */
 #pragma once
 

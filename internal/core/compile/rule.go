@@ -168,10 +168,10 @@ func (r *Rule) Refills(old *Rule) bool {
 func (r *Rule) SetPages() uint32 { return table.Pages(uint64(r.Sets)<<table.WayBits, r.EntryShift) }
 
 // FlowPages returns the size of the kernel's table of those flows. Unless it is large, the sets are
-// followed by their rows of signposts, which only bpf/table/prefetch.h uses.
+// followed by their way predictions, which only bpf/table/prefetch.h uses.
 func (r *Rule) FlowPages() uint32 {
-	const signpostedSets, rowShift = 8192, 5
-	if r.Sets > signpostedSets {
+	const mostPredictedSets, rowShift = 8192, 5
+	if r.Sets > mostPredictedSets {
 		return r.SetPages()
 	}
 	return r.SetPages() + table.Pages(uint64(r.Sets), rowShift)

@@ -20,7 +20,7 @@ const (
 // An Entry is one flow's first cache line. It has the layout of struct entry in bpf/types.h.
 type Entry struct {
 	// Head holds, from its low bits up, the Kind of the key, the Member bit, the epoch of the policy
-	// that chose the entry's terms, and a version that is odd while a CPU holds the entry's lock.
+	// that chose the entry's terms, and the count of its seqlock, which is odd while a CPU holds it.
 	Head uint32
 	// Credit, above its low byte, is the part of the flow's Weight that it did not send itself.
 	// The kernel program writes the low byte to fetch the cache line.

@@ -76,7 +76,8 @@ func (w wholeRule) All() iter.Seq[policer.Override] {
 	}
 }
 
-// read calls use until no writer has been at the ledger meanwhile. After a killed writer, it reads the whole policy.
+// read calls use until no writer has been at the ledger meanwhile, as the reader of a seqlock does.
+// After a killed writer, it reads the whole policy.
 func (q *Inquiry) read(use func(rows rowSource, revision uint32) error) error {
 	j, overrides, err := q.d.journalAndLedger()
 	if err != nil {

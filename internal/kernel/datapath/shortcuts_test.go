@@ -63,7 +63,7 @@ func TestMostFlowsHaveTheirAccountFetchedAndStrangersNone(t *testing.T) {
 	}
 }
 
-// Without signposts, only about four entries in five would be fetched: those that are some flow's home.
+// Without way prediction, only about four entries in five would be fetched: those that are some flow's home.
 func TestMostFlowsHaveTheirEntryFetchedOnceTheyWereFound(t *testing.T) {
 	testnet.RequireRoot(t)
 	const flows = 8000

@@ -36,22 +36,22 @@ var opposites = map[asm.JumpOp]asm.JumpOp{
 	asm.JNE: asm.JEq, asm.JLE: asm.JGT, asm.JGE: asm.JLT, asm.JSLE: asm.JSGT, asm.JSGE: asm.JSLT,
 }
 
-// preferUsual turns a branch round if it would else go straight on into a rare way.
+// preferUsual turns a branch round if it would else go straight on into a slow path.
 func (b *block) preferUsual() {
-	if opposite, known := opposites[b.jump.OpCode.JumpOp()]; known && b.next.leadsToRare() && !b.taken.leadsToRare() {
+	if opposite, known := opposites[b.jump.OpCode.JumpOp()]; known && b.next.leadsToSlowPath() && !b.taken.leadsToSlowPath() {
 		b.jump.OpCode, b.next, b.taken = b.jump.OpCode.SetJumpOp(opposite), b.taken, b.next
 	}
 }
 
-// leadsToRare looks a few blocks ahead, as the compiler may put moves before the mark.
-func (b *block) leadsToRare() bool {
+// leadsToSlowPath looks a few blocks ahead, as the compiler may put moves before the mark.
+func (b *block) leadsToSlowPath() bool {
 	for range 3 {
-		if b.rare || b.taken != nil || b.next == nil {
+		if b.isSlowPath || b.taken != nil || b.next == nil {
 			break
 		}
 		b = b.next
 	}
-	return b.rare
+	return b.isSlowPath
 }
 
 // landing returns the first block from b on that does something.
@@ -66,7 +66,7 @@ func (b *block) landing() *block {
 func assemble(blocks []*block) (code asm.Instructions, err error) {
 	for _, b := range blocks {
 		// The branches have been turned, and skipping empty blocks would lose some of the marks.
-		b.rare = false
+		b.isSlowPath = false
 		b.next, b.taken = b.next.landing(), b.taken.landing()
 		if b.taken == b.next {
 			b.taken = nil

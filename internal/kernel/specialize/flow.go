@@ -29,8 +29,8 @@ type block struct {
 	// next is nil after an exit.
 	next, taken *block
 
-	// rare says that the source marked the block as seldom run.
-	rare bool
+	// isSlowPath says that the source marked the block as seldom run.
+	isSlowPath bool
 
 	queued bool
 	live   cells
@@ -136,7 +136,7 @@ func (f *folding) run(b *block) {
 			b.code = append(b.code, ins)
 			return
 		case isBranch(&ins):
-			b.rare = b.rare || ins.OpCode.JumpOp() == asm.Ja && ins.Offset == 0
+			b.isSlowPath = b.isSlowPath || ins.OpCode.JumpOp() == asm.Ja && ins.Offset == 0
 			if taken, decided := known.decide(&ins); !decided {
 				b.jump, b.taken = ins, f.enter(target, &known)
 			} else if taken {
