@@ -1,4 +1,4 @@
-/* The name of the interface that a packet is on, for rules that are per interface. */
+/* The interface that a packet is on: whether it is of the team, and its name for rules. */
 #pragma once
 
 #include "probe.h"
@@ -12,19 +12,33 @@ struct {
 	__uint(map_flags, BPF_F_RDONLY_PROG);
 } weir_roster SEC(".maps");
 
-INLINE void name_interface(context *ctx, struct packet *p)
+/* What the roster has at index 0. Status in internal/kernel/roster/roster.go explains it. */
+struct team_status {
+	u8 for_writers[7];
+	bool is_complete;
+};
+
+/*
+ * Notes the name, and says no for an interface that took its team's program to another namespace.
+ * Linux 6.1 tells neither hook the namespace, so only an index that is not listed shows that.
+ */
+INLINE bool identify_interface(context *ctx, struct packet *p)
 {
-	if (!config.has_interfaces)
-		return;
+	if (!config.has_interfaces && !config.has_roster)
+		return true;
 	const struct probe *probe = test_probe();
 	const u64 *name = probe ? probe->interface : element(&weir_roster, interface_index(ctx));
 
 	if (unlikely(!name)) {
-		/* It has just been detached, or was moved to another namespace. */
+		const struct team_status *status = element(&weir_roster, 0);
+
 		p->interface[0] = '0';
 		p->interface[1] = 0;
-		return;
+		return !status || !status->is_complete;
 	}
-	p->interface[0] = name[0];
-	p->interface[1] = name[1];
+	if (config.has_interfaces) {
+		p->interface[0] = name[0];
+		p->interface[1] = name[1];
+	}
+	return true;
 }

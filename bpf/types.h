@@ -436,5 +436,5 @@ struct config {
 	struct classifier classifier, negated;
 	/* Where each family's protected addresses lie in weir_ranges. */
 	struct range_span protected[2];
-	bool has_negated, fragments_together, has_protect;
+	bool has_negated, fragments_together, has_protect, has_roster;
 };

@@ -74,6 +74,8 @@ SEC(SECTION) int weir(context *ctx)
 		return FORWARD;
 	struct packet *p = &work->packet;
 
+	if (!identify_interface(ctx, p))
+		return FORWARD;
 	work->decision = (struct decision){};
 	if (likely(parse_usual(ctx, p))) {
 		work->is_usual = true;
@@ -86,7 +88,6 @@ SEC(SECTION) int weir(context *ctx)
 		classify_unusual(ctx, work);
 		join_datagram(ctx, work);
 	}
-	name_interface(ctx, p);
 	judge(ctx, work);
 	leave_datagram(work);
 	report(p, &work->decision);

@@ -149,10 +149,17 @@ func (a *Attachment) teamDevice() (*device, error) {
 	defer t.Close()
 	t.RepairIfInterrupted()
 	m, err := t.Any()
+	if errors.Is(err, team.ErrGone) {
+		t.Repair()
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &device{Device: m.Device}, nil
+	if t.Roster.Name(m.Device.Index) == "" {
+		// It is back from another namespace, and the program would go on taking it for a stranger.
+		err = t.Roster.Add(m.Device.Index, m.Device.Name)
+	}
+	return &device{Device: m.Device}, err
 }
 
 // A callerError is one that needs no word about the interface.

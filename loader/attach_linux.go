@@ -29,6 +29,7 @@ type attachRequest struct {
 	policy *policer.Policy
 	// interfaces are all that are to run the policy.
 	interfaces []string
+	together   bool
 }
 
 // checkRequest refuses what no interface could take.
@@ -49,7 +50,7 @@ func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, err
 	if err := h.checkRequest(p, o); err != nil {
 		return nil, err
 	}
-	return h.attachRequested(dev, attachRequest{o, p, []string{dev}})
+	return h.attachRequested(dev, attachRequest{o, p, []string{dev}, false})
 }
 
 func (h host) attachRequested(dev string, r attachRequest) (*Attachment, error) {
@@ -101,6 +102,7 @@ func (a *Attachment) Reload(ctx context.Context, p *policer.Policy, o Options) e
 
 func (t *transaction) attach(r *attachRequest) error {
 	t.approve, t.confirmWithin = r.Approve, r.ConfirmWithin
+	t.dev.startsTeam = r.together
 	if r.State != nil && r.State.Report != nil {
 		t.onUnsaved = r.State.Report
 	}

@@ -25,6 +25,8 @@ type device struct {
 	*hooks.Device
 	// team is set for the writer of an interface that is together with others.
 	team *team.Team
+	// startsTeam says that the interface, if it is alone, is about to be the first of a team.
+	startsTeam bool
 }
 
 func readDevice(index int) (*device, error) {

@@ -88,10 +88,17 @@ func (a *Attachment) admit(t *team.Team, index int, p *policer.Policy) error {
 					return err
 				}
 				checked := fit.Status(p, max(status.FitMTU, uint32(dev.Attrs().MTU)))
-				checked.Generation = status.Generation
+				checked.Generation, checked.IsComplete = status.Generation, status.IsComplete
 				*status = checked
 			} else if !fit.Surely(dev.Device, hook == XDP, *status) {
 				return errUnchecked
+			}
+			if status.IsComplete && !team.ShowsOwnIndex(dev.Device, hook == XDP) {
+				// The program must know before the interface's first packet.
+				status.IsComplete = false
+				if err := t.Roster.SetStatus(*status); err != nil {
+					return err
+				}
 			}
 			return a.enter(t, dev, theirs)
 		})

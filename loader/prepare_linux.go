@@ -217,7 +217,7 @@ func load(plan *Plan, dev *device, d Direction, previous *datapath.Datapath) (*d
 	switch {
 	case dev.team != nil:
 		target.Roster = dev.team.ID.Roster
-	case fit.NeedsNames(plan.Policy):
+	case dev.startsTeam, fit.NeedsNames(plan.Policy):
 		names, err := rosterOfOne(dev)
 		if err != nil {
 			return nil, bpferr.Wrap("load the policy", err)

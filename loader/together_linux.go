@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/internal/errs"
 	"github.com/weir/weir/internal/kernel/bpferr"
+	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/fit"
 	"github.com/weir/weir/internal/kernel/hooks"
 	"github.com/weir/weir/internal/kernel/roster"
@@ -42,7 +43,7 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 			refusals = append(refusals, &JoinError{ordered[0], err})
 			continue
 		}
-		a, err := h.attachRequested(ordered[0], attachRequest{o, p, devs})
+		a, err := h.attachRequested(ordered[0], attachRequest{o, p, devs, true})
 		if err != nil {
 			return nil, err
 		}
@@ -117,7 +118,7 @@ func checkFirst(name string, p *policer.Policy, o Options) error {
 }
 
 // Join puts the interface named dev together with those of the Attachment, in place of any policy
-// that it has alone. It loads nothing, and does not wait for a change of policy that is loading.
+// that it has alone. Once there is a team it loads nothing, and does not wait for a change of policy that is loading.
 // For an interface that has joined already, it only takes note of a new name. If an override names
 // the interface by an alternative name, Join also updates that, and so may wait.
 //
@@ -180,8 +181,9 @@ func (a *Attachment) eachInterface(visit func(*device, hooks.Program) error) err
 			return err
 		}
 		defer t.Close()
-		all, _, err := t.Survey()
-		if slices.ContainsFunc(all, func(m team.Member) bool { return m.ID != all[0].ID || t.Roster.Name(m.Device.Index) != m.Device.Name }) {
+		all, gone, err := t.Survey()
+		isBehind := func(m team.Member) bool { return m.ID != all[0].ID || t.Roster.Name(m.Device.Index) != m.Device.Name }
+		if len(gone) > 0 || slices.ContainsFunc(all, isBehind) {
 			t.Repair()
 		}
 		for _, m := range all {
@@ -208,10 +210,41 @@ func (a *Attachment) withTeam(f func(*team.Team) error) error {
 	})
 }
 
-// startTeam makes a team of one interface, whose program goes on running.
+// fitRoster gives the program of an interface that is alone a roster to consult, unless it has one.
+// Another release's program gets it at the next change.
+func (a *Attachment) fitRoster(dev *device) error {
+	var lacksRoster bool
+	err := a.onProgramOf(dev, func(now *running) error {
+		listed, err := roster.Of(now.program)
+		if listed != nil {
+			return listed.Close()
+		}
+		if tables, err := openTables(now); err == nil {
+			lacksRoster = true
+			_ = tables.Close()
+		}
+		return err
+	})
+	if err != nil || !lacksRoster {
+		return err
+	}
+	listed, err := rosterOfOne(dev)
+	if err != nil {
+		return bpferr.Wrap("list the interfaces that are together", err)
+	}
+	defer listed.Close()
+	dev.startsTeam = true
+	_, err = a.refit(dev, func(tables *datapath.Datapath) { tables.WantRoster(listed.ID) })
+	return err
+}
+
+// startTeam makes a team of one interface, which keeps its tables.
 func (a *Attachment) startTeam(dev *device) error {
 	if dev.team != nil {
 		return nil
+	}
+	if err := a.fitRoster(dev); err != nil {
+		return err
 	}
 	now, err := find(dev, a.direction)
 	if err != nil {
@@ -240,7 +273,12 @@ func (a *Attachment) startTeam(dev *device) error {
 	} else if _, err := dev.checkFit(a.direction, &Plan{Policy: p, Hook: now.hook()}, ""); err == nil {
 		fitMTU = uint32(dev.Attrs().MTU)
 	}
-	if err = errors.Join(listed.Add(dev.Index, dev.Name), listed.SetStatus(fit.Status(p, fitMTU))); err == nil {
+	status := fit.Status(p, fitMTU)
+	status.IsComplete = team.ShowsOwnIndex(dev.Device, now.Point.IsXDP())
+	if err = listed.Add(dev.Index, dev.Name); err == nil {
+		err = listed.SetStatus(status)
+	}
+	if err == nil {
 		err = id.Adopt(now.program, 1)
 	}
 	if err != nil {

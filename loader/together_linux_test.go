@@ -236,6 +236,76 @@ func TestAnInterfaceThatMovesAwayCannotChangeThoseThatStay(t *testing.T) {
 	})
 }
 
+func TestAnInterfaceThatMovesAwayIsNotPolicedUntilItIsBack(t *testing.T) {
+	const rule = "name: all, per: all, rate: 1/day, burst: 3"
+	founders := map[string]func(*rig) *Attachment{
+		"together": func(r *rig) *Attachment { return r.together(rule, testnet.Device, "moves") },
+		"joined": func(r *rig) *Attachment {
+			a := r.attach(rule)
+			r.check(a.Join("moves"))
+			// The first ban replaces the program once more.
+			r.check(a.Ban(policer.Ban{Prefix: netip.MustParsePrefix("10.8.8.8/32")}))
+			return a
+		},
+	}
+	for name, found := range founders {
+		t.Run(name, func(t *testing.T) {
+			each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
+				moves := r.addWire("moves")
+				a := found(r)
+				elsewhere, err := testnet.NewNamespace()
+				r.check(err)
+				defer elsewhere.Close()
+				r.check(r.Host.Netlink.LinkSetNsFd(moves.link, elsewhere.FD()))
+				r.check(elsewhere.Netlink.LinkSetUp(moves.link))
+				r.hasInterfaces(a, testnet.Device)
+				arrivals, err := elsewhere.NewPacketSocket("moves", unix.ETH_P_IP)
+				r.check(err)
+				defer arrivals.Close()
+				arrived := 0
+				r.eventually("more than the burst arrives", func() bool {
+					moves.send(1)
+					frames, err := arrivals.Drain()
+					r.check(err)
+					arrived += len(frames)
+					return arrived > 3
+				})
+				equal(r, "packets that the team saw", r.stats(a).Total.Packets, 0)
+				equal(r, "through the one that stays", r.through(heavy, 5), 3)
+
+				r.check(elsewhere.Netlink.LinkSetNsFd(moves.link, r.Host.FD()))
+				r.check(errors.Join(r.Host.Netlink.LinkSetUp(moves.link), a.Join("moves")))
+				r.eventually("it is policed again", func() bool {
+					moves.send(1)
+					return r.stats(a).Dropped.Packets > 2
+				})
+			})
+		})
+	}
+}
+
+// At XDP a bond's packets come with the index of an interface under it, which no roster lists. Not every
+// kernel has bonds, so a tap stands for a driver that might do so, and a veth that moved for its packets.
+func TestAnIndexThatIsNotListedIsPolicedIfItMayBeAMembers(t *testing.T) {
+	each(t, []place{atXDP}, testnet.Options{}, func(r *rig) {
+		moves := r.addWire("moves")
+		tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tap"}, Mode: netlink.TUNTAP_MODE_TAP}
+		r.check(r.Host.Do(func() error { return netlink.LinkAdd(tap) }))
+		r.check(r.Host.Netlink.LinkSetAlias(tap, r.alias))
+		a := r.together("name: none, block: true", "moves", "tap")
+		elsewhere, err := testnet.NewNamespace()
+		r.check(err)
+		defer elsewhere.Close()
+		r.check(r.Host.Netlink.LinkSetNsFd(moves.link, elsewhere.FD()))
+		r.check(elsewhere.Netlink.LinkSetUp(moves.link))
+		r.hasInterfaces(a, "tap")
+		r.eventually("a packet is dropped", func() bool {
+			moves.send(1)
+			return r.stats(a).Dropped.Packets > 0
+		})
+	})
+}
+
 var teamOfThree = []string{testnet.Device, "two", "three"}
 
 func TestAKillAtAnyStepLeavesAllPolicedAndTheNextCommandMakesThemOne(t *testing.T) {

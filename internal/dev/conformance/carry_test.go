@@ -35,17 +35,23 @@ func TestFlowsOnRecordOutlastANewTable(t *testing.T) {
 func TestPenaltiesOutlastANewTableAndEndWithTheKey(t *testing.T) {
 	const named = "per: src, rate: 2/s, overrides: [{flow: 10.0.0.1, rate: 3/s}, {flow: 10.0.0.2, group: g}], "
 	for name, c := range map[string]struct{ from, to, verdict string }{
-		"max-flows": {named, named + "penalty: 1m, max-flows: 16", "drop"},
-		"algorithm": {named, named + "penalty: 1m, algorithm: sliding-window, slots: 4", "drop"},
-		"per all":   {"per: all, rate: 2/s, ", "per: all, rate: 2/s, penalty: 1m, algorithm: fixed-window", "drop"},
-		"removed":   {named, named + "max-flows: 16", "pass"},
+		"max-flows":             {named, named + "penalty: 1m, max-flows: 16", "drop"},
+		"algorithm":             {named, named + "penalty: 1m, algorithm: sliding-window, slots: 4", "drop"},
+		"per all":               {"per: all, rate: 2/s, ", "per: all, rate: 2/s, penalty: 1m, algorithm: fixed-window", "drop"},
+		"removed":               {named, named + "max-flows: 16", "pass"},
+		"removed from a window": {named + "algorithm: fixed-window, ", named + "algorithm: fixed-window", "pass"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEveryEngine(t, rules(t, c.from+"penalty: 1m"), func(_ *testing.T, s *subject) {
+			onEveryEngine(t, rules(t, c.from+"penalty: 1m"), func(t *testing.T, s *subject) {
 				for n := range 3 {
 					s.passes(9, stranger(n, 0))
 				}
 				s.change(rules(t, c.to))
+				var longest time.Duration
+				for _, f := range s.flows("a") {
+					longest = max(longest, f.PenaltyLeft)
+				}
+				equal(t, "some flow has time left", longest > 0, c.verdict == "drop")
 				for n := range 3 {
 					s.want(c.verdict, stranger(n, time.Minute-1))
 				}

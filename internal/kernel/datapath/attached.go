@@ -38,7 +38,11 @@ func (l *loading) giveAttached() error {
 type refitRequest struct {
 	bans, noCapture bool
 	capture         sampler.Selection
+	roster          ebpf.MapID
 }
+
+// WantRoster has [Datapath.Refit] give a roster to a program that has none.
+func (d *Datapath) WantRoster(id ebpf.MapID) { d.wanted.roster = id }
 
 // WantBans has the program that takes over from this one start a list of bans, if there is none.
 func (d *Datapath) WantBans() { d.wanted.bans = true }

@@ -25,14 +25,14 @@ type config struct {
 	Rules                                                                     [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                       classify.Index
 	Protected                                                                 [2]classify.Span
-	HasNegated, FragmentsTogether, HasProtect                                 bool
+	HasNegated, FragmentsTogether, HasProtect, HasRoster                      bool
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
 	c := config{
 		Seed: p.Seed, Epoch: p.Epoch, RuleCount: uint32(len(p.Rules)), LaneCount: uint32(len(lanes)),
 		Monitor: p.Monitor, DropUnparsed: p.DropUnparsed,
-		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing,
+		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing, HasRoster: target.Roster != 0,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
 		Protected: p.Classifier.Protected, HasProtect: p.Classifier.HasProtect,

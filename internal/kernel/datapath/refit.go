@@ -3,12 +3,14 @@
 package datapath
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/roster"
 )
 
 // Refit loads a program that has what this one was asked to want, and is the same otherwise. Only its
@@ -23,6 +25,17 @@ func (d *Datapath) Refit() (*Datapath, error) {
 		return nil, err
 	}
 	l := loading{Datapath: newDatapath(d.clock), target: Target{XDP: d.program.Type() == ebpf.XDP}, previous: d}
+	l.target.Roster = d.wanted.roster
+	if constants.HasRoster {
+		// One that an earlier refit brought is not among the given maps.
+		running, err := roster.Of(d.program)
+		if running == nil {
+			return nil, cmp.Or(err, ErrNotInPlace)
+		}
+		defer running.Close()
+		l.target.Roster = running.ID
+	}
+	constants.HasRoster = l.target.Roster != 0
 	l.index, l.compiled = d.index, &compile.Program{Layout: d.compiled.Layout}
 	l.compiled.Pools.All = nil
 	loadProgram := func() error { return l.loadProgram(constants) }

@@ -82,7 +82,9 @@ type Status struct {
 	Delays, ReadsVLAN bool
 	// Swapping says that a new program may have reached only some of the interfaces.
 	Swapping bool
-	_        [1]byte
+	// IsComplete says that every packet of the team comes with a listed index. The program then leaves
+	// other packets alone. bpf/interface.h reads it.
+	IsComplete bool
 	// Generation is that of the latest program to replace another, or zero.
 	Generation uint64
 }

@@ -20,11 +20,12 @@ import (
 // writer did not reach. The caller has the roster's lock.
 func (t *Team) settle() ([]Member, error) {
 	all, gone, err := t.Survey()
-	if err != nil {
-		return nil, err
-	}
+	// This holds also if all have gone. One that is in another namespace then stops counting against the team.
 	for _, index := range gone {
 		t.Roster.Remove(index)
+	}
+	if err != nil {
+		return nil, err
 	}
 	latest := slices.MaxFunc(all, func(a, b Member) int { return cmp.Compare(a.generation, b.generation) })
 	for i, m := range all {

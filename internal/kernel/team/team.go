@@ -203,6 +203,10 @@ func (t *Team) CheckFit(plan fit.Plan) (warnings []string, err error) {
 	return warnings, err
 }
 
+// ShowsOwnIndex reports whether a program at the hook is sure to see the interface's own index. At XDP
+// a driver may show another, as a bond and netvsc do those of the interfaces under them.
+func ShowsOwnIndex(dev *hooks.Device, xdp bool) bool { return !xdp || dev.Type() == "veth" }
+
 // Add puts an interface on the roster. Those that have gone make room if there is none.
 func (t *Team) Add(dev *hooks.Device) error {
 	err := t.Roster.Add(dev.Index, dev.Name)

@@ -159,7 +159,7 @@ func (s *service) followEvents() {
 	s.lookAt(events.touched)
 	for m := range s.departed {
 		if events.moved[m.index] && m.group.hasAttached.Load() && m.latest.Load().refusal == nil {
-			m.log().Warn("moved to another network namespace, where it keeps the policy until weir detach is run there")
+			m.log().Warn("moved to another network namespace, where it keeps the program until weir detach is run there")
 		}
 	}
 }
