@@ -93,7 +93,7 @@ func TestLocalUDPIsToldOfAnEgressDrop(t *testing.T) {
 	})
 }
 
-// BBR sets ECT and does not slow down for marks. A busy machine can hold it back for a while, so any
+// BBR can use ECN, but does not slow down for marks. A busy machine can hold it back for a while, so any
 // one part of the transfer may show the rate. The bound holds for all of it.
 func TestTCPThatIgnoresMarksGetsTheRateAndNoMore(t *testing.T) {
 	const bytesPerSecond, burst, aggregate, part = 1_000_000, 250_000, 1 << 16, 750_000

@@ -158,9 +158,9 @@ func TestAShortPenaltyGrantsNothing(t *testing.T) {
 		t.Run(keys, func(t *testing.T) {
 			onEveryEngine(t, rules(t, "per: src, rate: 24/day, penalty: 1h, "+keys), func(t *testing.T, s *subject) {
 				passed := s.passes(26, stranger(1, 0))
-				for hour := range time.Duration(11) {
-					s.want("drop", stranger(1, (hour+1)*time.Hour-1))
-					passed += s.passes(3, stranger(1, (hour+1)*time.Hour))
+				for at := time.Hour; at < 12*time.Hour; at += time.Hour {
+					s.want("drop", stranger(1, at-1))
+					passed += s.passes(3, stranger(1, at))
 				}
 				equal(t, "passed in half a day", passed, want)
 				equal(t, "penalties", s.stats().Rules[0].Penalties, 12)

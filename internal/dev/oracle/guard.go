@@ -86,7 +86,7 @@ func (r *rule) strike(key policer.Flow, now time.Time) {
 }
 
 // inherit takes over what a change keeps of the flows of the rule's namesake.
-func (r *rule) inherit(old *rule, now time.Time) {
+func (r *rule) inherit(old *rule) {
 	is, was := r.shape(), old.shape()
 	switch {
 	case is == was:

@@ -42,7 +42,7 @@ func (m *Model) Change(p *policer.Policy) {
 		var totals []*total
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
-			r.inherit(old[i], m.now)
+			r.inherit(old[i])
 		}
 		// A group's record goes with its last member.
 		maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool {
