@@ -28,9 +28,11 @@ func TestOtherAggregatesCountAsTheWireDoes(t *testing.T) {
 		"ipip":   tunnel("ipip"+ends4, sendTCP),
 		"sit":    tunnel("sit"+ends4, sendTCP).ofIPv6(),
 		"ip6tnl": tunnel("ip6tnl mode any"+ends6, sendTCP),
-		"fou":    {setup: []string{"fou add port 5555 ipproto 4", "link add inner type ipip" + ends4 + " encap fou encap-dport 5555"}, send: sendTCP},
-		"gue":    {setup: []string{"fou add port 5556 gue", "link add inner type ipip" + ends4 + " encap gue encap-dport 5556"}, send: sendTCP},
-		"sctp":   {send: sendSCTP},
+		"fou": {setup: []string{"fou add port 5555 ipproto 4", "link add inner type ipip" + ends4 + " encap fou encap-dport 5555"},
+			send: sendTCP},
+		"gue": {setup: []string{"fou add port 5556 gue", "link add inner type ipip" + ends4 + " encap gue encap-dport 5556"},
+			send: sendTCP},
+		"sctp": {send: sendSCTP},
 	})
 }
 

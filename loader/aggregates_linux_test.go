@@ -89,7 +89,8 @@ func (r *rig) sameCounts(sending, receiving *Attachment) {
 	r.Helper()
 	var sent, received policer.Count
 	for range 5 {
-		if sent, received = r.stats(sending).Rules[0].Matched, r.stats(receiving).Rules[0].Matched; sent == received {
+		sent, received = r.stats(sending).Rules[0].Matched, r.stats(receiving).Rules[0].Matched
+		if sent == received {
 			return
 		}
 		time.Sleep(100 * time.Millisecond)
@@ -108,7 +109,8 @@ func (r *rig) build(c carriage) (to netip.Addr) {
 	}
 	for i, ends := range [][2]*testnet.End{{r.from, r.to}, {r.to, r.from}} {
 		own, other := ends[0], ends[1]
-		names := strings.NewReplacer("OWN4", own.Addr4.String(), "OWN6", own.Addr6.String(), "OTHER4", other.Addr4.String(), "OTHER6", other.Addr6.String())
+		names := strings.NewReplacer("OWN4", own.Addr4.String(), "OWN6", own.Addr6.String(),
+			"OTHER4", other.Addr4.String(), "OTHER6", other.Addr6.String())
 		for _, command := range c.setup {
 			r.runIP(own, names.Replace(command))
 		}
@@ -204,7 +206,9 @@ func sendVXLANFromUserspace(r *rig, to netip.Addr) {
 func TestTCPLongerThanTheMTUCountsAsItsSegments(t *testing.T) {
 	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
 		for name, mode := range map[string]netlink.TuntapMode{"tap": netlink.TUNTAP_MODE_TAP, "tun": netlink.TUNTAP_MODE_TUN} {
-			link := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: name}, Mode: mode, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true}
+			link := &netlink.Tuntap{
+				LinkAttrs: netlink.LinkAttrs{Name: name}, Mode: mode, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true,
+			}
 			r.check(r.Host.Do(func() error { return netlink.LinkAdd(link) }))
 			r.Cleanup(func() { _ = link.Fds[0].Close() })
 			r.check(r.Host.Netlink.LinkSetUp(link))

@@ -41,7 +41,8 @@ func (t *transaction) announce() {
 	}
 	ended := t.plan.Ended
 	t.tell(len(whole)+len(ended)+len(made), func(i int) changeNotice {
-		switch i -= len(whole); {
+		i -= len(whole)
+		switch {
 		case i < 0:
 			return whole[0]
 		case i < len(ended):

@@ -20,7 +20,8 @@ func (r *rig) hasCaptureCode(a *Attachment) (has bool) {
 	r.Helper()
 	r.check(a.read(func(_ *device, now *running) error {
 		c, err := sampler.Open(now.program)
-		if has = c != nil; has {
+		has = c != nil
+		if has {
 			return c.Close()
 		}
 		return err

@@ -115,7 +115,8 @@ func (c *capturing) start(dev *device, selection sampler.Selection) error {
 	}
 	a.setNotes(notes)
 	return a.onProgramOf(dev, func(now *running) (err error) {
-		if c.maps, err = sampler.Open(now.program); c.maps == nil {
+		c.maps, err = sampler.Open(now.program)
+		if c.maps == nil {
 			return bpferr.Wrap("start the capture", cmp.Or(err, errors.New("another tool has replaced the program")))
 		}
 		if err := c.maps.Begin(); err != nil {
@@ -164,7 +165,8 @@ func (c *capturing) renew(ctx context.Context) error {
 			case !renewed:
 				return errors.New("the capture ended early, because this process was held up for seconds")
 			case now.ID != checked && !c.isServedBy(now):
-				return errors.New("the capture ended early, because its rule was removed, or the interface was attached anew or by another release")
+				return errors.New("the capture ended early, because its rule was removed, " +
+					"or the interface was attached anew or by another release")
 			}
 			checked = now.ID
 			return nil

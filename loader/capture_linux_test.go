@@ -34,7 +34,8 @@ func TestCaptureRestoresATagThatTheKernelTookOff(t *testing.T) {
 			r.check(r.packetSocket(r.from.Namespace, testnet.Device, 0).Send(frame))
 			r.arrived()
 		})
-		if r.check(err); len(taken) != 1 || !bytes.Equal(taken[0].Packet.Data, frame) || taken[0].Packet.Length != len(frame) {
+		r.check(err)
+		if len(taken) != 1 || !bytes.Equal(taken[0].Packet.Data, frame) || taken[0].Packet.Length != len(frame) {
 			r.Errorf("sent %x, and took %+v", frame, taken)
 		}
 	})

@@ -114,7 +114,8 @@ func TestAnOverrideEndsByItselfAndGoesWithTheNextChange(t *testing.T) {
 				p.Rules[0].Overrides = []policer.Override{{Flows: []policer.Flow{flow}, Block: true, Until: until}}
 				return nil
 			}))
-			if blocked = r.through(heavy, 5) == 0; !blocked && time.Now().Before(until) {
+			blocked = r.through(heavy, 5) == 0
+			if !blocked && time.Now().Before(until) {
 				r.Fatal("packets passed while the flow was blocked")
 			}
 			r.check(a.Reset(""))
@@ -158,7 +159,8 @@ func TestAThousandChangesUnderTrafficLoseNothing(t *testing.T) {
 		equal(r, "total", stats.Total, sent)
 		equal(r, "dropped", stats.Dropped, packets(uint64(heavySent.Packets-10), 100))
 		for _, rule := range stats.Rules {
-			equal(r, rule.Name, rule.Matched, map[string]policer.Count{"plenty": sent, "ten": packets(uint64(heavySent.Packets), 100)}[rule.Name])
+			equal(r, rule.Name, rule.Matched,
+				map[string]policer.Count{"plenty": sent, "ten": packets(uint64(heavySent.Packets), 100)}[rule.Name])
 		}
 	})
 }

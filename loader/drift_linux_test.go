@@ -76,7 +76,8 @@ func TestPacketsThatMaySkipTheHookAreReported(t *testing.T) {
 			r.warned(a)
 		}
 		// Few kernels have netkit.
-		equal(r, "warnings on netkit", len(warningsOfRedirects(&device{Device: &hooks.Device{Link: new(netlink.Netkit)}}, r.direction, nil)), 1)
+		equal(r, "warnings on netkit",
+			len(warningsOfRedirects(&device{Device: &hooks.Device{Link: new(netlink.Netkit)}}, r.direction, nil)), 1)
 	})
 }
 

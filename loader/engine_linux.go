@@ -48,7 +48,8 @@ func (e *Engine) Update(change func(*policer.Policy) error) error {
 	var refusal error
 	err := e.runner.Update(func(p *policer.Policy) error {
 		previous := p.Clone()
-		if refusal = change(p); refusal == nil {
+		refusal = change(p)
+		if refusal == nil {
 			refusal = p.Validate()
 		}
 		if refusal == nil {

@@ -65,7 +65,9 @@ func (a *Attachment) Protected() (prefixes []netip.Prefix, err error) {
 
 // isProtected reports whether all of a prefix lies in one that the policy protects.
 func isProtected(policy *policer.Policy, p netip.Prefix) bool {
-	return slices.ContainsFunc(policy.Protect, func(outer netip.Prefix) bool { return outer.Bits() <= p.Bits() && outer.Contains(p.Addr()) })
+	return slices.ContainsFunc(policy.Protect, func(outer netip.Prefix) bool {
+		return outer.Bits() <= p.Bits() && outer.Contains(p.Addr())
+	})
 }
 
 // An explainer explains an address under one rule.

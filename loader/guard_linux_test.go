@@ -39,7 +39,8 @@ func TestConformingPacketsArriveMarked(t *testing.T) {
 	each(t, threeHooks[:2], testnet.Options{}, func(r *rig) {
 		rules, wantMark := []string{firstOnly + "conform: dscp=af11, action: dscp=af12"}, uint32(0)
 		if r.hook == TC {
-			rules, wantMark = []string{firstOnly + "conform: mark=7, action: dscp=af12", "name: all, per: all, rate: 1000/s, conform: dscp=af11"}, 7
+			rules, wantMark = []string{firstOnly +
+				"conform: mark=7, action: dscp=af12", "name: all, per: all, rate: 1000/s, conform: dscp=af11"}, 7
 		}
 		r.attach(rules...)
 		r.check(r.sender(heavy, 9).Send(2))

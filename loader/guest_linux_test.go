@@ -47,7 +47,8 @@ func (r *rig) throughCards(source string, packets int) int {
 	arrived := 0
 	for start := time.Now(); time.Since(start) < time.Minute; {
 		counts := r.arrived()
-		if arrived += counts[netip.MustParseAddr(source)]; counts[netip.MustParseAddr(light)] > 0 {
+		arrived += counts[netip.MustParseAddr(source)]
+		if counts[netip.MustParseAddr(light)] > 0 {
 			return arrived
 		}
 	}
@@ -118,7 +119,8 @@ func TestTheAdviceForFQWorksAsPrintedAndItsLossIsReported(t *testing.T) {
 	for dev, queues := range map[string]int{"single": 1, "multi": 12} {
 		t.Run(dev, func(t *testing.T) {
 			r := newRig(t, atEgress, testnet.Options{})
-			tun := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: dev}, Mode: netlink.TUNTAP_MODE_TUN, Queues: queues, NonPersist: true, Flags: netlink.TUNTAP_NO_PI}
+			tun := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: dev}, Mode: netlink.TUNTAP_MODE_TUN,
+				Queues: queues, NonPersist: true, Flags: netlink.TUNTAP_NO_PI}
 			if queues > 1 {
 				tun.Flags |= netlink.TUNTAP_MULTI_QUEUE
 			}

@@ -20,7 +20,8 @@ func TestOverridesChangeWithoutANewProgram(t *testing.T) {
 				for _, name := range flows {
 					flow, err := p.Rules[0].ParseFlow(name)
 					r.check(err)
-					p.Rules[0].Overrides = append(p.Rules[0].Overrides, policer.Override{Flows: []policer.Flow{flow}, Burst: policer.Burst{Packets: burst}})
+					p.Rules[0].Overrides = append(p.Rules[0].Overrides,
+						policer.Override{Flows: []policer.Flow{flow}, Burst: policer.Burst{Packets: burst}})
 				}
 				return nil
 			})

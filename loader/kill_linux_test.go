@@ -49,7 +49,8 @@ func runChild(job string) (status int) {
 		_, err = aliasedHost().attachTogether(teamOfThree, policyOf(newRules...), o)
 	default:
 		var a *Attachment
-		if a, err = Open(testnet.Device, o.Direction); err == nil {
+		a, err = Open(testnet.Device, o.Direction)
+		if err == nil {
 			err = a.Update(func(p *policer.Policy) error {
 				*p = *policyOf(newRules...)
 				return nil
@@ -76,7 +77,8 @@ func TestAKillAtAnyStepLeavesTheOldStateOrTheNew(t *testing.T) {
 						killed, err = killAfterStep(step, fmt.Sprint(job, " ", r.hook, " ", r.direction), func(string) bool { return true })
 						return err
 					}))
-					if state = r.state(); !killed {
+					state = r.state()
+					if !killed {
 						equal(r, "state after a whole run", state, "new")
 						break
 					}
@@ -158,7 +160,8 @@ func killAfterStep(n int, job string, counts func(step string) bool) (killed boo
 				previous, n = step, n-1
 			}
 		}
-		if err = errors.Join(err, unix.PtraceSyscall(pid, forward)); err != nil && !errors.Is(err, unix.ESRCH) {
+		err = errors.Join(err, unix.PtraceSyscall(pid, forward))
+		if err != nil && !errors.Is(err, unix.ESRCH) {
 			return false, err
 		}
 	}
@@ -177,13 +180,15 @@ func stepAt(pid int) string {
 		number uint64
 		args   [6]uint64
 	}
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(pid), unsafe.Sizeof(call), uintptr(unsafe.Pointer(&call)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(pid),
+		unsafe.Sizeof(call), uintptr(unsafe.Pointer(&call)), 0, 0)
 	if errno != 0 || call.op != unix.PTRACE_SYSCALL_INFO_ENTRY {
 		return ""
 	}
 	commands := []uint64{unix.BPF_PROG_LOAD, unix.BPF_PROG_ATTACH}
 	if !testing.Short() {
-		commands = append(commands, unix.BPF_MAP_CREATE, unix.BPF_MAP_UPDATE_ELEM, unix.BPF_MAP_UPDATE_BATCH, unix.BPF_MAP_FREEZE, unix.BPF_PROG_BIND_MAP)
+		commands = append(commands, unix.BPF_MAP_CREATE, unix.BPF_MAP_UPDATE_ELEM,
+			unix.BPF_MAP_UPDATE_BATCH, unix.BPF_MAP_FREEZE, unix.BPF_PROG_BIND_MAP)
 	}
 	switch {
 	case call.number == unix.SYS_BPF && slices.Contains(commands, call.args[0]):

@@ -91,7 +91,8 @@ func TestSegmentsThatGROMergedCountOneByOne(t *testing.T) {
 	each(t, []place{atIngress}, testnet.Options{}, func(r *rig) {
 		r.check(errors.Join(r.Peer.SetOffload(testnet.Device, testnet.TSO, false), r.Host.SetOffload(testnet.Device, testnet.GRO, true)))
 		a := r.attach(plenty)
-		sent, merged := r.packetSocket(r.Peer.Namespace, testnet.Device, unix.ETH_P_ALL), r.packetSocket(r.Host.Namespace, testnet.Device, unix.ETH_P_IP)
+		sent, merged := r.packetSocket(r.Peer.Namespace, testnet.Device, unix.ETH_P_ALL),
+			r.packetSocket(r.Host.Namespace, testnet.Device, unix.ETH_P_IP)
 		r.aggregateSender()()
 		before, errBefore := sent.Drain()
 		after, errAfter := merged.Drain()

@@ -11,7 +11,8 @@ import (
 // TCP keeps what a program writes in pages, apart from the headers, so TC cannot read it in place.
 func TestPayloadMatchesOutsideTheLinearArea(t *testing.T) {
 	each(t, []place{atEgress}, testnet.Options{}, func(r *rig) {
-		a := r.attach(`name: other, exempt: true, match: {payload: "2:77656972206f7468657273"}`, `name: same, exempt: true, match: {payload: "2:77656972206d617463686573"}`)
+		a := r.attach(`name: other, exempt: true, match: {payload: "2:77656972206f7468657273"}`,
+			`name: same, exempt: true, match: {payload: "2:77656972206d617463686573"}`)
 		var listener net.Listener
 		r.check(r.to.Do(func() (err error) {
 			listener, err = net.Listen("tcp", r.to.Addr4.String()+":9")

@@ -155,7 +155,8 @@ const tenEach = "name: ten, per: src, rate: 1/day, burst: 10, max-flows: 64"
 
 func (r *rig) tryAttach(dev string, p *policer.Policy, o Options) (a *Attachment, err error) {
 	err = r.Host.Do(func() (err error) {
-		if a, err = aliasedHost().attach(dev, p, o); err == nil {
+		a, err = aliasedHost().attach(dev, p, o)
+		if err == nil {
 			r.Cleanup(func() { _ = a.Close() })
 		}
 		return err

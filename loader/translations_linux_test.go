@@ -43,7 +43,8 @@ func checkTranslations(t *testing.T, tool string) {
 		theirs, ours := newRig(t, atIngress, testnet.Options{}), newRig(t, atIngress, testnet.Options{})
 		var complaint strings.Builder
 		shell := exec.Command("sh", "-c", realTool+translationSetups[tool]+" && "+row[1])
-		if shell.Stderr = &complaint; theirs.Host.Run(shell) != nil {
+		shell.Stderr = &complaint
+		if theirs.Host.Run(shell) != nil {
 			t.Fatalf("%s: %s", row[1], &complaint)
 		}
 		rule, values := policer.Rule{Name: "translated"}, map[string]string{}
@@ -83,7 +84,8 @@ func (r *rig) bursts(rate policer.Rate) (arrived [3]int, slack int) {
 		r.check(s.Send(burstPackets))
 	}
 	units, nanos := rate.Ratio()
-	if slack = int(uint64(time.Since(start)) * units / nanos); rate.InBytes() {
+	slack = int(uint64(time.Since(start)) * units / nanos)
+	if rate.InBytes() {
 		slack = (slack + burstPacketBytes - 1) / burstPacketBytes
 	}
 	r.check(sink.Each(func(d testnet.Datagram) {

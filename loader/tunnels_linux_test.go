@@ -36,7 +36,8 @@ func TestIPTunnelsShowTheirInnerPackets(t *testing.T) {
 					attrs.Name = "inner"
 					own, link := ends[0], tunnel(attrs, ends[0], ends[1])
 					r.check(own.Netlink.LinkAdd(link))
-					r.check(own.Netlink.AddrAdd(link, &netlink.Addr{IPNet: &net.IPNet{IP: net.IP{10, 1, 0, byte(1 + i)}, Mask: net.CIDRMask(24, 32)}}))
+					r.check(own.Netlink.AddrAdd(link,
+						&netlink.Addr{IPNet: &net.IPNet{IP: net.IP{10, 1, 0, byte(1 + i)}, Mask: net.CIDRMask(24, 32)}}))
 					r.check(own.Netlink.LinkSetUp(link))
 				}
 				r.to.Addr4 = netip.MustParseAddr("10.1.0.2")

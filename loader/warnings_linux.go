@@ -95,5 +95,6 @@ func aheadText(ahead []string) string {
 	if len(ahead) > mostNamed {
 		names += fmt.Sprintf(" and %d more", len(ahead)-mostNamed)
 	}
-	return fmt.Sprintf("other TC filters run before weir's (%s), and weir does not see the packets that they accept, drop or redirect", names)
+	return fmt.Sprintf("other TC filters run before weir's (%s), and weir does not see the packets that they accept, drop or redirect",
+		names)
 }

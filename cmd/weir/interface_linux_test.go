@@ -138,7 +138,8 @@ func TestWithoutRootTheErrorNamesTheCapabilities(t *testing.T) {
 		cmd := &exec.Cmd{Path: "/proc/self/exe", Args: strings.Fields("weir " + line), Dir: "/", Stderr: &out}
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 		err := pair.Host.Run(cmd)
-		if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(out.String(), "CAP_SYS_ADMIN and CAP_NET_ADMIN") || !strings.Contains(out.String(), "weir replay") {
+		if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(out.String(), "CAP_SYS_ADMIN and CAP_NET_ADMIN") ||
+			!strings.Contains(out.String(), "weir replay") {
 			t.Errorf("weir %s: got %v and %q", line, err, &out)
 		}
 	}
@@ -149,7 +150,8 @@ func TestRootOfAUserNamespaceIsToldSo(t *testing.T) {
 	var out strings.Builder
 	asRoot := []syscall.SysProcIDMap{{Size: 1}}
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: strings.Fields("weir attach lo --block"), Stderr: &out}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET, UidMappings: asRoot, GidMappings: asRoot}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
+		UidMappings: asRoot, GidMappings: asRoot}
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(out.String(), "outside any user namespace") {
 		t.Errorf("got %v and %q", err, &out)
 	}

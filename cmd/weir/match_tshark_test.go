@@ -29,7 +29,8 @@ func TestMatchesAgreeWithDisplayFilters(t *testing.T) {
 	// A rule sees neighbour discovery only if it asks for it.
 	v6 += ` && !(icmpv6.type#1 in {133..137} && ipv6.hlim#1 == 255)`
 	filters := map[string]string{
-		"length: [60-100, 1400-1500]":             fmt.Sprintf("(%s && frame.len >= ip.len#1 && ip.len#1 in {60..100, 1400..1500}) || (%s && ipv6.plen#1 in {20..60, 1360..1460})", v4, v6),
+		"length: [60-100, 1400-1500]": fmt.Sprintf("(%s && frame.len >= ip.len#1 && ip.len#1 in {60..100, "+
+			"1400..1500}) || (%s && ipv6.plen#1 in {20..60, 1360..1460})", v4, v6),
 		"ttl: [1-63, 255]":                        fmt.Sprintf("(%s && ip.ttl#1 in {1..63, 255}) || (%s && ipv6.hlim#1 in {1..63, 255})", v4, v6),
 		`tcp-flags: ["ack,!psh,!fin", "syn,ece"]`: tcp + " && (tcp.flags#1 & 0x19 == 0x10 || tcp.flags#1 & 0x42 == 0x42)",
 		"icmp-type: [echo-request, time-exceeded, neighbor-solicitation]": fmt.Sprintf("(%s && icmp.type#1 in {8, 11}) || (%s && icmpv6.type#1 in {128, 3, 135})",
@@ -52,8 +53,10 @@ func TestMatchesAgreeWithDisplayFilters(t *testing.T) {
 			t.Parallel()
 			want, others := map[int]bool{}, 0
 			for _, row := range csvFrom(t, "tshark", append(strings.Fields(
-				"-n -o ip.defragment:FALSE -o ipv6.defragment:FALSE -o tcp.desegment_tcp_streams:FALSE -o tcp.analyze_sequence_numbers:FALSE "+
-					"-o ipv6.tso_support:TRUE -T fields -E header=y -E separator=, -e frame.number -e frame.encap_type"), "-r", merged, "-Y", "!frame.encap_type || ("+filter+")")...) {
+				"-n -o ip.defragment:FALSE -o ipv6.defragment:FALSE -o tcp.desegment_tcp_streams:FALSE -o "+
+					"tcp.analyze_sequence_numbers:FALSE "+
+					"-o ipv6.tso_support:TRUE -T fields -E header=y -E separator=, -e frame.number -e frame.encap_type"),
+				"-r", merged, "-Y", "!frame.encap_type || ("+filter+")")...) {
 				// tshark numbers a custom block as if it were a packet.
 				if row["frame.encap_type"] == "" {
 					others++

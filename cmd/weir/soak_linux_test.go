@@ -86,7 +86,8 @@ func TestSoak(t *testing.T) {
 	t.Logf("%d rounds, each with scrapes and a re-created interface; %.0f reloads, %.0f of them of a bad policy",
 		round, last["weir_reloads_total"], last["weir_reload_failures_total"])
 	t.Logf("packets: %d sent, %.0f passed, %.0f dropped, %.0f of them banned, %d received", sent, passed, dropped, banned, received)
-	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed || exceeded+banned != dropped || exceeded == 0 || banned == 0 {
+	if passed+dropped != float64(sent) || passed != float64(received) || conformed != passed ||
+		exceeded+banned != dropped || exceeded == 0 || banned == 0 {
 		t.Errorf("the counters do not add up; the rule has %.0f conformed and %.0f exceeded", conformed, exceeded)
 	}
 	for i := 1; i < len(scrapes); i++ {

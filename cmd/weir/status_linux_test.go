@@ -17,12 +17,14 @@ import (
 
 // acceptAllFirst puts another tool's program ahead of all others: in tcx or, without that, at priority 1.
 func acceptAllFirst(index int) error {
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS,
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
 	if err != nil {
 		return err
 	}
 	defer program.Close()
-	err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: index, Attach: ebpf.AttachTCXIngress, Program: program, Anchor: link.Head()})
+	err = link.RawAttachProgram(link.RawAttachProgramOptions{Target: index,
+		Attach: ebpf.AttachTCXIngress, Program: program, Anchor: link.Head()})
 	if !errors.Is(err, unix.EINVAL) {
 		return err
 	}

@@ -74,7 +74,8 @@ func TestCommandsNameAStoppedSetAndGiveUp(t *testing.T) {
 		}
 	}
 	_ = patient.cmd.Wait()
-	if log := patient.log(); patient.cmd.ProcessState.ExitCode() != 1 || !strings.Contains(log, "gave up") || strings.Count(log, holder) != 2 {
+	if log := patient.log(); patient.cmd.ProcessState.ExitCode() != 1 ||
+		!strings.Contains(log, "gave up") || strings.Count(log, holder) != 2 {
 		t.Errorf("the set that was left to wait: %v", patient.cmd.ProcessState)
 	}
 	h.expectPoliced("eth0:default")

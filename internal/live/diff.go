@@ -199,7 +199,9 @@ func (e *Editor) enterOverrides(owner string, before, after *policer.Rule) {
 	}
 	e.log.markEmptyGroups(rule.Name, x)
 	// A block is a state of its own, so one that the new overrides would hide goes on.
-	e.NeedsReplay = e.NeedsReplay || scratch.NeedsReplay || slices.ContainsFunc(x.inOrder, func(t *target) bool { return t.coversFileBlock })
+	e.NeedsReplay = e.NeedsReplay || scratch.NeedsReplay || slices.ContainsFunc(x.inOrder, func(t *target) bool {
+		return t.coversFileBlock
+	})
 }
 
 // differingFlows yields the flows and groups of the rows that only one of the lists has, some more than once.

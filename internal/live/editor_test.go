@@ -117,7 +117,8 @@ func TestOverrides(t *testing.T) {
 
 		// Groups.
 		{family, "set r" + three + "group=g", family + ",{flow: 10.0.0.3, rate: 50pps, group: g}", ""},
-		{family, "set r" + three + "group=g rate=3000/min", "{flow: [10.0.0.1, 10.0.0.2], rate: 50pps, group: g},{flow: 10.0.0.3, rate: 50pps, group: g}", ""},
+		{family, "set r" + three +
+			"group=g rate=3000/min", "{flow: [10.0.0.1, 10.0.0.2], rate: 50pps, group: g},{flow: 10.0.0.3, rate: 50pps, group: g}", ""},
 		{family, "set r" + three + "group=g rate=5pps", "!other terms", ""},
 		{family, "set r flow=group=g rate=5pps", strings.Replace(family, "50", "5", 1), ""},
 		{family, "set r" + two + "rate=5pps group=", "{flow: 10.0.0.1, rate: 50pps, group: g},{flow: 10.0.0.2, rate: 5pps}", ""},
@@ -126,10 +127,12 @@ func TestOverrides(t *testing.T) {
 		{family, "set r flow=group=h rate=5pps", `!no group "h"`, ""},
 		{family, "set r flow=group=g block=true; set r" + three + "group=g",
 			family + "," + groupBlock + ",{flow: 10.0.0.3, rate: 50pps, group: g}", "blocked with its group"},
-		{suspended, "set r" + three + "group=g", suspended + ",{flow: 10.0.0.3, rate: 50pps, group: g}," + groupBlock, "blocked with its group"},
+		{suspended, "set r" + three + "group=g", suspended + ",{flow: 10.0.0.3, rate: 50pps, group: g}," +
+			groupBlock, "blocked with its group"},
 		{suspended, "set r flow=group=g block=", family, ""},
 		{family + "," + blocked, "set r flow=group=g block=", family, ""},
-		{"{flow: group=g, rate: 5pps, until: " + soon + "}", "set r flow=group=g block=", "{flow: group=g, rate: 5pps, until: " + soon + "}", ""},
+		{"{flow: group=g, rate: 5pps, until: " + soon +
+			"}", "set r flow=group=g block=", "{flow: group=g, rate: 5pps, until: " + soon + "}", ""},
 		{"{flow: 10.0.0.1, rate: 5pps, block: true}", "set r" + one + "group=g; unset r" + one, "", ""},
 		{groupBlock, "set r flow=group=g block=", "", ""},
 		{"", "set r flow=group=g group=g rate=5pps", "{flow: group=g, rate: 5pps}", ""},
@@ -215,10 +218,12 @@ func TestTheLaterChangeWins(t *testing.T) {
 			rule(keys, strings.Replace(family, "50", "70", 1)+",{flow: 10.0.0.3, rate: 70pps, group: g}"), ""},
 		{rule(keys, suspended), "set r flow=group=g block=true owner=a", rule(keys, family), rule(keys, family+","+groupBlock), ""},
 		{rule(keys, suspended), "set r flow=group=g block=", rule(keys, family), rule(keys, family), "--clear block"},
-		{rule(keys, plan), "unset r" + one, rule(keys, "{flow: 10.0.0.1, rate: 1pps}"), rule(keys, "{flow: 10.0.0.1, rate: 1pps}"), "unset r"},
+		{rule(keys, plan), "unset r" +
+			one, rule(keys, "{flow: 10.0.0.1, rate: 1pps}"), rule(keys, "{flow: 10.0.0.1, rate: 1pps}"), "unset r"},
 		{rule(keys, ""), "set r" + one + "block=true", "{name: other, block: true}", "{name: other, block: true}", "--block"},
 		{rule(keys+", pools: [{name: p, total: 20pps}]", ""), "set r pools=name=p,total=5pps,total-burst=9",
-			rule(keys+", pools: [{name: p, total: 30pps}]", ""), rule(keys+", pools: [{name: p, total: 30pps, total-burst: 9}]", ""), "total=5pps"},
+			rule(keys+", pools: [{name: p, total: 30pps}]", ""),
+			rule(keys+", pools: [{name: p, total: 30pps, total-burst: 9}]", ""), "total=5pps"},
 
 		{rule(keys, ""), "set new exempt=true", "{name: other, block: true}", "{name: new, exempt: true}, {name: other, block: true}", ""},
 

@@ -252,7 +252,8 @@ func (f flowEdit) join(member terms, earlierGroup string, given map[string]strin
 		return nil
 	}
 	if member[group] == earlierGroup {
-		return invalidf("flow %v shares the allowance of group %q: change that with --flow group=%[2]s, or take the flow out with --clear group",
+		return invalidf("flow %v shares the allowance of group %q: change that with --flow group=%[2]s, "+
+			"or take the flow out with --clear group",
 			f.t.flow, earlierGroup)
 	}
 	return invalidf("group %q has other terms: to join it, leave them out, and change them with --flow group=%[1]s", member[group])

@@ -24,7 +24,8 @@ func New(rules []policer.Rule, protect ...netip.Prefix) *Classifier {
 	matches, negated := make([]policer.Match, len(rules)), make([]policer.Match, len(rules))
 	for i := range rules {
 		m := &rules[i].Match
-		if matches[i] = *m; m.Not != nil {
+		matches[i] = *m
+		if m.Not != nil {
 			negated[i], b.HasNegated = *m.Not, true
 		}
 		if rules[i].Exempt {

@@ -94,7 +94,8 @@ func matches(m *policer.Match, p *packet.Info) bool {
 func scan(rules []policer.Rule, p *packet.Info) (seen []int) {
 	for i := range rules {
 		if matches(&rules[i].Match, p) {
-			if seen = append(seen, i); rules[i].Exempt {
+			seen = append(seen, i)
+			if rules[i].Exempt {
 				break
 			}
 		}

@@ -20,7 +20,8 @@ func newPattern(source policer.Pattern) Pattern {
 	var value, mask [keys.MaxPatternBytes]byte
 	for i, b := range source.Bytes {
 		at := len(value) - len(source.Bytes) + i
-		if mask[at] = 0xff; len(source.Mask) > 0 {
+		mask[at] = 0xff
+		if len(source.Mask) > 0 {
 			mask[at] = source.Mask[i]
 		}
 		value[at] = b & mask[at]

@@ -9,7 +9,8 @@ import (
 )
 
 // ErrBansFull refuses bans that would pass policer.MaxBans.
-var ErrBansFull = errors.New("the list holds at most 1,000,000 bans, so nothing was banned: unban some, or merge neighbours into shorter prefixes")
+var ErrBansFull = errors.New("the list holds at most 1,000,000 bans, so nothing was banned: unban some, " +
+	"or merge neighbours into shorter prefixes")
 
 // A BanShape is a prefix length and flags, as enum ban_shape in bpf/bans.h. Zero is none.
 type BanShape uint64

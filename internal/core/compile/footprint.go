@@ -69,7 +69,8 @@ func NewFootprint(p *policer.Policy, cpus int) Footprint {
 		for j := range p.Rules[i].Overrides {
 			o := &p.Rules[i].Overrides[j]
 			flows, limits[terms{o.Rate, o.Burst, o.Until.UnixNano(), o.Pool, o.Weight, o.Guarantee}] = flows+uint64(len(o.Flows)), true
-			if f.Overrides += recordBytes + uint64(len(o.Group)); o.Group == "" {
+			f.Overrides += recordBytes + uint64(len(o.Group))
+			if o.Group == "" {
 				singles += len(o.Flows)
 			} else if !groups[o.Group] {
 				// The name is in the stored policy, and beside its account's number.

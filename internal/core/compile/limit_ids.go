@@ -65,7 +65,8 @@ func newLimitIDs(old *Registry, tables Tables, nowNanos uint64) (*limitIDs, erro
 	}
 	for _, id := range slices.Backward(kept) {
 		// A limit far beyond the rest gets a new id, so that the list can shrink.
-		if l.limits[id] = old.Limits[id]; int(id) < 4*len(kept)+fewLimits {
+		l.limits[id] = old.Limits[id]
+		if int(id) < 4*len(kept)+fewLimits {
 			l.ids[old.Limits[id]] = id
 		}
 	}

@@ -57,7 +57,8 @@ func TestSpansAreExact(t *testing.T) {
 			if got, part := l.UnitsIn(span); got != units || part != 0 {
 				t.Errorf("%s: the time of %d units is worth %d", keys, units, got)
 			}
-			if got, part := l.UnitsIn(l.Add(span, Span{Remainder: 1})); got+part != units+1 || l.TimeForPart(got, part, l.Nanos) != l.Add(span, Span{Remainder: 1}) {
+			if got, part := l.UnitsIn(l.Add(span, Span{Remainder: 1})); got+part != units+1 ||
+				l.TimeForPart(got, part, l.Nanos) != l.Add(span, Span{Remainder: 1}) {
 				t.Errorf("%s: just over the time of %d units is worth %d", keys, units, got)
 			}
 			if got, want := l.Add(span, l.Unit), l.TimeFor(units+1); got != want {

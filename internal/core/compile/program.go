@@ -97,7 +97,8 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 		next.Names = append(next.Names, source.Name)
 
 		old := slices.Index(p.Names, source.Name)
-		if rule.BornNanos = clock.NowNanos; old >= 0 {
+		rule.BornNanos = clock.NowNanos
+		if old >= 0 {
 			rule.BornNanos = p.Rules[old].BornNanos
 		}
 		var owners []table.Owner

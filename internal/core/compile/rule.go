@@ -96,7 +96,8 @@ func NewRule(source *policer.Rule) Rule {
 		StartEmpty:    source.StartEmpty,
 		HasOverrides:  len(source.Overrides) > 0,
 	}
-	if r.Pools = uint32(len(totalsOf(source))); r.Pools > 0 {
+	r.Pools = uint32(len(totalsOf(source)))
+	if r.Pools > 0 {
 		r.SharesByRate, r.HasGuarantees = source.Share == policer.ShareByRate, slices.ContainsFunc(source.Overrides, hasGuarantee)
 	}
 	if source.Per != policer.PerAll {

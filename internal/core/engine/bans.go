@@ -47,7 +47,8 @@ func (e *Engine) Ban(bans ...policer.Ban) error {
 	for _, b := range bans {
 		key, endNanos := compile.KeyOfBan(b), compile.Clock{}.EndOfBan(b)
 		if known := max(list.endNanos[key], later[key]); endNanos > max(known, e.nowNanos) {
-			if later[key] = endNanos; known == 0 {
+			later[key] = endNanos
+			if known == 0 {
 				count++
 			}
 		}
@@ -56,7 +57,8 @@ func (e *Engine) Ban(bans ...policer.Ban) error {
 		return compile.ErrBansFull
 	}
 	for key, endNanos := range later {
-		if list.endNanos[key] = endNanos; !slices.Contains(list.shapes, key.Shape) {
+		list.endNanos[key] = endNanos
+		if !slices.Contains(list.shapes, key.Shape) {
 			list.shapes = append(list.shapes, key.Shape)
 		}
 	}

@@ -49,7 +49,8 @@ func (e *Feed) Judge(p *policer.Packet, info *packet.Info, ahead []*packet.Info,
 func (e *Feed) expect(packets []*packet.Info) {
 	e.engine.mu.Lock()
 	defer e.engine.mu.Unlock()
-	if e.batches++; e.batches == 1 {
+	e.batches++
+	if e.batches == 1 {
 		e.crowded = e.engine.estimateFlows() > cachedFlows
 	}
 	if !e.crowded {

@@ -66,7 +66,8 @@ func (e *Engine) lead(note *datagram, piece *packet.Piece, p *packet.Info, rules
 		srcPort:   p.SrcPort, dstPort: p.DstPort, proto: p.Proto,
 	}
 	for _, index := range rules {
-		if note.rules.Add(index); e.visits[index].answer != conform {
+		note.rules.Add(index)
+		if e.visits[index].answer != conform {
 			note.exceeded.Add(index)
 		}
 		if e.visits[index].byTotal {

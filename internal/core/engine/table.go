@@ -19,7 +19,8 @@ func (v *visit) isIn(entry *table.Entry) bool {
 
 // find sets the visit's entry. Under per: all that is always the first account.
 func (v *visit) find(p *packet.Info, seed *compile.Seed) {
-	if v.inAccount = v.Rule.Sets == 0; v.inAccount {
+	v.inAccount = v.Rule.Sets == 0
+	if v.inAccount {
 		v.entry = v.flows.Accounts.Entry(0)
 		return
 	}
@@ -38,7 +39,8 @@ func (v *visit) search() *table.Entry {
 		if next < 0 {
 			return nil
 		}
-		if way += 1 + next; v.isIn(v.way(way)) {
+		way += 1 + next
+		if v.isIn(v.way(way)) {
 			return v.way(way)
 		}
 	}

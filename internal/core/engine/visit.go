@@ -82,7 +82,8 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 		return
 	}
 	var admitted bool
-	if v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits); rule.Pools > 0 {
+	v.waitNanos, admitted = v.Ask(e.nowNanos, v.firstUnits)
+	if rule.Pools > 0 {
 		admitted = e.askTotals(v, admitted)
 	}
 	switch {

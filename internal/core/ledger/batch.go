@@ -54,7 +54,10 @@ const SpareBytes = 64
 // Sizes returns those of a ledger that starts with the batch.
 func (b *Batch) Sizes(p *policer.Policy, limits int) Sizes {
 	spare := compile.Spare(b.flows)
-	s := Sizes{Records: len(b.records) + spare, Links: len(b.links) + 2*spare, Transfers: spare, TextBytes: len(b.text) + spare*SpareBytes, Limits: limits}
+	s := Sizes{
+		Records: len(b.records) + spare, Links: len(b.links) + 2*spare, Transfers: spare,
+		TextBytes: len(b.text) + spare*SpareBytes, Limits: limits,
+	}
 	for i := range p.Rules {
 		s.Totals = append(s.Totals, 2+len(p.Rules[i].Pools))
 	}

@@ -156,7 +156,8 @@ func (r *replay) readEdit() {
 			return
 		}
 		var o policer.Override
-		if r.err = o.UnmarshalBinary(r.rest[:length]); r.err != nil {
+		r.err = o.UnmarshalBinary(r.rest[:length])
+		if r.err != nil {
 			r.rest = nil
 			return
 		}

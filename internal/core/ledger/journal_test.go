@@ -50,13 +50,16 @@ func TestJournalKeepsPlacesAndAppendsTheRest(t *testing.T) {
 	for range 300 {
 		running := stored.Clone()
 		ids, err := Replay(running, journal)
-		if err != nil || !slices.EqualFunc(running.Rules[1].Overrides, want, func(a, b policer.Override) bool { return reflect.DeepEqual(a, b) }) {
+		if err != nil ||
+			!slices.EqualFunc(running.Rules[1].Overrides, want, func(a, b policer.Override) bool { return reflect.DeepEqual(a, b) }) {
 			t.Fatalf("got %v, %v; want %v", running.Rules[1].Overrides, err, want)
 		}
 		steps := random.IntN(5)
 		for range steps {
 			hosts++
-			flow := policer.Flow{Fields: policer.PerSrc, Src: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(hosts >> 8), byte(hosts)}), 32)}
+			flow := policer.Flow{
+				Fields: policer.PerSrc, Src: netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(hosts >> 8), byte(hosts)}), 32),
+			}
 			o := policer.Override{Flows: []policer.Flow{flow}, Block: true}
 			switch kind := random.IntN(3); {
 			case kind == 0 || len(want) == 0:

@@ -63,7 +63,8 @@ func (s *State) Charge(q *Quote, nowNanos, units uint64) {
 func (s *State) Count(q *Quote, size policer.Count, exceeded bool) {
 	for _, pool := range q.pools[:q.levels] {
 		lease := &s.Leases[pool.ID]
-		if lease.Matched = table.Sum(lease.Matched, size); exceeded {
+		lease.Matched = table.Sum(lease.Matched, size)
+		if exceeded {
 			lease.Exceeded = table.Sum(lease.Exceeded, size)
 		}
 	}

@@ -36,7 +36,9 @@ func newTarget(t testing.TB, keys string, after time.Duration) *Target {
 }
 
 func (t *Target) source() *Source {
-	return &Source{ShapeOf(t.Rule, t.Params), table.OwnPlaces(), t.Keyed.Memory, t.Accounts.Memory, func() []table.Owner { return t.Owners }}
+	return &Source{
+		ShapeOf(t.Rule, t.Params), table.OwnPlaces(), t.Keyed.Memory, t.Accounts.Memory, func() []table.Owner { return t.Owners },
+	}
 }
 
 func (t *Target) listed() (lines []string) {
@@ -89,7 +91,8 @@ func TestStoredFormOfVersion1IsRead(t *testing.T) {
 			t.Errorf("after %v: got %q, want %q", after, got, want)
 		}
 		other := newTarget(t, `per: "src,dport", prefix6: 64`, after)
-		if other.Put(all[0]); other.listed() != nil {
+		other.Put(all[0])
+		if other.listed() != nil {
 			t.Errorf("a rule with other keys got %q", other.listed())
 		}
 	}
@@ -113,7 +116,8 @@ func TestTablesWithADescriptionOfVersion1AreRead(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if target.Put(s); !slices.Equal(target.listed(), fixtureFlows(time.Minute)) {
+	target.Put(s)
+	if !slices.Equal(target.listed(), fixtureFlows(time.Minute)) {
 		t.Errorf("got %q", target.listed())
 	}
 	source.Places.Key[4] = source.EntryBytes

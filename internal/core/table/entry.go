@@ -159,7 +159,8 @@ const carryShift = 54
 // Add counts traffic as Conformed or Exceeded.
 func (s *Entry) Add(counter int, packets, bytes uint32) {
 	s.Bytes[counter] += uint64(bytes)
-	if s.Packets[counter] += packets; s.Packets[counter] < packets {
+	s.Packets[counter] += packets
+	if s.Packets[counter] < packets {
 		s.Bytes[counter] += 1 << carryShift
 	}
 }

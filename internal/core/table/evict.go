@@ -75,7 +75,8 @@ func Victim[R Residents](e *Eviction, residents R, home int, nowNanos uint64) in
 			ties++
 		}
 	}
-	if e.BusyUntilNanos = firstCleanNanos; firstCleanNanos <= nowNanos {
+	e.BusyUntilNanos = firstCleanNanos
+	if firstCleanNanos <= nowNanos {
 		return cleanest
 	}
 	e.Least, e.Hand, e.Spare, e.Raise = e.Least+leastLead, uint8(lightest), uint8(ties-1), 0

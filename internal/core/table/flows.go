@@ -44,7 +44,8 @@ func (f *Flows) Entries() iter.Seq2[*Entry, *policer.Flow] {
 			}
 		}
 		for index, key := range f.keys() {
-			if flow = f.Format.Flow(key); !yield(f.Keyed.Entry(index), &flow) {
+			flow = f.Format.Flow(key)
+			if !yield(f.Keyed.Entry(index), &flow) {
 				return
 			}
 		}
@@ -112,7 +113,9 @@ func (f *Flows) Stats(entry *Entry, flow *policer.Flow) policer.FlowStats {
 	if pending, ok := f.Pending[entry]; ok {
 		conformed, exceeded = Sum(conformed, pending[Conformed]), Sum(exceeded, pending[Exceeded])
 	}
-	return policer.FlowStats{Rule: f.Rule, Flow: *flow, Matched: Sum(conformed, exceeded), Exceeded: exceeded, PenaltyLeft: f.penaltyLeft(entry)}
+	return policer.FlowStats{
+		Rule: f.Rule, Flow: *flow, Matched: Sum(conformed, exceeded), Exceeded: exceeded, PenaltyLeft: f.penaltyLeft(entry),
+	}
 }
 
 // LimitsOnRecord calls mark with the limit of each flow or account that is not clean.

@@ -72,7 +72,8 @@ func NewKeyFormat(fields policer.Fields, prefix4, prefix6 int) KeyFormat {
 func (f *KeyFormat) Make(key *Key, p *packet.Info) {
 	selectors := p.Selectors() & f.SelectorMask
 	if f.Fields&addressFields == 0 {
-		if *key = (Key{Words: [5]uint64{selectors}, Kind: KindIPv4}); f.hasInterface() {
+		*key = Key{Words: [5]uint64{selectors}, Kind: KindIPv4}
+		if f.hasInterface() {
 			key.Words[0], key.Words[1], key.Words[4] = p.Interface[0], p.Interface[1], selectors
 		}
 		return
@@ -138,7 +139,9 @@ func (k Key) Under(mask *Mask) Key {
 
 // Cover returns the keys that a flow names: those that equal key under mask.
 func (f *KeyFormat) Cover(flow *policer.Flow) (key Key, mask Mask) {
-	p := packet.Info{SrcPort: flow.SrcPort, DstPort: flow.DstPort, VLAN: flow.VLAN, Proto: flow.Proto, Interface: packet.InterfaceOf(flow.Interface)}
+	p := packet.Info{
+		SrcPort: flow.SrcPort, DstPort: flow.DstPort, VLAN: flow.VLAN, Proto: flow.Proto, Interface: packet.InterfaceOf(flow.Interface),
+	}
 	if f.Fields&policer.PerSrc != 0 {
 		p.Src, p.Family = packet.AddressOf(flow.Src.Addr())
 	}

@@ -30,7 +30,8 @@ func noError(t *testing.T, err error) {
 func emptyBans(t *testing.T, clock *compile.Clock) *List {
 	t.Helper()
 	testnet.RequireRoot(t)
-	ends, err := bpfmap.New(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: 24, ValueSize: 16, MaxEntries: policer.MaxBans, Flags: unix.BPF_F_NO_PREALLOC})
+	ends, err := bpfmap.New(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: 24, ValueSize: 16,
+		MaxEntries: policer.MaxBans, Flags: unix.BPF_F_NO_PREALLOC})
 	noError(t, err)
 	t.Cleanup(func() { _ = ends.Close() })
 	return &List{ends: ends, filter: &bpfmap.ValuesIn[Filter](NewFilter())[0], Clock: func() compile.Clock { return *clock }}

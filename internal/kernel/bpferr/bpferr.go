@@ -47,11 +47,13 @@ func Wrap(doing string, err error) error {
 	verifier, fromLoading := errors.AsType[*ebpf.VerifierError](err)
 	switch {
 	case errors.Is(err, unix.EPERM) && inUserNamespace():
-		return errs.Of(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace; %s", doing, withoutRoot)
+		return errs.Of(err, "the kernel refused to %s: that takes CAP_SYS_ADMIN and CAP_NET_ADMIN outside any user namespace; %s",
+			doing, withoutRoot)
 	case errors.Is(err, os.ErrPermission) && (!fromLoading || len(verifier.Log) == 0):
 		// The capabilities were checked before. The verifier answers EACCES too, but then it gives a reason.
-		return errs.Of(err, "a security module (SELinux, AppArmor, lockdown) or a seccomp filter did not let weir %s, though it has the capabilities: "+
-			"look for the denial in `dmesg` or the audit log, and allow weir the bpf system call", doing)
+		return errs.Of(err,
+			"a security module (SELinux, AppArmor, lockdown) or a seccomp filter did not let weir %s, though it has the capabilities: "+
+				"look for the denial in `dmesg` or the audit log, and allow weir the bpf system call", doing)
 	case errors.Is(err, unix.ENOMEM):
 		return errs.Of(err, "not enough memory to %s: lower max-flows; `weir check` shows what takes how much", doing)
 	case fromLoading, errors.Is(err, ebpf.ErrNotSupported):

@@ -49,7 +49,8 @@ func storedBans(t *testing.T, fixture string, version byte) *ebpf.Program {
 	text, err := os.ReadFile(fixture)
 	noError(t, err)
 	ends, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: "weir_bans", Type: ebpf.Hash, KeySize: 24, ValueSize: 16, MaxEntries: 1000, Flags: unix.BPF_F_NO_PREALLOC | unix.BPF_F_RDONLY_PROG,
+		Name: "weir_bans", Type: ebpf.Hash, KeySize: 24, ValueSize: 16, MaxEntries: 1000,
+		Flags: unix.BPF_F_NO_PREALLOC | unix.BPF_F_RDONLY_PROG,
 	})
 	noError(t, err)
 	defer ends.Close()
@@ -72,7 +73,8 @@ func storedBans(t *testing.T, fixture string, version byte) *ebpf.Program {
 	})
 	noError(t, err)
 	defer filterMap.Close()
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, License: "MIT", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2), asm.Return()}})
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, License: "MIT",
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2), asm.Return()}})
 	noError(t, err)
 	t.Cleanup(func() { _ = program.Close() })
 	noError(t, errors.Join(filterMap.Put(uint32(0), filter), program.BindMap(ends), program.BindMap(filterMap)))

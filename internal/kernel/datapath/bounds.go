@@ -5,6 +5,7 @@ package datapath
 import (
 	"errors"
 	"slices"
+	"unsafe"
 
 	"github.com/cilium/ebpf"
 
@@ -49,7 +50,7 @@ func (d *Datapath) setBounds(b bounds) error {
 }
 
 func (d *Datapath) bindBounds(b bounds) error {
-	id, err := d.create(&ebpf.MapSpec{Name: boundsMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(bpfmap.BytesOf([]bounds{b})))}, 1)
+	id, err := d.create(&ebpf.MapSpec{Name: boundsMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(unsafe.Sizeof(b))}, 1)
 	if err != nil {
 		return err
 	}

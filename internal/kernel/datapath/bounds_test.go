@@ -30,7 +30,8 @@ func TestNothingThatAnAbandonedSuccessorUsedIsGivenOutAgain(t *testing.T) {
 			header := []byte{0x45, 0, 0, 20, 0, 0, 0, 0, 64, 253, 0, 0, 192, 0, 2, 1, 203, 0, 113, 1}
 			for range packets {
 				d, err := r.Judge(policer.Packet{Time: time.Unix(1, 0), Data: append([]byte{12: 8, 13: 0}, header...)})
-				if check(err); d.Forwarded() {
+				check(err)
+				if d.Forwarded() {
 					n++
 				}
 			}

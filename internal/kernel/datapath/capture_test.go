@@ -33,7 +33,8 @@ func TestCaptureCountsOverflowAndEndsWithItsDeadline(t *testing.T) {
 		noError(t, err)
 		for ; ; taken++ {
 			s, ok, err := c.Next()
-			if noError(t, err); !ok {
+			noError(t, err)
+			if !ok {
 				break
 			} else if !bytes.Equal(s.Frame, frame) {
 				t.Fatalf("packet %d is %x", taken, s.Frame)

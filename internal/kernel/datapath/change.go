@@ -134,7 +134,8 @@ func (c *Change) open() (err error) {
 	if revision, _ := c.journal.committed(); c.journal == nil || c.ledger.Begun != revision {
 		return ErrNotInPlace
 	}
-	if c.bounds, err = c.d.bounds(); err != nil || len(c.edits) == 0 {
+	c.bounds, err = c.d.bounds()
+	if err != nil || len(c.edits) == 0 {
 		return err
 	}
 	if c.d.index.InPlace.Terms == 0 {
@@ -160,7 +161,8 @@ func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error
 	format, before := &c.d.compiled.Rules[rule].Key, c.ledger.Promised[rule]
 	after := make(ledger.Promises, len(before))
 	after.Add(&next.Rules[rule], format, 1)
-	if c.promised[rule] = after; view.IsPart {
+	c.promised[rule] = after
+	if view.IsPart {
 		after.Add(&view.Policy.Rules[rule], format, -1)
 		for i := range after {
 			after[i] += before[i]

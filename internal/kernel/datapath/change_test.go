@@ -32,7 +32,8 @@ func TestAWriterThatDiesBeforeItsCommitChangesNothing(t *testing.T) {
 		for i := range dropped {
 			header := []byte{0x45, 0, 0, 20, 0, 0, 0, 0, 64, 253, 0, 0, 192, 0, 2, byte(1 + i), 203, 0, 113, 1}
 			d, err := r.Judge(policer.Packet{Time: time.Unix(1, 0), Data: append([]byte{12: 8, 13: 0}, header...)})
-			if check(err); (d.Verdict == policer.Drop) != dropped[i] {
+			check(err)
+			if (d.Verdict == policer.Drop) != dropped[i] {
 				t.Errorf("source %d: %v", 1+i, d.Verdict)
 			}
 		}

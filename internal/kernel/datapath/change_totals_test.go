@@ -39,7 +39,8 @@ func TestATotalIsTheOldOrTheNewWhereverItsWriterDies(t *testing.T) {
 				sources++
 				header := []byte{0x45, 0, 0, 20, 0, 0, 0, 0, 64, 253, 0, 0, 192, 0, 2, sources, 203, 0, 113, 1}
 				d, err := r.Judge(policer.Packet{Time: time.Unix(1, 0), Data: append([]byte{12: 8, 13: 0}, header...)})
-				if check(err); d.Verdict == policer.Pass {
+				check(err)
+				if d.Verdict == policer.Pass {
 					passed++
 				}
 			}

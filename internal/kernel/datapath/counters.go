@@ -54,7 +54,8 @@ func (l *loading) giveCounters() (err error) {
 	if own.Work, err = l.create(work, 1); err != nil {
 		return err
 	}
-	if l.given["weir_work"] = l.maps[own.Work].Map; len(own.Lanes) < len(own.Names) {
+	l.given["weir_work"] = l.maps[own.Work].Map
+	if len(own.Lanes) < len(own.Names) {
 		if own.Visits, err = l.create(l.spec.Maps["weir_visits"], uint32(len(own.Names))); err != nil {
 			return err
 		}

@@ -46,12 +46,12 @@ func (l *loading) describeEntries() error {
 	for i, name := range l.compiled.Names {
 		x.add(name, i, &l.compiled.Rules[i], l.index.Tables[i])
 	}
-	_, overrides, err := l.journalAndLedger()
+	_, ledgerMap, err := l.journalAndLedger()
 	if err != nil {
 		return err
 	}
-	if overrides != nil {
-		x.LedgerPlaces = overrides.Places()
+	if ledgerMap != nil {
+		x.LedgerPlaces = ledgerMap.Places()
 	}
 	text, err := json.Marshal(x)
 	if err != nil {
@@ -194,7 +194,7 @@ func (r *entryReader) owners(rule int) ([]table.Owner, error) {
 		return nil, nil
 	}
 	j, errJournal := r.maps.memory(r.Journal)
-	overrides, errLedger := r.maps.memory(r.Ledger)
+	ledgerMap, errLedger := r.maps.memory(r.Ledger)
 	revision, _ := journal(j).committed()
-	return r.LedgerPlaces.AmendOwners(r.registry.Owners[rule], rule, overrides, revision), errors.Join(errJournal, errLedger)
+	return r.LedgerPlaces.AmendOwners(r.registry.Owners[rule], rule, ledgerMap, revision), errors.Join(errJournal, errLedger)
 }

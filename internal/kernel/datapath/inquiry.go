@@ -79,7 +79,7 @@ func (w wholeRule) All() iter.Seq[policer.Override] {
 // read calls use until no writer has been at the ledger meanwhile, as the reader of a seqlock does.
 // After a killed writer, it reads the whole policy.
 func (q *Inquiry) read(use func(rows rowSource, revision uint32) error) error {
-	j, overrides, err := q.d.journalAndLedger()
+	j, ledgerMap, err := q.d.journalAndLedger()
 	if err != nil {
 		return err
 	}
@@ -89,13 +89,13 @@ func (q *Inquiry) read(use func(rows rowSource, revision uint32) error) error {
 	const attempts = 50
 	for attempt := 0; q.whole == nil && attempt < attempts; attempt++ {
 		revision, _ := j.committed()
-		if atomic.LoadUint32(&overrides.Begun) != revision {
+		if atomic.LoadUint32(&ledgerMap.Begun) != revision {
 			time.Sleep(time.Millisecond)
 			continue
 		}
-		finder := overrides.Finder(q.index, &q.rule.Key)
+		finder := ledgerMap.Finder(q.index, &q.rule.Key)
 		err := use(finder, revision)
-		if atomic.LoadUint32(&overrides.Begun) == revision {
+		if atomic.LoadUint32(&ledgerMap.Begun) == revision {
 			return cmp.Or(err, finder.Err())
 		}
 	}

@@ -72,17 +72,17 @@ func (l *loading) giveJournal(policy *policer.Policy) (err error) {
 	if x.Ledger, err = l.create(spec, bpfmap.ChunksFor(x.Sizes.Bytes())); err != nil {
 		return err
 	}
-	j, overrides, err := l.journalAndLedger()
+	j, ledgerMap, err := l.journalAndLedger()
 	if err != nil {
 		return err
 	}
 	j.header().Version = ledger.JournalVersion
 	j.commit(0, l.compiled.Epoch)
-	overrides.Write(batch)
-	overrides.Keys, overrides.Limits = uint32(len(l.compiled.Keys)), uint32(len(l.compiled.Limits))
+	ledgerMap.Write(batch)
+	ledgerMap.Keys, ledgerMap.Limits = uint32(len(l.compiled.Keys)), uint32(len(l.compiled.Limits))
 	for rule := range policy.Rules {
-		overrides.Accounts[rule] = uint32(len(l.compiled.Owners[rule]))
-		overrides.Promised[rule].Add(&policy.Rules[rule], &l.compiled.Rules[rule].Key, 1)
+		ledgerMap.Accounts[rule] = uint32(len(l.compiled.Owners[rule]))
+		ledgerMap.Promised[rule].Add(&policy.Rules[rule], &l.compiled.Rules[rule].Key, 1)
 	}
 	return nil
 }

@@ -143,6 +143,7 @@ func TestEventsVersionFollowsTheirLayout(t *testing.T) {
 	describe(digest, reflect.TypeFor[eventring.Shared]())
 	const knownVersion, knownDigest = 1, "e8842a76c0fe2023"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); eventring.Version != knownVersion || got != knownDigest {
-		t.Errorf("version %d has digest %s: if a release has the last digest, raise eventring.Version; then note both here", eventring.Version, got)
+		t.Errorf("version %d has digest %s: if a release has the last digest, raise eventring.Version; then note both here",
+			eventring.Version, got)
 	}
 }

@@ -143,7 +143,8 @@ func (l *loading) loadProgram(constants config) error {
 	if err := errors.Join(l.maps[id].Put(uint32(0), config), l.maps[id].Freeze()); err != nil {
 		return err
 	}
-	if l.given[configMap] = l.maps[id].Map; l.probe != nil {
+	l.given[configMap] = l.maps[id].Map
+	if l.probe != nil {
 		l.given["weir_probe"] = l.probe.Map
 	}
 

@@ -20,14 +20,18 @@ import (
 var verifiedRules = []string{
 	"per: src, rate: 10mbit",
 	"per: all, rate: 10pps, action: ecn",
-	"per: flow, rate: 3/s, start: empty, action: delay, match: {src: 10.0.0.0/8, dst: '2001:db8::/32', proto: udp, dport: 53, sport: 1, vlan: 2, has-dscp: 4}",
-	"per: src, rate: 3/s, algorithm: leaky-bucket, action: delay, overrides: [{flow: 10.0.0.0/8, group: a, rate: 5/s}, {flow: 10.0.0.1, block: true}]",
+	"per: flow, rate: 3/s, start: empty, action: delay, match: {src: 10.0.0.0/8, dst: '2001:db8::/32', proto: udp, dport: 53, " +
+		"sport: 1, vlan: 2, has-dscp: 4}",
+	"per: src, rate: 3/s, algorithm: leaky-bucket, action: delay, overrides: [{flow: 10.0.0.0/8, group: a, rate: 5/s}, {flow: " +
+		"10.0.0.1, block: true}]",
 	"per: dst, rate: 10mbit, algorithm: fixed-window, action: dscp=cs1",
 	"per: [src, dport], rate: 10mbit, algorithm: sliding-window, action: mark=1",
 	"per: src, rate: 10mbit, algorithm: sliding-window, slots: 16, action: count, overrides: [{flow: 10.0.0.0/8, group: a}]",
-	"block: true, match: {length: 60-99, ttl: 1, tcp-flags: ack, payload: ['0:01', '9:0102030405060708090a'], not: {src: 10.0.0.0/8, icmp-type: 8}}",
+	"block: true, match: {length: 60-99, ttl: 1, tcp-flags: ack, payload: ['0:01', '9:0102030405060708090a'], not: {src: " +
+		"10.0.0.0/8, icmp-type: 8}}",
 	"per: src, rate: 3/s, new-flows: 7/s, penalty: 1min, penalty-after: 3, conform: dscp=af11, overrides: [{flow: 10.0.0.0/8, group: a}]",
-	"per: dst, total: 10mbit, share: by-rate, pools: [{name: p, total: 3mbit}], overrides: [{flow: 10.0.0.0/8, group: a, pool: p, guarantee: 1mbit}]",
+	"per: dst, total: 10mbit, share: by-rate, pools: [{name: p, total: 3mbit}], overrides: [{flow: 10.0.0.0/8, group: a, pool: p, " +
+		"guarantee: 1mbit}]",
 	"per: interface, rate: 10mbit, overrides: [{flow: veth7, rate: 22mbit}]",
 	"per: [dst, dport, interface], rate: 3/s",
 	"exempt: true, match: {syn: true}",

@@ -107,7 +107,9 @@ func (d *Datapath) totals() (*share.State, error) {
 		return nil, err
 	}
 	leases, err := d.memory(d.index.Leases)
-	return &share.State{Layout: &d.compiled.Layout, Buckets: bpfmap.ValuesIn[share.Bucket](buckets), Leases: bpfmap.ValuesIn[share.Lease](leases)}, err
+	return &share.State{
+		Layout: &d.compiled.Layout, Buckets: bpfmap.ValuesIn[share.Bucket](buckets), Leases: bpfmap.ValuesIn[share.Lease](leases),
+	}, err
 }
 
 // A Pressure is the state of something that can run out for all of its flows: a rule's new-flows, or a total.

@@ -70,7 +70,8 @@ func (r *Runner) run(policy *policer.Policy, previous *Datapath) error {
 	if r.running != nil {
 		err = r.running.Close()
 	}
-	if r.running, r.policy = next, policy; r.racing.Load() != nil {
+	r.running, r.policy = next, policy
+	if r.racing.Load() != nil {
 		err = errors.Join(err, r.race())
 	}
 	return err
@@ -145,7 +146,8 @@ func (r *Runner) changeInPlace(policy *policer.Policy) error {
 		// The Go engine starts a new epoch even then, and the two must evict alike.
 		return ErrNotInPlace
 	}
-	if err = change.Commit(); err == nil {
+	err = change.Commit()
+	if err == nil {
 		r.policy = policy.Clone()
 	}
 	return err
@@ -198,7 +200,8 @@ func (r *Runner) withBans(change func(*banlist.List) error) error {
 		bans, err := banlist.Open(r.running.program)
 		if errors.Is(err, banlist.ErrNone) {
 			r.running.WantBans()
-			if err = r.run(r.policy, r.running); err == nil {
+			err = r.run(r.policy, r.running)
+			if err == nil {
 				bans, err = banlist.Open(r.running.program)
 			}
 		}

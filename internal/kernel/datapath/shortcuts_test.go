@@ -36,7 +36,8 @@ func TestMostFlowsHaveTheirAccountFetchedAndStrangersNone(t *testing.T) {
 	}
 	for _, source := range sources[:flows] {
 		flow := policer.Flow{Fields: policer.PerSrc, Src: netip.PrefixFrom(netip.AddrFrom4(source), 32)}
-		policy.Rules[0].Overrides = append(policy.Rules[0].Overrides, policer.Override{Flows: []policer.Flow{flow}, Rate: policy.Rules[0].Rate})
+		policy.Rules[0].Overrides = append(policy.Rules[0].Overrides,
+			policer.Override{Flows: []policer.Flow{flow}, Rate: policy.Rules[0].Rate})
 	}
 	d, err := Load(policy, Target{XDP: true}, Foreign(nil))
 	noError(t, err)

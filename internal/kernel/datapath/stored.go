@@ -94,7 +94,9 @@ func (d *Datapath) SameBuild() bool { return d.index.Build == build() && d.wante
 
 // Delays reports whether the program gives any packets a departure time.
 func (d *Datapath) Delays() bool {
-	return !d.compiled.Monitor && slices.ContainsFunc(d.compiled.Rules, func(r compile.Rule) bool { return r.Action == policer.ActionDelay })
+	return !d.compiled.Monitor && slices.ContainsFunc(d.compiled.Rules, func(r compile.Rule) bool {
+		return r.Action == policer.ActionDelay
+	})
 }
 
 func (d *Datapath) store(policy *policer.Policy) error {
@@ -155,7 +157,7 @@ func Open(program *ebpf.Program) (*Datapath, error) {
 
 // readRegistry brings the registry and the epoch up to the last change in place.
 func (d *Datapath) readRegistry() error {
-	j, overrides, err := d.journalAndLedger()
+	j, ledgerMap, err := d.journalAndLedger()
 	revision, epoch := j.committed()
 	if err != nil || d.hasRegistry && d.revision == revision {
 		return err
@@ -172,7 +174,7 @@ func (d *Datapath) readRegistry() error {
 		return err
 	}
 	if j != nil {
-		overrides.AmendRegistry(&d.compiled.Registry, revision)
+		ledgerMap.AmendRegistry(&d.compiled.Registry, revision)
 		d.revision, d.compiled.Epoch = revision, epoch
 	}
 	d.compiled.Limits, d.hasRegistry = bpfmap.ValuesIn[compile.Limit](limits)[:len(d.compiled.InUse)], true

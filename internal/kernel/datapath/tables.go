@@ -41,7 +41,8 @@ func (l *loading) giveTables() error {
 			}
 		}
 	}
-	if l.index.Own.Lanes = lanes; len(looped) == 0 {
+	l.index.Own.Lanes = lanes
+	if len(looped) == 0 {
 		return nil
 	}
 	return l.nestTables(looped)
@@ -55,7 +56,9 @@ func (l *loading) chooseLanes() ([]int, error) {
 	var lanes []int
 	needs := make([]int, len(l.compiled.Rules))
 	for i := range l.compiled.Rules {
-		if lanes, needs[i] = append(lanes, i), gainsLittle; l.compiled.Rules[i].Kind == compile.Limiting {
+		lanes = append(lanes, i)
+		needs[i] = gainsLittle
+		if l.compiled.Rules[i].Kind == compile.Limiting {
 			needs[i] = gainsMost
 		}
 		old := l.oldTables(i)

@@ -96,7 +96,8 @@ func (r *Runner) inspect(p policer.Packet, withEffects bool) (i Inspection, err 
 		var skb skbContext
 		run := ebpf.RunOptions{Data: r.in}
 		if withEffects {
-			if run.DataOut = r.out; !r.target.XDP {
+			run.DataOut = r.out
+			if !r.target.XDP {
 				run.Context, run.ContextOut = skb, &skb
 			}
 		}
@@ -158,7 +159,8 @@ func (r *Runner) decision() policer.Decision {
 		Size: policer.Count{Packets: uint64(info.Segments), Bytes: uint64(info.Bytes)},
 	}
 	if d.Verdict != policer.Drop {
-		d.Delay, d.Mark, d.MarkMask, d.TOS, d.TOSMask = time.Duration(found.DelayNanos), found.Mark, found.MarkMask, found.TOS, found.TOSMask
+		d.Delay = time.Duration(found.DelayNanos)
+		d.Mark, d.MarkMask, d.TOS, d.TOSMask = found.Mark, found.MarkMask, found.TOS, found.TOSMask
 	}
 	if d.Verdict != policer.Pass && !d.Banned && (r.policy.PassUnparsed || !info.Flags.IsMalformed()) {
 		d.Rule = r.policy.Rules[found.Rule].Name

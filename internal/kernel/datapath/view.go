@@ -100,11 +100,11 @@ func (d *Datapath) Protected() ([]netip.Prefix, error) {
 // ReadPart returns the rules with the overrides that concern some flows or groups, which are named
 // by rule, or under the empty name for all rules. It returns the whole policy where the ledger cannot help.
 func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
-	j, overrides, err := d.journalAndLedger()
+	j, ledgerMap, err := d.journalAndLedger()
 	if err != nil {
 		return nil, err
 	}
-	if revision, _ := j.committed(); j == nil || overrides.Begun != revision {
+	if revision, _ := j.committed(); j == nil || ledgerMap.Begun != revision {
 		return Read(d.program)
 	}
 	rules, err := d.Rules()
@@ -121,7 +121,7 @@ func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 				flows = append(flows, flow)
 			}
 		}
-		finder := overrides.Finder(i, &d.compiled.Rules[i].Key)
+		finder := ledgerMap.Finder(i, &d.compiled.Rules[i].Key)
 		for _, r := range finder.Around(flows) {
 			rule.Overrides, view.ids[i] = append(rule.Overrides, r.Override), append(view.ids[i], r.ID)
 		}

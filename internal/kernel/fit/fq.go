@@ -39,7 +39,8 @@ func checkFQ(dev *hooks.Device, qdiscs []netlink.Qdisc, need backlog) (warning s
 		fq := q.(*netlink.Fq)
 		has := backlog{uint64(min(fq.FlowPacketLimit, fq.PacketLimit)), time.Duration(fq.Horizon) * time.Microsecond}
 		if has.packets < need.packets || has.wait < need.wait {
-			return fmt.Sprintf("fq holds %d packets of a flow for up to %v, but this policy can hold back %d for %v, and fq would drop the rest; make room with: %s",
+			return fmt.Sprintf("fq holds %d packets of a flow for up to %v, but this policy can hold back %d for %v, "+
+				"and fq would drop the rest; make room with: %s",
 				has.packets, has.wait, need.packets, need.wait, need.commands(dev, leaves)), nil
 		}
 	}
@@ -113,7 +114,8 @@ func (b backlog) commands(dev *hooks.Device, leaves []netlink.Qdisc) string {
 	}
 	var nameRoot string
 	var classes []string
-	for _, q := range slices.SortedFunc(slices.Values(leaves), func(a, b netlink.Qdisc) int { return cmp.Compare(a.Attrs().Parent, b.Attrs().Parent) }) {
+	byParent := func(a, b netlink.Qdisc) int { return cmp.Compare(a.Attrs().Parent, b.Attrs().Parent) }
+	for _, q := range slices.SortedFunc(slices.Values(leaves), byParent) {
 		major, minor := netlink.MajorMinor(q.Attrs().Parent)
 		if major == 0 {
 			// The mq that the kernel makes itself has handle 0, and tc cannot name its classes.

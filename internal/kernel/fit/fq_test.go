@@ -48,17 +48,20 @@ func TestEveryQueueMustBeAnFQWithRoom(t *testing.T) {
 		need             backlog
 		warning, refusal string
 	}{
-		"root":                {qdiscs: fq, need: fits},
-		"under mq":            {qdiscs: underMQ, need: fits},
-		"default mq":          {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 1), qdisc("fq", 0, 2)}, need: fits},
-		"none":                {refusal: "tc qdisc replace dev eth0 root fq flow_limit 100 limit 10000 horizon 10s"},
-		"noqueue":             {qdiscs: []netlink.Qdisc{qdisc("noqueue", 0, root)}, refusal: "root fq"},
-		"one is not":          {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 1), qdisc("fq_codel", 0, 2)}, refusal: "root handle 1: mq && for class in 1:1 1:2; do"},
-		"too short":           {qdiscs: fq, need: backlog{101, time.Second}, warning: "root fq flow_limit 101"},
-		"too brief":           {qdiscs: fq, need: backlog{1, 10500 * time.Millisecond}, warning: "horizon 11s"},
-		"short in mq":         {qdiscs: underMQ, need: backlog{20000, time.Second}, warning: "with: for class in 1:1 1:2; do tc qdisc replace dev eth0 parent $class fq flow_limit 20000 limit 20000"},
-		"short in default mq": {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 10), qdisc("fq", 0, 9)}, need: backlog{101, 0}, warning: "handle 1: mq && for class in 1:9 1:a; do"},
-		"beyond any horizon":  {qdiscs: fq, need: backlog{1, 2 * time.Hour}, warning: "horizon 4294s"},
+		"root":       {qdiscs: fq, need: fits},
+		"under mq":   {qdiscs: underMQ, need: fits},
+		"default mq": {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 1), qdisc("fq", 0, 2)}, need: fits},
+		"none":       {refusal: "tc qdisc replace dev eth0 root fq flow_limit 100 limit 10000 horizon 10s"},
+		"noqueue":    {qdiscs: []netlink.Qdisc{qdisc("noqueue", 0, root)}, refusal: "root fq"},
+		"one is not": {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 1), qdisc("fq_codel", 0, 2)},
+			refusal: "root handle 1: mq && for class in 1:1 1:2; do"},
+		"too short": {qdiscs: fq, need: backlog{101, time.Second}, warning: "root fq flow_limit 101"},
+		"too brief": {qdiscs: fq, need: backlog{1, 10500 * time.Millisecond}, warning: "horizon 11s"},
+		"short in mq": {qdiscs: underMQ, need: backlog{20000, time.Second},
+			warning: "with: for class in 1:1 1:2; do tc qdisc replace dev eth0 parent $class fq flow_limit 20000 limit 20000"},
+		"short in default mq": {qdiscs: []netlink.Qdisc{qdisc("mq", 0, root), qdisc("fq", 0, 10), qdisc("fq", 0, 9)},
+			need: backlog{101, 0}, warning: "handle 1: mq && for class in 1:9 1:a; do"},
+		"beyond any horizon": {qdiscs: fq, need: backlog{1, 2 * time.Hour}, warning: "horizon 4294s"},
 	} {
 		warning, err := checkFQ(&hooks.Device{Name: "eth0"}, c.qdiscs, c.need)
 		refusal := ""

@@ -88,7 +88,8 @@ func Retry[T any](read func() (T, error)) (none T, err error) {
 			return value, err
 		}
 	}
-	return none, fmt.Errorf("another process changed the network's settings during each of %d attempts to read them: try again", maxAttempts)
+	return none, fmt.Errorf("another process changed the network's settings during each of %d attempts to read them: try again",
+		maxAttempts)
 }
 
 // Attach is the Point's own, with an error that says what to do.

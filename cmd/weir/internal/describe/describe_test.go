@@ -78,14 +78,17 @@ func TestChanges(t *testing.T) {
 	}{
 		{oneRule(limit), oneRule("per: dport, rate: 100/s"), nil},
 		{oneRule("per: src, rate: 1pps, prefix6: 64"), oneRule("per: src, rate: 1pps"), nil},
-		{"{unparsed: pass, rules: []}", "{monitor: true, rules: []}", []string{"monitor is now on: only bans drop packets", "unparsed packets are now dropped"}},
+		{"{unparsed: pass, rules: []}", "{monitor: true, rules: []}",
+			[]string{"monitor is now on: only bans drop packets", "unparsed packets are now dropped"}},
 		{
 			"rules: [{name: a, block: true}, {name: b, block: true}, {name: c, block: true}]",
 			"rules: [{name: c, block: true}, {name: d, block: true}, {name: a, block: true}]",
 			[]string{"removed rule b", "added rule d", "the rules are in a new order"},
 		},
-		{oneRule(limit), oneRule("per: dport, rate: 5pps, burst: 7"), []string{"rule r: rate 100pps -> 5pps", "rule r: burst 25 (default) -> 7"}},
-		{oneRule(limit), oneRule(limit + ", algorithm: fixed-window"), []string{"rule r: algorithm token-bucket -> fixed-window", "rule r: its flows start afresh"}},
+		{oneRule(limit), oneRule("per: dport, rate: 5pps, burst: 7"),
+			[]string{"rule r: rate 100pps -> 5pps", "rule r: burst 25 (default) -> 7"}},
+		{oneRule(limit), oneRule(limit + ", algorithm: fixed-window"),
+			[]string{"rule r: algorithm token-bucket -> fixed-window", "rule r: its flows start afresh"}},
 		{oneRule(limit), oneRule(limit + ", max-flows: 65536"), []string{"rule r: max-flows 65536 (default) -> 65536"}},
 		{
 			oneRule("block: true, match: {dport: [1, 2, 3, 4, 5, 6, 7]}"), oneRule("block: true, match: {dport: [2, 3, 4, 5, 6, 7, 8, 9]}"),
@@ -94,7 +97,8 @@ func TestChanges(t *testing.T) {
 		{overridden("{flow: [1, 2], block: true}"), overridden("{flow: 2, block: true}, {flow: 1, block: true}"), nil},
 		{
 			overridden("{flow: 9, block: true}, {flow: [1, 2, 3], rate: 40pps}, {flow: 8, block: true}"),
-			overridden("{flow: 9, block: true}, {flow: 1, rate: 40pps}, {flow: 2, rate: 80pps}, {flow: 9, exempt: true, until: 2030-01-01T00:00:00Z}, {flow: 8, block: true}"),
+			overridden("{flow: 9, block: true}, {flow: 1, rate: 40pps}, {flow: 2, rate: 80pps}, {flow: 9, exempt: true, until: " +
+				"2030-01-01T00:00:00Z}, {flow: 8, block: true}"),
 			[]string{
 				"rule r: changed override dport=2: 80pps, burst 20 packets",
 				"rule r: added override dport=9: exempt from this rule, until 2030-01-01T00:00:00Z",
@@ -115,16 +119,17 @@ func TestChanges(t *testing.T) {
 func TestHints(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for text, want := range map[string]string{
-		oneRule("per: src, rate: 1pps"):                                                                    "",
-		oneRule("per: src, rate: 1pps, prefix6: 128"):                                                      "",
-		oneRule("per: src, rate: 1pps, match: {dst: 10.0.0.0/8}"):                                          "",
-		oneRule("per: flow, rate: 1pps"):                                                                   "",
-		oneRule("per: all, rate: 1mbit, burst: 1kB"):                                                       "MTU 1500",
-		oneRule("block: true, match: {src: '::ffff:10.0.0.1'}"):                                            "",
-		oneRule("block: true, match: {src: '::ffff:0:0/96'}"):                                              "",
-		"rules: [{name: a, block: true}, {name: b, exempt: true}]":                                         "move it up",
-		"rules: [{name: a, exempt: true}, {name: b, block: true}]":                                         "give it a match",
-		oneRule("per: vlan, rate: 1pps, overrides: [{flow: 1, block: true, until: 2030-01-01T00:00:00Z}]"): "1 override with an until that has passed",
+		oneRule("per: src, rate: 1pps"):                            "",
+		oneRule("per: src, rate: 1pps, prefix6: 128"):              "",
+		oneRule("per: src, rate: 1pps, match: {dst: 10.0.0.0/8}"):  "",
+		oneRule("per: flow, rate: 1pps"):                           "",
+		oneRule("per: all, rate: 1mbit, burst: 1kB"):               "MTU 1500",
+		oneRule("block: true, match: {src: '::ffff:10.0.0.1'}"):    "",
+		oneRule("block: true, match: {src: '::ffff:0:0/96'}"):      "",
+		"rules: [{name: a, block: true}, {name: b, exempt: true}]": "move it up",
+		"rules: [{name: a, exempt: true}, {name: b, block: true}]": "give it a match",
+		oneRule("per: vlan, rate: 1pps, overrides: [{flow: 1, block: true, until: " +
+			"2030-01-01T00:00:00Z}]"): "1 override with an until that has passed",
 		oneRule("per: vlan, rate: 1pps, overrides: [{flow: 1, block: true, until: 2030-01-01T00:00:01Z}]"): "",
 	} {
 		got := Hints(parse(t, text), now)

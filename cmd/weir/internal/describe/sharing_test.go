@@ -22,12 +22,14 @@ func TestSharingIsDescribed(t *testing.T) {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 	hints := strings.Join(Hints(p, time.Now()), "\n")
-	for _, want := range []string{"no override names them: b\n", "never fill: b\n", "still holds: vlan=1\n", "give the rule a rate", `pool "b" in rule "r" allows 1,000 bytes at once`} {
+	for _, want := range []string{"no override names them: b\n", "never fill: b\n", "still holds: vlan=1\n",
+		"give the rule a rate", `pool "b" in rule "r" allows 1,000 bytes at once`} {
 		if !strings.Contains(hints, want) {
 			t.Errorf("no %q in\n%s", want, hints)
 		}
 	}
-	if hints := Hints(parse(t, oneRule("per: vlan, rate: 2pps, pools: [{name: a, total: 9pps}], overrides: [{flow: 1, pool: a, guarantee: 2pps}]")), time.Now()); hints != nil {
+	if hints := Hints(parse(t, oneRule("per: vlan, rate: 2pps, pools: [{name: a, total: 9pps}], overrides: [{flow: 1, pool: a, "+
+		"guarantee: 2pps}]")), time.Now()); hints != nil {
 		t.Errorf("a sound policy got %q", hints)
 	}
 }

@@ -32,10 +32,12 @@ func sample() Snapshot {
 				Stats: policer.Stats{
 					Total: packets(100), Passed: packets(40), Marked: packets(30), Delayed: packets(20), Dropped: packets(10),
 					Banned: packets(2), NonIP: packets(3), Unparsed: packets(4),
-					Rules: []policer.RuleStats{{Name: "dns", Matched: packets(70), Exceeded: packets(60), Evicted: 6, NewFlowsRefused: 7, Penalties: 8}},
+					Rules: []policer.RuleStats{{Name: "dns", Matched: packets(70), Exceeded: packets(60),
+						Evicted: 6, NewFlowsRefused: 7, Penalties: 8}},
 					Pools: []policer.PoolStats{
 						{Rule: "dns", Matched: packets(70), Exceeded: packets(60), TotalPerSecond: 500, SharePerSecond: 12.5},
-						{Rule: "web", Name: `tower "7"`, Matched: packets(9), Exceeded: packets(2), InBytes: true, TotalPerSecond: 800, SharePerSecond: 40},
+						{Rule: "web", Name: `tower "7"`, Matched: packets(9), Exceeded: packets(2),
+							InBytes: true, TotalPerSecond: 800, SharePerSecond: 40},
 					},
 				},
 				Tables:   []Table{{Rule: "dns", Flows: 9, MaxFlows: 1024}},

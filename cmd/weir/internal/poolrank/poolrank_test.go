@@ -11,7 +11,8 @@ import (
 func TestTenThousandPoolsStayReadable(t *testing.T) {
 	var all []policer.PoolStats
 	for i := range uint64(10_000) {
-		all = append(all, policer.PoolStats{Rule: "r", Name: fmt.Sprint("p", i), Matched: policer.Count{Packets: i}, TotalPerSecond: 50, SharePerSecond: 5})
+		all = append(all, policer.PoolStats{Rule: "r", Name: fmt.Sprint("p", i),
+			Matched: policer.Count{Packets: i}, TotalPerSecond: 50, SharePerSecond: 5})
 	}
 	all[8].Exceeded = policer.Count{Packets: 2, Bytes: 3000}
 	all = append(all, policer.PoolStats{Rule: "s", InBytes: true, TotalPerSecond: 1e6, SharePerSecond: 1e5})

@@ -11,7 +11,8 @@ func TestPoolsRankByTheirExcessNow(t *testing.T) {
 	m, engine := open(policer.Rule{Name: "dns"})
 	engine.count(0, 0)
 	for i := range uint64(10_000) {
-		engine.stats.Pools = append(engine.stats.Pools, policer.PoolStats{Rule: "dns", Name: fmt.Sprint("p", i), Matched: packets(i), Exceeded: packets(i), SharePerSecond: 25})
+		engine.stats.Pools = append(engine.stats.Pools,
+			policer.PoolStats{Rule: "dns", Name: fmt.Sprint("p", i), Matched: packets(i), Exceeded: packets(i), SharePerSecond: 25})
 	}
 	refresh(m, engine, 0)
 	engine.stats.Pools[7].Matched, engine.stats.Pools[7].Exceeded = packets(7+600), packets(7+200)

@@ -120,7 +120,8 @@ func TestEverySizeOfScreenIsFilledAndNotOverrun(t *testing.T) {
 	long := netip.MustParsePrefix("2001:db8:1111:2222:3333:4444:5555:6666/128")
 	for second := range uint64(historyLength + 5) {
 		engine.count(second*999_000, second)
-		engine.flows = []policer.FlowStats{{Flow: policer.Flow{Fields: policer.PerFlow, Src: long, Dst: long, DstPort: 4242}, Matched: packets(second)}}
+		engine.flows = []policer.FlowStats{{Flow: policer.Flow{Fields: policer.PerFlow, Src: long, Dst: long, DstPort: 4242},
+			Matched: packets(second)}}
 		refresh(m, engine, int64(second))
 	}
 	if got := len(m.page.history.total.loads); got != historyLength {
@@ -131,7 +132,8 @@ func TestEverySizeOfScreenIsFilledAndNotOverrun(t *testing.T) {
 		m.press("down")
 	}
 	expect(t, m, "r255-")
-	for _, size := range []tea.WindowSizeMsg{{Width: 80, Height: 24}, {Width: 1, Height: 1}, {Width: 30, Height: 8}, {Width: 400, Height: 600}} {
+	for _, size := range []tea.WindowSizeMsg{{Width: 80, Height: 24}, {Width: 1, Height: 1},
+		{Width: 30, Height: 8}, {Width: 400, Height: 600}} {
 		m.Update(size)
 		if width, height := lipgloss.Size(screen(m)); width != size.Width || height != size.Height {
 			t.Errorf("drew %dx%d on %v", width, height, size)
