@@ -146,7 +146,7 @@ func TestTheAdviceForFQWorksAsPrintedAndItsLossIsReported(t *testing.T) {
 			r.warned(a)
 			qdiscs, err := r.Host.Netlink.QdiscList(tun)
 			r.check(err)
-			leaves := leafQdiscs(qdiscs)
+			leaves := slices.DeleteFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() != "fq" })
 			equal(r, "queues with an fq", len(leaves), queues)
 
 			r.check(r.Host.Netlink.QdiscReplace(&netlink.GenericQdisc{
