@@ -153,7 +153,8 @@ func (t *transaction) stageReload(file *policer.Policy, stored []byte) error {
 	if t.head.IsByHand && t.running != nil {
 		t.plan.Replaced, _ = t.savedFile() // One that cannot be read is replaced all the same.
 	}
-	if t.log.IsEmpty() {
+	// A change that waits may have set others aside.
+	if t.log.IsEmpty() && t.head.Deadline.IsZero() {
 		return nil
 	}
 	saved, err := t.storedFile()

@@ -3,6 +3,7 @@ package loader
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/weir/weir/internal/errs"
@@ -175,6 +176,9 @@ func (t *transaction) saveChange(kernel *preparation) (undo *store.Trial, err er
 		// The time starts only now, since loading a large policy may have taken most of it.
 		undo.Deadline, w.Trial = time.Now().Add(t.confirmWithin), undo
 	}
+	if err := t.amendTrial(); err != nil {
+		return nil, err
+	}
 	if t.savesNothing(undo) {
 		return nil, nil
 	}
@@ -194,12 +198,27 @@ func (t *transaction) saveChange(kernel *preparation) (undo *store.Trial, err er
 	return undo, nil
 }
 
+// amendTrial sees to it that undoing the change which waits brings back nothing that this one ends.
+func (t *transaction) amendTrial() error {
+	if t.head.Deadline.IsZero() || t.write.UndoesTrial || !t.log.HasEnded() {
+		return nil
+	}
+	trial, err := t.record.Trial()
+	if trial == nil {
+		return err
+	}
+	if amended := t.log.Amend(trial.Entries); !reflect.DeepEqual(amended, trial.Entries) {
+		t.write.TrialEntries = amended
+	}
+	return nil
+}
+
 // savesNothing spares a restart, and a command that changes nothing, the need for room on the disk.
 func (t *transaction) savesNothing(undo *store.Trial) bool {
 	w := &t.write
 	isSameFile := w.File == nil || string(w.File) == string(undo.File) && t.head.UndoneAt.IsZero() && t.head.Deadline.IsZero()
 	return t.head.Revision != 0 && isSameFile && len(w.Entries) == 0 && len(w.Bans) == 0 &&
-		w.Trial == nil && !w.UndoesTrial && w.ReplayAt.Equal(t.head.ReplayAt)
+		w.Trial == nil && w.TrialEntries == nil && !w.UndoesTrial && w.ReplayAt.Equal(t.head.ReplayAt)
 }
 
 func (t *transaction) save() (revision uint64, stillBanned []policer.Ban, err error) {

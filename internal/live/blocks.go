@@ -75,11 +75,12 @@ func (f flowEdit) liftBlockInTerms() {
 	}
 }
 
-// changedMembers returns those of a group that have entries, or a block that covers.
+// changedMembers returns those of a group that have entries, a timed override or a block that covers.
 func (f flowEdit) changedMembers() []*target {
 	f.log.expect(f.t.members)
 	hasEntries := func(flow policer.Flow) bool {
-		return f.x.rowsOf[flow][blocking] > 0 || f.log.has(Subject{Rule: f.rule.Name, Flow: flow.String()}, Entry.isAny)
+		return f.x.rowsOf[flow][blocking] > 0 || f.x.hasTimedRow(flow) ||
+			f.log.has(Subject{Rule: f.rule.Name, Flow: flow.String()}, Entry.isAny)
 	}
 	return slices.DeleteFunc(f.x.membersOf(f.t, hasEntries), func(t *target) bool { return !hasEntries(t.flow) })
 }

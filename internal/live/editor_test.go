@@ -134,6 +134,8 @@ func TestOverrides(t *testing.T) {
 		{"{flow: group=g, rate: 5pps, until: " + soon +
 			"}", "set r flow=group=g block=", "{flow: group=g, rate: 5pps, until: " + soon + "}", ""},
 		{"{flow: 10.0.0.1, rate: 5pps, block: true}", "set r" + one + "group=g; unset r" + one, "", ""},
+		{"{flow: 10.0.0.1, group: g, block: true, until: " + soon + "}", "set r" + two + "group=g",
+			"{flow: 10.0.0.1, group: g, block: true, until: " + soon + "},{flow: 10.0.0.2, group: g}", ""},
 		{groupBlock, "set r flow=group=g block=", "", ""},
 		{"", "set r flow=group=g group=g rate=5pps", "{flow: group=g, rate: 5pps}", ""},
 		{"", "set r" + one + "group=g; set r flow=group=g rate=5pps; unset r" + one, "", ""},
@@ -188,6 +190,9 @@ func TestListedChangesLeadToTheSamePolicy(t *testing.T) {
 		{"", "set r" + one + "group=g rate=5pps; set r flow=group=g block=true; unset r" + one},
 		{"", "set r flow=10.0.0.0/8 block=true covers=false; set r" + one + "rate=5pps"},
 		{plan, "unset r" + one + "; set r per=dst"},
+		{"{flow: 10.0.0.1, rate: 5pps, block: true}", "set r" + one + "block= covers=false owner=a"},
+		{"", "set r" + one + "rate=5pps; set r" + one + "exempt=true"},
+		{family, "set r" + three + "rate=5pps; set r" + three + "group=g"},
 		{"", "set r burst=3; set r pools=name=p,total=90pps; set r share=by-rate"},
 	} {
 		m := newModel(parse(t, withOverrides(c.had)))
@@ -228,6 +233,8 @@ func TestTheLaterChangeWins(t *testing.T) {
 		{rule(keys, ""), "set new exempt=true", "{name: other, block: true}", "{name: new, exempt: true}, {name: other, block: true}", ""},
 
 		// What the file leaves no place for ends, and holds up nothing else.
+		{rule(keys, ""), "set r" + one + "rate=5pps", rule(keys, "{flow: 10.0.0.1, exempt: true}"),
+			rule(keys, "{flow: 10.0.0.1, exempt: true}"), "--rate 5pps"},
 		{rule(keys, ""), "set r burst=3 max-flows=99", rule(keys+", algorithm: fixed-window", ""),
 			rule(keys+", algorithm: fixed-window, max-flows: 99", ""), "set r --burst 3 --owner"},
 		{rule(keys, ""), "set r" + one + "rate=5pps block=true", rule("rate: 1mbit", ""), rule("rate: 1mbit", blocked), "--rate 5pps"},
@@ -288,4 +295,31 @@ func TestRestoreKeepsLaterChanges(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, "after the undoing", m.running, withOverrides("{flow: 10.0.0.1, rate: 1pps, burst: 3}"))
+}
+
+func TestRestoreBringsBackNothingThatHasEndedSince(t *testing.T) {
+	const first = "set r" + one + "rate=1pps owner=a"
+	for _, c := range []struct{ unconfirmed, later, want string }{
+		{"set r" + one + "burst=3", "revert a", ""},
+		{"unset r" + one, "revert a", ""},
+		{"unset r" + one, "revert b", "{flow: 10.0.0.1, rate: 1pps}"},
+		{"set r" + one + "rate=2pps owner=a", "unset r" + one, ""},
+		{"unset r" + one, "reload " + withOverrides(plan), plan},
+	} {
+		m := check(t, withOverrides(""), first, withOverrides("{flow: 10.0.0.1, rate: 1pps}"))
+		if err := m.apply(change(c.unconfirmed)); err != nil {
+			t.Fatal(err)
+		}
+		trial := m.lastLog
+		if err := m.take(t, c.later); err != nil {
+			t.Fatal(err)
+		}
+		before, _ := trial.Changed()
+		log := m.log()
+		log.Restore(m.lastLog.Amend(before), trial.LastSeq())
+		if err := m.replay(log, m.file, nil); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, c.unconfirmed+"; "+c.later, m.running, withOverrides(c.want))
+	}
 }

@@ -3,6 +3,7 @@ package live
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,6 +68,9 @@ func (e *Editor) readRequest(c *policer.Change) (request, error) {
 	// A live block covers, unless it says that it does not.
 	if r.blocks && staysInTerms {
 		r.blocks, r.keys[keyBlock] = false, yes
+	}
+	if r.unblocks && staysInTerms {
+		r.unblocks, r.keys[keyBlock] = false, ""
 	}
 	switch {
 	case !r.until.IsZero() && !r.until.After(e.log.now):
@@ -212,6 +216,10 @@ func (f flowEdit) setTerms(r request) error {
 	}
 	if r.until.IsZero() {
 		f.setLasting(keys)
+		// The owner's earlier terms would be listed on one line with what hides them.
+		f.log.dropKeys(f.subject, func(e Entry, key string) bool {
+			return next.hidesOthers() && e.isLasting() && e.Owner == f.owner && slices.Contains(termKeys[:group], key)
+		})
 	} else {
 		f.setTimed(keys, r.until)
 	}

@@ -50,6 +50,7 @@ type model struct {
 	saved         map[Subject][]Entry
 	seq           int64
 	now           time.Time
+	lastLog       *Log
 	notes         []string
 	ended         []policer.Change
 }
@@ -65,7 +66,7 @@ func (m *model) log() *Log                                { return NewLog(m, m.s
 func (m *model) save(log *Log, running *policer.Policy) {
 	_, after := log.Changed()
 	maps.Copy(m.saved, after)
-	m.seq, m.running = log.LastSeq(), running
+	m.seq, m.running, m.lastLog = log.LastSeq(), running, log
 }
 
 // apply changes nothing if it fails.

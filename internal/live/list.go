@@ -117,7 +117,7 @@ func (l *listed) change() policer.Change {
 	default:
 		c.Until = l.Until
 	}
-	if l.Flow != "" && l.setsBlock() {
+	if _, hasBlock := l.Keys[keyBlock]; hasBlock && l.Flow != "" {
 		c.Keys[keyCovers] = "false"
 	}
 	if flow, _ := l.flow(); l.NoMembers && !l.takesAway() {

@@ -78,7 +78,9 @@ type Log struct {
 	hasAll, hasReplayed bool
 	// saved has the earlier entries of each subject that has been changed.
 	saved map[Subject][]Entry
-	err   error
+	// endings can do this log's reverts and reloads to another.
+	endings []func(*Log)
+	err     error
 }
 
 // NewLog returns a log without the entries that have ended by now. lastSeq is at least that of any
@@ -126,6 +128,35 @@ func (l *Log) Restore(before map[Subject][]Entry, lastSeq int64) {
 		l.drop(s, func(e Entry) bool { return e.Seq <= lastSeq })
 		l.put(s, slices.Concat(InForce(entries, l.now), l.of(s)))
 	}
+}
+
+// HasEnded reports whether the log's changes may have ended any others.
+func (l *Log) HasEnded() bool { return len(l.saved) > 0 || l.endings != nil }
+
+// Amend returns what Restore is to be given for an earlier change, once this log's changes are made. What these
+// have ended must not come back with it.
+func (l *Log) Amend(before map[Subject][]Entry) map[Subject][]Entry {
+	earlier := NewLog(nil, l.seq, l.now)
+	maps.Copy(earlier.entries, before)
+	for s := range before {
+		if len(l.saved[s]) > 0 && len(l.of(s)) == 0 && l.endings == nil {
+			earlier.drop(s, Entry.isAny)
+		}
+		for _, old := range l.saved[s] {
+			isSame := func(e Entry) bool { return e.Seq == old.Seq }
+			rest, isLeft := l.last(s, isSame)
+			earlier.drop(s, func(e Entry) bool { return isSame(e) && !isLeft })
+			earlier.dropKeys(s, func(e Entry, key string) bool {
+				_, had := old.Keys[key]
+				_, has := rest.Keys[key]
+				return isSame(e) && had && !has
+			})
+		}
+	}
+	for _, end := range l.endings {
+		end(earlier)
+	}
+	return earlier.entries
 }
 
 // InForce returns the entries that have not ended.

@@ -55,7 +55,7 @@ type target struct {
 	members, blockedMembers int
 	// joiners are the flows that have joined a group, and may have left it again.
 	joiners []*target
-	// isSuspended says that the rows block all of a group's members, and liftsMembers that they no longer do.
+	// isSuspended says that the rows block all of a group's members for good, and liftsMembers that they no longer do.
 	isSuspended, liftsMembers bool
 }
 
@@ -132,8 +132,10 @@ func (x *overrides) target(f policer.Flow) *target {
 			t.layers[l] = override{x.speller.terms(row).own(), row.Until}
 		}
 	}
+	hasEnd := false
 	for _, position := range x.memberRows[f.Group] {
 		row := &x.rows[position]
+		hasEnd = hasEnd || !row.Until.IsZero()
 		if t.members == 0 {
 			t.layers[lasting].terms = x.speller.terms(row).shared()
 		}
@@ -142,7 +144,7 @@ func (x *overrides) target(f policer.Flow) *target {
 			t.blockedMembers += len(row.Flows)
 		}
 	}
-	t.isSuspended = t.members > 0 && t.blockedMembers == t.members
+	t.isSuspended = t.members > 0 && t.blockedMembers == t.members && !hasEnd
 	t.first = t.layers
 	for l := range blocking {
 		if x.isLifted(t.layers[l].terms[group]) {

@@ -8,6 +8,7 @@ import (
 
 // Revert ends an owner's changes, or everyone's if the owner is empty, and returns them.
 func (l *Log) Revert(owner string) []policer.Change {
+	l.endings = append(l.endings, func(other *Log) { other.Revert(owner) })
 	var ended listing
 	for _, s := range l.subjects() {
 		ended.add(s, joined(l.drop(s, func(e Entry) bool { return owner == "" || e.Owner == owner })))
@@ -18,6 +19,7 @@ func (l *Log) Revert(owner string) []policer.Change {
 // Reload ends the changes to the keys in which two versions of the file differ, since the later change
 // wins, and returns them. No owner's block ends that way.
 func (l *Log) Reload(before, after *policer.Policy) []policer.Change {
+	l.endings = append(l.endings, func(other *Log) { other.Reload(before, after) })
 	var ended listing
 	s := newSpeller()
 	old, now := newFile(before, s), newFile(after, s)

@@ -214,12 +214,31 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 			blocked = append(blocked, i)
 		}
 		x.resolve(t, entries)
+		r.endHidden(subjects[i], t, entries)
 	}
 	for _, i := range blocked {
 		r.log.markAdds(subjects[i], Entry.isBlock, !targets[i].first[blocking].exists() && !targets[i].coversFileBlock)
 	}
 	r.log.markEmptyGroups(rule.Name, x)
 	return x
+}
+
+// endHidden ends a flow's own terms where the file makes it exempt, or a member of a group.
+func (r *replay) endHidden(s Subject, t *target, entries []Entry) {
+	own := t.layers[lasting].terms
+	if !own.hidesOthers() {
+		return
+	}
+	hider, hidden := keyGroup, termKeys[:group]
+	if own[exempt] != "" {
+		hider, hidden = keyExempt, termKeys[:exempt]
+	}
+	if slices.ContainsFunc(entries, func(e Entry) bool { return e.isLasting() && e.Keys[hider] != "" }) {
+		return
+	}
+	r.ended.add(s, r.log.dropKeys(s, func(e Entry, key string) bool {
+		return e.isLasting() && e.Keys[key] != "" && slices.Contains(hidden, key)
+	}))
 }
 
 // noteFile tells a target's entries what the file has, drops those that hide nothing, and returns the rest.

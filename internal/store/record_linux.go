@@ -142,6 +142,8 @@ type Write struct {
 	// Trial, unless nil, starts one. UndoesTrial says that the write undoes the one that there is.
 	Trial       *Trial
 	UndoesTrial bool
+	// TrialEntries, unless nil, replace the Entries of the trial that there is.
+	TrialEntries map[live.Subject][]live.Entry
 	// KeepsFile makes the file's new policy stay even if a trial is undone.
 	KeepsFile bool
 

@@ -38,24 +38,31 @@ func (q *queries) saveTrial(id int64, w *Write) {
 	if w.KeepsFile {
 		q.exec("UPDATE trials SET policy = NULL, detaches = false WHERE attachment = ?", id)
 	}
+	if w.TrialEntries != nil {
+		q.exec("UPDATE trials SET entries = ? WHERE attachment = ?", q.entriesText(w.TrialEntries), id)
+	}
 	if w.Trial != nil {
 		q.insertTrial(id, w.Trial)
 	}
 }
 
-func (q *queries) insertTrial(id int64, t *Trial) {
-	list := make([]subjectEntries, 0, len(t.Entries))
-	for s, entries := range t.Entries {
+func (q *queries) entriesText(all map[live.Subject][]live.Entry) string {
+	list := make([]subjectEntries, 0, len(all))
+	for s, entries := range all {
 		list = append(list, subjectEntries{s.Rule, s.Pool, s.Flow, entries})
 	}
 	text, err := json.Marshal(list)
 	q.fail(err)
+	return string(text)
+}
+
+func (q *queries) insertTrial(id int64, t *Trial) {
 	var policy int64
 	if t.File != nil {
 		policy = q.policyID(t.File)
 	}
 	q.exec("INSERT INTO trials VALUES (?, ?, ?, ?, nullif(?, 0), ?, '')",
-		id, nanos(t.Deadline), t.LastSeq, t.Detaches, policy, string(text))
+		id, nanos(t.Deadline), t.LastSeq, t.Detaches, policy, q.entriesText(t.Entries))
 }
 
 // Trial returns the change that has not been confirmed, or nil.
