@@ -64,9 +64,9 @@ func program(t *testing.T) string {
 
 // A tally says how much was tried.
 type tally struct {
-	steps                   map[string]int
-	verdicts                map[policer.Verdict]int
-	refusals, kills, unsent int
+	steps                            map[string]int
+	verdicts                         map[policer.Verdict]int
+	refusals, kills, unsent, unsaved int
 }
 
 func TestCrossing(t *testing.T) {

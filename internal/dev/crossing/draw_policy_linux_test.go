@@ -1,6 +1,7 @@
 package crossing
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -108,6 +109,12 @@ func (d *draw) overrides(r *rule, tries int) []override {
 		if d.chance(4) {
 			_, until := d.end()
 			o.keys["until"] = until.Format(time.RFC3339)
+		}
+		// The model keeps one spelling of a group's terms.
+		if all, group := targetsOf(r.overrides), groupNamed(cmp.Or(o.keys["group"], o.flow.Group)); all[group] != nil &&
+			(o.keys.has("group") || !o.keys.has("until", "covers")) {
+			o.keys.remove(terms...)
+			o.keys.merge(all[group].lasting)
 		}
 		r.overrides = append(r.overrides, o)
 		if r.check(o.flow) != nil {

@@ -67,6 +67,10 @@ func table(overrides []override, isExport bool) (string, []string) {
 	for _, o := range overrides {
 		used.merge(o.keys)
 	}
+	// A file needs a column beside flow, even an empty one.
+	if len(used) == 0 {
+		used["pool"] = ""
+	}
 	names := append([]string{"flow"}, used.names()...)
 	titles := make([]string, len(names))
 	var columns []string

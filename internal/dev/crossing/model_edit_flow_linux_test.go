@@ -198,6 +198,9 @@ func (f flowEdit) setTerms(given settings, until string) error {
 	}
 	if until == "" {
 		f.setLasting(keys)
+		f.drop(func(own fact) bool {
+			return next.has("exempt", "group") && about(f.subject, setsKey)(own) && own.owner == f.owner && slices.Contains(terms, own.key)
+		})
 	} else {
 		f.setTimed(keys, until)
 	}
@@ -327,9 +330,9 @@ func (f flowEdit) unset() {
 		}
 	case slices.ContainsFunc(all, hasLasting):
 		for _, each := range all {
-			each.liftOwnBlock()
 			left := each.target().lasting["group"]
 			each.dropLasting()
+			each.liftOwnBlock()
 			each.forgetIfEmpty(left)
 		}
 	}

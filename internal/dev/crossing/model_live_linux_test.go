@@ -148,6 +148,13 @@ func (l *layered) overlay() *policy {
 		}
 	}
 	for _, r := range p.rules {
+		// A default that the file writes out is in no change's way.
+		spelled := p.spelled(subject{rule: r.name})
+		for _, k := range ruleKeys {
+			if !spelled.has(k.name) && !k.suits(r) {
+				r.keys.remove(k.name)
+			}
+		}
 		if facts := l.find(func(f fact) bool { return f.rule == r.name && f.isFlow() }); len(facts) > 0 {
 			r.overrides = targetsOf(r.overrides).under(facts).rows()
 		}
@@ -248,7 +255,7 @@ func (l *layered) settled() *layered {
 		case f.displaced:
 			return false
 		case f.isFlow():
-			return p.rule(f.rule) == nil || hidesNothing(f, l.fileRule(f.rule))
+			return p.rule(f.rule) == nil || hidesNothing(f, l.fileRule(f.rule)) || l.isHidden(f, p.rule(f.rule))
 		case f.verb == removes:
 			return l.file.keysOf(f.subject) == nil || f.pool != "" && p.rule(f.rule) == nil
 		}
@@ -265,6 +272,18 @@ func (l *layered) settled() *layered {
 	l.orderIsOpen = len(l.facts) > 0 && l.orderIsOpen || slices.ContainsFunc(allMoves, isAdrift)
 	l.running, l.isReplayed = l.overlay(), true
 	return l
+}
+
+// isHidden reports whether the fact is one of a flow's own terms, where the file makes that exempt or a member of a group.
+func (l *layered) isHidden(f fact, result *rule) bool {
+	own, hider := targetsOf(result.overrides).of(f.flow).lasting, "group"
+	if own.has("exempt") {
+		hider = "exempt"
+	}
+	isLive := l.has(func(other fact) bool {
+		return about(f.subject, setsKey)(other) && other.key == hider && other.value != ""
+	})
+	return f.verb == setsKey && f.value != "" && f.key != "block" && own.has(hider) && !isLive
 }
 
 // invalidRules names those that the live changes do not fit. Some of their changes must end, and the manual does not say which.

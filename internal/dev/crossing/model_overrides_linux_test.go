@@ -226,7 +226,9 @@ func (all targets) under(facts []fact) targets {
 			return (was.lasting["group"] == group.Group) != (is.lasting["group"] == group.Group) ||
 				(was.timed["group"] == group.Group) != (is.timed["group"] == group.Group)
 		}
-		if members > 0 && blocked == members && !slices.ContainsFunc(facts, lifts) && slices.ContainsFunc(result.flows(), hasMoved) {
+		isTimed := func(f policer.Flow) bool { return all[f].timed["group"] == group.Group }
+		isSuspended := members > 0 && blocked == members && !slices.ContainsFunc(all.members(group.Group), isTimed)
+		if isSuspended && !slices.ContainsFunc(facts, lifts) && slices.ContainsFunc(result.flows(), hasMoved) {
 			result.of(group).cover("")
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"syscall"
 	"testing"
@@ -117,7 +118,11 @@ func (r *run) writeToFullDisk(l *link) {
 	for range 3 {
 		c := r.liveChange(l)
 		c.refusals = append(c.refusals, diskFull)
-		r.make(c)
+		if p := r.start(c.command, ""); p.succeeded(c.refusals...) {
+			r.commit(c)
+		} else if regexp.MustCompile(diskFull.words).MatchString(p.log()) {
+			r.tally.unsaved++
+		}
 		r.checkShow()
 		r.checkBans()
 	}
