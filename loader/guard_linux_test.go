@@ -12,7 +12,7 @@ import (
 func TestAPenaltyEndsOnTimeByItself(t *testing.T) {
 	const penalty = 2 * time.Second
 	each(t, threeHooks[:scaled(3, 1)], testnet.Options{}, func(r *rig) {
-		r.check(r.attach("name: held, per: src, rate: 1/day, burst: 2, penalty-after: 2, penalty: " + penalty.String()).Close())
+		r.check(r.attach("name: held, per: src, rate: 1/s, burst: 2, penalty-after: 2, penalty: " + penalty.String()).Close())
 		s := r.sender(heavy, 9)
 		for range scaled(2, 1) {
 			notBefore := time.Now().Add(penalty)
@@ -22,7 +22,7 @@ func TestAPenaltyEndsOnTimeByItself(t *testing.T) {
 
 			time.Sleep(time.Until(notBefore) - penalty/4)
 			r.check(s.Send(1))
-			// A machine that stalled here has used the fresh allowance, and cannot go on.
+			// A machine that stalled here has used some of the allowance, and cannot go on.
 			if time.Now().After(notBefore) {
 				r.Log("the probe came too late to tell")
 				return
