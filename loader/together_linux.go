@@ -173,7 +173,8 @@ func (a *Attachment) eachInterface(visit func(*device, hooks.Program) error) err
 		if err != nil {
 			return err
 		}
-		if a.setTeam(id); id.Roster == 0 {
+		a.setTeam(id)
+		if id.Roster == 0 {
 			return visit(dev, now.Program)
 		}
 		t, err := a.openTeam(id)
@@ -275,7 +276,8 @@ func (a *Attachment) startTeam(dev *device) error {
 	}
 	status := fit.Status(p, fitMTU)
 	status.IsComplete = team.ShowsOwnIndex(dev.Device, now.Point.IsXDP())
-	if err = listed.Add(dev.Index, dev.Name); err == nil {
+	err = listed.Add(dev.Index, dev.Name)
+	if err == nil {
 		err = listed.SetStatus(status)
 	}
 	if err == nil {

@@ -51,7 +51,8 @@ func (r *rig) awaitCarrier(atPeer, atHost string) {
 	for end, name := range map[*testnet.End]string{&r.Peer: atPeer, &r.Host: atHost} {
 		for ; ; time.Sleep(time.Millisecond) {
 			link, err := end.Netlink.LinkByName(name)
-			if r.check(err); link.Attrs().OperState == netlink.OperUp {
+			r.check(err)
+			if link.Attrs().OperState == netlink.OperUp {
 				break
 			}
 		}
@@ -69,7 +70,8 @@ func (w wire) send(packets int) {
 
 func (r *rig) tryTogether(p *policer.Policy, devs ...string) (a *Attachment, err error) {
 	err = r.Host.Do(func() (err error) {
-		if a, err = aliasedHost().attachTogether(devs, p, r.options()); a != nil {
+		a, err = aliasedHost().attachTogether(devs, p, r.options())
+		if a != nil {
 			r.Cleanup(func() { _ = a.Close() })
 		}
 		return err

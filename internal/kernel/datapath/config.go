@@ -38,7 +38,8 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		Protected: p.Classifier.Protected, HasProtect: p.Classifier.HasProtect,
 		FragmentsTogether: p.FragmentsTogether, StemWords: uint32(compile.StemWords(len(p.Keys))),
 	}
-	if c.PoolIDs = p.Pools.IDs; c.PoolIDs > 0 {
+	c.PoolIDs = p.Pools.IDs
+	if c.PoolIDs > 0 {
 		c.LeaseShift = leaseShift()
 	}
 	var inLane classify.RuleSet

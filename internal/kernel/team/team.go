@@ -211,7 +211,8 @@ func ShowsOwnIndex(dev *hooks.Device, xdp bool) bool { return !xdp || dev.Type()
 func (t *Team) Add(dev *hooks.Device) error {
 	err := t.Roster.Add(dev.Index, dev.Name)
 	if errors.Is(err, unix.E2BIG) {
-		if _, err = t.settle(); err == nil {
+		_, err = t.settle()
+		if err == nil {
 			err = t.Roster.Add(dev.Index, dev.Name)
 		}
 	}
