@@ -85,12 +85,15 @@ func (p Parser) ReadBans(list io.Reader, name string) ([]Ban, error) {
 	at := input.Place{File: name}
 	for line := range strings.Lines(text) {
 		at.Line++
-		line, terms, err := addrlist.CutBanTerms(strings.TrimSpace(line))
+		entry, terms, err := addrlist.CutBanTerms(strings.TrimSpace(line))
 		if err != nil {
 			return nil, at.Wrap(err)
 		}
 		// No title stands beside the terms of a ban.
-		addresses, rest, err := addrlist.SplitLine(line, len(bans) > 0 || terms != addrlist.BanTerms{})
+		addresses, rest, err := addrlist.SplitLine(entry, len(bans) > 0 || terms != addrlist.BanTerms{})
+		if err == nil {
+			err = addrlist.CheckLineEnd(line, addresses)
+		}
 		if err == nil && addresses != "" {
 			bans, err = appendBans(bans, addresses, Ban{Dst: terms.Dst, Until: terms.Until})
 		}

@@ -3,6 +3,8 @@ package policer_test
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -57,6 +59,34 @@ func TestReadBans(t *testing.T) {
 		if want[0] == '[' && (err != nil || fmt.Sprint(bans) != want) ||
 			want[0] != '[' && (!errors.Is(err, policer.ErrInvalid) || !strings.Contains(err.Error(), want) || bans != nil) {
 			t.Errorf("%q: got %v and %v, want %s", list, bans, err, want)
+		}
+	}
+}
+
+func TestAListThatEndsInsideAPrefixIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "list")
+	for last, want := range map[string]string{
+		"2001:db8:bad::/4":     "probably cut off: if you mean 2000::/4, write that, or end the line",
+		"198.51.100.0/2":       "probably cut off: if you mean 192.0.0.0/2,",
+		`"198.51.100.0/2`:      "probably cut off",
+		"198.51.100.0/2\n":     "",
+		"198.51.100.7/24 # x":  "",
+		"198.51.100.0/24":      "",
+		"2001:db8:bad::/48":    "",
+		"::ffff:192.0.2.0/120": "",
+		"2001:db8::7":          "",
+		"192.0.2.7-192.0.2.9":  "",
+	} {
+		list := "192.0.2.1\n" + last
+		if err := os.WriteFile(path, []byte(list), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, ofBans := policer.Parser{}.ReadBans(strings.NewReader(list), "list")
+		_, ofMatch := policer.Parse([]byte("rules: [{name: r, block: true, match: {src: '@" + path + "'}}]"))
+		for _, err := range []error{ofBans, ofMatch} {
+			if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+				t.Errorf("%q: got %v, want %q", last, err, want)
+			}
 		}
 	}
 }

@@ -36,7 +36,7 @@ func TestOverridesFileAsPeopleSaveIt(t *testing.T) {
 		"sep line":        "sep=;\n" + strings.ReplaceAll(cleanSheet, ",", ";"),
 		"title":           "Plans by flow, \"December\n,,,\n\n" + cleanSheet,
 		"comments":        "# flow,rate\n" + cleanSheet + "# a 5\" disk\n  # indented\n\"# quoted, by a spreadsheet\",,,\n,,,\n \n",
-		"typed loosely":   " Block ; FLOW ; Rate ; Group ;\n no; \"192.0.2.7\"; 2.5 Mbit/s ; Müller\n TRUE ; src=2001:DB8::/56",
+		"typed loosely":   " Block ; FLOW ; Rate ; Group ;\n no; \"192.0.2.7\"; 2.5 Mbit/s ; Müller\n TRUE ; src=2001:DB8::/56;;;",
 		"notes":           ",Remarks,flow,#customer,rate,group,block\n,\"two\nlines\",192.0.2.7,17,2.5mbit,Müller\n,caf\xe9,2001:db8::/56,18,,,1\n",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -49,19 +49,19 @@ func TestOverridesFileAsPeopleSaveIt(t *testing.T) {
 
 func TestOverridesFileRefusals(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                     "o.csv has no header",
-		"192.0.2.7,5mbit\n":                    "o.csv has no header",
-		"PK\x03\x04\x00":                       "from a spreadsheet, as CSV",
-		"title\nflow,brust\n":                  `o.csv line 2: unknown key "brust": did you mean "burst"?`,
-		"flow,rate,Rate\n":                     "two rate columns",
-		"flow;rate\n\n192.0.2.7;2,5mbit\n":     `o.csv line 3: rate: "2,5mbit" cannot be read: a comma`,
-		"flow,rate\n192.0.2.7,2,5mbit\n":       `o.csv line 2: "5mbit" stands in a column without a header`,
-		"flow,rate\n192.0.2.7,\n":              `o.csv line 2: rule "r": the override changes nothing`,
-		"flow,rate\n,5mbit\n":                  `o.csv line 2: rule "r": an override names no flow`,
-		"flow,rate\n192.0.2,5mbit\n":           `o.csv line 2: flow "192.0.2" is not an address`,
-		"t\nflow,rate\n\"192.0.2.7,5mbit\n\n":  "o.csv line 3: ",
-		"flow,group\n192.0.2.7,M\xfcller\n":    "save the file as UTF-8",
-		"t\n" + cleanSheet + "192.0.2.7,1mbit": `o.csv line 5: rule "r": flow src=192.0.2.7 is overridden twice, also at o.csv line 3`,
+		"":                                       "o.csv has no header",
+		"192.0.2.7,5mbit\n":                      "o.csv has no header",
+		"PK\x03\x04\x00":                         "from a spreadsheet, as CSV",
+		"title\nflow,brust\n":                    `o.csv line 2: unknown key "brust": did you mean "burst"?`,
+		"flow,rate,Rate\n":                       "two rate columns",
+		"flow;rate\n\n192.0.2.7;2,5mbit\n":       `o.csv line 3: rate: "2,5mbit" cannot be read: a comma`,
+		"flow,rate\n192.0.2.7,2,5mbit\n":         `o.csv line 2: "5mbit" stands in a column without a header`,
+		"flow,rate\n192.0.2.7,\n":                `o.csv line 2: rule "r": the override changes nothing`,
+		"flow,rate\n,5mbit\n":                    `o.csv line 2: rule "r": an override names no flow`,
+		"flow,rate\n192.0.2,5mbit\n":             `o.csv line 2: flow "192.0.2" is not an address`,
+		"t\nflow,rate\n\"192.0.2.7,5mbit\n\n":    "o.csv line 3: ",
+		"flow,group\n192.0.2.7,M\xfcller\n":      "save the file as UTF-8",
+		"t\n" + cleanSheet + "192.0.2.7,1mbit\n": `o.csv line 5: rule "r": flow src=192.0.2.7 is overridden twice, also at o.csv line 3`,
 	} {
 		_, err := parseSheet(text)
 		expect.Invalid(t, err, want)

@@ -1,6 +1,7 @@
 package policer
 
 import (
+	"cmp"
 	"net/netip"
 	"path/filepath"
 	"strings"
@@ -144,7 +145,7 @@ func (rd *reader) addAddressFile(list *[]netip.Prefix, path string) error {
 		addresses, rest, err := addrlist.SplitLine(strings.TrimSpace(line), rows > 0)
 		if err == nil && addresses != "" {
 			rows++
-			err = rd.addAddresses(list, addresses)
+			err = cmp.Or(addrlist.CheckLineEnd(line, addresses), rd.addAddresses(list, addresses))
 		}
 		if err != nil {
 			return at.Wrap(err)

@@ -64,6 +64,21 @@ func SplitLine(line string, belowAddress bool) (addresses, rest string, err erro
 	return first, rest, nil
 }
 
+// CheckLineEnd refuses a file's last line if it stops, with no line end, at a prefix that has bits set past its length.
+// That is what a writer that dies leaves of 2001:db8:bad::/48, and a /4 would take in far more than was meant.
+func CheckLineEnd(line, addresses string) error {
+	if addresses == "" || !strings.HasSuffix(line, addresses) {
+		return nil
+	}
+	address, _, _ := strings.Cut(addresses, "/")
+	prefix, err := ParsePrefix(addresses)
+	if written, _ := netip.ParseAddr(address); err == nil && written != prefix.Addr() {
+		return input.Errorf("%s has bits set past its length and no line end, so it is probably cut off: "+
+			"if you mean %s, write that, or end the line", input.Quote(addresses), prefix)
+	}
+	return nil
+}
+
 func cutComment(line string) string {
 	line, _, _ = strings.Cut(line, "#")
 	if strings.Contains(line, ";") {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/addrlist"
 	"github.com/weir/weir/internal/input/quantity"
 )
 
@@ -26,6 +27,21 @@ func (s *Sheet) CheckCells(cells []string) error {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// checkUnended refuses a last row without a line end if there is a sign that its writer did not finish it.
+func (s *Sheet) checkUnended(last Row) error {
+	cells := last.Cells
+	switch {
+	case trimCells(cells), s.IsExport && !s.HasFlowCell(cells), !s.IsExport && strings.HasPrefix(cells[0], "#"):
+	case len(cells) < len(s.Header):
+		return input.Errorf("the file ends in the middle of this row, with %d of %d cells, so it may be cut off: "+
+			"save it again or, if the row is whole, end its line", len(cells), len(s.Header))
+	case len(cells) == len(s.Header) && s.Header[len(cells)-1] == keyFlow:
+		flows := cells[len(cells)-1]
+		return addrlist.CheckLineEnd(last.Text, flows[strings.LastIndexAny(flows, " ,;=")+1:])
 	}
 	return nil
 }

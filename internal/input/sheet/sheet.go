@@ -159,8 +159,10 @@ func (s *Sheet) EachRow(use func(Row) error) error {
 			}
 			size = int(s.rows.InputOffset()) - offset
 			next.Text = strings.TrimSuffix(s.text[offset:offset+size], "\n")
-			if s.IsExport && len(next.Text) == size && len(next.Cells) < len(s.Header) && s.HasFlowCell(next.Cells) {
-				return at.Wrap(input.Errorf("the file ends in the middle of this row: export it again"))
+			if len(next.Text) == size {
+				if err := s.checkUnended(next); err != nil {
+					return at.Wrap(err)
+				}
 			}
 		}
 		if !trimCells(next.Cells) {

@@ -96,3 +96,21 @@ func TestNotesAndTimesAreRead(t *testing.T) {
 		expect.Note(t, notes, c.note)
 	}
 }
+
+func TestALastRowThatMayBeCutOffIsRefused(t *testing.T) {
+	const header = "flow;rate;burst;note\n"
+	for text, want := range map[string]string{
+		header + "198.18.0.91;100pps;3":             "line 2: the file ends in the middle of this row, with 3 of 4 cells, so it may be cut off",
+		header + "198.18.0.9":                       "with 1 of 4 cells, so it may be cut off",
+		"block,flow\ntrue,192.0.2.1 198.51.100.0/2": `"198.51.100.0/2" has bits set past its length and no line end`,
+	} {
+		_, _, err := parse(t, text)
+		expect.Invalid(t, err, want)
+	}
+	for _, end := range []string{"\n", "\r", ";", ";a note", "\n# the end", "\n  # the end", "\n  ", "\n;"} {
+		p, _, err := parse(t, header+"198.18.0.91;5mbit;30kB"+end)
+		if err != nil || len(p.Rules[0].Overrides) != 1 {
+			t.Errorf("ending in %q: %v", end, err)
+		}
+	}
+}
