@@ -29,6 +29,7 @@ type inspectCommand struct {
 	direction func() loader.Direction
 	baseline  []string
 	asJSON    bool
+	mtu       int
 	lifetime  time.Duration
 	notes     []string
 }
@@ -48,6 +49,7 @@ that spare it. On an interface with a policy it sees dropped packets too, as cap
 	}
 	c.cmd.Flags().StringArrayVar(&c.baseline, "baseline", nil, "prefer matches that spare this `CAPTURE` of ordinary traffic")
 	c.cmd.Flags().BoolVar(&c.asJSON, "json", false, "print JSON")
+	c.cmd.Flags().IntVar(&c.mtu, "mtu", capture.UsualMTU, "in captures, "+mtuHelp)
 	addTimeFlag(c.cmd, &c.lifetime, "for", "sample an interface for this `TIME` (default 3s)")
 	c.direction = addEgressFlag(c.cmd)
 	return c.cmd
@@ -62,6 +64,9 @@ func (c *inspectCommand) run(args []string) error {
 		return usageErrorf("standard input can be read only once: give - for one capture")
 	case first >= 0 && stdio.IsTerminal(os.Stdin):
 		return usageErrorf("standard input is a terminal: pipe a capture into it, or name a file")
+	}
+	if err := capture.CheckMTU(c.mtu); err != nil {
+		return usageErrorf("%v", err)
 	}
 	source, err := c.source(args)
 	if err != nil {
@@ -99,6 +104,8 @@ func (c *inspectCommand) source(args []string) (none inspect.Source, err error) 
 				name, name)
 		case len(args) > 1:
 			return none, usageErrorf("%q is an interface: give one interface, or only captures", name)
+		case c.cmd.Flags().Changed("mtu") && c.baseline == nil:
+			return none, usageErrorf("--mtu is for captures, and an interface has its own: leave it out")
 		default:
 			return inspect.Source{Read: func(visit inspect.Visit) error { return c.sample(dev, visit) }}, nil
 		}
@@ -111,26 +118,37 @@ func (c *inspectCommand) source(args []string) (none inspect.Source, err error) 
 
 func (c *inspectCommand) captures(paths []string) inspect.Source {
 	return inspect.Source{Repeats: capture.Repeatable(paths), Read: func(visit inspect.Visit) error {
-		options := capture.Options{MTU: capture.UsualMTU}
+		options := capture.Options{MTU: c.mtu}
 		timeline, err := capture.OpenTimeline(paths, c.cmd.InOrStdin(), fifo.NewOpener(c.cmd.ErrOrStderr()).ForReading, options)
 		if err != nil {
 			return err
 		}
 		defer timeline.Close()
+		guessed := false
 		record, err := timeline.Next()
 		for ; err == nil; record, err = timeline.Next() {
+			guessed = guessed || record.Info.Segments > 1 && !record.SegmentsKnown
 			visit(&record.Info, record.Data)
 		}
 		if !errors.Is(err, io.EOF) {
 			return err
 		}
 		for _, warning := range timeline.Warnings() {
-			if note := warning.Error() + "; those were inspected"; !slices.Contains(c.notes, note) {
-				c.notes = append(c.notes, note)
-			}
+			c.noteOnce(warning.Error() + "; those were inspected")
+		}
+		if guessed && !c.cmd.Flags().Changed("mtu") {
+			c.noteOnce(fmt.Sprintf("packets of over %d bytes counted as the segments that offloads (GRO, TSO) merge; "+
+				"on a link with jumbo frames, give its --mtu", c.mtu))
 		}
 		return nil
 	}}
+}
+
+// noteOnce allows for captures being read twice.
+func (c *inspectCommand) noteOnce(note string) {
+	if !slices.Contains(c.notes, note) {
+		c.notes = append(c.notes, note)
+	}
 }
 
 // sample takes packets from weir's own program if there is one, since a socket misses what XDP drops.
@@ -144,18 +162,23 @@ func (c *inspectCommand) sample(dev *net.Interface, visit inspect.Visit) error {
 	}
 	var info packet.Info
 	parse := func(p policer.Packet) {
-		packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: dev.MTU, Link: packet.Link(p.Link)})
+		packet.Parse(&info, packet.Frame{Data: p.Data, Length: p.Length, MTU: p.MTU, Link: packet.Link(p.Link)})
 		visit(&info, p.Data)
 	}
 	a, err := loader.Open(dev.Name, c.direction())
 	if errors.Is(err, loader.ErrNotAttached) {
-		return inspect.Listen(ctx, dev, c.direction() == loader.Egress, start, parse)
+		return inspect.Listen(ctx, dev, c.direction() == loader.Egress, start, func(p policer.Packet) {
+			p.MTU = dev.MTU
+			parse(p)
+		})
 	} else if err != nil {
 		return err
 	}
 	defer a.Close()
 	a.OnWait(announceWait(dev.Name, c.direction()))
 	_, err = a.Capture(ctx, loader.CaptureOptions{Started: start}, func(p loader.CapturedPacket) error {
+		frame := packet.Frame{Data: p.Packet.Data, Length: p.Packet.Length, MTU: dev.MTU, Link: packet.Link(p.Packet.Link)}
+		p.Packet.MTU = frame.MTUFor(p.Segments)
 		parse(p.Packet)
 		return nil
 	})

@@ -36,6 +36,8 @@ would have slowed down after a drop.`,
 	return cmd
 }
 
+const mtuHelp = "count longer TCP, UDP and SCTP packets as segments of `N` bytes, or with 0 as one"
+
 func addReplayFlags(flags *pflag.FlagSet) *replay.Options {
 	o := &replay.Options{Given: flags.Changed}
 	flags.BoolVar(&o.JSON, "json", false, "print the result as JSON")
@@ -53,7 +55,7 @@ func addReplayFlags(flags *pflag.FlagSet) *replay.Options {
 	flags.StringVar(&o.Only.Direction, "only-direction", "",
 		"replay only packets captured in this `DIRECTION`: in, out or both (default in, if there are any)")
 	flags.BoolVar(&o.Mirrored, "mirrored", false, "replay the packets inside an ERSPAN or TZSP mirror, and no others")
-	flags.IntVar(&o.MTU, "mtu", 0, "count longer TCP, UDP and SCTP packets as segments of `N` bytes, or with 0 as one (default 1500)")
+	flags.IntVar(&o.MTU, "mtu", 0, mtuHelp+" (default 1500)")
 	flags.StringVar(&o.Engine, "engine", "userspace", "judge with this `ENGINE`: userspace, or as root the kernel's xdp or tc program")
 	return o
 }

@@ -4,7 +4,24 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"regexp"
+	"strconv"
 )
+
+const optionComment = 1
+
+// ownComment is the form of what weir capture says of a packet. A rule's name comes last, and may hold anything.
+var ownComment = regexp.MustCompile(`^verdict=[a-z]+(?: banned)?(?: monitor)?(?: segments=(\d{1,5}))?(?:$| rule=)`)
+
+// segmentsIn returns how many packets a comment of weir capture says that the kernel counted, or 0 for any other comment.
+func segmentsIn(comment []byte) int {
+	found := ownComment.FindSubmatch(comment)
+	if found == nil {
+		return 0
+	}
+	segments, _ := strconv.Atoi(string(found[1]))
+	return max(segments, 1)
+}
 
 // WriteCommented is Write with a comment on the packet, which only pcapng can hold.
 // pcapgo writes no options for packets, so the comment is added to the block that it staged.
@@ -19,7 +36,7 @@ func (w *Writer) WriteCommented(record *Record, comment string) error {
 		return err
 	}
 	// A block has its length in its second word, and again in its last.
-	const optionComment, wordBytes = 1, 4
+	const wordBytes = 4
 	order, end := binary.LittleEndian, w.staged.Len()-wordBytes
 	start := w.staged.Len() - int(order.Uint32(w.staged.Bytes()[end:]))
 	tail := order.AppendUint16(order.AppendUint16(nil, optionComment), uint16(len(comment)))

@@ -80,6 +80,6 @@ func (r *Reader) readPcapPacket() error {
 		fraction *= 1000
 	}
 	r.record.Time = time.Unix(int64(seconds), fraction)
-	r.setPacket(&r.only, DirectionUnknown, r.in.take(recordBytes)[r.recordHeaderBytes:], int(length))
+	r.setPacket(&r.only, packetFacts{}, r.in.take(recordBytes)[r.recordHeaderBytes:], int(length))
 	return nil
 }

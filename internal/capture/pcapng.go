@@ -150,26 +150,29 @@ func (r *Reader) setNGPacket(from *captureInterface, data []byte, captured, leng
 	if int(captured) > len(data) {
 		return corruptf("a packet claims %d bytes in a block that holds %d", captured, len(data))
 	}
-	direction := DirectionUnknown
+	var facts packetFacts
 	if options := skip(data, padded(int(captured))); hasOptions && len(options) > 0 {
-		direction = r.packetDirection(options)
+		facts = r.readPacketOptions(options)
 	}
-	r.setPacket(from, direction, data[:captured], int(length))
+	r.setPacket(from, facts, data[:captured], int(length))
 	return nil
 }
 
-// packetDirection reads a packet's flags. Options that are damaged do not spoil the packet.
-func (r *Reader) packetDirection(options []byte) (direction Direction) {
+// readPacketOptions reads a packet's flags and comments. Options that are damaged do not spoil the packet.
+func (r *Reader) readPacketOptions(options []byte) (facts packetFacts) {
 	const optionFlags, directionMask = 2, 3
 	_ = r.eachOption(options, func(code uint16, value []byte) error {
 		if code == optionFlags && len(value) == 4 {
 			if d := Direction(r.order.uint32(value) & directionMask); d <= DirectionOut {
-				direction = d
+				facts.direction = d
 			}
+		}
+		if code == optionComment && facts.segments == 0 {
+			facts.segments = segmentsIn(value)
 		}
 		return nil
 	})
-	return direction
+	return facts
 }
 
 // eachOption takes the end of a block's body, whose length is a multiple of 4.

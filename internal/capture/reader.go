@@ -9,6 +9,7 @@ package capture
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -20,9 +21,18 @@ import (
 // were merged by offloads (GRO, TSO), which are on by default.
 const UsualMTU = 1500
 
+// CheckMTU refuses a value of --mtu that is neither 0 nor between the least MTU of IPv4 and that of Linux's loopback.
+func CheckMTU(mtu int) error {
+	const minMTU, maxMTU = 68, 65536
+	if mtu != 0 && (mtu < minMTU || mtu > maxMTU) {
+		return fmt.Errorf("--mtu %d is out of range: give %d to %d bytes, or 0 to split no packet", mtu, minMTU, maxMTU)
+	}
+	return nil
+}
+
 // Options says how to hand over packets. The zero Options will do.
 type Options struct {
-	// MTU goes into every packet.
+	// MTU goes into every packet, unless the file says how many segments it has.
 	MTU int
 	// Mirrored replaces each ERSPAN or TZSP packet by the Ethernet frame inside it. Format
 	// then suits only those frames, so the caller must leave out the records without Mirror.
@@ -158,8 +168,14 @@ func (r *Reader) readBatch() {
 	r.ready, r.batch[0].Batch = r.batch[:n], r.infos[:n]
 }
 
+// packetFacts are what a file may say of a packet beside its bytes. Zero stands for unknown.
+type packetFacts struct {
+	direction Direction
+	segments  int
+}
+
 // setPacket fills in the record, once it has the file's time and checkLengths has passed the lengths.
-func (r *Reader) setPacket(from *captureInterface, direction Direction, data []byte, length int) {
+func (r *Reader) setPacket(from *captureInterface, facts packetFacts, data []byte, length int) {
 	// A frame check sequence is no part of what a kernel receives.
 	if from.fcsBytes > 0 && length > from.fcsBytes {
 		length -= from.fcsBytes
@@ -168,7 +184,7 @@ func (r *Reader) setPacket(from *captureInterface, direction Direction, data []b
 	record := r.record
 	record.Data, record.Length = data[:len(data):len(data)], length
 	record.Link, record.LinkType, record.MTU = from.link, from.linkType, r.options.MTU
-	record.Origin.Interface, record.Origin.Direction, record.Mirror, record.Batched = from.identity, direction, false, false
+	record.Origin.Interface, record.Origin.Direction, record.Mirror, record.Batched = from.identity, facts.direction, false, false
 	switch from.linkType {
 	case LinkTypeSLL:
 		record.Origin.readSLL(data)
@@ -176,6 +192,11 @@ func (r *Reader) setPacket(from *captureInterface, direction Direction, data []b
 		record.Origin.readSLL2(data)
 	case LinkTypeNFLOG:
 		r.nflog.retime(record, record.unwrapNFLOG(r.order))
+	}
+	// A comment speaks of the captured packet, and not of a frame inside it.
+	record.SegmentsKnown = facts.segments > 0 && !r.options.Mirrored
+	if record.SegmentsKnown {
+		record.MTU = record.frame().MTUFor(facts.segments)
 	}
 	record.parse()
 	if mayBeMirror(&record.Info) {

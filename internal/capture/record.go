@@ -20,7 +20,9 @@ type Record struct {
 	// Mirror says that the captured packet is ERSPAN or TZSP. Under Options.Mirrored the
 	// record is then the frame inside it, except that Time and Origin are the captured packet's.
 	Mirror bool
-	Origin Origin
+	// SegmentsKnown says that weir capture recorded how many packets this one counts as, and MTU is set to suit.
+	SegmentsKnown bool
+	Origin        Origin
 	// Info is the parsed packet.
 	Info packet.Info
 	// Batch is set for the first of the packets that were read together, and has them all.
@@ -30,9 +32,11 @@ type Record struct {
 	rebuilt []byte
 }
 
-func (r *Record) parse() {
-	packet.Parse(&r.Info, packet.Frame{Data: r.Data, Length: r.Length, MTU: r.MTU, Link: packet.Link(r.Link)})
+func (r *Record) frame() packet.Frame {
+	return packet.Frame{Data: r.Data, Length: r.Length, MTU: r.MTU, Link: packet.Link(r.Link)}
 }
+
+func (r *Record) parse() { packet.Parse(&r.Info, r.frame()) }
 
 // unwrap makes the record stand for a packet that it carries, of carriedBytes before any snap.
 // header, unless it is empty, goes in front.

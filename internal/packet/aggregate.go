@@ -7,17 +7,38 @@ const maxSegments = 1<<15 - 1
 // with its own headers.
 func (p *parser) splitAt(mtu int) {
 	info := p.info
-	if !p.skipTunnel() && !p.atPayload() {
-		return
-	}
-	headerBytes := p.offset - int(info.IPOffset) - p.jumboBytes
-	payloadBytes := p.end - p.offset
+	headerBytes, payloadBytes := p.segmentParts()
 	if mtu <= headerBytes || payloadBytes <= mtu-headerBytes {
 		return
 	}
 	segments := min((payloadBytes-1)/(mtu-headerBytes)+1, maxSegments)
 	info.Segments, info.FirstBytes = uint32(segments), uint32(mtu)
 	info.Bytes = uint32(payloadBytes + segments*headerBytes)
+}
+
+// segmentParts returns the size of the headers that each segment repeats, and of the payload that they share.
+// A packet that cannot be an aggregate has neither.
+func (p *parser) segmentParts() (headerBytes, payloadBytes int) {
+	if !p.skipTunnel() && !p.atPayload() {
+		return 0, 0
+	}
+	return p.offset - int(p.info.IPOffset) - p.jumboBytes, p.end - p.offset
+}
+
+// MTUFor returns an MTU at which the frame counts as so many segments: its own if that does,
+// or else the one that makes them even.
+func (f Frame) MTUFor(segments int) int {
+	etherType, linkBytes, ok := f.Link.Header(f.Data)
+	if segments <= 1 || !ok {
+		return 0
+	}
+	p := parser{info: new(Info), data: f.Data, offset: linkBytes, end: max(f.Length, len(f.Data))}
+	p.headers(etherType)
+	headerBytes, payloadBytes := p.segmentParts()
+	if f.MTU > headerBytes && (payloadBytes-1)/(f.MTU-headerBytes)+1 == segments {
+		return f.MTU
+	}
+	return headerBytes + (payloadBytes-1)/segments + 1
 }
 
 // atPayload reports whether the offset is at a TCP, UDP or SCTP payload, and not in a fragment.

@@ -95,15 +95,44 @@ func TestTheFirstMatchTakesTheFloodAndSparesTheRest(t *testing.T) {
 	}
 }
 
-// Later fragments have no ports, and whole answers are no fragments, so this takes two matches.
 func TestReflectionThatIsOnlyPartlyFragmented(t *testing.T) {
 	s := newSite(3)
 	attack, rest := draw(8000, func() []wire { return s.reflected(s.between(600, 4000)) }), honest(2, 3000)
-	r := run(t, sourceOf(attack, rest), new(sourceOf(honest(1, 5000))))
-	left := slices.DeleteFunc(slices.Clone(attack), func(frame []byte) bool { return frame[6]|frame[7] != 0 })
-	if len(r.Clusters) != 2 || r.Clusters[0].Packets != uint64(len(attack)-len(left)) ||
-		blocked(t, r.Clusters[1].Match.String(), left).Packets != uint64(len(left)) {
-		t.Error("the clusters are not the fragments and then the whole answers")
+	match := run(t, sourceOf(attack, rest), new(sourceOf(honest(1, 5000)))).Clusters[0].Match.String()
+	if blocked(t, match, attack).Packets != uint64(len(attack)) || blocked(t, match, rest).Packets != 0 {
+		t.Error("one match does not take the fragments and the whole answers, and nothing else")
+	}
+}
+
+func TestLaterFragmentsCountWithThePortsOfTheirFirst(t *testing.T) {
+	s := newSite(3)
+	largeQueries := func() [][]byte { return draw(300, func() []wire { return s.fragmented(s.spoofed(udp, 53), 4000) }) }
+	// It has more datagrams than are remembered at once.
+	attack := draw(15000, func() []wire {
+		w := s.spoofed(udp, 53)
+		w.sport = 123
+		return s.fragmented(w, 4000)
+	})
+	rest := slices.Concat(honest(2, 1000), largeQueries())
+	first := run(t, sourceOf(attack, rest), new(sourceOf(honest(1, 3000), largeQueries()))).Clusters[0]
+	match := first.Match.String()
+	if !strings.Contains(match, "sport: 123") || first.Packets != 15000 || first.Baseline.Packets != 0 ||
+		blocked(t, match, slices.Concat(attack, rest)) != first.Count {
+		t.Errorf("the first cluster is %+v", first)
+	}
+}
+
+func TestTheBaselineHasOneCount(t *testing.T) {
+	frame := flood("fixed length", 1)[0]
+	aggregate := Source{Read: func(visit Visit) error {
+		var info packet.Info
+		packet.Parse(&info, packet.Frame{Data: frame, Link: packet.LinkIP, MTU: 200})
+		visit(&info, frame)
+		return nil
+	}}
+	text := run(t, sourceOf(honest(1, 10)), &aggregate).String()
+	if !strings.Contains(text, "the baseline has 3 packets") || !strings.Contains(text, "the baseline has only 3 packets") {
+		t.Error("the counts are not both of segments")
 	}
 }
 

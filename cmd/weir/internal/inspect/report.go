@@ -37,7 +37,9 @@ type Cluster struct {
 // Run inspects the source. With honest traffic to compare it to, which may be nil, it looks for what is new.
 func Run(source Source, honest *Source) (r *Report, err error) {
 	samples := [2]*sample{baseline: {}}
+	source = withFragmentsTogether(source)
 	if honest != nil {
+		honest = new(withFragmentsTogether(*honest))
 		samples[baseline], err = take(*honest)
 		if err != nil {
 			return nil, err
@@ -116,8 +118,8 @@ func (r *Report) compare(matches []Match, honest Source, s *sample) error {
 		r.Clusters[i].Baseline = &hits[i].Count
 	}
 	r.Baseline, r.Estimated = &s.total, r.Estimated || estimated
-	if s.offered < fewPackets {
-		r.Notes = append(r.Notes, "the baseline has only "+figures.Counted(s.offered, "IP packet")+
+	if s.ipPackets < fewPackets {
+		r.Notes = append(r.Notes, "the baseline has only "+figures.Counted(s.total.Packets, "packet")+
 			", so a match may hit honest traffic that it does not show")
 	}
 	return err

@@ -31,6 +31,8 @@ type sample struct {
 	// total counts all packets, and offered the IP packets that the choice was among.
 	total   policer.Count
 	offered uint64
+	// ipPackets is offered with each aggregate counted as its segments, as in total.
+	ipPackets uint64
 }
 
 type sampled struct {
@@ -51,6 +53,7 @@ func take(source Source) (*sample, error) {
 			return
 		}
 		s.offered++
+		s.ipPackets += uint64(info.Segments)
 		if len(s.packets) < samplePackets {
 			s.packets = append(s.packets, sampled{})
 			s.packets[len(s.packets)-1].set(info, frame)
@@ -70,10 +73,15 @@ func (s *sample) networks() int {
 	return len(seen)
 }
 
-func (p *sampled) set(info *packet.Info, frame []byte) {
+// matchable cuts a frame after the last byte that a match can reach.
+func matchable(info *packet.Info, frame []byte) []byte {
 	// Only a long chain of IPv6 extension headers needs more.
 	const headerBytes = 256
-	p.info, p.frame = *info, append(p.frame[:0], frame[:min(len(frame), int(info.IPOffset)+headerBytes+keys.MaxPayloadBytes)]...)
+	return frame[:min(len(frame), int(info.IPOffset)+headerBytes+keys.MaxPayloadBytes)]
+}
+
+func (p *sampled) set(info *packet.Info, frame []byte) {
+	p.info, p.frame = *info, append(p.frame[:0], matchable(info, frame)...)
 	p.details = info.Details(p.frame)
 	p.folded = foldCase(p.folded[:0], p.details.Payload[:min(len(p.details.Payload), keys.MaxPayloadBytes)])
 }

@@ -20,8 +20,8 @@ type wire struct {
 	proto, ttl, flags uint8
 	sport, dport      uint16
 	// place has IPv4's fragment bits and offset.
-	place   uint16
-	payload []byte
+	place, id uint16
+	payload   []byte
 	// timestamps gives a TCP header the option that most stacks send.
 	timestamps bool
 }
@@ -45,7 +45,7 @@ func (w wire) bytes() []byte {
 	if w.src.Is6() {
 		return slices.Concat(words(0x6000, 0, size), []byte{w.proto, w.ttl}, w.src.AsSlice(), w.dst.AsSlice(), header, w.payload)
 	}
-	return slices.Concat(words(0x4500, 20+size, 0, w.place),
+	return slices.Concat(words(0x4500, 20+size, w.id, w.place),
 		[]byte{w.ttl, w.proto, 0, 0}, w.src.AsSlice(), w.dst.AsSlice(), header, w.payload)
 }
 
@@ -130,15 +130,20 @@ func (s site) honest() (w wire) {
 }
 
 // reflected is an answer of a DNS server, in fragments if it is long.
-func (s site) reflected(answerBytes int) (fragments []wire) {
+func (s site) reflected(answerBytes int) []wire {
 	w := newSite(uint64(9000+s.IntN(2000))).spoofed(udp, s.between(1024, 65535))
 	w.sport = 53
-	for offset := 0; offset < 8+answerBytes; offset += 1480 {
-		w.place, w.payload = uint16(offset/8), s.noise(min(1480, 8+answerBytes-offset))
+	return s.fragmented(w, answerBytes)
+}
+
+func (s site) fragmented(w wire, payloadBytes int) (fragments []wire) {
+	w.id = uint16(s.Uint32())
+	for offset := 0; offset < 8+payloadBytes; offset += 1480 {
+		w.place, w.payload = uint16(offset/8), s.noise(min(1480, 8+payloadBytes-offset))
 		if offset == 0 {
 			w.payload = w.payload[8:]
 		}
-		if offset+1480 < 8+answerBytes {
+		if offset+1480 < 8+payloadBytes {
 			w.place |= 0x2000
 		}
 		fragments = append(fragments, w)

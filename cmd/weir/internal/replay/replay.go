@@ -18,9 +18,6 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// The least MTU of IPv4, and that of Linux's loopback.
-const minMTU, maxMTU = 68, 65536
-
 // Options holds the command line as it was typed.
 type Options struct {
 	Captures []string
@@ -56,8 +53,8 @@ type Job struct {
 // New also limits the heap, so call it before the policy is read.
 func New(o *Options, parser policer.Parser) (*Job, error) {
 	limitHeap()
-	if o.MTU != 0 && (o.MTU < minMTU || o.MTU > maxMTU) {
-		return nil, input.Errorf("--mtu %d is out of range: give %d to %d bytes, or 0 to split no packet", o.MTU, minMTU, maxMTU)
+	if err := capture.CheckMTU(o.MTU); err != nil {
+		return nil, input.Errorf("%w", err)
 	}
 	if err := checkStdin(o); err != nil {
 		return nil, err

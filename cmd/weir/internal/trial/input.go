@@ -51,7 +51,7 @@ func (f *inputFacts) add(j *Judged) (arrivalNanos int64) {
 	if j.Batched {
 		f.batched++
 	}
-	if j.Info.Segments > 1 {
+	if j.Info.Segments > 1 && !j.SegmentsKnown {
 		f.split++
 	}
 	if j.Mirror {
