@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -55,6 +56,7 @@ detach. Banning again keeps the later end, and a ban holds while any owner's doe
 			if ended := given - len(bans); ended > 0 {
 				fmt.Fprintf(w, "note: skipped %s whose end has passed\n", figures.Counted(uint64(ended), "ban"))
 			}
+			printLines(w, "note: ", bareIPv6Notes(args[1:]))
 			printLines(w, "note: ", protectedNotes(a, bans))
 			printLines(w, "note: ", plan.Notes)
 			if wait != 0 {
@@ -165,6 +167,18 @@ func asTheyHold(a *loader.Attachment, bans []policer.Ban) []policer.Ban {
 		}
 	}
 	return bans
+}
+
+// bareIPv6Notes tells of the first IPv6 address without a length, whose host can just take another.
+func bareIPv6Notes(addresses []string) []string {
+	for _, text := range addresses {
+		addr, _ := netip.ParseAddr(text)
+		if addr.Unmap().Is6() && addr.IsGlobalUnicast() {
+			return []string{fmt.Sprintf("%s is only one address, and a host can use its whole /64; to shut it out, ban %s",
+				addr, netip.PrefixFrom(addr, 64).Masked())}
+		}
+	}
+	return nil
 }
 
 func nameBans(bans []policer.Ban) string {

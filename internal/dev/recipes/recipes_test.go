@@ -80,5 +80,8 @@ func TestGuardedServerHoldsHeavySendersAndSignatures(t *testing.T) {
 		// The flood that the signature drops leaves new-flows to those who need it.
 		stream{src: "192.0.2.1", hosts: 100, port: 53, packets: 100, passed: 100},
 		stream{src: "198.51.100.53", port: 53, packets: 4000, passed: 4000},
+		stream{src: "2001:db8:53::53", port: 53, packets: 4000, passed: 4000},
+		// The addresses of one /64 share an allowance.
+		stream{src: "2001:db8:bad::1", hosts: 100, port: 53, packets: 5000, passed: 400 + 200 - 1},
 	)
 }

@@ -39,7 +39,8 @@ weir() {
 		wait $! || { cat /run/log; return 1; }
 		;;
 	capture)
-		"$program" "$@" &
+		# A second stands in for the minutes that a user would wait.
+		"$program" "${@/#5m/1s}" &
 		while kill -0 $! 2>/dev/null; do echo >/dev/udp/198.18.0.2/9; sleep 0.05; done
 		wait $!
 		;;
