@@ -117,7 +117,9 @@ func firstDifference(got, want string) string {
 
 func (r *run) sameBans(got, want []policer.Ban) bool {
 	slices.SortFunc(got, compareBans)
-	return slices.EqualFunc(got, want, func(a, b policer.Ban) bool { return compareBans(a, b) == 0 && r.day(a.Until).Equal(r.day(b.Until)) })
+	return slices.EqualFunc(got, want, func(a, b policer.Ban) bool {
+		return compareBans(a, b) == 0 && r.day(a.Until).Equal(r.day(b.Until))
+	})
 }
 
 func (r *run) listedBans(l *link) (listed []policer.Ban) {

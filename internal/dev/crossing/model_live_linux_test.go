@@ -301,7 +301,7 @@ func (l *layered) keepingOnly(listed []policer.Change) *layered {
 	invalid := l.invalidRules()
 	l.end(func(f fact) bool {
 		isAlone := f.verb != adds && !slices.ContainsFunc(listed, f.isIn)
-		isGone := !slices.ContainsFunc(listed, func(c policer.Change) bool { return f.isAbout(c) })
+		isGone := !slices.ContainsFunc(listed, f.isAbout)
 		return !f.displaced && slices.Contains(invalid, f.rule) && (isAlone || isGone)
 	})
 	return l.settled()
