@@ -85,7 +85,7 @@ func (p Parser) Change(r *Rule, values map[string]string) error {
 			continue
 		}
 		set := func() error { return rd.set(&changed, &from, k, value) }
-		// A rule that has flows may be running, and another prefix6 would start them all afresh.
+		// A rule that has flows may be running, and a longer prefix6 would start its IPv6 flows afresh.
 		if k.Name == keyOverridesFile && r.Per == 0 {
 			err = rd.fitPrefix6(&changed, set)
 		} else {

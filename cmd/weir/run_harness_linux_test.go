@@ -133,22 +133,30 @@ func (h *host) expectPoliced(want ...string) {
 
 func (h *host) sender(source string) *testnet.Sender {
 	h.t.Helper()
-	sender, err := h.Peer.NewSender(netip.AddrPortFrom(netip.MustParseAddr(source), 0), netip.AddrPortFrom(h.Host.Addr4, 9))
+	sender, err := h.Peer.NewSender(netip.AddrPortFrom(netip.MustParseAddr(source), 0), h.destinationOf(source))
 	h.must(err)
 	return sender
 }
 
-func (h *host) receiver() *testnet.Receiver {
+func (h *host) receiver(source string) *testnet.Receiver {
 	h.t.Helper()
-	receiver, err := h.Host.NewReceiver(netip.AddrPortFrom(h.Host.Addr4, 9))
+	receiver, err := h.Host.NewReceiver(h.destinationOf(source))
 	h.must(err)
 	return receiver
+}
+
+// destinationOf returns the host's address in the family of the source.
+func (h *host) destinationOf(source string) netip.AddrPort {
+	if netip.MustParseAddr(source).Is6() {
+		return netip.AddrPortFrom(h.Host.Addr6, 9)
+	}
+	return netip.AddrPortFrom(h.Host.Addr4, 9)
 }
 
 // expectDelivered sends 50 packets of 100 bytes from one source, and counts those that arrive.
 func (h *host) expectDelivered(source string, want int) {
 	h.t.Helper()
-	sender, receiver := h.sender(source), h.receiver()
+	sender, receiver := h.sender(source), h.receiver(source)
 	defer sender.Close()
 	defer receiver.Close()
 	h.must(sender.Send(50))

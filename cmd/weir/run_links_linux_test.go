@@ -85,7 +85,7 @@ func TestRunTellsTheProgramOfARename(t *testing.T) {
 			// No weir command may run from here on, since each would tell the program itself.
 			h.must(h.Host.Netlink.LinkSetName(h.Host.Link, "ethbarred"))
 			d.expectLog("msg=renamed", 1)
-			sender, receiver := h.sender("192.0.2.1"), h.receiver()
+			sender, receiver := h.sender("192.0.2.1"), h.receiver("192.0.2.1")
 			defer sender.Close()
 			defer receiver.Close()
 			h.eventually("the override to hold", func() bool {

@@ -171,7 +171,7 @@ func startSoakTraffic(h *host) (stop func() (sent, received int)) {
 			h.t.Error(err)
 		}
 	}
-	receiver, received := h.receiver(), 0
+	receiver, received := h.receiver("192.0.2.1"), 0
 	receive := func() { check(receiver.Each(func(testnet.Datagram) { received++ })) }
 	receiving.Go(func() {
 		for ctx.Err() == nil {

@@ -68,6 +68,26 @@ func TestTakeoverFromTheRelease(t *testing.T) {
 		h.expectDelivered("192.0.2.1", 0)
 		h.expectDelivered("192.0.2.2", 3)
 	})
+	t.Run("a file without prefix6", func(t *testing.T) {
+		h := newHost(t)
+		h.must(h.Connect(testnet.Options{IPv6: true}))
+		h.save("policy.yaml", `rules: [{name: users, match: {dport: 9}, per: src, rate: 1/day, burst: 3,
+  new-flows: 1/day, penalty: 1h, penalty-after: 60}]`)
+		h.sh(released + " attach eth0 -f policy.yaml")
+		for _, source := range []string{"192.0.2.1", "192.0.2.2", "2001:db8:1::1", "2001:db8:2::1"} {
+			h.expectDelivered(source, 3)
+		}
+		h.expectDelivered("192.0.2.2", 0)
+		h.expectDelivered("2001:db8:2::1", 0)
+		h.sh("weir attach eth0 -f policy.yaml")
+		// These use up new-flows.
+		for _, source := range []string{"192.0.2.11", "192.0.2.12", "192.0.2.13", "192.0.2.14", "192.0.2.15"} {
+			h.expectDelivered(source, 3)
+		}
+		for source, want := range map[string]int{"192.0.2.1": 3, "2001:db8:1::9": 3, "192.0.2.2": 0, "2001:db8:2::9": 0, "192.0.2.16": 0} {
+			h.expectDelivered(source, want)
+		}
+	})
 	t.Run("defaults", func(t *testing.T) {
 		h := newHost(t)
 		h.save("policy.yaml", "rules: [{name: users, per: src, rate: 1/day, burst: 3, overrides: [{flow: 192.0.2.1, block: true}]}]")

@@ -10,17 +10,22 @@ import (
 type accountNumbers struct {
 	owners, old []table.Owner
 	oldTable    func() (table.Table, error)
-	indexes     map[table.Owner]int
+	// mayKeep is false for an old owner whose name now means another flow.
+	mayKeep func(table.Owner) bool
+	indexes map[table.Owner]int
 	// free holds accounts that the old program does not use, so they can be cleared while it runs.
 	free []int
 }
 
-func newAccountNumbers(old []table.Owner, oldTable func() (table.Table, error)) *accountNumbers {
-	a := &accountNumbers{old: old, oldTable: oldTable, owners: make([]table.Owner, len(old)), indexes: make(map[table.Owner]int, len(old))}
+func newAccountNumbers(old []table.Owner, mayKeep func(table.Owner) bool, oldTable func() (table.Table, error)) *accountNumbers {
+	a := &accountNumbers{
+		old: old, oldTable: oldTable, mayKeep: mayKeep,
+		owners: make([]table.Owner, len(old)), indexes: make(map[table.Owner]int, len(old)),
+	}
 	for index, owner := range old {
 		if owner == "" {
 			a.free = append(a.free, index)
-		} else {
+		} else if mayKeep(owner) {
 			a.indexes[owner] = index
 		}
 	}
@@ -54,7 +59,7 @@ const fewFormer = 256
 func (a *accountNumbers) former(nowNanos uint64) ([]table.Owner, error) {
 	var former []table.Owner
 	for index, owner := range a.old {
-		if _, single := owner.Key(); single && a.owners[index] == "" {
+		if _, single := owner.Key(); single && a.owners[index] == "" && a.mayKeep(owner) {
 			former = append(former, owner)
 		}
 	}

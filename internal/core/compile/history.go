@@ -119,14 +119,18 @@ func (p *pastTerms) timedGroups(nowNanos uint64) (accounts []uint32) {
 }
 
 // prefixes returns those that limit flows, or did so while a record may still be under that limit.
-// Single flows are left out, as they keep their terms with their accounts.
-func (p *pastTerms) prefixes(nowNanos uint64) (covers []Target) {
+// Single flows are left out, as they keep their terms with their accounts. So is a family that has
+// another prefix length in the next format, as it keeps no record.
+func (p *pastTerms) prefixes(next *table.KeyFormat, nowNanos uint64) (covers []Target) {
 	if p.Program == nil || !p.rule.HasOverrides {
 		return nil
 	}
 	for i := range p.Keys {
 		t, isOfRule := p.targetAt(p.rule, i)
-		if isOfRule && t.Group == 0 && p.Terms[i].endIfRemoved(nowNanos) != 0 && t.Mask != p.rule.Key.SingleMask(t.Key.Kind) {
+		if !isOfRule || t.Group != 0 || !next.SamePrefix(&p.rule.Key, t.Key.Kind) {
+			continue
+		}
+		if p.Terms[i].endIfRemoved(nowNanos) != 0 && t.Mask != p.rule.Key.SingleMask(t.Key.Kind) {
 			covers = append(covers, t)
 		}
 	}

@@ -177,7 +177,7 @@ func (t *Terms) Remove(o *policer.Override) {
 func (o *Overrides) addOverrides(
 	rule *Rule, source *policer.Rule, accounts *accountNumbers, limits *limitIDs, past *pastTerms, clock Clock,
 ) ([]table.Owner, error) {
-	prefixes := past.prefixes(clock.NowNanos)
+	prefixes := past.prefixes(&rule.Key, clock.NowNanos)
 	if !rule.HasOverrides && len(accounts.old)+len(prefixes) == 0 {
 		return nil, nil
 	}

@@ -114,7 +114,8 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 				rule.Table = next.Tables
 			}
 			rule.LimitID = limits.replacing(rule.Limit, previous)
-			accounts := newAccountNumbers(owners, func() (table.Table, error) {
+			mayKeep := func(owner table.Owner) bool { return rule.Key.KeepsOwner(&p.Rules[old].Key, owner) }
+			accounts := newAccountNumbers(owners, mayKeep, func() (table.Table, error) {
 				all, err := tables()
 				if err != nil {
 					return table.Table{}, err

@@ -138,11 +138,14 @@ func algorithmOf(limit *policer.Limit) Algorithm {
 
 // The following compare a rule with its namesake in the policy before.
 
-func (r *Rule) keepsKeys(old *Rule) bool { return r.Kind == old.Kind && r.Key == old.Key }
+// keepsFields leaves out the prefix lengths, each of which bears only on the flows of one family.
+func (r *Rule) keepsFields(old *Rule) bool {
+	return r.Kind == old.Kind && r.Key.Fields == old.Key.Fields
+}
 
 // keepsRecords reports whether what flows have used means the same to both.
 func (r *Rule) keepsRecords(old *Rule) bool {
-	return r.keepsKeys(old) && r.InBytes == old.InBytes && r.Algorithm == old.Algorithm &&
+	return r.keepsFields(old) && r.InBytes == old.InBytes && r.Algorithm == old.Algorithm &&
 		r.WindowNanos == old.WindowNanos && r.Slots == old.Slots
 }
 
@@ -152,7 +155,9 @@ func (r *Rule) SharesAccounts(old *Rule) bool {
 }
 
 // SharesSets is the same for the flows that can be evicted.
-func (r *Rule) SharesSets(old *Rule) bool { return r.SharesAccounts(old) && r.Sets == old.Sets }
+func (r *Rule) SharesSets(old *Rule) bool {
+	return r.SharesAccounts(old) && r.Sets == old.Sets && r.Key == old.Key
+}
 
 // Remembers reports whether it matters to the rule which flows there were, whatever they have used.
 func (r *Rule) Remembers() bool { return r.Admission.IntervalNanos != 0 || r.Penalty.Nanos != 0 }
@@ -162,7 +167,7 @@ func (r *Rule) Refills(old *Rule) bool {
 	if r.keepsRecords(old) {
 		return r.Sets > 0 && !r.SharesSets(old)
 	}
-	return r.keepsKeys(old) && r.Remembers()
+	return r.keepsFields(old) && r.Remembers()
 }
 
 // SetPages returns the size of the sets, which hold the flows that can be evicted.
@@ -193,6 +198,7 @@ func (r *Rule) AccountPages(accounts int) uint32 {
 }
 
 // KeepsFlows reports whether the flows of a rule of the running policy keep what they have used under a valid rule.
+// Those of a family whose prefix length changes never do.
 func KeepsFlows(old, next policer.Rule) bool {
 	if old.Name != next.Name {
 		return false

@@ -19,7 +19,8 @@ type Target struct {
 }
 
 // Carry fills the tables from those of the rule's namesake in the policy before, of which
-// [compile.Rule.Refills] must hold. If the algorithm stays, flows also keep what they have used.
+// [compile.Rule.Refills] must hold. If the algorithm stays, so does what flows have used, unless their
+// prefix length changes.
 func (t *Target) Carry(oldParams *compile.Rule, old *table.Flows) {
 	source := Source{
 		Shape: ShapeOf(old.Rule, oldParams), Places: table.OwnPlaces(),
@@ -29,19 +30,28 @@ func (t *Target) Carry(oldParams *compile.Rule, old *table.Flows) {
 		t.Put(source.take(t.Clock))
 		return
 	}
-	// The accounts keep their numbers, and go by InheritAccounts.
-	source.Accounts = nil
+	// The accounts that keep their owners go by InheritAccounts, and without a name they are not read here.
+	source.Owners = func() []table.Owner {
+		others := make([]table.Owner, len(old.Owners))
+		for index, owner := range old.Owners {
+			if !t.Format.KeepsOwner(&old.Format, owner) {
+				others[index] = owner
+			}
+		}
+		return others
+	}
 	*t.Keyed.Admission() = *old.Keyed.Admission()
 	p := t.newPutting()
 	p.old = old
 	p.putAll(source.take(t.Clock))
 }
 
-// Put enters the flows of a snapshot, unless it is another rule's or has other keys. A flow that is
-// there already stays as it is. They keep their penalties, and not what they have used. A full set keeps
-// the flows that eviction would take last.
+// Put enters the flows of a snapshot, unless it is another rule's or its keys have other fields.
+// They keep their penalties, and not what they have used. Where a family's prefix is now shorter, the flows
+// under one prefix are merged, and where it is longer they are left out. A full set keeps the flows that
+// eviction would take last.
 func (t *Target) Put(s Snapshot) {
-	if s.Rule == t.Rule && s.Per == PerOf(&t.Format) {
+	if s.Rule == t.Rule && s.Per.Fields == t.Format.Fields {
 		t.newPutting().putAll(s)
 	}
 }
@@ -69,13 +79,25 @@ func (p *putting) putAll(s Snapshot) {
 		f.Penalized = f.Penalized && p.HasPenalty && f.CleanInNanos > 0
 		switch {
 		case f.Key.Kind != 0 && p.Params.Sets > 0:
-			p.putKeyed(f)
+			if p.rekey(f, s.Per) {
+				p.putKeyed(f)
+			}
 		case f.Key.Kind == 0 && f.Penalized:
 			if account := p.accountOf(f.Group); account != nil {
 				p.enter(account, f)
 			}
 		}
 	}
+}
+
+// rekey cuts a flow's addresses to the rule's prefix length. It is false if they are too short for that.
+func (p *putting) rekey(f *Flow, from Per) bool {
+	was, is := from.PrefixBits[f.Key.Kind-1], p.Format.PrefixBits[f.Key.Kind-1]
+	if is < was {
+		// The record stays behind, since those of several flows do not add up to one.
+		f.Key, f.entry = f.Key.Under(new(p.Format.SingleMask(f.Key.Kind))), nil
+	}
+	return is <= was
 }
 
 func (p *putting) accountOf(group string) *table.Entry {
@@ -119,12 +141,15 @@ func (p *putting) enter(entry *table.Entry, f *Flow) {
 func (p *putting) putKeyed(f *Flow) {
 	place := p.Params.PlaceOf(&f.Key, p.Seed)
 	header := p.Keyed.Header(place.Set)
-	if bytes.IndexByte(header.Tags[:], place.Tag) >= 0 && p.Find(place.Set, &f.Key) != nil {
-		return
-	}
 	p.draft.Clear(0)
 	entry := p.draft.Entry(0)
 	p.enter(entry, f)
+	if bytes.IndexByte(header.Tags[:], place.Tag) >= 0 {
+		if there := p.Find(place.Set, &f.Key); there != nil {
+			p.merge(there, entry)
+			return
+		}
+	}
 	entry.Head, entry.Key = uint32(f.Key.Kind), [2]uint64(f.Key.Words[:2])
 	if p.Format.Long {
 		entry.Tail().Key = [3]uint64(f.Key.Words[2:])
@@ -136,6 +161,21 @@ func (p *putting) putKeyed(f *Flow) {
 	if way != 0 {
 		header.Tags[way] = place.Tag
 		copy(p.Keyed.Memory[(place.Set^way)<<p.Keyed.EntryShift:], p.draft.Memory)
+	}
+}
+
+// merge gives an entry the later penalty and the greater counters of the two. Sums would count a flow
+// twice, as a penalized one is in two of the saved snapshots.
+func (p *putting) merge(entry, other *table.Entry) {
+	packets := func(e *table.Entry) uint64 { return e.Count(table.Conformed).Packets + e.Count(table.Exceeded).Packets }
+	if packets(other) > packets(entry) {
+		entry.Packets, entry.Bytes, entry.Credit = other.Packets, other.Bytes, other.Credit
+	}
+	if other.CleanAtNanos <= p.Clock.NowNanos {
+		entry.CleanAtNanos = max(entry.CleanAtNanos, other.CleanAtNanos)
+	}
+	if shift := p.Params.EntryShift; other.PenaltyEnd(shift) > entry.PenaltyEnd(shift) {
+		entry.Tail().Strikes = other.Tail().Strikes
 	}
 }
 

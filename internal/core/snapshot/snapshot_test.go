@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -90,10 +91,28 @@ func TestStoredFormOfVersion1IsRead(t *testing.T) {
 		if got := target.listed(); !slices.Equal(got, want) {
 			t.Errorf("after %v: got %q, want %q", after, got, want)
 		}
-		other := newTarget(t, `per: "src,dport", prefix6: 64`, after)
+		other := newTarget(t, `per: "src,sport", prefix6: 56`, after)
 		other.Put(all[0])
 		if other.listed() != nil {
 			t.Errorf("a rule with other keys got %q", other.listed())
+		}
+	}
+}
+
+func TestSavedFlowsFollowAnotherPrefixLength(t *testing.T) {
+	all, err := Read(readFixture(t, "flows-v1.bin"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	saved := fixtureFlows(time.Minute)
+	for bits, want := range map[string][]string{
+		"64": saved[:2], "32": {saved[0], saved[1], "src=2001:db8::/32,dport=443 {9 900} {4 400} 1m0s"},
+	} {
+		target := newTarget(t, strings.Replace(fixtureKeys, "56", bits, 1), 0)
+		target.Put(all[0].WithoutPenalties())
+		target.Put(all[0].Penalties())
+		if got := target.listed(); !slices.Equal(got, want) {
+			t.Errorf("under /%s: got %q, want %q", bits, got, want)
 		}
 	}
 }

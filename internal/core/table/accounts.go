@@ -35,6 +35,13 @@ func (o Owner) Key() (key Key, ok bool) {
 	return key, true
 }
 
+// KeepsOwner reports whether an account of an older format with the same fields is still its owner's.
+// A single flow's is not, once its family has another prefix length.
+func (f *KeyFormat) KeepsOwner(old *KeyFormat, owner Owner) bool {
+	key, single := owner.Key()
+	return !single || f.SamePrefix(old, key.Kind)
+}
+
 // ByTotal returns the part of an account's excess that was due to a total. An account has no key,
 // and counts this in its place.
 func (s *Entry) ByTotal() policer.Count { return policer.Count{Packets: s.Key[0], Bytes: s.Key[1]} }

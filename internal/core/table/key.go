@@ -88,6 +88,11 @@ func (f *KeyFormat) Make(key *Key, p *packet.Info) {
 	}
 }
 
+// SamePrefix reports whether a key of this kind names the same flow in another format with the same fields.
+func (f *KeyFormat) SamePrefix(other *KeyFormat, kind Kind) bool {
+	return f.PrefixBits[kind-1] == other.PrefixBits[kind-1]
+}
+
 func (f *KeyFormat) hasInterface() bool { return f.Fields&policer.PerInterface != 0 }
 
 // noAddress is only read.

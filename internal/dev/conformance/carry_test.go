@@ -3,6 +3,8 @@ package conformance
 import (
 	"testing"
 	"time"
+
+	"github.com/weir/weir/policer"
 )
 
 func TestFlowsOnRecordOutlastANewTable(t *testing.T) {
@@ -76,5 +78,85 @@ func TestASmallerTableKeepsThePenalizedAndThoseWhoCameBack(t *testing.T) {
 		s.strangersPass(2000, 9, 2*time.Second)
 		s.want("drop", stranger(0, 2*time.Second))
 		equal(t, "regulars", s.strangersPass(1, 20, 2*time.Second), 20)
+	})
+}
+
+func sentBy(source string, at time.Duration) frame { return frame{src: source, at: at} }
+
+func TestAnotherPrefixLengthKeepsTheOtherFamilyAndGroups(t *testing.T) {
+	const rule = `per: src, rate: 1/day, burst: 3, penalty: 1h, new-flows: 1/day, overrides: [
+		{flow: 10.0.0.3, burst: 4}, {flow: "2001:db8:9::/48", group: g, burst: 3}, {flow: "2001:db8:3::", burst: 4}], prefix6: `
+	for name, c := range map[string]struct {
+		bits string
+		// passed is what an IPv6 client that was on record gets.
+		passed int
+	}{"shorter": {"56", 3}, "longer": {"128", 0}} {
+		t.Run(name, func(t *testing.T) {
+			onEveryEngine(t, rules(t, rule+"64"), func(t *testing.T, s *subject) {
+				for _, source := range []string{"10.0.0.1", "10.0.0.3", "2001:db8:1::", "2001:db8:3::", "2001:db8:9::"} {
+					s.want("pass", sentBy(source, 0))
+				}
+				s.wantPasses(3, 4, sentBy("10.0.0.2", 0))
+				equal(t, "strangers before", s.strangersPass(1000, 9, 0), 2)
+				s.change(rules(t, rule+c.bits))
+				equal(t, "penalty", s.flows("a")["a src=10.0.0.2"].PenaltyLeft, time.Hour)
+				s.wantPasses(2, 5, sentBy("10.0.0.1", 0))
+				s.wantPasses(3, 5, sentBy("10.0.0.3", 0))
+				s.wantPasses(2, 5, sentBy("2001:db8:9::", 0))
+				s.wantPasses(4, 5, sentBy("2001:db8:3::", 0))
+				s.wantPasses(c.passed, 5, sentBy("2001:db8:1::", 0))
+			})
+		})
+	}
+}
+
+func TestAnotherPrefixLengthMergesPenaltiesOrEndsThem(t *testing.T) {
+	const rule = `per: "src,dst", rate: 1/s, penalty: 1m, `
+	const named = `, overrides: [{flow: "src=10.0.1.0,dst=10.9.9.9", rate: 2/s}]`
+	for name, c := range map[string]struct{ keys, verdict string }{
+		"shorter":               {"prefix4: 24", "drop"},
+		"shorter and named":     {"prefix4: 24" + named, "drop"},
+		"shorter with a window": {"prefix4: 24, algorithm: fixed-window", "drop"},
+		"longer":                {"prefix4: 32" + named, "pass"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEveryEngine(t, rules(t, rule+"prefix4: 31"+named), func(_ *testing.T, s *subject) {
+				sent := func(source string, at time.Duration) frame { return frame{src: source, dst: "10.9.9.9", at: at} }
+				for n, sources := range [][]string{{"10.0.0.2", "10.0.1.2", "10.0.2.0"}, {"10.0.0.0", "10.0.1.0", "10.0.2.2"}} {
+					for _, source := range sources {
+						s.passes(9, sent(source, time.Duration(n)*time.Second))
+					}
+				}
+				s.change(rules(t, rule+c.keys))
+				for _, source := range []string{"10.0.0.0", "10.0.1.0", "10.0.2.0"} {
+					s.want(c.verdict, sent(source, time.Minute+time.Second-1))
+				}
+				s.want("pass", sent("10.0.0.9", time.Minute+time.Second))
+			})
+		})
+	}
+}
+
+func TestAnotherPrefixLengthEqualsTheOracle(t *testing.T) {
+	forSeeds(t, 2, func(t *testing.T, seed int) *subject {
+		d := newDraw(seed, 201)
+		p := d.policy(1)
+		for p.Rules[0].Per&(policer.PerSrc|policer.PerDst) == 0 {
+			p = d.policy(1)
+		}
+		p.Rules[0].Match = policer.Match{}
+		s := inGo.start(t, p)
+		for range 3 {
+			d.traffic(s, scaled(100, 50))
+			p = p.Clone()
+			r := &p.Rules[0]
+			r.Prefix4, r.Prefix6 = oneOf(d, 24, 32), oneOf(d, 64, 128)
+			if p.Validate() != nil || d.chance(3) {
+				*r = d.withNewLimits(*r, withoutTotals(*r).Rate.InBytes())
+			}
+			s.change(p)
+		}
+		d.traffic(s, scaled(100, 50))
+		return s
 	})
 }

@@ -67,20 +67,17 @@ func limitOf(r policer.Rule, o policer.Override) limit {
 
 // A shape is what must stay the same for a rule to keep what its flows have used through a change.
 type shape struct {
-	per                 policer.Fields
-	bits4, bits6, slots int
-	inBytes             bool
-	algorithm           policer.Algorithm
-	window              time.Duration
+	per       policer.Fields
+	slots     int
+	inBytes   bool
+	algorithm policer.Algorithm
+	window    time.Duration
 }
 
 func (r *rule) shape() shape {
 	s := shape{
 		per: r.Per, slots: r.Slots,
 		inBytes: inBytes(r.Rule), algorithm: r.Algorithm,
-	}
-	if r.Per&(policer.PerSrc|policer.PerDst) != 0 {
-		s.bits4, s.bits6 = prefixBits(r.Rule)
 	}
 	if !isBucket(r.Rule) {
 		s.window = window(r.Rule)

@@ -26,7 +26,7 @@ func newGate() *gate { return &gate{known: map[policer.Flow]bool{}, named: map[p
 func (m *Model) KnowFlowsOf(earlier *Model) {
 	for _, r := range m.rules {
 		if i := slices.IndexFunc(earlier.rules, func(e *rule) bool { return e.Name == r.Name }); i >= 0 {
-			maps.Copy(r.gate.known, earlier.rules[i].gate.known)
+			r.takeKnown(earlier.rules[i])
 		}
 	}
 }
@@ -88,11 +88,19 @@ func (r *rule) strike(key policer.Flow, now time.Time) {
 // inherit takes over what a change keeps of the flows of the rule's namesake.
 func (r *rule) inherit(old *rule) {
 	is, was := r.shape(), old.shape()
-	switch {
-	case is == was:
-		r.flows, r.gate, r.past, r.heldUntil = old.flows, old.gate, old.past, old.heldUntil
-	case is.per == was.per && is.bits4 == was.bits4 && is.bits6 == was.bits6 && (r.NewFlows != policer.Rate{} || r.Penalty != 0):
-		r.gate.known, r.heldUntil = old.gate.known, old.heldUntil
+	if is == was {
+		r.flows, r.past, r.gate.named = old.flows, old.past, old.gate.named
+		r.gate.saved, r.gate.last = old.gate.saved, old.gate.last
+		maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool { return r.growth(old, f) != 0 })
+		maps.DeleteFunc(r.gate.named, func(f policer.Flow, _ bool) bool { return r.growth(old, f) != 0 })
+	}
+	if is == was || is.per == was.per && (r.NewFlows != policer.Rate{} || r.Penalty != 0) {
+		r.takeKnown(old)
+		for f, end := range old.heldUntil {
+			if r.growth(old, f) <= 0 {
+				r.heldUntil[r.cut(f)] = latest(r.heldUntil[r.cut(f)], end)
+			}
+		}
 	}
 	if r.Penalty != 0 {
 		return
@@ -101,4 +109,33 @@ func (r *rule) inherit(old *rule) {
 	for _, f := range r.flows {
 		f.strikes, f.isImmune = 0, false
 	}
+}
+
+// takeKnown puts the old rule's flows on record, but for a family whose prefix has grown longer.
+func (r *rule) takeKnown(old *rule) {
+	for f := range old.gate.known {
+		if r.growth(old, f) <= 0 {
+			r.gate.known[r.cut(f)] = true
+		}
+	}
+}
+
+// growth returns by how many bits the prefix of the flow's family is longer than under the old rule.
+func (r *rule) growth(old *rule, f policer.Flow) int {
+	address := cmp.Or(f.Src, f.Dst).Addr()
+	if !address.IsValid() {
+		return 0
+	}
+	return masked(address, r.Rule).Bits() - masked(address, old.Rule).Bits()
+}
+
+// cut returns the flow with the rule's prefix lengths.
+func (r *rule) cut(f policer.Flow) policer.Flow {
+	if f.Src.IsValid() {
+		f.Src = masked(f.Src.Addr(), r.Rule)
+	}
+	if f.Dst.IsValid() {
+		f.Dst = masked(f.Dst.Addr(), r.Rule)
+	}
+	return f
 }

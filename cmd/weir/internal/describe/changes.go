@@ -73,9 +73,41 @@ func keyChanges(before, after policer.Rule) []string {
 		}
 	}
 	lines = append(lines, poolChanges(fullBefore, fullAfter)...)
-	if before.Per != 0 && after.Per != 0 && !compile.KeepsFlows(before, after) {
-		lines = append(lines, "its flows start afresh")
+	if before.Per != 0 && after.Per != 0 {
+		lines = append(lines, flowChanges(fullBefore, fullAfter, compile.KeepsFlows(before, after))...)
 	}
+	return lines
+}
+
+// flowChanges says what the flows lose between two rules that have their defaults.
+func flowChanges(before, after policer.Rule, keepsUse bool) (lines []string) {
+	var kept []string
+	if before.Penalty != 0 && after.Penalty != 0 {
+		kept = append(kept, "keep their penalties")
+	}
+	if after.NewFlows != (policer.Rate{}) {
+		kept = append(kept, "stay on record")
+	}
+	afresh := "start afresh"
+	if before.Per != after.Per || !keepsUse && len(kept) == 0 {
+		return []string{"its flows " + afresh}
+	}
+	if len(kept) > 0 {
+		afresh += ", but " + join(kept, "and")
+	}
+	if !keepsUse {
+		lines = append(lines, "its flows "+afresh)
+	}
+	note := func(family string, was, is int) {
+		switch {
+		case is > was:
+			lines = append(lines, "its "+family+" flows start afresh")
+		case is < was:
+			lines = append(lines, fmt.Sprintf("its %s flows are merged by /%d and %s", family, is, afresh))
+		}
+	}
+	note("IPv4", before.Prefix4, after.Prefix4)
+	note("IPv6", before.Prefix6, after.Prefix6)
 	return lines
 }
 
