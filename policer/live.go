@@ -24,16 +24,18 @@ type Op string
 const (
 	OpSet   Op = "set"
 	OpUnset Op = "unset"
-	OpBan   Op = "ban"
-	OpUnban Op = "unban"
+	// OpRevert ends the live changes to one Flow, and is no error if there are none.
+	OpRevert Op = "revert"
+	OpBan    Op = "ban"
+	OpUnban  Op = "unban"
 )
 
 // A Change is one live change to a running policy or its bans. It is plain data, so it can be
 // logged, sent as JSON and applied again.
 type Change struct {
 	Op Op `json:"op"`
-	// Owner says whose change it is, and is [DefaultOwner] if empty. But without an Owner, an unban
-	// and a change that clears block lift what any owner has made.
+	// Owner says whose change it is, and is [DefaultOwner] if empty. But without an Owner, an unban,
+	// a revert and a change that clears block end what any owner has made.
 	Owner string `json:"owner,omitempty"`
 
 	// Rule names the rule to change. With a Flow it may be empty, for every rule that has the group
@@ -85,10 +87,10 @@ func (c *Change) Validate() error {
 			return input.Errorf("a ban has a prefix, and no rule, flow or keys")
 		}
 		return c.Ban().Validate()
-	case OpSet, OpUnset:
+	case OpSet, OpUnset, OpRevert:
 		return c.validateEdit()
 	}
-	return input.Unknown("operation", string(c.Op), []string{string(OpSet), string(OpUnset), string(OpBan), string(OpUnban)})
+	return input.Unknown("operation", string(c.Op), []string{string(OpSet), string(OpUnset), string(OpRevert), string(OpBan), string(OpUnban)})
 }
 
 func (c *Change) validateEdit() error {
@@ -97,6 +99,8 @@ func (c *Change) validateEdit() error {
 	switch {
 	case c.Prefix.IsValid() || c.Dst:
 		return input.Errorf("%s takes a flow, and only a ban takes a prefix", c.Op)
+	case c.Op == OpRevert && (c.Flow == "" || !isEmpty):
+		return input.Errorf("revert takes a flow, and no keys or end")
 	case c.Op == OpUnset && !isEmpty:
 		return input.Errorf("unset takes no keys and no end: to clear one key, set it to nothing")
 	case c.Op == OpUnset && c.Rule == "" && c.Flow == "":

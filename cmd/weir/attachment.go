@@ -30,6 +30,10 @@ func addEgressFlag(cmd *cobra.Command) func() loader.Direction {
 	}
 }
 
+func namesDirection(cmd *cobra.Command) bool {
+	return cmd.Flags().Changed("egress") || cmd.Flags().Changed("ingress")
+}
+
 // addDirectionFlags gives --ingress and --egress to a command that works on both unless one is named.
 func addDirectionFlags(cmd *cobra.Command) func() []loader.Direction {
 	ingress := cmd.Flags().Bool("ingress", false, "only the packets that the interface receives")

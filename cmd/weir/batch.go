@@ -20,7 +20,7 @@ func newBatchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "batch DEV",
 		Short: "Make many changes in one step",
-		Long: `Batch reads set, unset, ban and unban commands from standard input, a line each, without weir and DEV.
+		Long: `Batch reads set, unset, revert, ban and unban commands from standard input, a line each, without weir and DEV.
 It checks them all, and then applies them all in one step: after a bad line nothing has changed. Words
 are quoted as in a shell, and a line that starts with # is a comment.
 
@@ -131,10 +131,11 @@ func newLineParser() *lineParser {
 	}
 	p.ban = addBanFlags(command("ban"))
 	p.flags = map[string]lineFlags{
-		"set":   addSetFlags(command("set")),
-		"unset": addUnsetFlags(command("unset")),
-		"ban":   p.ban,
-		"unban": addUnbanFlags(command("unban")),
+		"set":    addSetFlags(command("set")),
+		"unset":  addUnsetFlags(command("unset")),
+		"revert": addRevertFlags(command("revert")),
+		"ban":    p.ban,
+		"unban":  addUnbanFlags(command("unban")),
 	}
 	return p
 }
@@ -146,7 +147,7 @@ func (p *lineParser) parse(text string) ([]policer.Change, error) {
 	}
 	cmd, flags := p.commands[words[0]], p.flags[words[0]]
 	if cmd == nil {
-		return nil, usageErrorf("it starts with %.40q: write set, unset, ban or unban, without weir and the interface", words[0])
+		return nil, usageErrorf("it starts with %.40q: write set, unset, revert, ban or unban, without weir and the interface", words[0])
 	}
 	flags.reset()
 	err = cmd.Flags().Parse(words[1:])

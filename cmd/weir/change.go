@@ -112,7 +112,7 @@ func (j *changeJob) open(dev string, d loader.Direction) (*loader.Attachment, er
 func (j *changeJob) apply(dev string, list *changeList, w io.Writer) error {
 	d := j.direction()
 	anyRule, positions := list.anyRule()
-	if positions == nil || j.cmd.Flags().Changed("egress") || j.cmd.Flags().Changed("ingress") {
+	if positions == nil || namesDirection(j.cmd) {
 		return j.applyTo(dev, d, list, nil, w)
 	}
 	other, err := j.open(dev, opposite(d))

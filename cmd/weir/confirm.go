@@ -40,6 +40,7 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 			return err
 		case kept:
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %v: confirmed\n", dev, d)
+			printPending(cmd.OutOrStdout(), dev, opposite(d), liveStatusOf(dev, opposite(d)), 0)
 			return err
 		case waitsOn(dev, opposite(d)):
 			return fmt.Errorf("the change that waits on %s is on %v: %s", dev, opposite(d), wayToOpposite(d))
@@ -51,12 +52,7 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 }
 
 func waitsOn(dev string, d loader.Direction) bool {
-	a, err := loader.Open(dev, d)
-	if err != nil {
-		return false
-	}
-	defer a.Close()
-	status, _ := a.LiveStatus()
+	status := liveStatusOf(dev, d)
 	return !status.Deadline.IsZero() || !status.BansDeadline.IsZero()
 }
 

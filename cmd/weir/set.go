@@ -91,6 +91,12 @@ func addUnsetFlags(cmd *cobra.Command) *editFlags {
 	return f
 }
 
+func addRevertFlags(cmd *cobra.Command) *editFlags {
+	f := &editFlags{cmd: cmd, op: policer.OpRevert, flowNames: addFlowFlag(cmd, "end only the changes to this `FLOW`, or group and its members")}
+	f.owner = addOwnerFlag(cmd, "end only the changes of the owner with this `NAME` and, without --flow, its bans")
+	return f
+}
+
 // reset makes the flags ready for another line.
 func (f *editFlags) reset() {
 	*f.owner = ""

@@ -92,9 +92,11 @@ func groupKey(c *policer.Change) string {
 	return ""
 }
 
-// Apply makes one valid set or unset.
+// Apply makes one valid set, unset or revert.
 func (e *Editor) Apply(c *policer.Change) error {
 	switch {
+	case c.Op == policer.OpRevert:
+		return e.revertFlow(c)
 	case c.Flow == "" && c.Rule == "":
 		return e.setPolicy(c)
 	case c.Flow == "" && c.Op == policer.OpUnset:

@@ -146,6 +146,16 @@ func TestOverrides(t *testing.T) {
 		{family, "set *" + three + "group=g; set * flow=10.0.0.3 group= rate=7pps", family + ",{flow: 10.0.0.3, rate: 7pps}", ""},
 		{family, "set *" + three + "rate=7pps", "!name the RULE", ""},
 
+		// A program takes back only what it did.
+		{family, "set r flow=group=g block=true owner=a; unset r flow=group=g owner=a", family, ""},
+		{family, "set r flow=group=g rate=5pps owner=a; unset r flow=group=g owner=a", family, ""},
+		{family, "set r" + one + "group=g owner=a; unset r" + one + "owner=a", family, ""},
+		{family, "set r" + three + "group=g owner=a; set r" + three + "rate=1pps until=" + soon + " owner=b; unset r" + three + "owner=a",
+			family + ",{flow: 10.0.0.3, rate: 1pps, until: " + soon + "}", ""},
+		{suspended, "set r" + one + "group=h owner=a; revert *" + one + "owner=a; revert *" + one + "owner=a", suspended, ""},
+		{plan, "unset r" + one + "owner=a; revert r" + one, plan, ""},
+		{plan, "revert r flow=dport=53", "!per src", ""},
+
 		// Unset.
 		{plan, "unset r" + one, "", ""},
 		{plan, "set r" + one + "block=true until=" + soon + "; unset r" + one, plan, "holds again"},

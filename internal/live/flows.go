@@ -162,8 +162,8 @@ func (f flowEdit) noteWhatLiesOver(r request) {
 	if r.blocks {
 		return
 	}
-	if f.t.layers[blocking].exists() || f.t.layers[lasting].terms[block] != "" {
-		f.notef("%v stays blocked; --clear block, without --owner, lifts every block", f.t.flow)
+	if f.t.layers[blocking].exists() || f.t.hasBlockInTerms() {
+		f.noteBlockers()
 	} else if name := f.t.layers[lasting].terms[group]; name != "" && f.x.group(name).layers[blocking].exists() {
 		f.notef("%v is blocked with its group, group=%s", f.t.flow, name)
 	}

@@ -49,7 +49,7 @@ func (d draw) change() string {
 		return d.oneOf("set new exempt=true", "set new per=all rate=3pps", "unset new", "set last before=r", "set r before=last",
 			"set new before=last", "unset last", "set last block=true") + owner
 	case 2, 3:
-		return "unset r flow=" + flow + owner
+		return d.oneOf("unset", "unset", "revert") + " r flow=" + flow + owner
 	}
 	keys := d.oneOf("rate=1pps", "rate=2pps", "rate=", "burst=3", "exempt=true", "exempt=", "group=g", "group=h", "group=h rate=4pps",
 		"group=", "pool=p", "pool=q", "pool=", "weight=2", "block=true", "block=true", "block=", "rate=5pps block=true")

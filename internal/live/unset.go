@@ -2,21 +2,57 @@ package live
 
 import (
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/weir/weir/policer"
 )
 
-// unset removes what is timed or, if nothing is, what lasts, so that ending a block does not take a
-// subscriber's plan with it. Other owners' blocks stay. A group goes with its members.
-func (f flowEdit) unset() error {
-	all := []flowEdit{f}
-	if f.t.isGroup() {
-		all = nil
-		for _, member := range f.x.membersOf(f.t, everyFlow) {
-			all = append(all, f.on(member))
-		}
-		all = append(all, f)
+// withMembers returns the edit and, before it, those of a group's members.
+func (f flowEdit) withMembers() (all []flowEdit) {
+	for _, member := range f.x.membersOf(f.t, everyFlow) {
+		all = append(all, f.on(member))
 	}
+	return append(all, f)
+}
+
+func (f flowEdit) isOwnSet(e Entry) bool {
+	return e.Owner == f.owner && (e.Kind == Set || e.Kind == Block)
+}
+
+// revert ends entries of the target and of a group's members, so that what lay under them holds again.
+func (f flowEdit) revert(gone func(Entry) bool) {
+	f.log.expect(f.t.members)
+	for _, each := range f.withMembers() {
+		if !each.log.has(each.subject, gone) {
+			continue
+		}
+		was := each.t.layers
+		for l := range layerCount {
+			f.NeedsReplay = f.NeedsReplay || !each.fileLacks(l)
+		}
+		f.NeedsReplay = f.NeedsReplay || each.t.isGroup() || each.log.has(each.subject, Entry.isUnblock)
+		each.log.drop(each.subject, gone)
+		for l := range layerCount {
+			each.x.assign(each.t, l, override{})
+		}
+		each.resolve()
+		for _, name := range []string{was[lasting].terms[group], was[timed].terms[group], each.t.flow.Group} {
+			each.forgetIfEmpty(name)
+		}
+	}
+}
+
+// unset removes what is timed or, if nothing is, what lasts, so that ending a block does not take a
+// subscriber's plan with it. Other owners' blocks stay. A group goes with its members. But a program that
+// has changed the flow under a name of its own only takes that back.
+func (f flowEdit) unset() error {
+	all := f.withMembers()
+	f.log.expect(len(all))
+	hasOwn := func(each flowEdit) bool { return each.log.has(each.subject, f.isOwnSet) }
 	switch {
+	case f.owner != policer.DefaultOwner && slices.ContainsFunc(all, hasOwn):
+		f.revert(f.isOwnSet)
 	case slices.ContainsFunc(all, flowEdit.hasTimed):
 		for _, each := range all {
 			each.unsetTimed()
@@ -31,10 +67,55 @@ func (f flowEdit) unset() error {
 	case !f.t.exists():
 		return invalidf("rule %q has no override of exactly %v: `weir show` lists its overrides", f.rule.Name, f.t.flow)
 	}
-	if e, isBlocked := f.log.last(f.subject, Entry.isBlock); isBlocked && e.Owner != f.owner {
-		f.notef("%v stays blocked by %s; set --clear block, without --owner, lifts every block", f.t.flow, e.Owner)
+	if f.log.has(f.subject, Entry.isBlock) {
+		f.noteBlockers()
 	}
 	return nil
+}
+
+// noteBlockers says who still blocks the target.
+func (f flowEdit) noteBlockers() {
+	var blockers []string
+	for _, e := range f.log.of(f.subject) {
+		if e.isBlock() {
+			blockers = append(blockers, e.Owner)
+		}
+	}
+	if f.t.hasBlockInTerms() || !f.fileLacks(blocking) {
+		blockers = append(blockers, "the file")
+	}
+	if blockers != nil {
+		f.notef("%v stays blocked by %s", f.t.flow, strings.Join(blockers, " and "))
+	}
+}
+
+// revertFlow ends an owner's changes to a flow, or everyone's, in the rule or in all that can have such a flow.
+func (e *Editor) revertFlow(c *policer.Change) error {
+	var failure error
+	if c.Rule != "" {
+		_, failure = FindRule(e.policy, c.Rule)
+	}
+	fitsSome := false
+	for i := range e.policy.Rules {
+		rule := &e.policy.Rules[i]
+		if c.Rule != "" && c.Rule != rule.Name {
+			continue
+		}
+		flow, err := rule.ParseFlow(c.Flow)
+		if err != nil {
+			failure = err
+			continue
+		}
+		fitsSome = true
+		e.editOf(rule, flow, ownerOf(c)).revert(func(e Entry) bool { return c.Owner == "" || e.Owner == c.Owner })
+	}
+	switch {
+	case fitsSome:
+		return nil
+	case c.Rule == "":
+		return NoRuleFor(c)
+	}
+	return failure
 }
 
 // hasFileBlock reports whether the block that covers is the file's alone, and whether that ends.

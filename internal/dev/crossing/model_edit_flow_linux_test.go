@@ -318,7 +318,14 @@ func (f flowEdit) unset() {
 	hasLasting := func(f flowEdit) bool {
 		return len(f.target().lasting) > 0 || f.has(f.isOwnBlock) || f.fileBlock() != ""
 	}
+	isOwn := func(each flowEdit) func(fact) bool {
+		return func(x fact) bool { return about(each.subject, setsKey, setsTimedKey, blocks)(x) && x.owner == f.owner }
+	}
 	switch {
+	case f.owner != policer.DefaultOwner && slices.ContainsFunc(all, func(each flowEdit) bool { return each.has(isOwn(each)) }):
+		for _, each := range all {
+			each.revert(isOwn(each))
+		}
 	case slices.ContainsFunc(all, hasTimed):
 		for _, each := range all {
 			if each.hasOwnTimedBlock() {
@@ -334,6 +341,16 @@ func (f flowEdit) unset() {
 			each.dropLasting()
 			each.liftOwnBlock()
 			each.forgetIfEmpty(left)
+		}
+	}
+}
+
+// revert takes facts back, and lets the groups go that this leaves empty.
+func (f flowEdit) revert(gone func(fact) bool) {
+	was := f.target()
+	if len(f.drop(gone)) > 0 {
+		for _, name := range []string{was.lasting["group"], was.timed["group"], f.flow.Group} {
+			f.forgetIfEmpty(name)
 		}
 	}
 }
