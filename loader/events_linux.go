@@ -224,7 +224,9 @@ func (k conditionKey) event(now time.Time, ofNewFlows, ofTotal EventKind) Event 
 
 // conditions turns readings of the counters into the begins and ends of conditions.
 type conditions struct {
-	excess map[conditionKey]uint64
+	// last is the reading that was taken at readAt.
+	last   map[conditionKey]datapath.Pressure
+	readAt time.Time
 	// holding has those that have begun, in that order, and seenAt when each was last seen.
 	holding []conditionKey
 	seenAt  map[conditionKey]time.Time
@@ -232,15 +234,15 @@ type conditions struct {
 
 // update takes the next reading. The first only says where the counters start.
 func (c *conditions) update(pressures []datapath.Pressure, now time.Time) (events []Event) {
-	before := c.excess
-	c.excess = make(map[conditionKey]uint64, len(pressures))
+	before, elapsed := c.last, now.Sub(c.readAt)
+	c.last, c.readAt = make(map[conditionKey]datapath.Pressure, len(pressures)), now
 	if before == nil {
 		c.seenAt = map[conditionKey]time.Time{}
 	}
 	for _, p := range pressures {
 		key := conditionKey{p.Rule, p.Pool, p.IsTotal}
-		c.excess[key] = p.Excess
-		if earlier, known := before[key]; !known || p.Excess <= earlier || !p.IsUsedUp {
+		c.last[key] = p
+		if earlier, known := before[key]; !known || !ranOut(earlier, p, elapsed) {
 			continue
 		}
 		if c.seenAt[key].IsZero() {
@@ -250,7 +252,7 @@ func (c *conditions) update(pressures []datapath.Pressure, now time.Time) (event
 		c.seenAt[key] = now
 	}
 	c.holding = slices.DeleteFunc(c.holding, func(key conditionKey) bool {
-		if _, exists := c.excess[key]; exists && now.Sub(c.seenAt[key]) < calmTime {
+		if _, exists := c.last[key]; exists && now.Sub(c.seenAt[key]) < calmTime {
 			return false
 		}
 		delete(c.seenAt, key)
@@ -258,4 +260,12 @@ func (c *conditions) update(pressures []datapath.Pressure, now time.Time) (event
 		return true
 	})
 	return events
+}
+
+// ranOut reports whether there was excess between two readings, with nothing or next to nothing left.
+func ranOut(earlier, later datapath.Pressure, elapsed time.Duration) bool {
+	const nearlyAll = 0.9
+	passed := float64(later.Passed) - float64(earlier.Passed)
+	passedAll := later.IsTotal && passed >= nearlyAll*later.TotalPerSecond*elapsed.Seconds()
+	return later.Excess > earlier.Excess && (later.IsUsedUp || passedAll)
 }

@@ -237,3 +237,17 @@ func TestConditionsDoNotFlap(t *testing.T) {
 		t.Errorf("got %v, want %s", got, want)
 	}
 }
+
+func TestATotalIsFullEvenIfEachReadingFallsBetweenBursts(t *testing.T) {
+	for passed, want := range map[uint64]int{1000: 1, 950: 1, 500: 0} {
+		var c conditions
+		var got []Event
+		for second := range uint64(3) {
+			p := datapath.Pressure{Rule: "r", IsTotal: true, Excess: second, Passed: second * passed, TotalPerSecond: 1000}
+			got = append(got, c.update([]datapath.Pressure{p}, time.Unix(int64(second), 0))...)
+		}
+		if len(got) != want {
+			t.Errorf("with %d of 1000 passed a second: got %v, want %d events", passed, got, want)
+		}
+	}
+}

@@ -138,7 +138,9 @@ func (f flowEdit) set(r request, forEveryOwner bool) error {
 		f.block(r.until)
 	}
 	if r.endsNever {
-		f.makeLasting()
+		if err := f.makeLasting(); err != nil {
+			return err
+		}
 	}
 	var err error
 	switch {
@@ -326,6 +328,10 @@ func (f flowEdit) setLasting(keys map[string]string) {
 	adds := f.fileLacks(lasting)
 	// An exempt flow's block covers, and may stand for one that was among its terms.
 	f.NeedsReplay = f.NeedsReplay || f.t.layers[lasting].terms[exempt] != "" && !f.fileLacks(blocking)
+	if keys[keyBlock] != "" && f.log.has(f.subject, Entry.liftsBlock) {
+		// The new block is the flow's own, and must not bring back that of the file's whole group.
+		f.enterUnblock()
+	}
 	f.log.set(f.subject, f.owner, keys, adds)
 	f.resolve()
 	if adds && !f.t.layers[lasting].exists() {
@@ -388,13 +394,17 @@ func (f flowEdit) moveEnd(until time.Time) error {
 }
 
 // makeLasting takes the end off the timed override, and off the owner's timed block.
-func (f flowEdit) makeLasting() {
+func (f flowEdit) makeLasting() error {
 	over := f.t.layers[timed]
 	if f.log.has(f.subject, f.isOwnTimedBlock) || over.terms[block] != "" {
 		f.block(time.Time{})
 	}
 	if !over.exists() {
-		return
+		return nil
+	}
+	if f.t.isGroup() && over.terms[exempt] != "" {
+		f.dropTimed()
+		return f.setGroupTerms(request{keys: map[string]string{keyExempt: yes}})
 	}
 	was := f.t.layers[lasting].terms
 	over.terms[block] = ""
@@ -404,4 +414,5 @@ func (f flowEdit) makeLasting() {
 	}
 	f.dropTimed()
 	f.forgetIfEmpty(was[group])
+	return nil
 }

@@ -220,6 +220,8 @@ func (o *Overrides) addOverrides(
 		o.Layers |= LayersOf(&o.Keys[i], &o.Terms[i])
 	}
 	if !rule.HasOverrides {
+		// There is nothing to search, and a program without keys stores no shapes.
+		rule.Shapes = [2]uint32{}
 		return nil, err
 	}
 	return accounts.finish(), err

@@ -121,6 +121,9 @@ type Pressure struct {
 	// Excess only grows. A total's includes what is over the flows' own rates, so it counts only while IsUsedUp.
 	Excess   uint64
 	IsUsedUp bool
+	// Passed only grows too, in the unit of TotalPerSecond. It shows a total that bursts use up between two readings.
+	Passed         uint64
+	TotalPerSecond float64
 }
 
 // Pressures returns all that the policy has.
@@ -144,8 +147,13 @@ func (d *Datapath) Pressures() (all []Pressure, err error) {
 	}
 	nowNanos := d.clock().NowNanos
 	for i, pool := range stats.Pools {
+		passed := pool.Matched.Packets - min(pool.Matched.Packets, pool.Exceeded.Packets)
+		if pool.InBytes {
+			passed = pool.Matched.Bytes - min(pool.Matched.Bytes, pool.Exceeded.Bytes)
+		}
 		all = append(all, Pressure{
 			Rule: pool.Rule, Pool: pool.Name, IsTotal: true, Excess: pool.Exceeded.Packets, IsUsedUp: totals.IsUsedUp(i, nowNanos),
+			Passed: passed, TotalPerSecond: pool.TotalPerSecond,
 		})
 	}
 	return all, nil
