@@ -128,7 +128,7 @@ func TestUpdateMakesLiveChanges(t *testing.T) {
 		return err
 	}))
 	r.check(a.Reload(t.Context(), policyOf(strings.Replace(threePackets, "3", "4", 1)), Options{}))
-	equal(r, "live changes", r.changes(a), "set r --flow src=10.1.0.1 --block --owner cli")
+	equal(r, "live changes", r.changes(a), "set r --flow src=10.1.0.1 --block --covers=false --owner cli")
 	equal(r, "under the block", r.through("10.1.0.1", 5), 0)
 	equal(r, "under the new file", r.through("10.1.0.2", 5), 4)
 }
