@@ -81,8 +81,6 @@ func TestASmallerTableKeepsThePenalizedAndThoseWhoCameBack(t *testing.T) {
 	})
 }
 
-func sentBy(source string, at time.Duration) frame { return frame{src: source, at: at} }
-
 func TestAnotherPrefixLengthKeepsTheOtherFamilyAndGroups(t *testing.T) {
 	const rule = `per: src, rate: 1/day, burst: 3, penalty: 1h, new-flows: 1/day, overrides: [
 		{flow: 10.0.0.3, burst: 4}, {flow: "2001:db8:9::/48", group: g, burst: 3}, {flow: "2001:db8:3::", burst: 4}], prefix6: `
@@ -94,17 +92,17 @@ func TestAnotherPrefixLengthKeepsTheOtherFamilyAndGroups(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEveryEngine(t, rules(t, rule+"64"), func(t *testing.T, s *subject) {
 				for _, source := range []string{"10.0.0.1", "10.0.0.3", "2001:db8:1::", "2001:db8:3::", "2001:db8:9::"} {
-					s.want("pass", sentBy(source, 0))
+					s.want("pass", frame{src: source})
 				}
-				s.wantPasses(3, 4, sentBy("10.0.0.2", 0))
+				s.wantPasses(3, 4, frame{src: "10.0.0.2"})
 				equal(t, "strangers before", s.strangersPass(1000, 9, 0), 2)
 				s.change(rules(t, rule+c.bits))
 				equal(t, "penalty", s.flows("a")["a src=10.0.0.2"].PenaltyLeft, time.Hour)
-				s.wantPasses(2, 5, sentBy("10.0.0.1", 0))
-				s.wantPasses(3, 5, sentBy("10.0.0.3", 0))
-				s.wantPasses(2, 5, sentBy("2001:db8:9::", 0))
-				s.wantPasses(4, 5, sentBy("2001:db8:3::", 0))
-				s.wantPasses(c.passed, 5, sentBy("2001:db8:1::", 0))
+				s.wantPasses(2, 5, frame{src: "10.0.0.1"})
+				s.wantPasses(3, 5, frame{src: "10.0.0.3"})
+				s.wantPasses(2, 5, frame{src: "2001:db8:9::"})
+				s.wantPasses(4, 5, frame{src: "2001:db8:3::"})
+				s.wantPasses(c.passed, 5, frame{src: "2001:db8:1::"})
 			})
 		})
 	}

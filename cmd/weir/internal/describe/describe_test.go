@@ -94,7 +94,8 @@ func TestChanges(t *testing.T) {
 		{oneRule("per: src, rate: 1pps, prefix4: 24"), oneRule("per: src, rate: 1pps, prefix4: 25"),
 			[]string{"rule r: prefix4 24 -> 25", "rule r: its IPv4 flows start afresh"}},
 		{oneRule("per: src, rate: 1pps, new-flows: 1/s, prefix6: 128"), oneRule("per: src, rate: 1pps, new-flows: 1/s"),
-			[]string{"rule r: prefix6 128 -> 64 (default)", "rule r: its IPv6 flows are merged by /64 and start afresh, but stay on record"}},
+			[]string{"rule r: prefix6 128 -> 64 (default)",
+				"rule r: its IPv6 flows are merged by /64 and start afresh, but stay on record"}},
 		{oneRule(limit), oneRule(limit + ", max-flows: 65536"), []string{"rule r: max-flows 65536 (default) -> 65536"}},
 		{
 			oneRule("block: true, match: {dport: [1, 2, 3, 4, 5, 6, 7]}"), oneRule("block: true, match: {dport: [2, 3, 4, 5, 6, 7, 8, 9]}"),
