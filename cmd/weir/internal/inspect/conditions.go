@@ -127,12 +127,22 @@ func (c *column) numberConditions(now, before []float64) (found []*condition) {
 		found = append(found, c.oneOf(grown[:n], false))
 	}
 	for _, caution := range []float64{0.25, 1, 8} {
-		if first, last := bestRange(now, before, caution); c.ordered && first < last {
+		if first, last := bestRange(now, before, caution); c.ordered && first < last && !c.isMostlyOnePort(now[first:last+1]) {
 			x := &condition{column: c, spans: []span{{first, last}}, texts: []string{fmt.Sprint(first, "-", last)}}
 			found = append(found, c.evaluate(x))
 		}
 	}
 	return found
+}
+
+// isMostlyOnePort reports whether one port has over half of a range's traffic. Neighbouring ports have
+// nothing to do with each other, so such a range would only join strangers to that port's cluster.
+func (c *column) isMostlyOnePort(shares []float64) bool {
+	var sum float64
+	for _, share := range shares {
+		sum += share
+	}
+	return (c.key == "sport" || c.key == "dport") && 2*slices.Max(shares) > sum
 }
 
 func (c *column) oneOf(values []int, negated bool) *condition {

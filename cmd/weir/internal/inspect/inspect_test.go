@@ -122,6 +122,21 @@ func TestLaterFragmentsCountWithThePortsOfTheirFirst(t *testing.T) {
 	}
 }
 
+func TestNoRangeJoinsOtherPortsToAFloodFromOne(t *testing.T) {
+	s := newSite(3)
+	from := func(packets, leastPort, mostPort int) [][]byte {
+		return draw(packets, func() []wire {
+			w := s.spoofed(udp, 53)
+			w.sport, w.payload = uint16(s.between(leastPort, mostPort)), s.query(s.label())
+			return []wire{w}
+		})
+	}
+	first := run(t, sourceOf(from(900, 123, 123), from(300, 2000, 2299)), new(sourceOf(honest(1, 1000)))).Clusters[0]
+	if first.Packets != 900 {
+		t.Errorf("the first cluster is %+v", first)
+	}
+}
+
 func TestTheBaselineHasOneCount(t *testing.T) {
 	frame := flood("fixed length", 1)[0]
 	aggregate := Source{Read: func(visit Visit) error {
