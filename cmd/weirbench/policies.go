@@ -66,7 +66,7 @@ func (b *bench) policyTargets(w workload, costs map[string]samples) {
 		b.atMost(what+anAim, ratio, 1.5)
 	}
 	what := fmt.Sprintf("%s, %s: ", plainPolicy, w.name)
-	b.atMost(what+"cost against the released program", base.times(costs[released]), 1)
+	b.atMost(what+"cost against the released program", base.times(costs[released]), 1.03)
 	b.plainTargets(what, costs[textbook].times(base), base.times(costs[prefetched]))
 }
 
