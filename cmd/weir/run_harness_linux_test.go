@@ -13,8 +13,11 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
@@ -45,6 +48,16 @@ func (h *host) must(err error) {
 	if err != nil {
 		h.t.Fatal(err)
 	}
+}
+
+// suspend returns once every thread of a child has stopped, which may be well after the signal was sent.
+func (h *host) suspend(child *os.Process) {
+	h.t.Helper()
+	h.must(child.Signal(syscall.SIGSTOP))
+	h.eventually("the process to stop", func() bool {
+		var info unix.Siginfo
+		return unix.Waitid(unix.P_PID, child.Pid, &info, unix.WSTOPPED|unix.WNOWAIT|unix.WNOHANG, nil) == nil && info.Signo != 0
+	})
 }
 
 func (h *host) eventually(what string, holds func() bool) {

@@ -29,7 +29,7 @@ func TestRunFollowsInterfaces(t *testing.T) {
 	h.expectMetric(`weir_attached{direction="ingress",interface="late"}`, 1)
 
 	// While it is stopped, the service can see only the outcome: the same name on a new interface.
-	h.must(d.cmd.Process.Signal(syscall.SIGSTOP))
+	h.suspend(d.cmd.Process)
 	h.deleteLink("vm1")
 	h.addLink("vm1")
 	h.renameLink("vm2", "gone")

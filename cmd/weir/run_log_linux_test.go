@@ -13,7 +13,7 @@ import (
 	"github.com/cilium/ebpf/link"
 )
 
-func TestReloadLogsWhatItChangedAndWhatItUndid(t *testing.T) {
+func TestReloadLogsWhatItChangedAndWhatItEnded(t *testing.T) {
 	h := newHost(t)
 	const ended = "    overrides: [{flow: 192.0.2.7, block: true, until: 2020-01-01T00:00:00Z}]\n"
 	h.save("policy.yaml", tenPackets("clients")+ended)
@@ -24,8 +24,9 @@ func TestReloadLogsWhatItChangedAndWhatItUndid(t *testing.T) {
 	for text, want := range map[string]int{
 		`msg=changed change="rule clients: burst 10`: 1,
 		"msg=changed":  1,
-		`msg="undid a`: 1,
-		`not in the file" interface=eth0 change="rule clients: added override src=192.0.2.1`: 1,
+		`msg="ended a`: 1,
+		`msg="ended a live change" interface=eth0 change="set clients --burst 20`: 1,
+		`msg="undid a`: 0,
 	} {
 		if got := strings.Count(d.log(), text); got != want {
 			t.Errorf("%s is in the log %d times, want %d", text, got, want)
@@ -74,7 +75,7 @@ func TestSecondRunOnAnInterfaceIsRefused(t *testing.T) {
 
 	// An interface that comes later goes to one of them, and to the other when that has gone.
 	second := h.start("weir run 'vm*' --block")
-	h.must(second.cmd.Process.Signal(syscall.SIGSTOP))
+	h.suspend(second.cmd.Process)
 	h.addLink("vm1")
 	h.expectPoliced("eth0:first", "vm1:first")
 	h.must(second.cmd.Process.Signal(syscall.SIGCONT))
