@@ -29,6 +29,7 @@ func parseAddresses(texts ...string) (all []netip.Addr) {
 const (
 	icmp, tcp, udp, gre, icmpv6 = 1, 6, 17, 47, 58
 	flagSYN, flagACK            = 0x02, 0x10
+	tcpFlagsOffset              = 13
 	neighbourSolicitation       = 135
 )
 
@@ -39,7 +40,7 @@ const (
 	whole         part = ""
 	firstFragment part = "first fragment"
 	laterFragment part = "later fragment"
-	// cutShort ends within the TCP header, after the ports.
+	// cutShort ends within the TCP header, after the ports and perhaps after the flags.
 	cutShort part = "cut short"
 )
 
@@ -115,7 +116,7 @@ func (f frame) transport() (data []byte, headerBytes int) {
 	binary.BigEndian.PutUint16(data[2:], f.dport)
 	switch f.proto {
 	case tcp:
-		data[12], data[13], headerBytes = 5<<4, f.tcpFlags, 20
+		data[12], data[tcpFlagsOffset], headerBytes = 5<<4, f.tcpFlags, 20
 	case udp:
 		binary.BigEndian.PutUint16(data[4:], uint16(f.size-f.ipHeaderBytes()))
 	case icmp, icmpv6:
@@ -138,10 +139,10 @@ func (f frame) facts(device string) oracle.Packet {
 		return p
 	}
 	p.HasPorts, p.SrcPort, p.DstPort = f.proto == tcp || f.proto == udp, f.sport, f.dport
-	if p.Unparsed {
+	if f.proto == tcp && len(data) <= tcpFlagsOffset {
 		return p
 	}
-	if p.HasPorts {
+	if p.HasPorts && !p.Unparsed {
 		p.Payload = data[headerBytes:]
 	}
 	switch f.proto {
