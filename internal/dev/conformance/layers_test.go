@@ -56,6 +56,29 @@ func TestCoveringAGroupBlocksPresentAndFutureMembers(t *testing.T) {
 	})
 }
 
+func TestGroupWithoutMembersLastsWhileAnOverrideNamesIt(t *testing.T) {
+	policy := func(overrides string) *policer.Policy {
+		return rules(t, "per: src, rate: 1/day, burst: 1, penalty: 1h, overrides: ["+overrides+"]")
+	}
+	for between, passes := range map[string]int{
+		"{flow: group=g, burst: 4}":                           0,
+		"{flow: group=g, burst: 4, " + until(time.Hour) + "}": 0,
+		"{flow: group=g, " + covers + "}":                     0,
+		"{flow: group=h, burst: 4}":                           4,
+	} {
+		t.Run(between, func(t *testing.T) {
+			onEveryEngine(t, policy(groupOfTwo), func(_ *testing.T, s *subject) {
+				s.wantPasses(4, 5, frame{})
+				s.change(policy(between))
+				s.change(policy(groupOfTwo))
+				s.wantPasses(passes, 5, frame{})
+				// The penalty is over, and the allowance is not back.
+				s.want("drop", frame{at: 2 * time.Hour})
+			})
+		})
+	}
+}
+
 func TestTimedGroupKeepsItsAllowanceAndCounters(t *testing.T) {
 	const members = groupOfTwo + ", {flow: 192.0.2.3, group: g, burst: 4, block: true}, {flow: 192.0.2.4, group: g, burst: 4}"
 	own := ", {flow: 192.0.2.4, burst: 2, " + until(time.Hour) + "}"

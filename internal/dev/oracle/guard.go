@@ -111,6 +111,16 @@ func (r *rule) inherit(old *rule) {
 	}
 }
 
+// forgetGroups ends the record and the penalty of each group that has neither a member nor an override of its own.
+func (r *rule) forgetGroups() {
+	isGone := func(f policer.Flow) bool {
+		names := func(o policer.Override) bool { return o.Group == f.Group || slices.Contains(o.Flows, f) }
+		return f.Group != "" && !slices.ContainsFunc(r.Overrides, names)
+	}
+	maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool { return isGone(f) })
+	maps.DeleteFunc(r.heldUntil, func(f policer.Flow, _ time.Time) bool { return isGone(f) })
+}
+
 // takeKnown puts the old rule's flows on record, but for a family whose prefix has grown longer.
 func (r *rule) takeKnown(old *rule) {
 	for f := range old.gate.known {

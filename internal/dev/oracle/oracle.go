@@ -5,7 +5,6 @@ package oracle
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -44,10 +43,7 @@ func (m *Model) Change(p *policer.Policy) {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
 			r.inherit(old[i])
 		}
-		// A group's record goes with its last member.
-		maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool {
-			return f.Group != "" && !slices.ContainsFunc(r.Overrides, func(o policer.Override) bool { return o.Group == f.Group })
-		})
+		r.forgetGroups()
 		r.newTotals(totals, m.now)
 		r.noteChange(m.now)
 		r.noteNamed()
