@@ -110,25 +110,21 @@ func forVariants(t *testing.T, p *policer.Policy, schedule func(*testing.T), tes
 	}
 }
 
-// variantsFor returns all that can run the policy. On an emulated machine the verifier takes most
-// of the time, so under -short a test gets Go and one kernel variant, which its name picks.
+// variantsFor returns the three engines, and one of the hooks again with padding, which triples the verifier's work.
+// The test's name picks that hook. On an emulated machine the verifier takes most of the time, so under
+// -short a test gets only Go and that hook, and one in eight the padding.
 func variantsFor(t *testing.T, p *policer.Policy) []variant {
-	var all []variant
-	for _, name := range engineNames {
-		all = append(all, variant{name, false})
-		if len(p.Rules) <= lanes && name != inGo.engine {
-			all = append(all, variant{name, true})
-		}
-	}
-	if !testing.Short() {
-		return all
-	}
-	inKernel := slices.DeleteFunc(all, func(v variant) bool { return v.engine == inGo.engine })
 	choice := crc32.ChecksumIEEE([]byte(t.Name()))
-	picked := inKernel[choice%uint32(len(inKernel))]
-	// Padding triples the verifier's work, so only one test in eight gets it.
-	picked.padded = picked.padded && choice>>8%4 == 0
-	return []variant{inGo, picked}
+	hooks := []variant{{engine: "xdp"}, {engine: "tc"}}
+	picked := variant{engine: hooks[choice>>1%2].engine, padded: len(p.Rules) <= lanes}
+	switch {
+	case testing.Short():
+		picked.padded = picked.padded && choice%2 == 1 && choice>>8%4 == 0
+		return []variant{inGo, picked}
+	case picked.padded:
+		hooks = append(hooks, picked)
+	}
+	return append([]variant{inGo}, hooks...)
 }
 
 // rules reads a policy from its rules, each a YAML mapping without the braces, and names them
