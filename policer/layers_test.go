@@ -24,6 +24,7 @@ func TestLayersAndGroupsAsFlows(t *testing.T) {
 		"{flow: group=g, exempt: true}":                          "only for a time",
 		"{flow: group=g, group: h}":                              "cannot be a member",
 		"{flow: [group=g, 192.0.2.7]}":                           "changes nothing",
+		member + "{flow: group=g" + until:                        "changes nothing",
 		"{flow: group=g}, {flow: group=g}":                       "overridden twice",
 		member + "{flow: group=g, rate: 6pps, guarantee: 60pps}": "has rate 6pps here and 5pps",
 		member + "{flow: group=h, guarantee: 41pps" + until:      "101%",

@@ -221,13 +221,14 @@ func (c *overrideCheck) where(i int) string {
 	return "in the override of " + c.rule.Overrides[i].Flows[0].String()
 }
 
-// limits reports whether the override has terms other than exempt and block. One that names only
-// groups needs no key for that: it gives them the rule's own terms.
+// limits reports whether the override has terms other than exempt and block. A lasting one that names only
+// groups needs no key for that: it defines them, with the rule's own terms.
 func (o *Override) limits() bool {
 	if (o.Rate != Rate{} || o.Burst != Burst{} || o.Group != "" || o.Pool != "" || o.Weight != 0 || o.Guarantee != Rate{}) {
 		return true
 	}
-	return !o.Exempt && !o.Block && len(o.Flows) > 0 && !slices.ContainsFunc(o.Flows, func(f Flow) bool { return !isGroup(f) })
+	namesOnlyGroups := len(o.Flows) > 0 && !slices.ContainsFunc(o.Flows, func(f Flow) bool { return !isGroup(f) })
+	return namesOnlyGroups && !o.Exempt && !o.Block && o.Until.IsZero()
 }
 
 // checkOverride checks all of an override but its flows and its group.
