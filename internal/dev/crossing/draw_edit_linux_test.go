@@ -58,6 +58,28 @@ func (d *draw) anyEdit(l *layered) edit {
 	return d.edit(l, oneOf(d, sets, sets, flowSets, flowSets, flowSets, unsets))
 }
 
+// anyLine draws an edit for a batch.
+func (d *draw) anyLine(l *layered) edit {
+	if d.chance(7) {
+		return d.revertFlow(l, d.chance(2))
+	}
+	return d.anyEdit(l)
+}
+
+// revertFlow mostly names a flow that has been changed. Only a line of a batch can name the rule.
+func (d *draw) revertFlow(l *layered, namesRule bool) edit {
+	r := d.someRule(l.running)
+	e := edit{revert: true, rule: r.name, owner: d.owner(), flows: []policer.Flow{d.flowName(r)}}
+	if changes := l.find(fact.isFlow); len(changes) > 0 && !d.chance(5) {
+		f := oneOf(d, changes...)
+		e.rule, e.owner, e.flows = f.rule, oneOf(d, f.owner, f.owner, e.owner), []policer.Flow{f.flow}
+	}
+	if !namesRule {
+		e.rule = ""
+	}
+	return e
+}
+
 // validEdits draws edits of which each suits the result of those before it.
 func (d *draw) validEdits(l *layered, n int) (edits []edit) {
 	for len(edits) < n {

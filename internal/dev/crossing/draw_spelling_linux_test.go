@@ -104,6 +104,9 @@ func (s speller) words(e edit) []string {
 	if e.unset {
 		words[0] = "unset"
 	}
+	if e.revert {
+		words[0] = "revert"
+	}
 	if e.rule == "" {
 		words = words[:1]
 	}

@@ -306,12 +306,17 @@ func (f flowEdit) hasOwnTimedBlock() bool {
 
 func (f flowEdit) hasTimedFileBlock() bool { return f.fileBlock() != "" && f.fileBlock() != forEver }
 
-// unset removes what is timed or, if nothing is, what lasts. Other owners' blocks stay. A group goes with its members.
-func (f flowEdit) unset() {
-	var all []flowEdit
+// withMembers returns the edit and, before it, those of a group's members.
+func (f flowEdit) withMembers() (all []flowEdit) {
 	for _, flow := range append(f.now().members(f.flow.Group), f.flow) {
 		all = append(all, f.on(flow))
 	}
+	return all
+}
+
+// unset removes what is timed or, if nothing is, what lasts. Other owners' blocks stay. A group goes with its members.
+func (f flowEdit) unset() {
+	all := f.withMembers()
 	hasTimed := func(f flowEdit) bool {
 		return len(f.target().timed) > 0 || f.hasOwnTimedBlock() || f.hasTimedFileBlock()
 	}
@@ -343,6 +348,29 @@ func (f flowEdit) unset() {
 			each.forgetIfEmpty(left)
 		}
 	}
+}
+
+// revertFlows ends the owner's changes, or everyone's, in the rule or in all that can have such a flow. A group's members go with it.
+func (l *layered) revertFlows(e edit) error {
+	for _, name := range e.flows {
+		fitsSome := false
+		for _, r := range l.running.rules {
+			flow, err := r.flowNamed(name)
+			if err != nil || e.rule != "" && e.rule != r.name {
+				continue
+			}
+			fitsSome = true
+			f := flowEdit{l, subject{rule: r.name, flow: flow}, e.owner}
+			for _, each := range f.withMembers() {
+				each.revert(func(x fact) bool { return x.subject == each.subject && (e.owner == "" || x.owner == e.owner) })
+			}
+			f.refresh()
+		}
+		if !fitsSome {
+			return errors.New("no rule can have the flow")
+		}
+	}
+	return nil
 }
 
 // revert takes facts back, and lets the groups go that this leaves empty.

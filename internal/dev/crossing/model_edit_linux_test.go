@@ -10,12 +10,12 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// An edit is one set or unset.
+// An edit is one set, unset or revert of flows.
 type edit struct {
 	// Without a rule, the edit is of the policy or, with flows, of every rule that has them.
-	rule  string
-	unset bool
-	owner string
+	rule          string
+	unset, revert bool
+	owner         string
 	// flows may name groups. Without any, the edit is of the rule.
 	flows []policer.Flow
 	keys  settings
@@ -61,6 +61,8 @@ func (l *layered) apply(e edit) error {
 	case e.flows == nil:
 		l.unsetRule(e)
 		return nil
+	case e.revert:
+		return l.revertFlows(e)
 	}
 	for _, flow := range e.flows {
 		rules := []string{e.rule}

@@ -127,7 +127,7 @@ func (r *run) batch(l *link) change {
 	c, owner := r.on("batch", l), oneOf(r.draw, "", r.draw.owner())
 	var edits []edit
 	for soFar, left := l.attachment.live, r.draw.IntN(5); left >= 0; left-- {
-		e := r.draw.anyEdit(soFar)
+		e := r.draw.anyLine(soFar)
 		owned := e
 		owned.owner = cmp.Or(e.owner, owner)
 		next, err := soFar.edited(owned)
@@ -160,7 +160,7 @@ func (r *run) stream(l *link) {
 	p, send := r.startFed(r.on("batch", l).with("--stream"))
 	var failures int
 	for number := 1; number <= 4; number++ {
-		c := r.edit(l, r.draw.anyEdit(l.attachment.live))
+		c := r.edit(l, r.draw.anyLine(l.attachment.live))
 		words := slices.Concat(c.words[:1], c.words[len(r.on("", l).words):])
 		if r.draw.chance(3) {
 			b := r.drawBanEdit(l.attachment.bans, r.draw.chance(3))

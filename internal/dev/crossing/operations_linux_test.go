@@ -45,6 +45,7 @@ var operations = []operation{
 	{"unban", "unban", 4, isPoliced, func(r *run, l *link) { r.make(r.unban(l)) }},
 	{"batch --stream", "batch", 2, isPoliced, (*run).stream},
 	{"revert", "revert", 3, isPoliced, func(r *run, l *link) { r.make(r.revert(l, r.draw.owner())) }},
+	{"revert a flow", "revert", 4, isPoliced, func(r *run, l *link) { r.make(r.edit(l, r.draw.revertFlow(l.attachment.live, false))) }},
 	{"list changes, and make them again", "changes", 3, isPoliced, (*run).remakeChanges},
 	{"reset", "reset", 6, isPoliced, (*run).reset},
 	{"capture", "capture", 3, isPoliced, (*run).capture},
