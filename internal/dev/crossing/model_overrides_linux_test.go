@@ -81,6 +81,9 @@ func targetsOf(rows []override) targets {
 		default:
 			t.lasting = keys
 		}
+	}
+	// A group has its first member's terms. Another row may spell them otherwise, as by leaving out the rule's own rate.
+	for _, o := range slices.Backward(rows) {
 		if o.keys.has("group") {
 			all.of(groupNamed(o.keys["group"])).lasting = o.keys.only(terms...)
 		}
