@@ -58,6 +58,10 @@ func (f flowEdit) liftAllBlocks() {
 		// The group's block may stand for this one.
 		f.NeedsReplay = f.NeedsReplay || !f.on(f.x.group(name)).fileLacks(blocking)
 	}
+	if f.log.has(f.subject, Entry.isUnblock) && f.log.has(f.subject, Entry.regroups) {
+		// So may that of the group which the file has it in.
+		f.NeedsReplay = true
+	}
 	f.forgetIfEmpty(f.t.flow.Group)
 }
 

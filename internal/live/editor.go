@@ -188,6 +188,10 @@ func (e *Editor) writeOverrides() error {
 				// Only the file can tell whether it blocks a group, or changes have made it look so.
 				e.NeedsReplay = e.NeedsReplay || t.isGroup() && !t.first[blocking].exists()
 			}
+			if t.hasMoves && t.first[blocking].exists() {
+				// The group's block may stand for its members' in the file, and then goes once they are as the file has them.
+				e.NeedsReplay = e.NeedsReplay || !e.editOf(rule, t.flow, "").fileLacks(blocking)
+			}
 		}
 		e.log.markEmptyGroups(rule.Name, x)
 		rows, err := x.list()

@@ -129,6 +129,10 @@ func TestOverrides(t *testing.T) {
 			family + "," + groupBlock + ",{flow: 10.0.0.3, rate: 50pps, group: g}", "blocked with its group"},
 		{suspended, "set r" + three + "group=g", suspended + ",{flow: 10.0.0.3, rate: 50pps, group: g}," +
 			groupBlock, "blocked with its group"},
+		{suspended, "set r" + three + "group=g until=" + soon + "; unset r" + three, suspended, ""},
+		{suspended, "set r" + three + "group=g owner=a; revert r" + three, suspended, ""},
+		{suspended, "set r" + two + "group=; set r" + two + "block=",
+			"{flow: 10.0.0.1, rate: 50pps, group: g, block: true},{flow: 10.0.0.2, rate: 50pps}", ""},
 		{suspended, "set r flow=group=g block=", family, ""},
 		{family + "," + blocked, "set r flow=group=g block=", family, ""},
 		{"{flow: group=g, rate: 5pps, until: " + soon +

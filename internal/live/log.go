@@ -62,6 +62,12 @@ func (e Entry) liftsBlock() bool {
 	return e.isUnblock() || isGiven && value == ""
 }
 
+// regroups reports whether the entry may take a flow out of the group that the file has it in.
+func (e Entry) regroups() bool {
+	_, isGiven := e.Keys[keyGroup]
+	return isGiven && !e.Adds
+}
+
 // A Source has the entries that were saved, each subject's in order.
 type Source interface {
 	Entries(Subject) ([]Entry, error)

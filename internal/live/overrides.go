@@ -55,6 +55,8 @@ type target struct {
 	members, blockedMembers int
 	// joiners are the flows that have joined a group, and may have left it again.
 	joiners []*target
+	// hasMoves says that a flow has joined or left a group.
+	hasMoves bool
 	// isSuspended says that the rows block all of a group's members for good, and liftsMembers that they no longer do.
 	isSuspended, liftsMembers bool
 }
@@ -188,6 +190,7 @@ func (x *overrides) count(name string, members int) {
 	}
 	g := x.group(name)
 	g.members += members
+	g.hasMoves = true
 	// A file blocks a group by blocking all of its members, and that must outlast them.
 	if g.isSuspended {
 		g.cover(time.Time{})
