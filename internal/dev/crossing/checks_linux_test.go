@@ -87,18 +87,42 @@ func (r *run) targets(rule *policer.Rule) targets {
 	return targetsOf(rows)
 }
 
-func (r *run) shown(l *link) string {
+func (r *run) shown(l *link) string { return r.meaning(r.shownPolicy(l)) }
+
+func (r *run) shownPolicy(l *link) *policer.Policy {
 	text := r.query(r.on("show", l))
 	p, err := policer.Parse(text)
 	if err != nil {
 		r.t.Fatalf("weir show %s wrote what cannot be read: %v\n%s", l.name, err, text)
 	}
-	return r.meaning(p)
+	return p
+}
+
+// addUnseenGroups gives a row to each group that has lost its terms with its members, whom the rule never sees.
+// weir show has those members in comments, and the group's row only if the group was given one.
+func addUnseenGroups(p *policer.Policy, running *policy) *policer.Policy {
+	whole := running.parsed()
+	for i := range min(len(p.Rules), len(whole.Rules)) {
+		rule := &p.Rules[i]
+		for _, member := range whole.Rules[i].Overrides {
+			hasTerms := func(o policer.Override) bool {
+				return o.Group == member.Group || slices.Contains(o.Flows, groupNamed(member.Group)) && o.Until.IsZero() && !o.Covers
+			}
+			if member.Group != "" && !slices.ContainsFunc(rule.Overrides, hasTerms) {
+				member.Flows, member.Group = []policer.Flow{groupNamed(member.Group)}, ""
+				member.Block, member.Until = false, time.Time{}
+				rule.Overrides = append(slices.Clip(rule.Overrides), member)
+			}
+		}
+	}
+	return p
 }
 
 func (r *run) checkShow() {
 	for _, l := range r.policed() {
-		got, want := r.shown(l), r.meaning(l.attachment.policy.asFile().parsed())
+		running := l.attachment.policy
+		got := r.meaning(addUnseenGroups(r.shownPolicy(l), running))
+		want := r.meaning(addUnseenGroups(running.asFile().parsed(), running))
 		if got != want {
 			r.t.Fatalf("weir show %s differs from the model: %s\nshown:\n%s\nmodel:\n%s\nchanges:\n%s",
 				l.name, firstDifference(got, want), got, want, r.query(r.on("changes", l)))
