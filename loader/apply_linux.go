@@ -92,6 +92,7 @@ func (t *transaction) stageChanges(changes []policer.Change, o ApplyOptions) err
 		return err
 	}
 	editor := live.NewEditor(t.plan.Previous, t.log, o.Parser)
+	editor.File = t.currentFile
 	skipped, err := applyAll(editor, changes, o.SkipUnmatched)
 	if err != nil {
 		return err
@@ -126,6 +127,7 @@ func applyAll(editor *live.Editor, changes []policer.Change, skipUnmatched bool)
 func (t *transaction) blame(changes []policer.Change, fault error) error {
 	index := sort.Search(len(changes)-1, func(last int) bool {
 		editor := live.NewEditor(t.plan.Previous, t.newLog(), policer.Parser{})
+		editor.File = t.currentFile
 		if _, err := applyAll(editor, changes[:last+1], true); err != nil {
 			return false
 		}

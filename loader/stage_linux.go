@@ -122,6 +122,15 @@ func (t *transaction) savedFile() (*policer.Policy, error) {
 	return file, nil
 }
 
+// currentFile is savedFile without the overrides that have ended.
+func (t *transaction) currentFile() (*policer.Policy, error) {
+	file, err := t.savedFile()
+	if err != nil {
+		return nil, err
+	}
+	return withoutEnded(file), nil
+}
+
 // stagePolicy makes next, which is valid, the plan's policy, and finds out whether it can be reached in
 // place. If it is a part and cannot, the plan is widened to the whole policy.
 func (t *transaction) stagePolicy(next *policer.Policy) error {

@@ -31,6 +31,11 @@ type Editor struct {
 	// faults has why, by rule.
 	faults map[string]error
 
+	// File, if set, reads the file's policy, so that the changes after a revert see what it has uncovered.
+	File func() (*policer.Policy, error)
+	// inFile holds the file's overrides by rule, once they have been needed.
+	inFile map[string]*overrides
+
 	// Notes are for the operator.
 	Notes []string
 	// NeedsReplay says that a change has uncovered a part of the file, which the running policy does

@@ -21,26 +21,53 @@ func (f flowEdit) isOwnSet(e Entry) bool {
 }
 
 // revert ends entries of the target and of a group's members, so that what lay under them holds again.
-func (f flowEdit) revert(gone func(Entry) bool) {
+func (f flowEdit) revert(gone func(Entry) bool) error {
 	f.log.expect(f.t.members)
 	for _, each := range f.withMembers() {
 		if !each.log.has(each.subject, gone) {
 			continue
 		}
 		was := each.t.layers
-		for l := range layerCount {
-			f.NeedsReplay = f.NeedsReplay || !each.fileLacks(l)
+		under, err := each.uncovered()
+		if err != nil {
+			return err
 		}
 		f.NeedsReplay = f.NeedsReplay || each.t.isGroup() || each.log.has(each.subject, Entry.isUnblock)
 		each.log.drop(each.subject, gone)
 		for l := range layerCount {
-			each.x.assign(each.t, l, override{})
+			each.x.assign(each.t, l, under[l])
 		}
 		each.resolve()
 		for _, name := range []string{was[lasting].terms[group], was[timed].terms[group], each.t.flow.Group} {
 			each.forgetIfEmpty(name)
 		}
 	}
+	return nil
+}
+
+// uncovered returns the file's overrides of the target. After the last change it leaves them to the replay.
+func (f flowEdit) uncovered() (layers [layerCount]override, err error) {
+	if f.fileLacks(lasting) && f.fileLacks(timed) && f.fileLacks(blocking) {
+		return layers, nil
+	}
+	f.NeedsReplay = true
+	if !f.HasMore || f.File == nil {
+		return layers, nil
+	}
+	if f.inFile == nil {
+		file, err := f.File()
+		if err != nil {
+			return layers, err
+		}
+		f.inFile = map[string]*overrides{}
+		for i := range file.Rules {
+			f.inFile[file.Rules[i].Name] = newOverrides(file.Rules[i].Overrides, f.speller)
+		}
+	}
+	if x := f.inFile[f.rule.Name]; x != nil {
+		layers = x.target(f.t.flow).first
+	}
+	return layers, nil
 }
 
 // unset removes what is timed or, if nothing is, what lasts, so that ending a block does not take a
@@ -52,7 +79,9 @@ func (f flowEdit) unset() error {
 	hasOwn := func(each flowEdit) bool { return each.log.has(each.subject, f.isOwnSet) }
 	switch {
 	case f.owner != policer.DefaultOwner && slices.ContainsFunc(all, hasOwn):
-		f.revert(f.isOwnSet)
+		if err := f.revert(f.isOwnSet); err != nil {
+			return err
+		}
 	case slices.ContainsFunc(all, flowEdit.hasTimed):
 		for _, each := range all {
 			each.unsetTimed()
@@ -107,7 +136,10 @@ func (e *Editor) revertFlow(c *policer.Change) error {
 			continue
 		}
 		fitsSome = true
-		e.editOf(rule, flow, ownerOf(c)).revert(func(e Entry) bool { return c.Owner == "" || e.Owner == c.Owner })
+		isOwn := func(e Entry) bool { return c.Owner == "" || e.Owner == c.Owner }
+		if err := e.editOf(rule, flow, ownerOf(c)).revert(isOwn); err != nil {
+			return err
+		}
 	}
 	switch {
 	case fitsSome:
