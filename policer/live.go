@@ -30,6 +30,15 @@ const (
 	OpUnban  Op = "unban"
 )
 
+// A Layer is one of the two overrides that a flow or group can have at once.
+type Layer string
+
+// The timed override lies over the lasting one.
+const (
+	LayerLasting Layer = "lasting"
+	LayerTimed   Layer = "timed"
+)
+
 // A Change is one live change to a running policy or its bans. It is plain data, so it can be
 // logged, sent as JSON and applied again.
 type Change struct {
@@ -45,6 +54,9 @@ type Change struct {
 	Flow string `json:"flow,omitempty"`
 	// Keys are spelled as for [Rule.Set]. An empty value clears its key.
 	Keys map[string]string `json:"keys,omitempty"`
+	// Only confines a change to that override of the Flow. An unset then leaves the other, and a group's
+	// members. A timed set replaces the timed override, where it would keep the keys that it does not give.
+	Only Layer `json:"only,omitempty"`
 	// Before moves the rule before the one of that name.
 	Before string `json:"before,omitempty"`
 
@@ -83,7 +95,7 @@ func (c *Change) Validate() error {
 	}
 	switch c.Op {
 	case OpBan, OpUnban:
-		if c.Rule != "" || c.Flow != "" || c.Before != "" || len(c.Keys) > 0 {
+		if c.Rule != "" || c.Flow != "" || c.Before != "" || c.Only != "" || len(c.Keys) > 0 {
 			return input.Errorf("a ban has a prefix, and no rule, flow or keys")
 		}
 		return c.Ban().Validate()
@@ -101,6 +113,12 @@ func (c *Change) validateEdit() error {
 		return input.Errorf("%s takes a flow, and only a ban takes a prefix", c.Op)
 	case c.Op == OpRevert && (c.Flow == "" || !isEmpty):
 		return input.Errorf("revert takes a flow, and no keys or end")
+	case c.Only != "" && c.Only != LayerLasting && c.Only != LayerTimed:
+		return input.Unknown("value of --only", string(c.Only), []string{string(LayerLasting), string(LayerTimed)})
+	case c.Only != "" && (c.Flow == "" || c.Op == OpRevert):
+		return input.Errorf("--only chooses which override of a flow to set or unset, so it needs --flow")
+	case c.Only != "" && c.Op == OpSet && (c.Only != LayerTimed || !isTimed && !givesUntil || len(c.Keys) == 0):
+		return input.Errorf("set takes --only timed, with keys and with --for or --until")
 	case c.Op == OpUnset && !isEmpty:
 		return input.Errorf("unset takes no keys and no end: to clear one key, set it to nothing")
 	case c.Op == OpUnset && c.Rule == "" && c.Flow == "":
@@ -140,6 +158,7 @@ func (c Change) String() string {
 	}
 	flag("flow", c.Flow)
 	words = append(words, flagsOf(c.Keys)...)
+	flag("only", string(c.Only))
 	flag("before", c.Before)
 	if !c.Until.IsZero() {
 		flag("until", quantity.FormatUntil(c.Until))

@@ -70,6 +70,7 @@ type editFlags struct {
 	op        policer.Op
 	flowNames func() ([]string, error)
 	owner     *string
+	only      string
 	// keys is nil for unset.
 	keys     *policyflags.Keys
 	lifetime time.Duration
@@ -81,6 +82,7 @@ func addSetFlags(cmd *cobra.Command) *editFlags {
 	f.owner = addOwnerFlag(cmd, ownerHelp)
 	addTimeFlag(cmd, &f.lifetime, "for", "end the override after this `TIME`")
 	cmd.Flags().StringVar(&f.before, "before", "", "put the rule before this `RULE`")
+	cmd.Flags().StringVar(&f.only, "only", "", "with `timed`, replace the flow's timed override, and keep none of its keys")
 	f.keys = policyflags.AddChange(cmd)
 	return f
 }
@@ -88,6 +90,7 @@ func addSetFlags(cmd *cobra.Command) *editFlags {
 func addUnsetFlags(cmd *cobra.Command) *editFlags {
 	f := &editFlags{cmd: cmd, op: policer.OpUnset, flowNames: addFlowFlag(cmd, "remove the override of this `FLOW`, not the rule")}
 	f.owner = addOwnerFlag(cmd, ownerHelp)
+	cmd.Flags().StringVar(&f.only, "only", "", "remove only the override of this `KIND`, lasting or timed, and none of a group's members'")
 	return f
 }
 
@@ -99,7 +102,7 @@ func addRevertFlags(cmd *cobra.Command) *editFlags {
 
 // reset makes the flags ready for another line.
 func (f *editFlags) reset() {
-	*f.owner = ""
+	*f.owner, f.only = "", ""
 	_, _ = f.flowNames() // A bad line may have left some.
 	if f.keys == nil {
 		return
@@ -115,7 +118,7 @@ func (f *editFlags) changes(args []string) ([]policer.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := policer.Change{Op: f.op, Owner: *f.owner, Before: f.before, Until: endAfter(f.lifetime)}
+	c := policer.Change{Op: f.op, Owner: *f.owner, Only: policer.Layer(f.only), Before: f.before, Until: endAfter(f.lifetime)}
 	if f.keys != nil {
 		if c.Keys, err = f.keys.Values(); err != nil {
 			return nil, err

@@ -161,6 +161,12 @@ func TestOverrides(t *testing.T) {
 		{plan, "revert r flow=dport=53", "!per src", ""},
 
 		// Unset.
+		{plan + ",{flow: 10.0.0.1, rate: 1pps, until: " + late + "}", "unset r" + one + "only=lasting",
+			"{flow: 10.0.0.1, rate: 1pps, until: " + late + "}", ""},
+		{plan, "unset r" + one + "only=timed", plan, ""},
+		{"{flow: 10.0.0.1, rate: 1pps, until: " + late + "}", "set r" + one + "burst=2 only=timed until=" + soon,
+			"{flow: 10.0.0.1, burst: 2, until: " + soon + "}", ""},
+		{plan, "unset r" + one + "only=both", "!--only", ""},
 		{plan, "unset r" + one, "", ""},
 		{plan, "set r" + one + "block=true until=" + soon + "; unset r" + one, plan, "holds again"},
 		{family, "unset r" + one, "{flow: 10.0.0.2, rate: 50pps, group: g}", ""},
@@ -182,7 +188,7 @@ func TestWhatRemainsOfChanges(t *testing.T) {
 		{"", "set r" + one + "block=true; set r" + one + "block=", ""},
 		{"", "set r" + one + "group=g rate=5pps owner=a; unset r" + one + "owner=a", ""},
 		{"", "set new per=all rate=1pps; unset new", ""},
-		{plan, "set r" + one + "rate=5pps; unset r" + one, "unset r --flow src=10.0.0.1 --owner cli"},
+		{plan, "set r" + one + "rate=5pps; unset r" + one, "unset r --flow src=10.0.0.1 --only lasting --owner cli"},
 		{"", "set r rate=5pps owner=a; set r rate=6pps owner=b", "set r --rate 5pps --owner a\nset r --rate 6pps --owner b"},
 	} {
 		m := newModel(parse(t, withOverrides(c.had)))
@@ -198,6 +204,7 @@ func TestWhatRemainsOfChanges(t *testing.T) {
 }
 
 func TestListedChangesLeadToTheSamePolicy(t *testing.T) {
+	const timed = "{flow: 10.0.0.1, rate: 1pps, until: " + late + "}"
 	for _, c := range []struct{ had, changes string }{
 		{family, "set r flow=group=g rate=5pps; set r" + one + "group=h; set r" + two + "group=h"},
 		{family, "unset r flow=group=g; set r" + three + "group=g weight="},
@@ -208,6 +215,10 @@ func TestListedChangesLeadToTheSamePolicy(t *testing.T) {
 		{"", "set r" + one + "rate=5pps; set r" + one + "exempt=true"},
 		{family, "set r" + three + "rate=5pps; set r" + three + "group=g"},
 		{"", "set r burst=3; set r pools=name=p,total=90pps; set r share=by-rate"},
+		{plan + "," + timed, "unset r" + one + "only=lasting"},
+		{plan + "," + timed, "unset r" + one + "; unset r" + one},
+		{family + "," + timed, "unset r flow=group=g only=lasting"},
+		{plan + "," + timed, "set r" + one + "burst=2 only=timed until=" + soon},
 	} {
 		m := newModel(parse(t, withOverrides(c.had)))
 		for text := range strings.SplitSeq(c.changes, ";") {

@@ -43,6 +43,8 @@ type request struct {
 	blocks, unblocks bool
 	// endsNever says that until is cleared, which makes what is timed last.
 	endsNever bool
+	// replaces says that keys are all that the timed override is to have.
+	replaces bool
 }
 
 func (e *Editor) readRequest(c *policer.Change) (request, error) {
@@ -102,7 +104,7 @@ func (e *Editor) changeFlow(rule *policer.Rule, c *policer.Change) error {
 		return nil
 	}
 	if c.Op == policer.OpUnset {
-		return f.unset()
+		return f.unset(c.Only)
 	}
 	r, err := e.readRequest(withoutOwnGroup(c, flow))
 	if err != nil {
@@ -114,6 +116,7 @@ func (e *Editor) changeFlow(rule *policer.Rule, c *policer.Change) error {
 			return fmt.Errorf("rule %q: %w", rule.Name, err)
 		}
 	}
+	r.replaces = c.Only == policer.LayerTimed && !r.until.IsZero()
 	return f.set(r, c.Owner == "")
 }
 
@@ -144,6 +147,10 @@ func (f flowEdit) set(r request, forEveryOwner bool) error {
 	}
 	var err error
 	switch {
+	case len(r.keys) > 0 && r.replaces:
+		left := f.t.layers[timed].terms[group]
+		f.setTimed(r.keys, r.until)
+		f.forgetIfEmpty(left)
 	case len(r.keys) > 0 && f.t.isGroup():
 		err = f.setGroupTerms(r)
 	case len(r.keys) > 0:

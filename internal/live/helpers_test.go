@@ -32,6 +32,8 @@ func change(text string) policer.Change {
 			c.Flow = value
 		case "owner":
 			c.Owner = value
+		case "only":
+			c.Only = policer.Layer(value)
 		case "before":
 			c.Before = value
 		default:

@@ -117,6 +117,14 @@ func (l *listed) change() policer.Change {
 	default:
 		c.Until = l.Until
 	}
+	// Without this, a line would depend on what else the file has for the flow.
+	switch {
+	case l.Flow == "":
+	case l.Kind == Unset && l.isLasting():
+		c.Only = policer.LayerLasting
+	case l.Kind == Unset || l.Kind == Set && l.isTimed() && !l.Adds:
+		c.Only = policer.LayerTimed
+	}
 	if _, hasBlock := l.Keys[keyBlock]; hasBlock && l.Flow != "" {
 		c.Keys[keyCovers] = "false"
 	}

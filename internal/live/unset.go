@@ -73,11 +73,15 @@ func (f flowEdit) uncovered() (layers [layerCount]override, err error) {
 // unset removes what is timed or, if nothing is, what lasts, so that ending a block does not take a
 // subscriber's plan with it. Other owners' blocks stay. A group goes with its members. But a program that
 // has changed the flow under a name of its own only takes that back.
-func (f flowEdit) unset() error {
+func (f flowEdit) unset(only policer.Layer) error {
 	all := f.withMembers()
 	f.log.expect(len(all))
 	hasOwn := func(each flowEdit) bool { return each.log.has(each.subject, f.isOwnSet) }
 	switch {
+	case only == policer.LayerLasting && f.t.exists():
+		f.dropLasting()
+	case only == policer.LayerTimed && f.t.exists():
+		f.unsetTimed()
 	case f.owner != policer.DefaultOwner && slices.ContainsFunc(all, hasOwn):
 		if err := f.revert(f.isOwnSet); err != nil {
 			return err
