@@ -348,3 +348,18 @@ func TestRestoreBringsBackNothingThatHasEndedSince(t *testing.T) {
 		expect(t, c.unconfirmed+"; "+c.later, m.running, withOverrides(c.want))
 	}
 }
+
+func TestAGroupGoesWithALastMemberWhoseTimeRunsOut(t *testing.T) {
+	m := newModel(parse(t, withOverrides("")))
+	if err := m.apply(change("set r" + one + "group=g rate=5pps until=" + soon)); err != nil {
+		t.Fatal(err)
+	}
+	m.now = m.now.AddDate(100, 0, 0)
+	if err := m.reload(m.file); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, "after the end", m.running, withOverrides(""))
+	if got := lines(m.log().Changes()); got != "" {
+		t.Errorf("the changes are still %s", got)
+	}
+}

@@ -39,6 +39,8 @@ type replay struct {
 	file    *policer.Policy
 	speller *speller
 	ended   listing
+	// leftGroups has those that were named by entries which this log has changed.
+	leftGroups map[Subject]bool
 }
 
 func (r *replay) end(s Subject, gone func(Entry) bool) { r.ended.add(s, r.log.drop(s, gone)) }
@@ -191,6 +193,7 @@ func (r *replay) flowsByRule() map[string][]Subject {
 func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 	x := newOverrides(rule.Overrides, r.speller)
 	targets := make([]*target, len(subjects))
+	var liveGroups []int
 	for i, s := range subjects {
 		flow, err := s.flow()
 		if err != nil {
@@ -200,6 +203,9 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 			r.end(s, func(e Entry) bool { return !e.takesAway() })
 		}
 		targets[i] = x.target(flow)
+		if flow.Group != "" && !targets[i].exists() && r.log.has(s, func(e Entry) bool { return e.isLasting() && e.Adds && !e.NoMembers }) {
+			liveGroups = append(liveGroups, i)
+		}
 		if slices.ContainsFunc(r.noteFile(s, targets[i]), Entry.liftsBlock) {
 			x.excuse(targets[i])
 		}
@@ -219,8 +225,31 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 	for _, i := range blocked {
 		r.log.markAdds(subjects[i], Entry.isBlock, !targets[i].first[blocking].exists() && !targets[i].coversFileBlock)
 	}
+	for _, i := range liveGroups {
+		r.forgetIfLapsed(subjects[i], targets[i])
+	}
 	r.log.markEmptyGroups(rule.Name, x)
 	return x
+}
+
+// forgetIfLapsed lets a group that live changes made go with a last member whose time has run out.
+// A revert or a reload that ends the members leaves other owners' terms for the group.
+func (r *replay) forgetIfLapsed(s Subject, g *target) {
+	if g.members > 0 || g.layers[blocking].exists() {
+		return
+	}
+	if r.leftGroups == nil {
+		r.leftGroups = map[Subject]bool{}
+		for member, entries := range r.log.saved {
+			for _, e := range entries {
+				r.leftGroups[Subject{Rule: member.Rule, Flow: policer.Flow{Group: e.Keys[keyGroup]}.String()}] = true
+			}
+		}
+	}
+	if !r.leftGroups[s] {
+		r.log.drop(s, func(e Entry) bool { return !e.takesAway() })
+		g.layers = [layerCount]override{}
+	}
 }
 
 // endHidden ends a flow's own terms where the file makes it exempt, or a member of a group.
