@@ -161,6 +161,7 @@ func TestOverrides(t *testing.T) {
 		{plan, "revert r flow=dport=53", "!per src", ""},
 
 		// Unset.
+		{"{flow: 10.0.0.1, group: g, block: true}", "unset r flow=group=g", "", ""},
 		{plan + ",{flow: 10.0.0.1, rate: 1pps, until: " + late + "}", "unset r" + one + "only=lasting",
 			"{flow: 10.0.0.1, rate: 1pps, until: " + late + "}", ""},
 		{plan, "unset r" + one + "only=timed", plan, ""},

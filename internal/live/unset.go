@@ -94,8 +94,13 @@ func (f flowEdit) unset(only policer.Layer) error {
 			f.notef("the lasting override of %v holds again; unset once more to remove it", f.t.flow)
 		}
 	case slices.ContainsFunc(all, flowEdit.hasLasting):
+		// Once its members have gone, nothing shows that a group without terms is the file's.
+		fileSuspends := f.t.isSuspended && !f.fileLacks(lasting)
 		for _, each := range all {
 			each.unsetLasting()
+		}
+		if fileSuspends && !f.log.has(f.subject, Entry.isLasting) {
+			f.log.add(f.subject, Entry{Kind: Unset, Owner: f.owner})
 		}
 	case !f.t.exists():
 		return invalidf("rule %q has no override of exactly %v: `weir show` lists its overrides", f.rule.Name, f.t.flow)
