@@ -109,9 +109,11 @@ fi
 mapfile -t args < <(kubectl get pods -o 'jsonpath={range .items[0].spec.containers[0].args[*]}{@}{"\n"}{end}' |
 	sed 's|/etc/weir/||; s|/var/lib/weir|state|; s|$(NODE_IP)|127.0.0.1|')
 ip link add cali1 type veth peer name pod1
+ip link set cali1 up
 "$weir" "${args[@]}" >weir.log 2>&1 &
 eventually grep msg=ready weir.log
 ip link add veth2 type veth peer name pod2
+ip link set veth2 up
 for direction in ingress egress; do
 	eventually grep "msg=joined .*interface=veth2 .*direction=$direction" weir.log
 	"$weir" status cali1 --$direction --json | grep '"veth2"'
