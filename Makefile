@@ -27,7 +27,7 @@ build:
 	CGO_ENABLED=0 $(GO) build -o bin/weir ./cmd/weir
 
 test:
-	$(GO) test ./... $(TESTFLAGS)
+	$(GO) test -timeout 15m ./... $(TESTFLAGS)
 
 # The tests of weir run start the test binary as weir, so the service has the detector too. They
 # kill it without reading its exit status, so races are reported to files, and any file fails.
