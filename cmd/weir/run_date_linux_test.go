@@ -52,8 +52,8 @@ func TestRunEndsOverridesAndBansOnTimeAfterTheDateWasBehind(t *testing.T) {
 	// The flags are TFD_TIMER_ABSTIME and TFD_TIMER_CANCEL_ON_SET, by which the kernel tells of a real step.
 	h.sh(fmt.Sprintf("grep -q 'settime flags: 03' /proc/%d/fdinfo/*", d.cmd.Process.Pid))
 	h.sh(`weir ban eth0 192.0.2.1 --for 1h; weir ban eth0 192.0.2.2; weir set eth0 clients --flow 192.0.2.3 --block --for 1h
-		weir ban eth0 192.0.2.4 --for 2s; weir set eth0 clients --flow 192.0.2.5 --block --for 2s`)
-	time.Sleep(2 * time.Second)
+		weir ban eth0 192.0.2.4 --for 1s; weir set eth0 clients --flow 192.0.2.5 --block --for 1s`)
+	time.Sleep(2 * time.Second) // --for rounds up to a whole second.
 	h.expectDelivered("192.0.2.4", 0)
 	h.expectDelivered("192.0.2.5", 0)
 
@@ -87,7 +87,7 @@ func TestRunCorrectsABanThatItAdoptsAfterTheDateWasSet(t *testing.T) {
 	h := newHost(t)
 	h.save("policy.yaml", tenPackets("clients"))
 	h.sh("weir attach eth0 -f policy.yaml; WEIR_TEST_DATE_ERROR=-24h weir ban eth0 192.0.2.1 --for 1s")
-	time.Sleep(time.Second)
+	time.Sleep(2 * time.Second) // --for rounds up to a whole second.
 	h.expectDelivered("192.0.2.1", 0)
 	h.start(runPolicy + "eth0")
 	h.expectDelivered("192.0.2.1", 10)
