@@ -133,7 +133,7 @@ INLINE void count_unlocked(const struct turn *t, struct page *page, u32 counter)
 	}
 	u32 packets = entry->packets[counter];
 
-	if (likely(packets < BUSY_PACKETS) || is_replay()) {
+	if (likely(packets < BUSY_PACKETS) || is_replay() || !is_on(KEEP_TALLIES)) {
 		add_to_entry(entry, counter, segments_of(p), p->bytes);
 		return;
 	}

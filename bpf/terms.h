@@ -296,7 +296,7 @@ INLINE struct page *choose_terms(const struct turn *t, struct page *page)
 	if (has_new_flows(t->rule))
 		v->is_named = false;
 	v->account = 0;
-	if (may_have_override(t->rule, v)) {
+	if (!is_on(OVERRIDE_BITMAP) || may_have_override(t->rule, v)) {
 		v->revision = t->work->commit >> 32;
 		search_overrides(v, t->work->now_ns);
 		if (config.has_protect && unlikely(v->kind == BLOCKING) &&

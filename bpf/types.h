@@ -414,11 +414,26 @@ struct probe {
 	struct decision decision;
 };
 
+/* None of these changes a verdict. The benchmark switches each off, to tell what it gains. */
+enum optimization {
+	PREFETCH = 1 << 0,
+	WAY_PREDICTION = 1 << 1,
+	SPARE_RECENT = 1 << 2,
+	PREFETCH_VICTIM = 1 << 3,
+	ACCOUNT_HINTS = 1 << 4,
+	OVERRIDE_BITMAP = 1 << 5,
+	BAN_BITMAP = 1 << 6,
+	KEEP_TALLIES = 1 << 7,
+	USUAL_PARSER = 1 << 8,
+};
+
+#define is_on(optimization) (!(config.switched_off & (optimization)))
+
 struct config {
 	u64 seed[5];
 	/* The rules that have a rate, and those that have no lane. */
 	struct rule_set limiting, looped;
-	u32 epoch, rule_count, lane_count, max_shapes, stem_words;
+	u32 epoch, rule_count, lane_count, max_shapes, stem_words, switched_off;
 	/* These belong to the attachment. A capture has one bit for each verdict that it takes. */
 	bool has_bans, captures_one_rule;
 	u8 capture_verdicts, captured_rule;

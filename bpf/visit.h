@@ -60,7 +60,7 @@ INLINE void touch(const struct turn *t)
 	struct page *page = t->rule->sets ? first_page(t) : NULL;
 
 	/* A fetch is a write, and a packet that new-flows refuses must write nothing shared. */
-	if (page && !has_new_flows(t->rule) && prefetch(t, page) && has_overrides(t->rule))
+	if (is_on(PREFETCH) && page && !has_new_flows(t->rule) && prefetch(t, page) && has_overrides(t->rule) && is_on(ACCOUNT_HINTS))
 		prefetch_account(t);
 }
 
@@ -144,7 +144,7 @@ INLINE void look(const struct turn *t)
 	if (has_penalty(t->rule))
 		v->offends = false;
 	if (page) {
-		if (find(t->rule, v, page))
+		if (find(t->rule, v, page) && is_on(WAY_PREDICTION))
 			set_signpost(v, signpost_of(t), t->work->now_ns);
 		page = find_terms(t, page);
 	}

@@ -77,7 +77,7 @@ SEC(SECTION) int weir(context *ctx)
 	if (!identify_interface(ctx, p))
 		return FORWARD;
 	work->decision = (struct decision){};
-	if (likely(parse_usual(ctx, p))) {
+	if (likely(is_on(USUAL_PARSER) && parse_usual(ctx, p))) {
 		work->is_usual = true;
 		classify(ctx, work);
 		apply_bans(work);

@@ -18,7 +18,7 @@
 
 INLINE u8 *signpost_of(const struct turn *t)
 {
-	if (t->rule->sets > SIGNPOSTED_SETS)
+	if (t->rule->sets > SIGNPOSTED_SETS || !is_on(WAY_PREDICTION))
 		return NULL;
 	const struct visit *v = t->v;
 	u32 set_shift = WAY_BITS + t->rule->entry_shift;
@@ -69,9 +69,11 @@ INLINE bool prefetch(const struct turn *t, struct page *page)
 	struct visit *v = t->v;
 	u16 *recent = &v->recent[opaque(v->tag) % RECENT];
 
-	if (unlikely(*recent == (u16)v->page))
-		return false;
-	*recent = v->page;
+	if (is_on(SPARE_RECENT)) {
+		if (unlikely(*recent == (u16)v->page))
+			return false;
+		*recent = v->page;
+	}
 	/* In a flood of new flows no signpost helps, and each packet writes its set's header. */
 	const u8 *signpost = unlikely(v->just_inserted) ? NULL : signpost_of(t);
 

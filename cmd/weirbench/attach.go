@@ -16,14 +16,19 @@ func (r *race) newLink() (*testnet.Pair, error) {
 	return pair, err
 }
 
+var (
+	atXDP = loader.Options{Hook: loader.XDP}
+	atTC  = loader.Options{Hook: loader.TC}
+)
+
 // attachWeir attaches a policy as the weir command would.
-func (r *race) attachWeir(pair *testnet.Pair, hook loader.Hook, makePolicy policyMaker) (attachment *loader.Attachment, err error) {
+func (r *race) attachWeir(pair *testnet.Pair, o loader.Options, makePolicy policyMaker) (attachment *loader.Attachment, err error) {
 	policy, err := makePolicy(r.workload)
 	if err != nil {
 		return nil, err
 	}
 	err = pair.Host.Do(func() (err error) {
-		attachment, err = loader.Attach(testnet.Device, policy, loader.Options{Hook: hook})
+		attachment, err = loader.Attach(testnet.Device, policy, o)
 		return err
 	})
 	if err == nil {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/text/figures"
-	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -35,7 +34,7 @@ func bannedAtXDP(name string, count int) entry {
 		if err != nil {
 			return c, err
 		}
-		attachment, err := r.attachWeir(pair, loader.XDP, inYAML(perSource))
+		attachment, err := r.attachWeir(pair, atXDP, inYAML(perSource))
 		if err != nil {
 			return c, err
 		}

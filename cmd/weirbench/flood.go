@@ -3,9 +3,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/text/figures"
@@ -95,18 +93,9 @@ func onCores(cores int, e entry) entry {
 		c, err := e.enter(r)
 		send := c.send
 		c.send = func(packets int, inOrder bool) (float64, error) {
-			var senders sync.WaitGroup
-			errs, start := make([]error, cores), time.Now()
-			for core := range cores {
-				senders.Go(func() {
-					errs[core] = onCore(core, func() error {
-						_, err := send(packets, inOrder)
-						return err
-					})
-				})
-			}
-			senders.Wait()
-			return float64(time.Since(start)) / float64(cores*packets), errors.Join(errs...)
+			start := time.Now()
+			_, err := sendOnCores(cores, func() (float64, error) { return send(packets, inOrder) })
+			return float64(time.Since(start)) / float64(cores*packets), err
 		}
 		return c, err
 	}}

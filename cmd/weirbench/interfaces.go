@@ -12,7 +12,6 @@ import (
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/internal/kernel/roster"
 	"github.com/weir/weir/internal/text/figures"
-	"github.com/weir/weir/loader"
 )
 
 // An interfacesRun times whole weir commands on a host with many pods.
@@ -160,7 +159,7 @@ func enterPerInterface(r *race) (c contender, err error) {
 	if err != nil {
 		return c, err
 	}
-	attachment, err := r.attachWeir(pair, loader.XDP, inYAML(func(w workload) string { return "{name: pods, " + w.bucketRule("interface") + "}" }))
+	attachment, err := r.attachWeir(pair, atXDP, inYAML(func(w workload) string { return "{name: pods, " + w.bucketRule("interface") + "}" }))
 	if err != nil {
 		return c, err
 	}

@@ -3,10 +3,12 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"regexp"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,7 +43,7 @@ func onCore(n int, f func() error) error {
 	go func() {
 		// Never unlocked, so that the pinned thread ends with the goroutine.
 		runtime.LockOSThread()
-		err := pinThread(n)
+		err := pinThread(thisThread, n)
 		if err == nil {
 			err = f()
 		}
@@ -64,8 +66,27 @@ func coresOfThread() (cores []int) {
 	return cores
 }
 
-func pinThread(n int) error {
+// thisThread is how the scheduler's calls name their caller.
+const thisThread = 0
+
+func pinThread(thread, n int) error {
 	var set unix.CPUSet
 	set.Set(allowedCores[n%len(allowedCores)])
-	return unix.SchedSetaffinity(0, &set)
+	return unix.SchedSetaffinity(thread, &set)
+}
+
+// sendOnCores runs the sampler on so many cores at once, and returns what each found.
+func sendOnCores(cores int, send sampler) ([]float64, error) {
+	var senders sync.WaitGroup
+	costs, errs := make([]float64, cores), make([]error, cores)
+	for core := range cores {
+		senders.Go(func() {
+			errs[core] = onCore(core, func() (err error) {
+				costs[core], err = send()
+				return err
+			})
+		})
+	}
+	senders.Wait()
+	return costs, errors.Join(errs...)
 }

@@ -21,10 +21,12 @@ type section struct {
 }
 
 var sections = []section{
+	{name: "whole-way", measure: measureWholeWay, needsRoot: true, programs: []string{"nft"}},
 	{name: "xdp", measure: measureXDP, needsRoot: true},
 	{name: "tc", measure: measureTC, needsRoot: true, programs: []string{"nft", "iptables"}},
 	{name: "policies", measure: measurePolicies, needsRoot: true, programs: []string{"git", "tar"}},
 	{name: "policies-tc", measure: measurePoliciesAtTC, needsRoot: true, programs: []string{"nft"}},
+	{name: "optimizations", measure: measureOptimizations, needsRoot: true},
 	{name: "variants", measure: measureVariants, needsRoot: true},
 	{name: "matches", measure: measureMatches, needsRoot: true},
 	{name: "floods", measure: measureFloods, needsRoot: true},

@@ -28,7 +28,13 @@ var tables = map[string]string{
 	"xdp_lru": "recent_buckets",
 }
 
-func (r *race) loadPeer(name string) (*peer, error) {
+// A constant sets one of peers.c that does not follow from the workload.
+type constant struct {
+	name  string
+	value int
+}
+
+func (r *race) loadPeer(name string, constants ...constant) (*peer, error) {
 	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(peersObject))
 	if err != nil {
 		return nil, err
@@ -57,6 +63,9 @@ func (r *race) loadPeer(name string) (*peer, error) {
 		spec.Variables["source_offset"].Set(uint32(sourceOffset)),
 		spec.Variables["generator_offset"].Set(uint32(len(frame)-generatorBytes)),
 	)
+	for _, c := range constants {
+		err = errors.Join(err, spec.Variables[c.name].Set(uint32(c.value)))
+	}
 	if err != nil {
 		return nil, err
 	}

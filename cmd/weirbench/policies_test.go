@@ -13,7 +13,6 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/loader"
 )
 
 func TestEveryPacketMeetsEveryRuleWithARate(t *testing.T) {
@@ -22,7 +21,7 @@ func TestEveryPacketMeetsEveryRuleWithARate(t *testing.T) {
 	for _, p := range realPolicies {
 		r, pair := &race{workload: fromSources(packets, conformingAtXDP)}, testnet.New(t, testnet.Options{})
 		t.Cleanup(r.close)
-		attachment, err := r.attachWeir(pair, loader.XDP, p.inWeir)
+		attachment, err := r.attachWeir(pair, atXDP, p.inWeir)
 		if err != nil {
 			t.Fatal(err)
 		}

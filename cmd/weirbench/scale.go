@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/internal/text/figures"
 )
 
@@ -159,7 +160,7 @@ var flowCount = regexp.MustCompile(`10 of ([\d,]+) flows`)
 func (s *scaleRun) measureFlows() error {
 	sources := s.race.sources()
 	_, errAttach := s.attach(fmt.Sprintf("--per src --rate 1/day --burst 1 --max-flows %d", sources), "attached")
-	sender, errSender := s.race.newFrameSender(s.Pair)
+	sender, errSender := s.race.newFrameSender(s.Peer.Namespace, testnet.Device, s.Host.Link.Attrs().HardwareAddr)
 	if err := errors.Join(errAttach, errSender); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"time"
 	"unsafe"
@@ -23,27 +24,27 @@ type message struct {
 	_      uint32 // the bytes sent
 }
 
-// A frameSender sends IPv4 frames over a veth pair. The other end receives them on the same core,
-// before the system call returns, so the time to send includes the policer's.
+// A frameSender sends IPv4 frames from the workload's sources into a veth.
 type frameSender struct {
 	socket       *testnet.PacketSocket
 	frames       [batchPackets][]byte
 	messages     [batchPackets]message
 	sourceOffset int
-	sourceMask   uint32
+	// Sources differ from the first in the bits of the mask.
+	firstSource, sourceMask uint32
 }
 
-func (r *race) newFrameSender(pair *testnet.Pair) (*frameSender, error) {
-	socket, err := pair.Peer.NewPacketSocket(testnet.Device, 0)
+func (r *race) newFrameSender(from *testnet.Namespace, device string, to net.HardwareAddr) (*frameSender, error) {
+	socket, err := from.NewPacketSocket(device, 0)
 	if err != nil {
 		return nil, err
 	}
 	r.atEnd(socket.Close)
-	frame, sourceOffset, err := r.frame(pair.Host.Link.Attrs().HardwareAddr)
+	frame, sourceOffset, err := r.frame(to)
 	if err != nil {
 		return nil, err
 	}
-	s := &frameSender{socket: socket, sourceOffset: sourceOffset, sourceMask: r.sourceMask}
+	s := &frameSender{socket: socket, sourceOffset: sourceOffset, firstSource: firstSource, sourceMask: r.sourceMask}
 	for i := range s.frames {
 		s.frames[i] = slices.Clone(frame)
 		s.messages[i].header.Iov = &unix.Iovec{Base: &s.frames[i][0]}
@@ -53,28 +54,42 @@ func (r *race) newFrameSender(pair *testnet.Pair) (*frameSender, error) {
 	return s, socket.SetOption(unix.SOL_PACKET, unix.PACKET_QDISC_BYPASS, 1)
 }
 
-// send times the system calls alone.
+// send times the system calls alone. The veth's other end receives the frames on the same core
+// before each call returns, so that time includes a policer's there.
 func (s *frameSender) send(packets int, inOrder bool) (float64, error) {
 	var elapsed time.Duration
 	for sent := 0; sent < packets; {
 		batch := min(batchPackets, packets-sent)
-		for i, frame := range s.frames[:batch] {
-			drawn := uint32(sent + i)
-			if !inOrder {
-				drawn = rand.Uint32()
-			}
-			binary.BigEndian.PutUint32(frame[s.sourceOffset:], firstSource|drawn&s.sourceMask)
-			setChecksum(frame[14:34])
-		}
+		s.draw(sent, batch, inOrder)
 		start := time.Now()
-		n, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(s.socket.FD()), uintptr(unsafe.Pointer(&s.messages)), uintptr(batch), 0, 0, 0)
+		n, err := s.write(batch)
 		elapsed += time.Since(start)
-		if errno != 0 {
-			return 0, fmt.Errorf("send frames: %w", errno)
+		if err != nil {
+			return 0, err
 		}
-		sent += int(n)
+		sent += n
 	}
 	return float64(elapsed) / float64(packets), nil
+}
+
+// draw gives the next batch its sources, after so many frames have been sent.
+func (s *frameSender) draw(sent, batch int, inOrder bool) {
+	for i, frame := range s.frames[:batch] {
+		drawn := uint32(sent + i)
+		if !inOrder {
+			drawn = rand.Uint32()
+		}
+		binary.BigEndian.PutUint32(frame[s.sourceOffset:], s.firstSource|drawn&s.sourceMask)
+		setChecksum(frame[14:34])
+	}
+}
+
+func (s *frameSender) write(batch int) (sent int, err error) {
+	n, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(s.socket.FD()), uintptr(unsafe.Pointer(&s.messages)), uintptr(batch), 0, 0, 0)
+	if errno != 0 {
+		return 0, fmt.Errorf("send frames: %w", errno)
+	}
+	return int(n), nil
 }
 
 // setChecksum is needed because iptables sees only valid headers.

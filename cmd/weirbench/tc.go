@@ -47,6 +47,7 @@ func measureTC(b *bench) error {
 			what := fmt.Sprintf("TC, %s: speed against ", w)
 			if sources == 1 {
 				b.atLeast(what+nftables, overNftables, 1.5)
+				b.atLeast(what+hashlimit, overHashlimit, 0.9)
 			} else {
 				b.atLeast(what+nftables, overNftables, 2)
 				b.atLeast(what+hashlimit, overHashlimit, 1.5)

@@ -12,9 +12,9 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
 
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/loader"
 )
 
 // A hook is a place for policers on a packet's way in. A sink there counts and drops what is left.
@@ -33,7 +33,7 @@ func (h hook) with(name string, install installer) entry {
 		if err != nil {
 			return c, err
 		}
-		sender, err := r.newFrameSender(pair)
+		sender, err := r.newFrameSender(pair.Peer.Namespace, testnet.Device, pair.Host.Link.Attrs().HardwareAddr)
 		if err != nil {
 			return c, err
 		}
@@ -55,10 +55,12 @@ func (r *race) attachPeer(pair *testnet.Pair, program string) (*peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p, pair.Host.Do(func() error {
-		attached, err := link.AttachTCX(link.TCXOptions{
-			Interface: pair.Host.Link.Attrs().Index, Program: p.program, Attach: ebpf.AttachTCXIngress, Anchor: link.Head(),
-		})
+	return p, r.attachAtTC(pair, pair.Host.Link, ebpf.AttachTCXIngress, p)
+}
+
+func (r *race) attachAtTC(pair *testnet.Pair, device netlink.Link, side ebpf.AttachType, p *peer) error {
+	return pair.Host.Do(func() error {
+		attached, err := link.AttachTCX(link.TCXOptions{Interface: device.Attrs().Index, Program: p.program, Attach: side, Anchor: link.Head()})
 		if err == nil {
 			r.atEnd(func() { _ = attached.Close() })
 		}
@@ -75,15 +77,16 @@ func installPeer(program string) installer {
 
 func installWeir(makePolicy policyMaker) installer {
 	return func(r *race, pair *testnet.Pair) error {
-		_, err := r.attachWeir(pair, loader.TC, makePolicy)
+		_, err := r.attachWeir(pair, atTC, makePolicy)
 		return err
 	}
 }
 
-// nftHook is netdev ingress, the earliest that nftables has.
+// addIngressChain makes a chain at netdev ingress, the earliest hook that nftables has.
+const addIngressChain = "nft add table netdev t; add chain netdev t c { type filter hook ingress device " + testnet.Device + " priority 0; }"
+
 var nftHook = hook{"drop in nftables", func(_ *race, pair *testnet.Pair) (func() (uint64, error), error) {
-	_, err := runOnHost(pair, `nft add table netdev t; add chain netdev t c { type filter hook ingress device `+testnet.Device+
-		` priority 0; }; add counter netdev t sunk; add rule netdev t c counter name sunk drop`)
+	_, err := runOnHost(pair, addIngressChain+"; add counter netdev t sunk; add rule netdev t c counter name sunk drop")
 	// Any list command would read the whole set, which takes minutes.
 	sinceReset := counterIn(pair, "nft reset counter netdev t sunk", `packets (\d+)`)
 	var total uint64

@@ -12,12 +12,13 @@ import (
 // ampleTotal is never near full, and has the default burst.
 const ampleTotal = "1000000000/second"
 
+var underOneTotal = weirAtXDP("one total", func(w workload) string {
+	return "{name: sources, " + w.bucketRule("src") + ", total: " + ampleTotal + "}"
+})
+
 func measureTotals(b *bench) error {
-	const oneTotal, subscribers, inPools = "one total", "subscribers", "subscribers in pools"
-	underTotal := weirAtXDP(oneTotal, func(w workload) string {
-		return "{name: sources, " + w.bucketRule("src") + ", total: " + ampleTotal + "}"
-	})
-	entries := []entry{weirAtXDP(plainPolicy, perSource), underTotal, policyAtXDP(subscribers, subscriberPolicy), policyAtXDP(inPools, pooledPolicy)}
+	const subscribers, inPools = "subscribers", "subscribers in pools"
+	entries := []entry{weirAtXDP(plainPolicy, perSource), underOneTotal, policyAtXDP(subscribers, subscriberPolicy), policyAtXDP(inPools, pooledPolicy)}
 	w := fromSources(size(b, 1<<16, 1<<10), conformingAtXDP)
 	costs, err := compete(w, b.xdpSchedule(), entries...)
 	if err != nil {
@@ -38,7 +39,7 @@ func measureTotals(b *bench) error {
 	}
 	// A few flows stay in the cache, and so ask most of the total.
 	for _, w := range []workload{w, fromSources(1<<8, conformingAtXDP)} {
-		costs, err := compete(w.onQueues(), size(b, schedule{31, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underTotal), onCores(2, underTotal))
+		costs, err := compete(w.onQueues(), size(b, schedule{31, 1 << 21}, schedule{1, 1 << 12}), onCores(1, underOneTotal), onCores(2, underOneTotal))
 		if err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ func (b *bench) variants() []variant {
 		{weirAtXDP("with an aggregate rule", func(w workload) string {
 			return perSource(w) + ", {name: all, per: all, rate: 1000Mpps}"
 		}), 1.5},
-		{policyAtXDP(figures.Counted(uint64(overrides), "override"), withOverrides(overrides, false)), 1.2},
+		{policyAtXDP(figures.Counted(uint64(overrides), "override"), withOverrides(overrides, false)), 1.5},
 		{policyAtXDP("as many, each a group", withOverrides(overrides, true)), noBound},
 		{weirAtXDP(fmt.Sprintf("%d rules, 10,000 prefixes", rules), func(w workload) string { return amongRules(w, rules, 10_000) }), 2.5},
 	}
@@ -107,6 +107,24 @@ func withOverrides(count int, inGroups bool) policyMaker {
 		}
 		return policy, nil
 	}
+}
+
+// eachOverridden gives every source of a contiguous range an override, and the rule one plan more.
+func eachOverridden(w workload) (*policer.Policy, error) {
+	policy, err := inYAML(perSource)(w)
+	if err != nil {
+		return nil, err
+	}
+	rates, err := w.planRates(8)
+	if err != nil {
+		return nil, err
+	}
+	const mostOverrides = 1_000_000
+	for i := range min(w.sources(), mostOverrides) {
+		source := netip.PrefixFrom(address(firstSource|uint32(i)), 32)
+		policy.Rules[0].Overrides = append(policy.Rules[0].Overrides, policer.Override{Flows: sourceFlows(source), Rate: rates[i%len(rates)]})
+	}
+	return policy, nil
 }
 
 // amongRules puts the rule that matches last, and the other rules' prefixes between its own.

@@ -16,7 +16,6 @@ import (
 
 	"github.com/weir/weir/internal/dev/release"
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -82,7 +81,7 @@ func policyAtXDP(name string, makePolicy policyMaker) entry {
 		if err != nil {
 			return c, err
 		}
-		attachment, err := r.attachWeir(pair, loader.XDP, makePolicy)
+		attachment, err := r.attachWeir(pair, atXDP, makePolicy)
 		if err != nil {
 			return c, err
 		}

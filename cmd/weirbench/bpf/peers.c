@@ -168,6 +168,31 @@ SEC("tc") int tc_sink(struct __sk_buff *skb)
 	return TC_ACT_SHOT;
 }
 
+SEC("xdp.frags") int xdp_sink(struct xdp_md *ctx)
+{
+	count(true);
+	return XDP_DROP;
+}
+
+const volatile __u32 relay_interface;
+
+SEC("xdp.frags") int xdp_relay(struct xdp_md *ctx)
+{
+	return bpf_redirect(relay_interface, 0);
+}
+
+const volatile __u32 htb_classes;
+
+/* HTB takes a priority that names one of its classes as it is, and then runs no filter. */
+SEC("tc") int tc_choose_class(struct __sk_buff *skb)
+{
+	const struct iphdr *ip = ipv4_header(skb->data, skb->data_end);
+
+	if (ip)
+		skb->priority = 1 << 16 | (1 + bpf_ntohl(ip->saddr) % htb_classes);
+	return TC_ACT_UNSPEC;
+}
+
 /* Lies in the packet, which a test run keeps from one repetition to the next. */
 struct generator {
 	__u64 state;

@@ -14,7 +14,13 @@ const tunQueuePackets = 20000
 
 // AddVeth joins two namespaces, or one to itself, by a veth pair that is down.
 func AddVeth(a *Namespace, nameInA string, b *Namespace, nameInB string) error {
+	return AddVethWithQueues(a, nameInA, b, nameInB, 0)
+}
+
+// AddVethWithQueues is AddVeth with so many queues each way. Zero leaves the kernel's one.
+func AddVethWithQueues(a *Namespace, nameInA string, b *Namespace, nameInB string, queues int) error {
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
+	veth.NumRxQueues, veth.NumTxQueues = queues, queues
 	veth.Name, veth.PeerName, veth.PeerNamespace = nameInA, nameInB, netlink.NsFd(b.FD())
 	if err := a.Netlink.LinkAdd(veth); err != nil {
 		return fmt.Errorf("add veth %s: %w", nameInA, err)

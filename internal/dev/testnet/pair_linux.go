@@ -38,6 +38,8 @@ type Options struct {
 	IPv6 bool
 	// Resolve leaves the ends to find each other by ARP and neighbour discovery.
 	Resolve bool
+	// Queues gives a veth so many each way, of which a core takes the one that its number picks.
+	Queues int
 }
 
 // New returns a Pair that lasts as long as the test, which it skips without root.
@@ -92,7 +94,7 @@ func (p *Pair) build(o Options) (err error) {
 	if o.Tun {
 		p.stopRelay, err = joinByTun(p.Host.Namespace, p.Peer.Namespace)
 	} else {
-		err = AddVeth(p.Host.Namespace, Device, p.Peer.Namespace, Device)
+		err = AddVethWithQueues(p.Host.Namespace, Device, p.Peer.Namespace, Device, o.Queues)
 	}
 	if err != nil {
 		return err

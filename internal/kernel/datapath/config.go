@@ -15,6 +15,7 @@ type config struct {
 	Seed                                                                      compile.Seed
 	Limiting, Looped                                                          classify.RuleSet
 	Epoch, RuleCount, LaneCount, MaxShapes, StemWords                         uint32
+	SwitchedOff                                                               Optimizations
 	Attached                                                                  attachedConfig
 	PoolIDs, LeaseShift                                                       uint32
 	Lanes                                                                     [compile.Lanes]uint8
@@ -31,7 +32,7 @@ type config struct {
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
 	c := config{
 		Seed: p.Seed, Epoch: p.Epoch, RuleCount: uint32(len(p.Rules)), LaneCount: uint32(len(lanes)),
-		Monitor: p.Monitor, DropUnparsed: p.DropUnparsed,
+		Monitor: p.Monitor, DropUnparsed: p.DropUnparsed, SwitchedOff: SwitchedOff,
 		Egress: target.Egress, NoEthernet: target.NoEthernet, Testing: testing, HasRoster: target.Roster != 0,
 		WeaklyOrdered: target.Fences || runtime.GOARCH != "amd64",
 		Classifier:    p.Classifier.Index, Negated: p.Classifier.Negated, HasNegated: p.Classifier.HasNegated,
@@ -41,6 +42,9 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 	c.PoolIDs = p.Pools.IDs
 	if c.PoolIDs > 0 {
 		c.LeaseShift = leaseShift()
+	}
+	if SwitchedOff&Leases != 0 {
+		c.LeaseShift = 63
 	}
 	var inLane classify.RuleSet
 	for lane, rule := range lanes {

@@ -151,6 +151,7 @@ func (l *loading) loadProgram(constants config) error {
 	program := *l.spec.Programs[ProgramName]
 	program.Instructions, err = specialize.Program(program.Instructions, specialize.Facts{
 		ConfigMap: configMap, Config: config, Lanes: compile.Lanes, LaneMaps: tableMaps[:],
+		KeepCopies: SwitchedOff&CopyPropagation != 0, KeepOrder: SwitchedOff&BlockLayout != 0,
 	})
 	if err != nil {
 		return err

@@ -136,7 +136,7 @@ func (f *folding) run(b *block) {
 			b.code = append(b.code, ins)
 			return
 		case isBranch(&ins):
-			b.isSlowPath = b.isSlowPath || ins.OpCode.JumpOp() == asm.Ja && ins.Offset == 0
+			b.isSlowPath = b.isSlowPath || ins.OpCode.JumpOp() == asm.Ja && ins.Offset == 0 && !f.KeepOrder
 			if taken, decided := known.decide(&ins); !decided {
 				b.jump, b.taken = ins, f.enter(target, &known)
 			} else if taken {
@@ -152,7 +152,7 @@ func (f *folding) run(b *block) {
 		case ins.IsLoadFromMap() && slices.Contains(f.LaneMaps, ins.Reference()):
 			ins = ins.WithReference(LaneMap(ins.Reference(), at.lane))
 		}
-		if f.fold(&ins, &known) && f.followCopies(&ins, &known) {
+		if f.fold(&ins, &known) && (f.KeepCopies || f.followCopies(&ins, &known)) {
 			b.code = append(b.code, ins)
 		}
 		if f.isTarget[at.index] {

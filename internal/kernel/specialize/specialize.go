@@ -38,6 +38,8 @@ type Facts struct {
 	Lanes int
 	// LaneMaps are the maps that become LaneMap(name, lane) in each lane.
 	LaneMaps []string
+	// KeepCopies and KeepOrder each leave a pass out, to measure what it gains.
+	KeepCopies, KeepOrder bool
 }
 
 // LaneMap returns the name of a lane's own map.
