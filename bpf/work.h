@@ -21,8 +21,8 @@ enum answer {
 #define NO_ENTRY PAGE_BYTES
 #define RECENT	 64
 
-/* Four pools, and the rule's own total. */
-#define MAX_LEVELS 5
+/* Eight pools, and the rule's own total. */
+#define MAX_LEVELS 9
 
 /* What the totals above a flow say of the packet. */
 struct quote {
@@ -36,7 +36,7 @@ struct quote {
 		u32 pool, lease;
 	} levels[MAX_LEVELS];
 	/* How many totals there are, and a bit for each that has not been paid. */
-	u8 depth, unpaid;
+	u16 depth, unpaid;
 	/* What the pools asked so far add to the prices of the totals above them, in 256ths. */
 	u8 markup;
 	bool is_full;

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -131,8 +132,6 @@ func TestTotalsChangeInPlace(t *testing.T) {
 			r.check(set("r", "pools", fmt.Sprintf("name=a,total=%d/s", 88-total)))
 		}
 		r.check(set("r", "total", "800/s"))
-		r.refused(set("r", "pools", "name=a,total=79/s"), "guarantees")
-		r.refused(set("r", "total", "79/s"), "guarantees")
 		expect(800, 80, 50, 70)
 		equal(r, "program", r.programID(a), id)
 
@@ -140,5 +139,36 @@ func TestTotalsChangeInPlace(t *testing.T) {
 		r.check(set("r", "pools", "name=c,total=30/s"))
 		expect(800, 80, 50, 30, 60)
 		equal(r, "overrides", len(r.policy(a).Rules[0].Overrides), 1)
+	})
+}
+
+func TestATotalLoweredUnderItsGuaranteesScalesThem(t *testing.T) {
+	each(t, threePoints[:1], testnet.Options{}, func(r *rig) {
+		a := r.attach(`name: r, per: src, rate: 100/s, pools: [{name: tower, total: 120/s}], overrides: [
+			{flow: 192.0.2.1, pool: tower, guarantee: 80/s}, {flow: 192.0.2.2, pool: tower, guarantee: 40/s}]`)
+		set := func(flow, key, value string) policer.Change {
+			return policer.Change{Op: policer.OpSet, Rule: "r", Flow: flow, Keys: map[string]string{key: value}}
+		}
+		expect := func(guarantee, warning string, changes ...policer.Change) {
+			r.check(a.Apply(context.Background(), changes...))
+			explained, err := a.Explain(netip.MustParseAddr("192.0.2.1"))
+			r.check(err)
+			equal(r, "guarantee", explained.Flows[0].Guarantee, guarantee)
+			if warning == "" {
+				r.warned(a)
+			} else if text := r.warned(a, "guarantees_scaled"); !strings.Contains(text, warning) {
+				r.Errorf("the warning is %q, want %q", text, warning)
+			}
+		}
+		expect("40pps", "to 50%", set("", "pools", "name=tower,total=60/s"), set("192.0.2.3", "rate", "7/s"))
+		equal(r, "overrides", len(r.policy(a).Rules[0].Overrides), 3)
+
+		id := r.programID(a)
+		expect("40pps", "to 50%", set("192.0.2.3", "rate", "8/s"))
+		equal(r, "program after a change that leaves guarantees alone", r.programID(a), id)
+
+		expect("60pps", "to 75%", set("192.0.2.2", "guarantee", "0"))
+		expect("80pps", "", set("", "pools", "name=tower,total=100/s"))
+		expect("50pps", "to 62.5%", set("192.0.2.2", "guarantee", "80/s"))
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/errs"
@@ -36,7 +35,7 @@ func (a *Attachment) Explain(address netip.Addr) (Explanation, error) {
 		}
 		e.Protected = isProtected(policy, netip.PrefixFrom(e.Address, e.Address.BitLen()))
 		for i, rule := range policy.Rules {
-			x := explainer{tables.Inquire(i, rule), policy, rule.WithDefaults(), stats.Pools, e.Address}
+			x := explainer{tables.Inquire(i, rule), policy, rule.WithDefaults(), stats.Pools, tables.Overbooked(), e.Address}
 			flows, err := x.flows()
 			if err != nil {
 				return err
@@ -75,9 +74,10 @@ type explainer struct {
 	*datapath.Inquiry
 	policy *policer.Policy
 	// rule has its defaults, and no overrides.
-	rule    policer.Rule
-	pools   []policer.PoolStats
-	address netip.Addr
+	rule       policer.Rule
+	pools      []policer.PoolStats
+	overbooked compile.Overbookings
+	address    netip.Addr
 }
 
 // flows returns the rule's flows that have the address.
@@ -118,6 +118,9 @@ func (x *explainer) explain(flow policer.Flow, isAddressProtected bool) (FlowExp
 	if limit.Rate == (policer.Rate{}) {
 		limit = policer.Override{Rate: x.rule.Rate, Burst: x.rule.Burst}
 	}
+	scaled := []policer.Override{limit}
+	x.overbooked.Scale(&x.rule, scaled)
+	limit = scaled[0]
 	e := FlowExplanation{
 		FlowStats: s.FlowStats, InBytes: x.rule.InBytes(), Override: terms.Won.Name, Until: terms.Won.Until,
 		Blocked: terms.Kind == compile.Blocking, Exempt: terms.Kind == compile.Exempting,
@@ -143,7 +146,7 @@ func (x *explainer) explain(flow policer.Flow, isAddressProtected bool) (FlowExp
 
 // explainShare fills in the flow's pools, and the rate that they leave it.
 func (e *FlowExplanation) explainShare(rule *policer.Rule, terms *policer.Override, pools []policer.PoolStats) {
-	own := perSecond(terms.Rate)
+	own := compile.PerSecond(terms.Rate)
 	e.NowPerSecond = own
 	for name := terms.Pool; ; {
 		if i := slices.IndexFunc(pools, func(p policer.PoolStats) bool { return p.Rule == rule.Name && p.Name == name }); i >= 0 {
@@ -157,16 +160,11 @@ func (e *FlowExplanation) explainShare(rule *policer.Rule, terms *policer.Overri
 	}
 	shares := float64(max(terms.Weight, 1))
 	if rule.Share == policer.ShareByRate {
-		shares *= own / perSecond(rule.Rate)
+		shares *= own / compile.PerSecond(rule.Rate)
 	}
 	for _, pool := range e.Pools {
-		e.NowPerSecond = min(e.NowPerSecond, pool.TotalPerSecond, max(shares*pool.SharePerSecond, perSecond(terms.Guarantee)))
+		e.NowPerSecond = min(e.NowPerSecond, pool.TotalPerSecond, max(shares*pool.SharePerSecond, compile.PerSecond(terms.Guarantee)))
 	}
 	// The two may differ by rounding alone.
 	e.HeldByTotal = e.NowPerSecond < 0.999*own
-}
-
-func perSecond(rate policer.Rate) float64 {
-	units, nanos := rate.Ratio()
-	return float64(units) * float64(time.Second) / float64(max(nanos, 1))
 }

@@ -116,8 +116,8 @@ type BansRevision struct {
 type Warning struct {
 	// Kind is "filter_ahead" when another tool's TC filter or tcx program runs before weir's,
 	// "redirected" when packets may skip the hook, "no_fq" when the fq qdisc has gone from under a rule
-	// that delays, "mtu" when the MTU has outgrown an allowance, and "vlan_stripped" when XDP no longer
-	// sees the tags that a rule needs. Later releases may add kinds.
+	// that delays, "mtu" when the MTU has outgrown an allowance, "vlan_stripped" when XDP no longer sees the tags
+	// that a rule needs, and "guarantees_scaled" when guarantees exceed a total. Later releases may add kinds.
 	Kind string `json:"kind"`
 	// Text is for people.
 	Text string `json:"text"`

@@ -54,6 +54,9 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 		return err
 	})
 	if tables.Datapath != nil {
+		if overbooked := tables.Overbooked(); len(overbooked) > 0 {
+			warnings = append(warnings, Warning{Kind: "guarantees_scaled", Text: overbooked.String()})
+		}
 		a.cache.keep(tables)
 	}
 	if err != nil {

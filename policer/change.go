@@ -6,11 +6,13 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/input"
+	"github.com/weir/weir/internal/input/quantity"
 )
 
 // Set gives one key a value, spelled as for the flag of that name: a list is parted by commas
 // (the alternatives of tcp-flags by |), and files start from the working directory. An empty value restores the default. The key
-// overrides-file replaces all overrides, and pools changes only the pools that it names. Set does not check the rule as a whole.
+// overrides-file replaces all overrides and pools-file all pools, while pools changes only those that it names.
+// Set does not check the rule as a whole.
 func (r *Rule) Set(key, value string) error {
 	k, err := findRuleKey(key)
 	if err != nil {
@@ -37,32 +39,48 @@ func findRuleKey(name string) (*key, error) { return findKey(name, (*key).ofRule
 
 func (rd *reader) set(r *Rule, from *origin, k *key, value string) error {
 	value = strings.TrimSpace(value)
-	if k.Name == keyPools && value != "" {
+	switch {
+	case k.Name == keyOverridesFile:
+		return rd.setOverridesFile(r, from, value)
+	case k.Name == keyPoolsFile:
+		r.Pools = nil
+		return rd.addFileOfFlag(poolsFile, r, from, value)
+	case value == "":
+		k.rule.clear(r)
+		return nil
+	case k.Name == keyPools:
+		// The pools of a file may move, and an error must not name another's line.
+		from.pools = nil
 		return input.Blame(k.Name, k.rule.add(r, value))
 	}
-	if k.Name != keyOverridesFile {
-		k.rule.clear(r)
-		if value == "" {
-			return nil
-		}
-		return rd.add(r, k, value)
-	}
+	k.rule.clear(r)
+	return rd.add(r, k, value)
+}
+
+func (rd *reader) setOverridesFile(r *Rule, from *origin, value string) error {
 	r.Overrides = nil
 	if value == "" {
 		return nil
 	}
-	if err := r.checkTakesOverrides(k.Name); err != nil {
+	if err := r.checkTakesOverrides(keyOverridesFile); err != nil {
 		return r.fault(input.Place{}, err)
 	}
-	x, err := rd.exportOfFlag(value)
-	if err != nil {
-		return err
-	}
-	if err := rd.addOverridesFile(r, from, x); err != nil {
+	if err := rd.addFileOfFlag(overridesFile, r, from, value); err != nil {
 		return err
 	}
 	rd.unmapRule(r, from)
 	return nil
+}
+
+func (rd *reader) addFileOfFlag(kind *fileKind, r *Rule, from *origin, value string) error {
+	if value == "" {
+		return nil
+	}
+	x, err := rd.exportOfFlag(kind, value)
+	if err != nil {
+		return err
+	}
+	return rd.addFile(r, from, x)
 }
 
 // Change sets several keys as [Rule.Set] does, and validates the rule. Other keys keep their
@@ -179,6 +197,9 @@ func (o *Override) Change(values map[string]string) error {
 	given, err := resolveKeys(values, findOverrideKey)
 	if err != nil {
 		return err
+	}
+	if quantity.IsZeroRate(given[keyGuarantee]) {
+		given[keyGuarantee] = ""
 	}
 	changed := *o
 	for _, k := range allKeys {

@@ -28,8 +28,8 @@ const (
 // WithDefaults returns a valid rule with every default that applies to it filled in.
 // A bucket's Burst becomes Packets or Bytes, and each override that limits gets its own
 // Rate and Burst, also under a block. A rule without a Rate gets its Total as one, and the totals'
-// bursts and the weights are filled in too. The overrides are copies; their Flows and
-// the Match may be shared with r.
+// bursts and the weights are filled in too. A Guarantee is cut to its flow's Rate.
+// The overrides are copies; their Flows and the Match may be shared with r.
 func (r Rule) WithDefaults() Rule {
 	if !r.limits() {
 		return r
@@ -41,6 +41,7 @@ func (r Rule) WithDefaults() Rule {
 			o.Rate, o.Burst = limit.Rate, limit.Burst
 			if r.shares() {
 				o.Weight = cmp.Or(o.Weight, 1)
+				o.Guarantee = o.Guarantee.atMost(o.Rate)
 			}
 		}
 	}

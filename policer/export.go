@@ -13,11 +13,23 @@ import (
 	"github.com/weir/weir/internal/text/figures"
 )
 
-const keyFlow = "flow"
+// A fileKind is a key whose value names CSV files: overrides-file or pools-file.
+type fileKind struct {
+	sheet.Kind
+	// columns is an example of that key, and needs says what a row cannot do without.
+	columns, needs string
+	// newParser returns what gives the rule the rows of a sheet, of which there are about so many.
+	newParser func(f *csvFile, r *Rule, from *origin, rows int) rowParser
+}
 
-// An export says where an overrides file is and how to read it. With only a path, the file's
+func (k *fileKind) example() string {
+	return "{path: export.csv, columns: " + k.columns + ", unit: mbit}"
+}
+
+// An export says where a CSV file is and how to read it. With only a path, the file's
 // header names the keys itself.
 type export struct {
+	kind    *fileKind
 	path    string
 	columns sheet.Columns
 	// unit goes after the bare numbers in rate columns.
@@ -27,11 +39,9 @@ type export struct {
 	hasMinRows bool
 }
 
-const exampleExport = "{path: devices.csv, columns: {flow: IPv4, rate: Download}, unit: mbit}"
-
-// addExports reads each file that a value of overrides-file names, by a path or by a map.
-func (d *document) addExports(r *Rule, from *origin, e yamldoc.Entry) error {
-	add := func(path string) error { return d.addOverridesFile(r, from, &export{path: path}) }
+// addExports reads each file that a value names, by a path or by a map.
+func (d *document) addExports(kind *fileKind, r *Rule, from *origin, e yamldoc.Entry) error {
+	add := func(path string) error { return d.addFile(r, from, &export{kind: kind, path: path}) }
 	isMap := func(n *yaml.Node) bool { return yamldoc.Resolve(n).Kind == yaml.MappingNode }
 	if !slices.ContainsFunc(yamldoc.AsList(e.Value), isMap) {
 		return d.eachValue(e, true, add)
@@ -41,9 +51,9 @@ func (d *document) addExports(r *Rule, from *origin, e yamldoc.Entry) error {
 		case err != nil:
 		case isMap(n):
 			var x *export
-			x, err = d.export(n)
+			x, err = d.export(kind, n)
 			if err == nil {
-				err = d.At(n).Wrap(d.addOverridesFile(r, from, x))
+				err = d.At(n).Wrap(d.addFile(r, from, x))
 			}
 		default:
 			err = d.eachValue(yamldoc.Entry{Name: e.Name, At: d.At(n), Value: yamldoc.Resolve(n)}, true, add)
@@ -56,25 +66,25 @@ func (d *document) addExports(r *Rule, from *origin, e yamldoc.Entry) error {
 }
 
 // exportOfFlag reads a path, or a map as YAML writes it on one line.
-func (rd *reader) exportOfFlag(value string) (*export, error) {
+func (rd *reader) exportOfFlag(kind *fileKind, value string) (*export, error) {
 	if !strings.HasPrefix(value, "{") || !strings.Contains(value, ":") {
-		return &export{path: value}, nil
+		return &export{kind: kind, path: value}, nil
 	}
 	d := rd.document("")
 	root, err := d.ParseLarge(value)
 	if err != nil {
-		return nil, input.Blame(keyOverridesFile, err)
+		return nil, input.Blame(kind.FileKey, err)
 	}
-	x, err := d.export(root)
-	return x, input.Blame(keyOverridesFile, err)
+	x, err := d.export(kind, root)
+	return x, input.Blame(kind.FileKey, err)
 }
 
-func (d *document) export(n *yaml.Node) (*export, error) {
-	entries, err := d.Entries(n, "a path, or a map like "+exampleExport)
+func (d *document) export(kind *fileKind, n *yaml.Node) (*export, error) {
+	entries, err := d.Entries(n, "a path, or a map like "+kind.example())
 	if err != nil {
 		return nil, err
 	}
-	x := new(export)
+	x := &export{kind: kind}
 	for _, e := range entries {
 		switch e.Name {
 		case "path":
@@ -100,19 +110,19 @@ func (d *document) export(n *yaml.Node) (*export, error) {
 		}
 	}
 	if x.path == "" {
-		return nil, d.At(n).Wrap(input.Errorf("%s has no path: write it like %s", keyOverridesFile, exampleExport))
+		return nil, d.At(n).Wrap(input.Errorf("%s has no path: write it like %s", kind.FileKey, kind.example()))
 	}
 	return x, nil
 }
 
 func (d *document) columns(x *export, all yamldoc.Entry) error {
-	entries, err := d.Entries(all.Value, "keys with the titles of their columns, like {flow: [IPv4, IPv6], rate: Download}")
+	entries, err := d.Entries(all.Value, "keys with the titles of their columns, like "+x.kind.columns)
 	if err != nil {
 		return err
 	}
 	for _, e := range entries {
-		if e.Name != keyFlow {
-			if err := checkColumnKey(e.Name); err != nil {
+		if e.Name != x.kind.Subject {
+			if err := x.kind.CheckKey(e.Name); err != nil {
 				return e.At.Wrap(err)
 			}
 		}
@@ -126,26 +136,29 @@ func (d *document) columns(x *export, all yamldoc.Entry) error {
 			return err
 		}
 	}
-	x.columns = x.columns.WithFlow()
+	x.columns = x.columns.With(x.kind.Subject)
 	return nil
-}
-
-func checkColumnKey(name string) error {
-	_, err := findKey(name, (*key).ofOverride, keyFlow)
-	return err
 }
 
 func (x *export) open(path, text string) (*sheet.Sheet, error) {
 	if x.columns == nil {
-		return sheet.Open(path, text, checkColumnKey)
+		return x.kind.Open(path, text)
 	}
-	return x.columns.Open(path, text)
+	return x.columns.Open(&x.kind.Kind, path, text)
+}
+
+// withUnit completes a bare number in a column of rates.
+func (x *export) withUnit(key, cell string) string {
+	if x.unit != "" && (key == keyRate || key == keyGuarantee || key == keyTotal) {
+		return sheet.WithUnit(cell, x.unit)
+	}
+	return cell
 }
 
 func (x *export) checkRowCount(path string, rows int) error {
 	if rows < x.minRows {
-		return input.Errorf("%s has %s with flows, and min-rows is %s: it may be cut off, so export it again, or lower min-rows",
-			input.Place{File: path}, figures.Counted(uint64(rows), "row"), figures.Count(uint64(x.minRows)))
+		return input.Errorf("%s has %s with %ss, and min-rows is %s: it may be cut off, so export it again, or lower min-rows",
+			input.Place{File: path}, figures.Counted(uint64(rows), "row"), x.kind.Subject, figures.Count(uint64(x.minRows)))
 	}
 	return nil
 }

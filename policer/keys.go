@@ -28,6 +28,7 @@ const (
 	keyTotal         = "total"
 	keyTotalBurst    = "total-burst"
 	keyPools         = "pools"
+	keyPoolsFile     = "pools-file"
 	keyPool          = "pool"
 	keyGuarantee     = "guarantee"
 	keyOverrides     = "overrides"
@@ -142,17 +143,20 @@ var settingKeys = map[string]key{
 		rule:  one(func(r *Rule) *Share { return &r.Share }, parseShare, Share.String),
 	},
 	keyPools: {needs: needsRate, rule: poolsBinding()},
-	// It has no field of its own: the rows become Overrides.
+	// These have no field of their own: the rows become Pools and Overrides.
+	keyPoolsFile:     {needs: needsRate},
 	keyOverridesFile: {needs: needsFlows},
 	"group":          {override: named(func(o *Override) *string { return &o.Group })},
 	keyPool:          {override: named(func(o *Override) *string { return &o.Pool })},
 	"weight":         {override: number(func(o *Override) *int { return &o.Weight }, 1, maxWeight)},
-	keyGuarantee:     {override: one(func(o *Override) *Rate { return &o.Guarantee }, parseRate, Rate.String)},
+	keyGuarantee:     {override: one(func(o *Override) *Rate { return &o.Guarantee }, parseGuarantee, Rate.String)},
 	"covers":         {override: boolean(func(o *Override) *bool { return &o.Covers })},
 	"until":          {override: one(func(o *Override) *time.Time { return &o.Until }, quantity.ParseUntil, quantity.FormatUntil)},
 }
 
-func (k *key) ofRule() bool     { return k.rule != nil || k.Name == keyOverridesFile }
+func (k *key) ofRule() bool {
+	return k.rule != nil || k.Name == keyOverridesFile || k.Name == keyPoolsFile
+}
 func (k *key) ofOverride() bool { return k.override != nil }
 func (k *key) ofMatch() bool    { return k.match != nil }
 

@@ -27,8 +27,6 @@ func TestLayersAndGroupsAsFlows(t *testing.T) {
 		member + "{flow: group=g" + until:                        "changes nothing",
 		"{flow: group=g}, {flow: group=g}":                       "overridden twice",
 		member + "{flow: group=g, rate: 6pps, guarantee: 60pps}": "has rate 6pps here and 5pps",
-		member + "{flow: group=h, guarantee: 41pps" + until:      "101%",
-		member + "{flow: group=h, guarantee: 41pps}":             "101%",
 	} {
 		p, err := Parse([]byte("rules: [{name: r, per: src, total: 100pps, overrides: [" + overrides + "]}]"))
 		if want != "" {

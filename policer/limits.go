@@ -18,7 +18,7 @@ const (
 	maxPatterns  = 256    // of payload, in all matches together
 	maxShapes    = 256    // pairs of prefix lengths among one rule's overrides
 	maxPools     = 10_000 // in one rule
-	maxPoolDepth = 4
+	maxPoolDepth = 8
 	maxWeight    = 100
 	maxNameBytes = 128
 

@@ -12,8 +12,8 @@ import (
 )
 
 // Parse reads and validates a policy written in YAML. It also reads the files that the policy
-// names with @FILE and overrides-file, starting from the working directory, so give it only
-// text whose author may read the program's files. A [Parser] also tells what it skips in them.
+// names with @FILE, pools-file and overrides-file, starting from the working directory, so give it
+// only text whose author may read the program's files. A [Parser] also tells what it skips in them.
 func Parse(text []byte) (*Policy, error) { return Parser{}.Parse(text) }
 
 // ParseFile is like [Parse] for a file. The files that it names start from its folder.

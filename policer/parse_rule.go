@@ -28,6 +28,9 @@ func (d *document) rule(r *Rule, from *origin, n *yaml.Node) error {
 			err = d.match(r, from, e.Value)
 		case keyPools:
 			err = d.pools(r, from, e)
+		case keyPoolsFile:
+			from.keys[keyPoolsFile] = e.At
+			err = d.addExports(poolsFile, r, from, e)
 		case keyOverrides, keyOverridesFile:
 			overrides = append(overrides, e)
 		default:
@@ -106,7 +109,7 @@ func (d *document) ruleKey(r *Rule, from *origin, e yamldoc.Entry, belongs func(
 
 func (d *document) overrides(r *Rule, from *origin, e yamldoc.Entry) error {
 	if e.Name == keyOverridesFile {
-		return d.addExports(r, from, e)
+		return d.addExports(overridesFile, r, from, e)
 	}
 	if yamldoc.IsNull(e.Value) {
 		return nil

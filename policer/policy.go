@@ -191,7 +191,8 @@ type Override struct {
 	Pool string
 	// Weight multiplies each flow's share of a full total, by 1 to 100.
 	Weight int
-	// Guarantee is what each flow gets however full its totals are.
+	// Guarantee is what each flow gets however full its totals are, up to its own rate.
+	// Guarantees that add up to more than a total are scaled down together.
 	Guarantee Rate
 	// Until ends the override. The zero time never does.
 	Until time.Time

@@ -2,7 +2,6 @@ package policer
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -31,7 +30,7 @@ func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
 		{rule + "pools:|- {name: a, total: 1mbit}|- {name: a, total: 2mbit}", 7, `two pools are named "a", the first at line 6`},
 		{rule + "pools:|- {name: a, total: 1mbit, pool: a}", 6, `"a" in "a"`},
 		{rule + "pools:|- {name: a, total: 1mbit, pool: b}|- {name: b, total: 1mbit, pool: a}", 6, `"a" in "b" in "a"`},
-		{nested(4), 10, "nested 5 deep"},
+		{nested(8), 14, "nested 9 deep"},
 		{rule + "pools:" + strings.Repeat("|- {name: a, total: 1mbit}", 10_001), 10_006, "at most 10,000 pools"},
 		{rule + "pools:|- {name: a}", 6, "has no total"},
 		{rule + "pools:|- {total: 1mbit}", 6, "name is empty"},
@@ -55,14 +54,9 @@ func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
 		{tower + "- {flow: 10.0.0.1, pool: a, exempt: true}", 10, "an exempt flow has no"},
 		{tower + "- {flow: 10.0.0.1, group: g, weight: 2}|- {flow: 10.0.0.2, group: g}", 11, "has weight 1 here and 2"},
 		{tower + "- {flow: 10.0.0.1, group: g, guarantee: 1mbit}|- {flow: 10.0.0.2, group: g}", 11, "has guarantee none here and 1mbit"},
-		{tower + "- {flow: 10.0.0.1, pool: b, guarantee: 3mbit, block: true}|- {flow: 10.0.0.2, pool: a, guarantee: 3mbit}", 11, `120% of the total of pool "a"`},
-		{tower + "- {flow: [10.0.0.1, 10.0.0.2], guarantee: 5mbit}", 10, "of the total of the rule"},
-		{tower + "- {flow: 10.0.0.0/24, guarantee: 1mbit}", 10, "each of the 256 flows"},
-		{tower + "- {flow: 10.0.0.1, pool: a, guarantee: 3mbit}|- {flow: 10.0.0.2, guarantee: 3mbit}|- {flow: 10.0.0.2, pool: a, guarantee: 3mbit, until: 2030-01-01T00:00:00Z}", 12, `pool "a"`},
 		// These are within the limits.
-		{nested(3), 0, ""},
-		{tower + "- {flow: 10.0.0.0/24, group: g, guarantee: 9mbit}|- {flow: 10.0.1.1, group: g, guarantee: 9mbit}", 0, ""},
-		{tower + "- {flow: 10.0.0.1, pool: b, guarantee: 5mbit, until: 2030-01-01T00:00:00Z}|- {flow: 10.0.0.1, pool: a, guarantee: 4mbit}", 0, ""},
+		{nested(7), 0, ""},
+		{tower + "- {flow: 10.0.0.0/24, guarantee: 9mbit}", 0, ""},
 	} {
 		p, err := parseWith("rules:\n- name: r\n  "+strings.ReplaceAll(c.keys, "|", "\n  "), nil)
 		if c.line == 0 {
@@ -74,39 +68,28 @@ func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
 	}
 }
 
-// The sums are made again here, in whole numbers, for drawn trees.
-func TestGuaranteesMayFillATotalAndNoMore(t *testing.T) {
-	for seed := range uint64(100) {
-		random := rand.New(rand.NewPCG(seed, 1))
-		// Number 0 stands for the rule's own total.
-		parents, sums := make([]int, 5), make([]int, 5)
-		for i := 1; i < len(parents); i++ {
-			parents[i] = random.IntN(i)
-		}
-		name := func(i int) string { return strings.TrimSuffix(fmt.Sprint("p", i), "p0") }
-		r := mustRule(t, "per: dport, rate: 1pps")
-		for port := range 40 {
-			pool, pps := port%len(sums), 1+random.IntN(1000)
-			r.Overrides = append(r.Overrides, Override{Flows: []Flow{{DstPort: uint16(port), Fields: PerDstPort}}, Pool: name(pool), Guarantee: mustRate(t, fmt.Sprint(pps, "pps"))})
-			for sums[0] += pps; pool != 0; pool = parents[pool] {
-				sums[pool] += pps
-			}
-		}
-		short := random.IntN(2 * len(sums))
-		for i, sum := range sums {
-			if i == short {
-				sum--
-			}
-			if total := mustRate(t, fmt.Sprint(sum, "pps")); i == 0 {
-				r.Total = total
-			} else {
-				r.Pools = append(r.Pools, Pool{Name: name(i), Total: total, Pool: name(parents[i])})
-			}
-		}
-		if err := r.Change(nil); (err != nil) != (short < len(sums)) {
-			t.Errorf("seed %d, with total %d one short: %v", seed, short, err)
-		}
+func TestAGuaranteeOfZeroIsNoneAndNoneExceedsTheRate(t *testing.T) {
+	const rule = "per: src, total: 100mbit, "
+	plain := mustRule(t, rule+"overrides: [{flow: 10.0.0.1, rate: 30mbit}]")
+	for _, zero := range []string{"0", "0.0", "0mbit", "0 kB/s"} {
+		expect.Equal(t, mustRule(t, rule+"overrides: [{flow: 10.0.0.1, rate: 30mbit, guarantee: "+zero+"}]"), plain)
+		o := Override{Exempt: true, Guarantee: mustRate(t, "1mbit")}
+		expect.Equal(t, o.Change(map[string]string{keyGuarantee: zero}), nil)
+		expect.Equal(t, o, Override{Exempt: true})
 	}
+	const export = "overrides-file: {path: d.csv, columns: {flow: IP, guarantee: Min, rate: Max}, unit: mbit}"
+	p, err := parseWith(oneRule(rule+export), files{"d.csv": "IP,Min,Max\n10.0.0.1,0,30\n10.0.0.2,55,30\n10.0.0.3,0.5,30\n"})
+	expect.Equal(t, err, nil)
+	var got []string
+	for _, o := range p.Rules[0].WithDefaults().Overrides {
+		got = append(got, o.Guarantee.String())
+	}
+	expect.Equal(t, got, []string{"", "30mbit", "500kbit"})
+
+	_, err = parseWith(oneRule(rule+export), files{"d.csv": "IP,Min,Max\n10.0.0.1,0,0\n"})
+	expect.Invalid(t, err, "rate", "is zero")
+	_, err = parseWith(oneRule(rule+"overrides: [{flow: 10.0.0.1, guarantee: 0 apples}]"), nil)
+	expect.Invalid(t, err, "cannot be read")
 }
 
 func TestChangePools(t *testing.T) {

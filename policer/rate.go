@@ -34,6 +34,14 @@ func parseRate(text string) (Rate, error) {
 	return Rate{q.Units, q.Nanos, q.Period, q.Bytes}, err
 }
 
+// parseGuarantee takes zero for none, as exports write it.
+func parseGuarantee(text string) (Rate, error) {
+	if quantity.IsZeroRate(text) {
+		return Rate{}, nil
+	}
+	return parseRate(text)
+}
+
 func (r Rate) quantity() quantity.Rate {
 	return quantity.Rate{Units: r.units, Nanos: r.nanos, Period: r.period, Bytes: r.bytes}
 }
@@ -61,6 +69,16 @@ func (r Rate) in(d time.Duration) uint64 {
 
 // allowsAsMuch reports whether two rates differ at most in the period that they were written with.
 func (r Rate) allowsAsMuch(other Rate) bool { return r.units == other.units && r.nanos == other.nanos }
+
+// atMost returns the lower of two rates that count the same.
+func (r Rate) atMost(other Rate) Rate {
+	high, low := bits.Mul64(r.units, other.nanos)
+	otherHigh, otherLow := bits.Mul64(other.units, r.nanos)
+	if high > otherHigh || high == otherHigh && low > otherLow {
+		return other
+	}
+	return r
+}
 
 // counts names the rate's unit, for messages.
 func (r Rate) counts() string {

@@ -112,7 +112,10 @@ func (rd *reader) addToOverride(o *Override, k *key, text string) error {
 	if err := k.override.add(o, text); err != nil {
 		return input.Blame(k.Name, err)
 	}
-	rd.rates[text] = *field
+	// A guarantee may be zero, and a rate may not.
+	if *field != (Rate{}) {
+		rd.rates[text] = *field
+	}
 	return nil
 }
 

@@ -132,7 +132,7 @@ func (d draw) rule(name string) Rule {
 }
 
 func TestRandomPoliciesComeBackEqual(t *testing.T) {
-	used := map[string]bool{keyOverridesFile: true}
+	used := map[string]bool{keyOverridesFile: true, keyPoolsFile: true}
 	for seed := range uint64(400) {
 		d := draw{rand.New(rand.NewPCG(seed, 0))}
 		p := &Policy{Monitor: d.IntN(2) == 0, PassUnparsed: d.IntN(2) == 0, FragmentsApart: seed%2 == 0}

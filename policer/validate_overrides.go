@@ -78,7 +78,7 @@ func (r *Rule) checkOverrides(from *origin, flows int, pools *poolTree) error {
 			return r.overrideFault(from, i, err)
 		}
 	}
-	return r.checkGuarantees(from, pools)
+	return nil
 }
 
 // overrideFault says in which override an error lies.

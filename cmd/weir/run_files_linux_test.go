@@ -111,3 +111,12 @@ func TestRunHoldsBackAListThatLostManyRows(t *testing.T) {
 	d.expectLog("went from 100 rows to 50", 1)
 	h.expectDelivered("192.0.2.100", 0)
 }
+
+func TestRunReloadsAPoolsFile(t *testing.T) {
+	h := newHost(t)
+	h.save("towers.csv", "name,total\nnorth,400/s\n")
+	h.save("policy.yaml", tenPackets("clients")+"    pools-file: towers.csv\n")
+	h.start(runPolicy + "eth0")
+	h.save("towers.csv", "name,total\nnorth,300/s\n")
+	h.eventually("the new total", func() bool { return strings.Contains(h.sh("weir show eth0"), "total: 300pps") })
+}

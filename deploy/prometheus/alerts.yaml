@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: "Packets may skip weir on {{ $labels.interface }}. weir status says why."
 
+      - alert: WeirGuaranteesScaled
+        expr: weir_warning{kind="guarantees_scaled"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Guarantees on {{ $labels.interface }} exceed a total, and are scaled down. weir status says which."
+
       - alert: WeirNotEnforced
         expr: weir_warning{kind="not_enforced"} == 1
         for: 5m

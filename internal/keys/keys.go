@@ -81,6 +81,8 @@ var settings = []Key{
 	{Name: "total", Value: "RATE", Help: "what all flows may send together, shared fairly among them"},
 	{Name: "total-burst", Value: "BURST", Help: "the size of the total's bucket (default 250ms)"},
 	{Name: "share", Value: "HOW", Help: "how a full total is divided: equal (default) or by-rate"},
+	{Name: "pools-file", Value: "FILE",
+		Help: "a CSV file of pools, or a map like '{path: FILE, columns: {name: Tower, total: Down, pool: Parent}, unit: mbit}'"},
 	{Name: "pools", Value: "POOL...",
 		Help: "add or change a named total: name=NAME,total=RATE[,total-burst=BURST][,pool=NAME], or name=NAME,remove"},
 	{Name: "overrides-file", Value: "FILE",

@@ -33,7 +33,7 @@ func (r *replay) endMisfits() {
 	}
 }
 
-// endAllOfInvalidRules is for changes that are valid one by one and not together, as guarantees can be.
+// endAllOfInvalidRules is for changes that are valid one by one and not together.
 func (r *replay) endAllOfInvalidRules(p *policer.Policy) {
 	invalid := map[string]bool{}
 	for i := range p.Rules {

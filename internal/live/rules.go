@@ -39,7 +39,8 @@ func (e *Editor) setRule(name string, c *policer.Change) error {
 			err = fmt.Errorf("%w (as a new %w)", missing, err)
 		}
 		// Some keys are valid only with those of a later change, such as share with a pool.
-		if _, readsFile := c.Keys[keyOverridesFile]; readsFile || !e.HasMore || setAll(rule.Set, c.Keys) != nil {
+		readsPools := c.Keys[keyPoolsFile] != ""
+		if _, setsOverrides := c.Keys[keyOverridesFile]; setsOverrides || readsPools || !e.HasMore || setAll(rule.Set, c.Keys) != nil {
 			return err
 		}
 		e.faults[name] = cmp.Or(e.faults[name], err)

@@ -24,6 +24,7 @@ const (
 const (
 	keyGroup, keyExempt, keyBlock, keyUntil = "group", "exempt", "block", "until"
 	keyCovers, keyPools, keyOverridesFile   = "covers", "pools", "overrides-file"
+	keyPoolsFile                            = "pools-file"
 
 	// yes is the value of exempt and block.
 	yes = "true"

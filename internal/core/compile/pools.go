@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// MaxLevels is the most totals that lie above one flow: four pools, and the rule's own.
-	MaxLevels = 5
+	// MaxLevels is the most totals that lie above one flow: eight pools, and the rule's own.
+	MaxLevels = 9
 	// PriceSteps is how many prices a total has, between a quarter full and full.
 	PriceSteps = 4096
 )

@@ -33,6 +33,8 @@ type Layout struct {
 	Rules []Rule
 	Names []string
 	Pools Pools
+	// Overbooked stays true of a running program, as no change in place may alter it.
+	Overbooked Overbookings
 	// Tables is the last number that a rule got as its Table.
 	Tables  uint32
 	Monitor bool
@@ -93,6 +95,9 @@ func (p *Program) Next(policy *policer.Policy, clock Clock, tables Tables) (*Pro
 	}
 	for index := range policy.Rules {
 		source := policy.Rules[index].WithDefaults()
+		overbooked := OverbookingsOf(&source)
+		overbooked.Scale(&source, source.Overrides)
+		next.Overbooked = append(next.Overbooked, overbooked...)
 		rule := NewRule(&source)
 		next.Names = append(next.Names, source.Name)
 

@@ -2,15 +2,14 @@ package ledger
 
 import (
 	"cmp"
-	"math"
-	"net/netip"
 
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
 // Promises are the sums of the guarantees under a rule's own total and then under each of its
-// pools, in units a nanosecond. They count a timed guarantee on top of the one that it hides, so they
+// pools, in units a second. They count a timed guarantee on top of the one that it hides, so they
 // can prove that guarantees fit, but not that they do not. A last number counts the overrides that have one.
 type Promises []float64
 
@@ -34,7 +33,7 @@ func (p Promises) Add(r *policer.Rule, format *table.KeyFormat, times float64) {
 				pools[r.Pools[i].Name] = i
 			}
 		}
-		amount := times * count * perNanosecond(o.Guarantee)
+		amount := times * count * min(compile.PerSecond(o.Guarantee), compile.PerSecond(cmp.Or(o.Rate, r.Rate, r.Total)))
 		p[0] += amount
 		for name := o.Pool; name != ""; name = r.Pools[pools[name]].Pool {
 			p[1+pools[name]] += amount
@@ -42,26 +41,18 @@ func (p Promises) Add(r *policer.Rule, format *table.KeyFormat, times float64) {
 	}
 }
 
-// Fit reports whether each sum is within its total, or no larger than it was before.
-func (p Promises) Fit(r *policer.Rule, before Promises) bool {
+// Fit reports whether each sum is within its total.
+func (p Promises) Fit(r *policer.Rule) bool {
 	for i, sum := range p[:len(p)-1] {
 		total := r.Total
 		if i > 0 {
 			total = r.Pools[i-1].Total
 		}
-		if total != (policer.Rate{}) && sum > before[i] && sum > perNanosecond(total) {
+		if total != (policer.Rate{}) && sum > compile.PerSecond(total) {
 			return false
 		}
 	}
 	return true
-}
-
-// FitTotal reports whether the sum under a total is within its new rate.
-func (p Promises) FitTotal(t *Total) bool { return p[t.Position] <= perNanosecond(t.Rate) }
-
-func perNanosecond(rate policer.Rate) float64 {
-	units, nanos := rate.Ratio()
-	return float64(units) / float64(nanos)
 }
 
 // promisedTo returns how many flows and groups get an override's guarantee, but for the groups
@@ -71,7 +62,7 @@ func promisedTo(o *policer.Override, format *table.KeyFormat, counted map[string
 		flow := &o.Flows[i]
 		switch group := cmp.Or(o.Group, flow.Group); {
 		case group == "":
-			count += flowsUnder(flow, format)
+			count += compile.FlowsUnder(flow, int(format.PrefixBits[0]), int(format.PrefixBits[1]))
 		case flow.Group != "" && !o.Until.IsZero():
 			count++
 		case !counted[group]:
@@ -80,16 +71,4 @@ func promisedTo(o *policer.Override, format *table.KeyFormat, counted map[string
 		}
 	}
 	return count
-}
-
-func flowsUnder(flow *policer.Flow, format *table.KeyFormat) float64 {
-	freeBits := 0
-	for _, prefix := range [...]netip.Prefix{flow.Src, flow.Dst} {
-		if prefix.Addr().Is4() {
-			freeBits += int(format.PrefixBits[0]) - prefix.Bits()
-		} else if prefix.IsValid() {
-			freeBits += int(format.PrefixBits[1]) - prefix.Bits()
-		}
-	}
-	return math.Ldexp(1, freeBits)
 }

@@ -56,7 +56,7 @@ func (d *draw) withTotals(r policer.Rule) policer.Rule {
 		return rate(packets), policer.Burst{Packets: burst}
 	}
 	names := []string{""}
-	for i := range oneOf(d, 0, 1, 4, 4) {
+	for i := range oneOf(d, 0, 1, 4, 8) {
 		pool := policer.Pool{Name: fmt.Sprint("p", i), Pool: oneOf(d, names[i], names[i], oneOf(d, names...))}
 		pool.Total, pool.TotalBurst = figures()
 		r.Pools, names = append(r.Pools, pool), append(names, pool.Name)

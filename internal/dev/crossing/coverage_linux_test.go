@@ -60,6 +60,7 @@ var keyPlaces = map[string]string{
 	"rules/":                "rules: [{qqqqqqqq: 1}]",
 	"rules/match/":          "rules: [{name: a, match: {qqqqqqqq: 1}}]",
 	"rules/pools/":          "rules: [{name: a, per: src, rate: 1/s, pools: [{qqqqqqqq: 1}]}]",
+	"rules/pools-file/":     "rules: [{name: a, per: src, rate: 1/s, pools-file: {qqqqqqqq: 1}}]",
 	"rules/overrides/":      "rules: [{name: a, per: src, rate: 1/s, overrides: [{qqqqqqqq: 1}]}]",
 	"rules/overrides-file/": "rules: [{name: a, per: src, rate: 1/s, overrides-file: {qqqqqqqq: 1}}]",
 }

@@ -30,6 +30,9 @@ func (s speller) policyFile(p *policy) string {
 		if isImplied {
 			r.keys.remove("prefix6")
 		}
+		if len(r.pools) > 0 && s.chance(2) {
+			r.keys["pools-file"], r.pools = s.poolsFile(r.pools), nil
+		}
 		if len(r.overrides) > 0 && s.chance(2) {
 			r.keys["overrides-file"], r.overrides = s.overridesFile(r.overrides), nil
 			if path := r.keys["overrides-file"]; s.exports != nil && !isImplied && strings.HasSuffix(path, ".csv") {
@@ -50,28 +53,44 @@ func (s speller) withLists(given settings) settings {
 	return spelled
 }
 
-// overridesFile returns a value of that key: a plain file, or an export with titles of its own.
 func (s speller) overridesFile(overrides []override) string {
+	return s.csvFile("flow", rowsOf(overrides))
+}
+
+func (s speller) poolsFile(pools []settings) string { return s.csvFile("name", pools) }
+
+func rowsOf(overrides []override) (rows []settings) {
+	for _, o := range overrides {
+		row := settings{"flow": o.flow.String()}
+		maps.Copy(row, o.keys)
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// csvFile returns a value of a key that names a file: a plain one, or an export with titles of its own.
+func (s speller) csvFile(subject string, rows []settings) string {
 	isExport := s.chance(2)
-	text, columns := table(overrides, isExport)
+	text, columns := table(subject, rows, isExport)
 	path := s.newFile(".csv", text)
 	if !isExport {
 		return path
 	}
-	return fmt.Sprintf("{path: %s, columns: %s, unit: kB/day, min-rows: %d}", path, object(columns), len(overrides))
+	return fmt.Sprintf("{path: %s, columns: %s, unit: kB/day, min-rows: %d}", path, object(columns), len(rows))
 }
 
 // table returns a CSV file and, for an export, which of its columns has which key.
-func table(overrides []override, isExport bool) (string, []string) {
+func table(subject string, rows []settings, isExport bool) (string, []string) {
 	used := settings{}
-	for _, o := range overrides {
-		used.merge(o.keys)
+	for _, row := range rows {
+		used.merge(row)
 	}
-	// A file needs a column beside flow, even an empty one.
+	delete(used, subject)
+	// A file needs a second column, even an empty one.
 	if len(used) == 0 {
 		used["pool"] = ""
 	}
-	names := append([]string{"flow"}, used.names()...)
+	names := append([]string{subject}, used.names()...)
 	titles := make([]string, len(names))
 	var columns []string
 	for i, name := range names {
@@ -81,20 +100,20 @@ func table(overrides []override, isExport bool) (string, []string) {
 			columns = append(columns, name+": "+titles[i])
 		}
 	}
-	rows := [][]string{titles}
-	for _, o := range overrides {
-		row := []string{o.flow.String()}
-		for _, name := range names[1:] {
-			cell := o.keys[name]
-			if isExport && (name == "rate" || name == "guarantee") {
+	lines := [][]string{titles}
+	for _, row := range rows {
+		var cells []string
+		for _, name := range names {
+			cell := row[name]
+			if isExport && (name == "rate" || name == "guarantee" || name == "total") {
 				cell = strings.TrimSuffix(cell, "000B/day")
 			}
-			row = append(row, cell)
+			cells = append(cells, cell)
 		}
-		rows = append(rows, row)
+		lines = append(lines, cells)
 	}
 	var text strings.Builder
-	_ = csv.NewWriter(&text).WriteAll(rows)
+	_ = csv.NewWriter(&text).WriteAll(lines)
 	return text.String(), columns
 }
 

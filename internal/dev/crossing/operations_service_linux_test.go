@@ -215,7 +215,7 @@ func (r *run) changeExport(*link) {
 	}
 	r.file = next
 	r.makeRoom()
-	text, _ := table(rule.overrides, false)
+	text, _ := table("flow", rowsOf(rule.overrides), false)
 	r.reload(func() { r.save(r.exports[name], text) })
 }
 

@@ -15,6 +15,8 @@ type total struct {
 	stats policer.PoolStats
 	// above is the total that this one lies in, or nil.
 	above *total
+	// booked is the sum of the guarantees under it.
+	booked number
 }
 
 // newTotals gives the rule its totals. Each stays as full as the one of its name was.
@@ -41,6 +43,9 @@ func (r *rule) newTotals(old []*total, now time.Time) {
 		if pool.Name != "" {
 			r.totals[i].above = totalNamed(r.totals, pool.Pool)
 		}
+	}
+	for _, t := range r.totals {
+		t.booked = r.booked(t)
 	}
 }
 
@@ -113,7 +118,7 @@ type share struct {
 }
 
 func (r *rule) share(o policer.Override, flow limit, now time.Time) share {
-	guaranteed := func(o policer.Override) bool { return o.Guarantee != policer.Rate{} }
+	guaranteed := func(o policer.Override) bool { return !r.guaranteeOf(o).isZero() }
 	s := share{flow: flow, yields: !guaranteed(o) && slices.ContainsFunc(r.Overrides, guaranteed)}
 	var markupBelow number
 	for t := totalNamed(r.totals, o.Pool); t != nil; t = t.above {
@@ -123,8 +128,7 @@ func (r *rule) share(o policer.Override, flow limit, now time.Time) share {
 		s.totals, markupBelow = append(s.totals, t), markupBelow.atLeast(markup)
 	}
 	if s.price = roundPrice(s.price.div(whole(cmp.Or(o.Weight, 1))), priceBound); guaranteed(o) {
-		units, nanos := o.Guarantee.Ratio()
-		s.price = s.price.atMost(priceOf(whole(units).div(whole(nanos))))
+		s.price = s.price.atMost(priceOf(r.guaranteeOf(o)))
 	}
 	return s
 }

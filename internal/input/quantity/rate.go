@@ -2,6 +2,7 @@ package quantity
 
 import (
 	"fmt"
+	"math"
 	"math/big"
 	"slices"
 	"strings"
@@ -34,6 +35,15 @@ func ParseRate(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("%s %w", input.Quote(text), err)
 	}
 	return r, nil
+}
+
+// IsZeroRate reports whether a text is zero, with or without the unit of a rate.
+func IsZeroRate(text string) bool {
+	if !strings.HasPrefix(text, "0") {
+		return false
+	}
+	number, unitText := cutNumber(text)
+	return number != nil && number.Sign() == 0 && (unitText == "" || CheckRateUnit(unitText) == nil)
 }
 
 // CheckRateUnit refuses a text that makes a rate of no number before it. One of the unit may be out of range.
@@ -171,6 +181,26 @@ func newRate(amount *big.Rat, period time.Duration, bytes bool) (Rate, error) {
 		return Rate{}, input.Errorf("has too many digits to be enforced exactly: round it")
 	}
 	return Rate{Units: units.Uint64(), Nanos: nanos.Uint64(), Period: period, Bytes: bytes}, nil
+}
+
+// RateBelow rounds so many packets or bytes a second down to four digits of packets or bits: of those in a second
+// or, if that is under one, in a day. It returns no rate for less than the lowest.
+func RateBelow(perSecond float64, bytes bool) Rate {
+	amount, period, parts := perSecond, time.Second, int64(1)
+	if bytes {
+		parts = 8
+	}
+	amount *= float64(parts)
+	if amount < 1 {
+		amount, period = amount*Day.Seconds(), Day
+	}
+	if amount < 1 {
+		return Rate{}
+	}
+	exponent := math.Floor(math.Log10(amount)) - 3
+	rounded, _ := new(big.Rat).SetString(fmt.Sprintf("%.0fe%.0f", math.Floor(amount/math.Pow(10, exponent)), exponent))
+	r, _ := newRate(rounded.Quo(rounded, big.NewRat(parts, 1)), period, bytes)
+	return r
 }
 
 // Amount returns the packets or bytes in one period.

@@ -11,6 +11,8 @@ import (
 	"github.com/weir/weir/internal/input/quantity"
 )
 
+var quantityKeys = []string{"rate", "guarantee", "burst", "total", "total-burst"}
+
 // CheckCells refuses a row with a cell that would be misread or lost.
 func (s *Sheet) CheckCells(cells []string) error {
 	for i, cell := range cells {
@@ -19,10 +21,10 @@ func (s *Sheet) CheckCells(cells []string) error {
 		case i >= len(s.Header) || s.Header[i] == "":
 			return input.Errorf("%s stands in a column without a header: name the column, or put quotes around a value that holds %q",
 				input.Quote(cell), s.rows.Comma)
-		case !s.IsKey[i] && s.Header[i] != keyFlow:
+		case !s.IsKey[i] && s.Header[i] != s.Subject:
 		case input.IsErrorValue(cell):
 			return input.ErrorValue(cell)
-		case s.rows.Comma != ',' && strings.Contains(cell, ".") && slices.Contains([]string{"rate", "guarantee", "burst"}, s.Header[i]):
+		case s.rows.Comma != ',' && strings.Contains(cell, ".") && slices.Contains(quantityKeys, s.Header[i]):
 			if err := s.checkThousands(s.Header[i], cell); err != nil {
 				return err
 			}
@@ -35,11 +37,11 @@ func (s *Sheet) CheckCells(cells []string) error {
 func (s *Sheet) checkUnended(last Row) error {
 	cells := last.Cells
 	switch {
-	case trimCells(cells), s.IsExport && !s.HasFlowCell(cells), !s.IsExport && strings.HasPrefix(cells[0], "#"):
+	case trimCells(cells), s.IsExport && !s.HasSubject(cells), !s.IsExport && strings.HasPrefix(cells[0], "#"):
 	case len(cells) < len(s.Header):
 		return input.Errorf("the file ends in the middle of this row, with %d of %d cells, so it may be cut off: "+
 			"save it again or, if the row is whole, end its line", len(cells), len(s.Header))
-	case len(cells) == len(s.Header) && s.Header[len(cells)-1] == keyFlow:
+	case len(cells) == len(s.Header) && s.Header[len(cells)-1] == s.Subject && s.HasAddresses:
 		flows := cells[len(cells)-1]
 		return addrlist.CheckLineEnd(last.Text, flows[strings.LastIndexAny(flows, " ,;=")+1:])
 	}
@@ -82,22 +84,22 @@ func (s *Sheet) CheckTitles(isRow func(cells []string) bool) error {
 
 // CheckQuotes looks into a cell of several lines. That is a note, or else its quote was left open
 // and one in a later row closes it. One line like a row may be either, and several whole rows are no note.
-func (s *Sheet) CheckQuotes(next Row, namesFlow func(cell string) bool, isRow func(cells []string) bool) error {
+func (s *Sheet) CheckQuotes(next Row, isSubject func(cell string) bool, isRow func(cells []string) bool) error {
 	first, below, isLong := strings.Cut(next.Text, "\n")
 	if !isLong {
 		return nil
 	}
 	inOtherColumn := false
 	for i, cell := range next.Cells[:min(len(next.Cells), len(s.Header))] {
-		inOtherColumn = inOtherColumn || s.Header[i] != keyFlow && strings.Contains(cell, "\n")
+		inOtherColumn = inOtherColumn || s.Header[i] != s.Subject && strings.Contains(cell, "\n")
 	}
-	// The row's own flow stands on one of its lines.
-	at, rows, isOwnSeen := next.At, 0, s.LooksLikeRow(s.splitLine(first), namesFlow) || !s.HasFlowCell(next.Cells)
+	// The row's own subject stands on one of its lines.
+	at, rows, isOwnSeen := next.At, 0, s.LooksLikeRow(s.splitLine(first), isSubject) || !s.HasSubject(next.Cells)
 	for line := range strings.Lines(below) {
 		at.Line++
 		cells := s.splitLine(strings.ReplaceAll(line, `"`, ""))
 		switch {
-		case !inOtherColumn, !s.LooksLikeRow(cells, namesFlow):
+		case !inOtherColumn, !s.LooksLikeRow(cells, isSubject):
 		case !isOwnSeen:
 			isOwnSeen = true
 		default:
@@ -114,10 +116,10 @@ func (s *Sheet) CheckQuotes(next Row, namesFlow func(cell string) bool, isRow fu
 	return nil
 }
 
-// LooksLikeRow reports whether there are several cells, with a flow in its column.
-func (s *Sheet) LooksLikeRow(cells []string, namesFlow func(cell string) bool) bool {
+// LooksLikeRow reports whether there are several cells, with a subject in its column.
+func (s *Sheet) LooksLikeRow(cells []string, isSubject func(cell string) bool) bool {
 	for i, cell := range cells[:min(len(cells), len(s.Header))] {
-		if s.Header[i] == keyFlow && len(cells) > 1 && namesFlow(cell) {
+		if s.Header[i] == s.Subject && len(cells) > 1 && isSubject(cell) {
 			return true
 		}
 	}

@@ -32,12 +32,12 @@ func (x *Columns) Add(title, key string) error {
 	return nil
 }
 
-// WithFlow adds a column with the title flow, unless another has the flows.
-func (x Columns) WithFlow() Columns {
-	if slices.ContainsFunc(x, func(c column) bool { return c.key == keyFlow }) {
+// With adds a column that has a key as its title, unless another column has that key.
+func (x Columns) With(key string) Columns {
+	if slices.ContainsFunc(x, func(c column) bool { return c.key == key }) {
 		return x
 	}
-	return append(x, column{keyFlow, keyFlow})
+	return append(x, column{key, key})
 }
 
 func (x Columns) columnOf(title string) int {
@@ -55,9 +55,9 @@ func (x Columns) missingFrom(cells []string) (titles []string) {
 }
 
 // Open finds the header, and with it the separator: it is the first line that has every column.
-func (x Columns) Open(path, text string) (*Sheet, error) {
+func (x Columns) Open(k *Kind, path, text string) (*Sheet, error) {
 	const searchedLines = 100
-	s := &Sheet{path: path, text: text, IsExport: true}
+	s := &Sheet{Kind: k, path: path, text: text, IsExport: true}
 	var nearest, nearestLacks []string
 	var nearestAt input.Place
 	for line := range strings.Lines(text) {
@@ -110,7 +110,7 @@ func (x Columns) readHeader(s *Sheet) error {
 			}
 			name, taken[i] = x[i].key, true
 		}
-		s.Header, s.IsKey = append(s.Header, name), append(s.IsKey, name != unreadColumn && name != keyFlow)
+		s.Header, s.IsKey = append(s.Header, name), append(s.IsKey, name != unreadColumn && name != s.Subject)
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package sheet reads CSV files of overrides, as people and other programs save them: it finds the
+// Package sheet reads CSV files of overrides or pools, as people and other programs save them: it finds the
 // header and the separator, and gives the rows with their places.
 package sheet
 
@@ -13,14 +13,26 @@ import (
 )
 
 const (
-	keyFlow         = "flow"
 	sheetSeparators = ",;\t|"
 	// unreadColumn stands in a sheet's header for the columns of an export that nothing is taken from.
 	unreadColumn = "-"
 )
 
-// A Sheet is a CSV file of overrides, read row by row from its header on.
+// A Kind is what the rows of a sheet stand for.
+type Kind struct {
+	// Subject is the key that every row must have, and Holds says what its column holds.
+	Subject, Holds string
+	// FileKey is the policy's key for such files, and Example another key that a header may have.
+	FileKey, Example string
+	// HasAddresses says that the subject's column holds addresses, which can show that they were cut off.
+	HasAddresses bool
+	// CheckKey refuses the name of any other column that cannot be read.
+	CheckKey func(name string) error
+}
+
+// A Sheet is a CSV file, read row by row from its header on.
 type Sheet struct {
+	*Kind
 	rows *csv.Reader
 	path string
 	// text starts at the header. What stands before it is above, and has linesAbove lines.
@@ -28,7 +40,7 @@ type Sheet struct {
 	linesAbove  int
 	// Titles has the lines above the header that are not comments, and Quoted those in a cell that look like rows.
 	Titles, Quoted input.Skips
-	// Header has each column's name, in lower case. IsKey is false for the flows and for what is not read.
+	// Header has each column's name, in lower case. IsKey is false for the subject and for what is not read.
 	Header []string
 	IsKey  []bool
 	// IsExport is set for another program's file, whose columns the policy names.
@@ -36,19 +48,19 @@ type Sheet struct {
 }
 
 // Open finds the header, and with it the separator: it is the first line that one of
-// the usual separators splits into several cells, one of them "flow".
-func Open(path, text string, checkKey func(name string) error) (*Sheet, error) {
-	s := &Sheet{path: path, text: text}
+// the usual separators splits into several cells, one of them the subject.
+func (k *Kind) Open(path, text string) (*Sheet, error) {
+	s := &Sheet{Kind: k, path: path, text: text}
 	for line := range strings.Lines(text) {
-		if strings.Contains(strings.ToLower(line), keyFlow) {
-			if cells, separator := findCells(line, isFlowColumn); cells != nil {
+		if strings.Contains(strings.ToLower(line), k.Subject) {
+			if cells, separator := findCells(line, k.isSubject); cells != nil {
 				s.above, s.rows = text[:len(text)-len(s.text)], newRows(s.text, separator)
-				return s, s.readHeader(checkKey)
+				return s, s.readHeader()
 			}
 		}
 		s.skipTitle(line)
 	}
-	return nil, noFlowColumn(path, text, checkKey)
+	return nil, k.noSubjectColumn(path, text)
 }
 
 // skipTitle passes over a line above the header.
@@ -72,13 +84,13 @@ func findCells(line string, wanted func(cell string) bool) ([]string, rune) {
 	return nil, 0
 }
 
-func isFlowColumn(cell string) bool { return strings.EqualFold(cell, keyFlow) }
+func (k *Kind) isSubject(cell string) bool { return strings.EqualFold(cell, k.Subject) }
 
-// noFlowColumn shows what is likeliest to be meant as the header, among a file's first lines:
+// noSubjectColumn shows what is likeliest to be meant as the header, among a file's first lines:
 // one that names a key, or else any with several cells above the first address.
-func noFlowColumn(path, text string, checkKey func(string) error) error {
+func (k *Kind) noSubjectColumn(path, text string) error {
 	const searchedLines = 50
-	isKey := func(cell string) bool { return checkKey(cell) == nil }
+	isKey := func(cell string) bool { return k.CheckKey(cell) == nil }
 	lines := strings.SplitN(text, "\n", searchedLines+1)
 	for _, wanted := range []func(string) bool{isKey, func(string) bool { return true }} {
 		for i, line := range lines[:min(len(lines), searchedLines)] {
@@ -87,18 +99,18 @@ func noFlowColumn(path, text string, checkKey func(string) error) error {
 			}
 			at := input.Place{File: path, Line: i + 1}
 			if cells, _ := findCells(line, wanted); cells != nil {
-				return at.Wrap(input.Errorf("the header has no flow column, only %s: "+
-					"give the name flow to the column of addresses or flows, or name it in the columns of overrides-file",
-					input.Quote(strings.Join(cells, ", "))))
+				return at.Wrap(input.Errorf("the header has no %s column, only %s: "+
+					"give the title %[1]s to the column of %[3]s, or name it in the columns of %s",
+					k.Subject, input.Quote(strings.Join(cells, ", ")), k.Holds, k.FileKey))
 			}
-			if isFlowColumn(strings.TrimFunc(line, addrlist.IsSeparator)) {
-				return at.Wrap(input.Errorf("the header has only a flow column: " +
-					"add one that says what the flows get, such as rate or block"))
+			if k.isSubject(strings.TrimFunc(line, addrlist.IsSeparator)) {
+				return at.Wrap(input.Errorf("the header has only a %s column: add one that says what each gets, such as %s",
+					k.Subject, k.Example))
 			}
 		}
 	}
-	return input.Errorf("%s has no header: start it with a line that names the flow column and the others, such as flow,rate",
-		input.Place{File: path})
+	return input.Errorf("%s has no header: start it with a line that names the %s column and the others, such as %[2]s,%s",
+		input.Place{File: path}, k.Subject, k.Example)
 }
 
 func newRows(text string, separator rune) *csv.Reader {
@@ -198,7 +210,7 @@ func quoteError(err error) error {
 // noteColumns are for people, and are not read.
 var noteColumns = []string{"comment", "description", "note", "remark"}
 
-func (s *Sheet) readHeader(checkKey func(string) error) error {
+func (s *Sheet) readHeader() error {
 	at := input.Place{File: s.path, Line: s.linesAbove + 1}
 	cells, err := s.rows.Read()
 	if err != nil {
@@ -214,9 +226,9 @@ func (s *Sheet) readHeader(checkKey func(string) error) error {
 		case name == "", slices.Contains(noteColumns, strings.TrimSuffix(name, "s")), name[0] == '#':
 		case slices.Contains(s.Header, name):
 			return at.Wrap(input.Errorf("there are two %s columns: remove one", name))
-		case name != keyFlow:
+		case name != s.Subject:
 			isKey = true
-			if err := checkKey(cell); err != nil {
+			if err := s.CheckKey(cell); err != nil {
 				return at.Wrap(input.Errorf("%w (a column is skipped if its name starts with #)", err))
 			}
 		}
@@ -225,10 +237,10 @@ func (s *Sheet) readHeader(checkKey func(string) error) error {
 	return nil
 }
 
-// HasFlowCell reports whether a row has any text in a column of flows.
-func (s *Sheet) HasFlowCell(cells []string) bool {
+// HasSubject reports whether a row has any text in a column of the subject.
+func (s *Sheet) HasSubject(cells []string) bool {
 	for i, name := range s.Header[:min(len(cells), len(s.Header))] {
-		if name == keyFlow && cells[i] != "" {
+		if name == s.Subject && cells[i] != "" {
 			return true
 		}
 	}

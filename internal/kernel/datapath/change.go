@@ -107,7 +107,7 @@ func (d *Datapath) Plan(view *View, next *policer.Policy) (*Change, error) {
 	for _, staged := range c.terms {
 		staged.Replace(&staged.before, c.clock.NowNanos)
 	}
-	err := c.stageTotals(view.IsPart)
+	err := cmp.Or(c.checkGuarantees(view, next), c.stageTotals())
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +169,7 @@ func (c *Change) stagePromises(rule int, view *View, next *policer.Policy) error
 		}
 	}
 	// Whether a rule has guarantees is a part of the code.
-	if after.Any() != before.Any() || view.IsPart && !after.Fit(&next.Rules[rule], before) {
+	if after.Any() != before.Any() {
 		return ErrNotInPlace
 	}
 	return nil

@@ -18,8 +18,7 @@ type stagedPool struct {
 	state     *share.State
 }
 
-// stageTotals comes after the edits, whose guarantees count too. Those of a whole policy have been validated.
-func (c *Change) stageTotals(isPart bool) error {
+func (c *Change) stageTotals() error {
 	if len(c.totals) == 0 {
 		return nil
 	}
@@ -34,13 +33,6 @@ func (c *Change) stageTotals(isPart bool) error {
 	free := state.Pools.FreeIDs()
 	for i := range c.totals {
 		total := &c.totals[i]
-		promised, isEdited := c.promised[total.Rule]
-		if !isEdited {
-			promised = c.ledger.Promised[total.Rule]
-		}
-		if isPart && !promised.FitTotal(total) {
-			return ErrNotInPlace
-		}
 		first := int(state.Rules[total.Rule].FirstPool)
 		index := first + total.Position
 		if state.Pools.Names[first].Name != "" {

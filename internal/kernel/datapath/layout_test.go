@@ -131,7 +131,7 @@ func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 			describe(digest, types[name])
 		}
 	}
-	const knownLayout, knownDigest = 3, "725e38fec971d446"
+	const knownLayout, knownDigest = 3, "a1d4c5c477dabe4b"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); layout != knownLayout || got != knownDigest {
 		t.Errorf("layout %d has digest %s: if a release has the last digest, raise layout; then note both here", layout, got)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/policer"
 )
@@ -89,8 +90,10 @@ func sharingHints(r policer.Rule) (hints []string) {
 		totalOf[pool.Name], used[pool.Pool] = pool.Total, true
 	}
 	var overRate []string
+	hasGuarantees := false
 	for _, o := range r.Overrides {
 		used[o.Pool] = true
+		hasGuarantees = hasGuarantees || o.Guarantee != policer.Rate{}
 		if rate := choose(o.Rate == policer.Rate{}, r.Rate, o.Rate); isAbove(o.Guarantee, rate) {
 			overRate = append(overRate, o.Flows[0].String())
 		}
@@ -111,7 +114,12 @@ func sharingHints(r policer.Rule) (hints []string) {
 	}
 	hint(empty, "rule %s has pools that no flow lies in, as no override names them: %s")
 	hint(oversized, "rule %s has pools that are larger than the total that they lie in, and so never fill: %s")
-	hint(overRate, "rule %s has guarantees above their flow's rate, which still holds: %s")
+	hint(overRate, "rule %s has guarantees above their flow's rate, which count as that rate: %s")
+	if hasGuarantees {
+		if overbooked := compile.OverbookingsOf(new(r.WithDefaults())); len(overbooked) > 0 {
+			hints = append(hints, overbooked.String())
+		}
+	}
 	if r.Share == policer.ShareByRate && r.Rate == (policer.Rate{}) {
 		hints = append(hints, fmt.Sprintf("rule %s shares by rate and has none, "+
 			"so a flow without a rate of its own weighs as much as the whole total: give the rule a rate", r.Name))

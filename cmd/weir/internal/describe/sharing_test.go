@@ -16,13 +16,13 @@ func TestSharingIsDescribed(t *testing.T) {
   all together get 8mbit, burst 250,000 bytes; when that is full, busy flows share it in proportion to their rates
   pool a: 4mbit, burst 125,000 bytes
   pool b: 5mbit, burst 1,000 bytes, in pool a
-  override vlan=1: blocked, otherwise 1mbit, burst 65,536 bytes, shared as group g, in pool a, weight 3, guaranteed 2mbit
+  override vlan=1: blocked, otherwise 1mbit, burst 65,536 bytes, shared as group g, in pool a, weight 3, guaranteed 1mbit
 `
 	if got := Policy(p); got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 	hints := strings.Join(Hints(p, time.Now()), "\n")
-	for _, want := range []string{"no override names them: b\n", "never fill: b\n", "still holds: vlan=1\n",
+	for _, want := range []string{"no override names them: b\n", "never fill: b\n", "count as that rate: vlan=1\n",
 		"give the rule a rate", `pool "b" in rule "r" allows 1,000 bytes at once`} {
 		if !strings.Contains(hints, want) {
 			t.Errorf("no %q in\n%s", want, hints)

@@ -161,7 +161,11 @@ func (f *Policy) loadRule(parser policer.Parser, values map[string]string) (*pol
 	for _, name := range []string{"src", "dst", "not-src", "not-dst"} {
 		f.noteLists(values[name])
 	}
-	if path, ok := values["overrides-file"]; ok {
+	for _, name := range []string{"pools-file", "overrides-file"} {
+		path, ok := values[name]
+		if !ok {
+			continue
+		}
 		var export struct{ Path string }
 		if yaml.Unmarshal([]byte(path), &export) == nil && export.Path != "" {
 			path = export.Path

@@ -17,6 +17,7 @@ func TestFlagsReportTheirFilesAfterAFailure(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for line, want := range map[string][]string{
 		"-f p.yaml": {"p.yaml"},
+		"--per src --rate 1pps --pools-file t.csv":                                {"t.csv"},
 		"--src @a,10.0.0.1 --dst @b --per src --rate 1pps --overrides-file c.csv": {"a", "b", "c.csv"},
 	} {
 		cmd := new(cobra.Command)

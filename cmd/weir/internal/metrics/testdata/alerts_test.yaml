@@ -28,6 +28,7 @@ tests:
       - {series: 'weir_warning{interface="troubled",kind="mtu"}', values: 1x30}
       - {series: 'weir_warning{interface="troubled",kind="vlan_stripped"}', values: 1x30}
       - {series: 'weir_warning{interface="troubled",kind="redirected"}', values: 1x30}
+      - {series: 'weir_warning{interface="troubled",kind="guarantees_scaled"}', values: 1x30}
       - {series: 'weir_warning{interface="troubled",kind="not_enforced"}', values: 1x30}
       - {series: 'weir_warning{interface="mended",kind="not_enforced"}', values: 1x20 0x9}
       - {series: 'weir_warning{interface="troubled",kind="rolled_back"}', values: 1x30}
@@ -66,6 +67,7 @@ tests:
           - {labels: '{alertname="WeirMTURaised",interface="troubled",kind="mtu"}', value: 1}
           - {labels: '{alertname="WeirVLANStripped",interface="troubled",kind="vlan_stripped"}', value: 1}
           - {labels: '{alertname="WeirRedirected",interface="troubled",kind="redirected"}', value: 1}
+          - {labels: '{alertname="WeirGuaranteesScaled",interface="troubled",kind="guarantees_scaled"}', value: 1}
           - {labels: '{alertname="WeirNotEnforced",interface="troubled",kind="not_enforced"}', value: 1}
           - {labels: '{alertname="WeirRolledBack",interface="troubled",kind="rolled_back"}', value: 1}
           - {labels: '{alertname="WeirRollbackFailed",interface="troubled",kind="rollback_failed"}', value: 1}
