@@ -114,4 +114,6 @@ INLINE int discard(context *skb, const struct packet *p)
 	return TC_ACT_SHOT;
 }
 
+#define deliver(skb, packet) FORWARD
+
 #include "weir.h"

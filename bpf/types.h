@@ -346,6 +346,24 @@ struct totals {
 	struct count non_ip, unparsed, banned;
 };
 
+/* One CPU's counters of cut-through. cut_through.h explains them. */
+struct cut_counters {
+	struct count sent;
+	u64 reached_driver, lost, sent_at_ns;
+};
+
+#define STATION_BITS 13
+
+/* Ethernet addresses whose frames are left to the bridge, by a hash of the address and the port. */
+struct stations {
+	struct station {
+		/* The loader sets the first. The program notes a source in the second, with a time.
+		 */
+		u64 fixed, heard;
+	} slots[1 << STATION_BITS];
+	u64 version;
+};
+
 /* All CPUs write a total's one word, so it has a cache line to itself. */
 struct pool_bucket {
 	u64 rest_at_ns, unused[7];
@@ -435,7 +453,7 @@ struct config {
 	struct rule_set limiting, looped;
 	u32 epoch, rule_count, lane_count, max_shapes, stem_words, switched_off;
 	/* These belong to the attachment. A capture has one bit for each verdict that it takes. */
-	bool has_bans, captures_one_rule;
+	bool has_bans, cuts_through, captures_one_rule;
 	u8 capture_verdicts, captured_rule;
 	/* How many totals their state has room for, and what part of a burst one lease is. */
 	u32 pool_ids, lease_shift;

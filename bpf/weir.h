@@ -11,6 +11,7 @@
  *   split_aggregate           count an aggregate as its segments
  *   schedule                  apply the decision's firewall mark and delay
  *   discard                   choose the return code that drops the packet
+ *   deliver                   choose the one that sends it on its way
  */
 #pragma once
 
@@ -31,14 +32,14 @@ INLINE int carry_out(context *ctx, struct work *work)
 		add(&work->totals.banned, p);
 	offer_to_capture(ctx, work);
 	if (is_monitored(d))
-		return FORWARD;
+		return deliver(ctx, p);
 	if (d->verdict == VERDICT_DROP)
 		return discard(ctx, p);
 	if ((config.actions & (1 << ACTION_DSCP | 1 << ACTION_ECN) || config.conforms_tos) &&
 	    d->tos_mask)
 		set_tos(ctx, p, d->tos, d->tos_mask);
 	schedule(ctx, d, work->now_ns);
-	return FORWARD;
+	return deliver(ctx, p);
 }
 
 /* Drops what no rule is to see. */
@@ -117,6 +118,8 @@ struct twins {
 	struct hint_row hint_row;
 	struct capture capture;
 	struct sample sample;
+	struct cut_counters cut_counters;
+	struct stations stations[0];
 	struct events events[0];
 	struct ban_filter ban_filter[0];
 } twins SEC(".data.twins");

@@ -12,6 +12,7 @@ typedef struct xdp_md context;
 #define load_bytes  bpf_xdp_load_bytes
 #define store_bytes bpf_xdp_store_bytes
 
+#include "cut_through.h"
 #include "parse/aggregate.h"
 
 INLINE void describe(context *ctx, struct frame *f)
@@ -31,5 +32,6 @@ INLINE void describe(context *ctx, struct frame *f)
 
 #define removed_tag(ctx)     0
 #define discard(ctx, packet) XDP_DROP
+#define deliver(ctx, packet) (config.cuts_through ? cut_through(ctx, packet) : FORWARD)
 
 #include "weir.h"

@@ -30,6 +30,8 @@ type attachRequest struct {
 	// interfaces are all that are to run the policy.
 	interfaces []string
 	together   bool
+	// awaitsOtherPort is set once the plan has Awaits.
+	awaitsOtherPort bool
 }
 
 // checkRequest refuses what no interface could take.
@@ -42,6 +44,8 @@ func (h host) checkRequest(p *policer.Policy, o Options) error {
 		return fmt.Errorf("no such hook: %v", o.Hook)
 	case o.Hook == XDP && o.Direction == Egress:
 		return errs.Of(policer.ErrInvalid, "XDP sees only ingress: for egress, use --hook tc")
+	case o.CutThrough && o.Hook != XDP:
+		return errs.Of(policer.ErrInvalid, "cut-through works only at XDP, on ingress: add --hook xdp")
 	}
 	return h.checkPreemption()
 }
@@ -50,7 +54,7 @@ func (h host) attach(dev string, p *policer.Policy, o Options) (*Attachment, err
 	if err := h.checkRequest(p, o); err != nil {
 		return nil, err
 	}
-	return h.attachRequested(dev, attachRequest{o, p, []string{dev}, false})
+	return h.attachRequested(dev, attachRequest{Options: o, policy: p, interfaces: []string{dev}})
 }
 
 func (h host) attachRequested(dev string, r attachRequest) (*Attachment, error) {
@@ -72,19 +76,27 @@ func (h host) attachRequested(dev string, r attachRequest) (*Attachment, error) 
 		return nil, err
 	}
 	// The policy runs, so a failure to look at its neighbours is no failure of Attach.
+	a.refreshAround(a.index)
 	warnings, _ := hooks.Retry(a.readWarnings)
 	for _, w := range warnings {
-		a.setNotes(append(a.Notes(), w.Text))
+		// The transaction's note says that better.
+		if w.Kind != cutThroughKind || !r.awaitsOtherPort {
+			a.setNotes(append(a.Notes(), w.Text))
+		}
 	}
 	return a, nil
 }
 
 // Reload is [Attach] with [Options.Reload], on the handle's own interfaces. Of the options it uses
-// Approve and State. It fails if nothing is attached.
+// Approve, State and, to turn it on, CutThrough. It fails if nothing is attached.
 func (a *Attachment) Reload(ctx context.Context, p *policer.Policy, o Options) error {
 	r := attachRequest{Options: Options{Direction: a.direction, Reload: true, Approve: o.Approve, State: o.State}, policy: p.Unmapped()}
 	if err := p.Validate(); err != nil {
 		return err
+	}
+	if o.CutThrough {
+		r.Hook, r.CutThrough = XDP, true
+		defer func() { _ = a.RefreshCutThrough(ctx) }() // What fails shows among the warnings.
 	}
 	if o.State != nil && o.State.Together != nil {
 		var err error
@@ -144,6 +156,9 @@ func (t *transaction) attach(r *attachRequest) error {
 	}
 	if t.running == nil {
 		t.plan.Notes = append(t.plan.Notes, t.firstNotes(r.Hook)...)
+	}
+	if err := t.stageCutThrough(r); err != nil {
+		return err
 	}
 	return t.commit()
 }

@@ -120,6 +120,11 @@ func (a *Attachment) Detach() error {
 		}
 		defer lock.Close()
 		return a.onOwnProgram(func(now *running) error {
+			resume, err := a.pauseCutThroughTo(now)
+			if err != nil {
+				return err
+			}
+			defer resume()
 			id, err := teamOf(now)
 			if err != nil {
 				return err

@@ -107,6 +107,11 @@ func (t *transaction) undoFirstAttach() error {
 		_, err := t.record.Confirm(true)
 		return errors.Join(errors.New("it has been put together with other interfaces since, so it stays attached"), err)
 	}
+	resume, err := t.handle.pauseCutThroughTo(t.running)
+	if err != nil {
+		return err
+	}
+	defer resume()
 	t.handle.cache.drop()
 	if err := t.running.detach(); err != nil {
 		return err

@@ -58,7 +58,7 @@ func (r *rig) throughCards(source string, packets int) int {
 
 func TestBothHooksPoliceAVirtioCard(t *testing.T) {
 	r := &rig{T: t}
-	r.Pair = &testnet.Pair{Host: r.takeCard(guest.FirstCardMAC, "10.0.0.1"), Peer: r.takeCard(guest.SecondCardMAC, "10.0.0.2")}
+	r.Pair = &testnet.Pair{Host: r.takeCard(guest.Cables[2][0], "10.0.0.1"), Peer: r.takeCard(guest.Cables[2][1], "10.0.0.2")}
 	r.check(r.Connect(testnet.Options{}))
 	for _, c := range []struct {
 		place place

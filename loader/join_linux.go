@@ -31,6 +31,7 @@ func (a *Attachment) join(t *team.Team, name string) error {
 		return err
 	}
 	defer lock.Close()
+	defer a.refreshAround(index)
 	if err := a.admit(t, index, nil); !errors.Is(err, errUnchecked) {
 		return err
 	}

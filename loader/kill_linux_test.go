@@ -21,7 +21,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// childVariable makes the test binary a process that makes one change: "attach|together|update HOOK DIRECTION".
+// childVariable makes the test binary a process that makes one change: "attach|cut|together|update HOOK DIRECTION".
 const childVariable = "WEIR_TEST_CHANGE"
 
 // The tracer follows only the child's first thread, so the child must stay on it.
@@ -45,6 +45,8 @@ func runChild(job string) (status int) {
 	case err != nil:
 	case words[0] == "attach":
 		_, err = aliasedHost().attach(testnet.Device, policyOf(newRules...), o)
+	case words[0] == "cut":
+		_, err = Attach(testnet.LAN, policyOf(letAll), cutThrough)
 	case words[0] == "together":
 		_, err = aliasedHost().attachTogether(teamOfThree, policyOf(newRules...), o)
 	default:

@@ -55,6 +55,11 @@ func (h *Hook) UnmarshalText(text []byte) error { return parseName(h, text, hook
 type Options struct {
 	Direction Direction
 	Hook      Hook
+	// CutThrough goes with XDP, on a port of a bridge that has two. What passes is sent straight out of the other
+	// port. Attach refuses that where it would skip something that the bridge does, or could not deliver; with Reload
+	// it only warns, and the bridge carries everything. See [Attachment.RefreshCutThrough] for what comes later.
+	// With the hook Auto, an interface that is attached keeps what it has.
+	CutThrough bool
 	// Approve, if set, is asked before anything changes, and its error stops Attach. No other
 	// writer can change the interface meanwhile, so it must not do so itself.
 	Approve func(Plan) error
@@ -92,6 +97,10 @@ type Plan struct {
 	Skipped []int
 	// Hook is XDP or TC.
 	Hook Hook
+	// CutThrough says that the attachment is to cut through. Awaits then names the other port, if its driver can
+	// send nothing of that kind until it has an XDP program too. The bridge carries everything until then.
+	CutThrough bool
+	Awaits     string
 	// Attached says that the interface has a policy in this direction already.
 	Attached bool
 }
@@ -103,6 +112,14 @@ type Info struct {
 	Hook      Hook      `json:"hook"`
 	// Monitor is the running policy's Monitor.
 	Monitor bool `json:"monitor"`
+}
+
+// CutThroughStats holds the counters of cut-through, since it was turned on.
+type CutThroughStats struct {
+	// Sent is the traffic that went straight to the other port.
+	Sent policer.Count `json:"cut_through"`
+	// Lost counts the packets of it that the other port refused.
+	Lost uint64 `json:"cut_through_lost"`
 }
 
 // A BansRevision stays the same until Ban or Unban is called, by any process. It is zero before the first ban.
@@ -117,7 +134,8 @@ type Warning struct {
 	// Kind is "filter_ahead" when another tool's TC filter or tcx program runs before weir's,
 	// "redirected" when packets may skip the hook, "no_fq" when the fq qdisc has gone from under a rule
 	// that delays, "mtu" when the MTU has outgrown an allowance, "vlan_stripped" when XDP no longer sees the tags
-	// that a rule needs, and "guarantees_scaled" when guarantees exceed a total. Later releases may add kinds.
+	// that a rule needs, "guarantees_scaled" when guarantees exceed a total, and "cut_through" when something stands
+	// in the way of that. Later releases may add kinds.
 	Kind string `json:"kind"`
 	// Text is for people.
 	Text string `json:"text"`

@@ -37,13 +37,16 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 	if err := cmp.Or(h.checkRequest(p, o), bpferr.CheckPrivileges()); err != nil {
 		return nil, err
 	}
-	var refusals []error
-	for ordered := bestFirst(devs, o.Direction); len(ordered) > 0; ordered = ordered[1:] {
+	usable, refusals := sortOutPorts(devs, o)
+	if len(usable) == 0 {
+		return nil, errors.Join(refusals...)
+	}
+	for ordered := bestFirst(usable, o.Direction); len(ordered) > 0; ordered = ordered[1:] {
 		if err := checkFirst(ordered[0], p, o); err != nil {
 			refusals = append(refusals, &JoinError{ordered[0], err})
 			continue
 		}
-		a, err := h.attachRequested(ordered[0], attachRequest{o, p, devs, true})
+		a, err := h.attachRequested(ordered[0], attachRequest{Options: o, policy: p, interfaces: devs, together: true})
 		if err != nil {
 			return nil, err
 		}

@@ -150,3 +150,9 @@ func (*Attachment) SaveFlows() error { return errNeedsLinux }
 
 // Reload needs Linux.
 func (*Attachment) Reload(context.Context, *policer.Policy, Options) error { return errNeedsLinux }
+
+// CutThroughStats needs Linux.
+func (*Attachment) CutThroughStats() (*CutThroughStats, error) { return nil, errNeedsLinux }
+
+// RefreshCutThrough needs Linux.
+func (*Attachment) RefreshCutThrough(context.Context) error { return errNeedsLinux }

@@ -45,6 +45,11 @@ func (a *Attachment) readWarnings() (warnings []Warning, err error) {
 				own = append(own, Warning(w))
 			}
 		}
+		if err == nil && at.Point.IsXDP() {
+			var obstacles []Warning
+			obstacles, err = warningsOfCutThrough(dev)
+			own = append(own, obstacles...)
+		}
 		for _, w := range own {
 			if a.Together() {
 				w.Text = "on " + dev.Name + ", " + w.Text

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/cmd/weir/internal/policyflags"
+	"github.com/weir/weir/loader"
 )
 
 var errDryRun = errors.New("dry run")
@@ -27,7 +28,8 @@ with --together. One that is refused does not stop the others.`,
 		Example: `  sudo weir attach eth0 --per src --rate 10mbit
   sudo weir attach eth0 -f policy.yaml --dry-run
   sudo weir attach eth0 -f policy.yaml --confirm 60s
-  sudo weir attach 'veth*' --together --per interface --rate 10mbit`,
+  sudo weir attach 'veth*' --together --per interface --rate 10mbit
+  sudo weir attach lan wan --hook xdp --cut-through -f policy.yaml`,
 		Args: cobra.MinimumNArgs(1),
 	}
 	options := addHookFlags(cmd)
@@ -44,11 +46,14 @@ with --together. One that is refused does not stop the others.`,
 			return usageErrorf("--confirm cannot undo the joining of interfaces: " +
 				"to change those that are together already, name one and leave out --together")
 		}
+		if options().CutThrough && options().Hook != loader.XDP {
+			return errCutThroughHook
+		}
 		devs, unmatched, err := expandInterfaces(args)
 		if err != nil {
 			return err
 		}
-		job := attachJob{policy: p, options: options(), fromFile: flags.FromFile(), dryRun: *dryRun, confirmWait: *wait}
+		job := attachJob{devs: devs, policy: p, options: options(), fromFile: flags.FromFile(), dryRun: *dryRun, confirmWait: *wait}
 		var outcomes []attachOutcome
 		switch {
 		case devs == nil:

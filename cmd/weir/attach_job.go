@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/cmd/weir/internal/describe"
 	"github.com/weir/weir/cmd/weir/internal/policyflags"
+	"github.com/weir/weir/internal/kernel/ifname"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -19,6 +19,7 @@ import (
 
 // An attachJob is what attach does to each interface.
 type attachJob struct {
+	devs             []string
 	policy           *policer.Policy
 	options          loader.Options
 	fromFile, dryRun bool
@@ -109,6 +110,9 @@ func (j attachJob) run(dev string, attach func(loader.Options) (*loader.Attachme
 		switch {
 		case !j.fromFile && hasNamedRules(plan.Previous):
 			return errNamedRules
+		case plan.Awaits != "" && !slices.ContainsFunc(j.devs, func(dev string) bool { return ifname.Primary(dev) == plan.Awaits }):
+			return fmt.Errorf("cannot cut through: the driver of %s cannot send XDP frames until it has an XDP program too: "+
+				"name both ports, or first attach that one with --hook xdp", plan.Awaits)
 		case j.dryRun:
 			return errDryRun
 		}
@@ -181,7 +185,7 @@ func (j attachJob) printChange(w io.Writer, o attachOutcome) {
 	if j.dryRun {
 		did = would
 	}
-	fmt.Fprintf(w, "%s: %s at %s\n", attachmentName(o.devs, j.options.Direction, o.together), did, strings.ToUpper(o.plan.Hook.String()))
+	fmt.Fprintf(w, "%s: %s at %s\n", attachmentName(o.devs, j.options.Direction, o.together), did, hookText(o.plan.Hook, o.plan.CutThrough))
 	printLines(w, "  ", changes)
 	printEnded(w, "  ", o.plan.Ended)
 	if stay := o.status.Changes; stay > 0 {

@@ -55,8 +55,14 @@ func addHookFlags(cmd *cobra.Command) func() loader.Options {
 	hook := new(loader.Hook)
 	cmd.Flags().TextVar(hook, "hook", loader.Auto,
 		"run at this `HOOK`: tc, xdp (which can interrupt the link), or auto (tc, unless attached at xdp already)")
-	return func() loader.Options { return loader.Options{Direction: direction(), Hook: *hook} }
+	cutThrough := cmd.Flags().Bool("cut-through", false,
+		"with --hook xdp on a bridge of two ports, send what passes straight out of the other port")
+	return func() loader.Options {
+		return loader.Options{Direction: direction(), Hook: *hook, CutThrough: *cutThrough}
+	}
 }
+
+var errCutThroughHook = usageErrorf("--cut-through works only at XDP, on ingress: add --hook xdp")
 
 // addFlowFlag gives --flow to a command, and has it refuse an empty one, which a shell makes
 // of an unset variable and which must not come to mean the whole rule.

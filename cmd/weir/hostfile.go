@@ -48,6 +48,9 @@ func checkHostFile(cmd *cobra.Command, path string) error {
 		if item.Together {
 			how = "together"
 		}
+		if item.CutThrough {
+			how += ", with cut-through"
+		}
 		fmt.Fprintf(out, "%v %v, %s: %s\n", item.Interfaces, item.Direction, how, item.PolicyFile)
 		if slices.Contains(checked, item.PolicyFile) {
 			continue

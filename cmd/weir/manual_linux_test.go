@@ -91,7 +91,7 @@ func TestManualYAMLParses(t *testing.T) {
 
 func TestManualCommandsRun(t *testing.T) {
 	testnet.RequireRoot(t)
-	testnet.RequirePrograms(t, "bash", "unshare", "ip", "script", "make")
+	testnet.RequirePrograms(t, "bash", "unshare", "ip", "ethtool", "script", "make")
 	repository, err := filepath.Abs("../..")
 	if err != nil {
 		t.Fatal(err)

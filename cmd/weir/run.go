@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/cmd/weir/internal/policyflags"
 	"github.com/weir/weir/cmd/weir/internal/selector"
 	"github.com/weir/weir/cmd/weir/internal/service"
+	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -66,7 +67,10 @@ SIGINT and SIGTERM detach and exit. SIGUSR2 exits and leaves the policies runnin
 		if _, _, err := net.SplitHostPort(config.MetricsAddress); err != nil && cmd.Flags().Changed("metrics") {
 			return usageErrorf("--metrics %q is not HOST:PORT: try 127.0.0.1:9477, or :9477 for every address", config.MetricsAddress)
 		}
-		config.Item.Direction, config.Item.Hook = options().Direction, options().Hook
+		config.Item.Direction, config.Item.Hook, config.Item.CutThrough = options().Direction, options().Hook, options().CutThrough
+		if config.Item.CutThrough && config.Item.Hook != loader.XDP {
+			return errCutThroughHook
+		}
 		if policy.Path != "-" {
 			config.Item.PolicyFile = policy.Path
 		}

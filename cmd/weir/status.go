@@ -24,6 +24,7 @@ type statusEntry struct {
 	// Interfaces is set if they are together.
 	Interfaces []string `json:"interfaces,omitempty"`
 	*policer.Stats
+	*loader.CutThroughStats
 	LiveChanges int              `json:"live_changes"`
 	Warnings    []loader.Warning `json:"warnings,omitempty"`
 	Error       string           `json:"error,omitempty"`
@@ -150,7 +151,8 @@ func readEntry(a *loader.Attachment, info loader.Info) (statusEntry, error) {
 	}
 	stats.Rules = append([]policer.RuleStats{}, stats.Rules...)
 	entry.Stats = &stats
-	return entry, errWarnings
+	entry.CutThroughStats, err = a.CutThroughStats()
+	return entry, cmp.Or(errWarnings, err)
 }
 
 func (e statusEntry) name() string {
@@ -160,8 +162,15 @@ func (e statusEntry) name() string {
 	return attachmentName([]string{e.Interface}, e.Direction, false)
 }
 
+func hookText(hook loader.Hook, cutThrough bool) string {
+	if cutThrough {
+		return "XDP with cut-through"
+	}
+	return strings.ToUpper(hook.String())
+}
+
 func (e statusEntry) print(w io.Writer) {
-	fmt.Fprintf(w, "%s, at %s\n", e.name(), strings.ToUpper(e.Hook.String()))
+	fmt.Fprintf(w, "%s, at %s\n", e.name(), hookText(e.Hook, e.CutThroughStats != nil))
 	if e.Monitor {
 		fmt.Fprintln(w, "monitor: verdicts are only counted, and every packet passes that is not banned")
 	}
@@ -190,6 +199,9 @@ func (e statusEntry) print(w io.Writer) {
 	add("(banned)", e.Banned, false)
 	add("(not IP)", e.NonIP, false)
 	add("(unparsed)", e.Unparsed, false)
+	if e.CutThroughStats != nil {
+		add("(cut through)", e.Sent, true)
+	}
 	rules := figures.NewTable(1, slices.Concat([]string{"rule"}, usageHeader, []string{"evicted"})...)
 	for _, r := range e.Rules {
 		rules.Add(slices.Concat([]string{r.Name}, usageCells(r.Matched, r.Exceeded), []string{figures.Count(r.Evicted)})...)
@@ -197,6 +209,9 @@ func (e statusEntry) print(w io.Writer) {
 	fmt.Fprintf(w, "%v\n%v", verdicts, rules)
 	if pools := poolrank.Table(e.Pools, statusPools, strings.ToLower); pools != nil {
 		fmt.Fprintf(w, "\n%v", pools)
+	}
+	if e.CutThroughStats != nil && e.Lost > 0 {
+		fmt.Fprintf(w, "the other port refused %s that cut through\n", figures.Counted(e.Lost, "packet"))
 	}
 	for _, r := range e.Rules {
 		if r.NewFlowsRefused > 0 {

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/weir/weir/internal/text/figures"
 )
@@ -15,7 +14,7 @@ const mostInFull = 4
 func printBriefly(w io.Writer, entries []statusEntry) {
 	table := figures.NewTable(2, "attachment", "hook", "packets", "bytes", "marked", "delayed", "dropped", "share")
 	for _, e := range entries {
-		row := []string{e.name(), strings.ToUpper(e.Hook.String())}
+		row := []string{e.name(), hookText(e.Hook, e.CutThroughStats != nil)}
 		if e.Monitor {
 			row[1] += ", monitor"
 		}

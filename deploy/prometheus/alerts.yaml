@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} strips VLAN tags before XDP, so rules that read them see none."
 
+      - alert: WeirCutThroughPaused
+        expr: weir_warning{kind="cut_through"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Frames from {{ $labels.interface }} take the slower way through the bridge. weir status says why."
+
       - alert: WeirRedirected
         expr: weir_warning{kind="redirected"} == 1
         for: 5m

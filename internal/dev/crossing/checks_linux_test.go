@@ -1,6 +1,7 @@
 package crossing
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -199,8 +200,10 @@ func (r *run) send(l *link, drawn []frame) {
 	r.tally.unsent += len(drawn) - len(frames)
 	r.decided[l.attachment] = append(append(r.decided[l.attachment], decisions...), last)
 
+	before := r.packetsCutThrough(l)
 	arrivals, err := r.wires[l.name].exchange(frames)
 	r.must(err)
+	r.checkCutThrough(l, frames, arrivals, r.packetsCutThrough(l)-before)
 	for i, f := range frames {
 		d := decisions[i]
 		r.tally.verdicts[d.Verdict]++
@@ -212,6 +215,42 @@ func (r *run) send(l *link, drawn []frame) {
 		if want := r.arrivalOf(f, d); arrivals[i] != want {
 			r.t.Fatalf("on %s, frame %v\n got %+v\nwant %+v, by the oracle's %+v", l.name, f, arrivals[i], want, d)
 		}
+	}
+}
+
+func (r *run) packetsCutThrough(l *link) (packets uint64) {
+	if !r.cutThrough || l.attachment == nil {
+		return 0
+	}
+	r.must(r.near.Do(func() error {
+		a, err := loader.Open(l.name, loader.Ingress)
+		if err != nil {
+			return err
+		}
+		defer a.Close()
+		stats, err := a.CutThroughStats()
+		if stats != nil {
+			packets = stats.Sent.Packets
+		}
+		return err
+	}))
+	return packets
+}
+
+// checkCutThrough wants every frame that arrived to have gone that way. ICMPv6 may be neighbour discovery, which does not.
+func (r *run) checkCutThrough(l *link, frames []frame, arrivals []arrival, got uint64) {
+	const icmpv6 = 58
+	var least, most uint64
+	for i, f := range frames {
+		if r.cutThrough && l.attachment != nil && arrivals[i].arrived {
+			most++
+			if f.proto != icmpv6 {
+				least++
+			}
+		}
+	}
+	if got < least || got > most {
+		r.t.Fatalf("on %s, %d frames cut through, and %d to %d should have", l.name, got, least, most)
 	}
 }
 
@@ -232,6 +271,7 @@ type status struct {
 	Interfaces                 []string
 	LiveChanges                int `json:"live_changes"`
 	policer.Stats
+	*loader.CutThroughStats
 }
 
 // statuses returns what weir status says of each policed interface.
@@ -256,7 +296,11 @@ func (r *run) checkStatus() {
 	for _, l := range r.policed() {
 		got := all[l.name]
 		got.Stats = counters(got.Stats)
-		want := status{got.Interface, r.direction, r.hook, nil, got.LiveChanges, counters(l.attachment.oracles.strict.Stats())}
+		want := status{got.Interface, r.direction, r.hook, nil, got.LiveChanges, counters(l.attachment.oracles.strict.Stats()), nil}
+		if r.cutThrough {
+			// checkCutThrough holds the count to the frames.
+			want.CutThroughStats = &loader.CutThroughStats{Sent: cmp.Or(got.CutThroughStats, new(loader.CutThroughStats)).Sent}
+		}
 		if l.attachment.together {
 			want.Interfaces = slices.Sorted(slices.Values(names(r.team(l))))
 		}

@@ -119,13 +119,14 @@ type run struct {
 	trial time.Duration
 }
 
-// newIdleRun has no interface yet. It takes the setting from the seed itself, so that any twelve seeds in a row have them all.
+// newIdleRun has no interface yet. It takes the setting from the seed itself, so that any 24 seeds in a row have them all.
 func newIdleRun(h *host, seed uint64, sum *tally) *run {
 	clear(parsedRules)
 	d := newDraw(seed)
 	r := &run{host: h, draw: d, speller: speller{draw: d, newFile: h.newFile}, tally: sum, decided: map[*attachment][]policer.Decision{}}
 	r.saved, r.exports = map[string]*attachment{}, map[string]string{}
 	r.place, r.together = places[seed%3], seed/2%2 == 0
+	r.cutThrough = r.hook == "xdp" && seed/12%2 == 0
 	r.note("# seed %d. Frames go through the policed interface, and have the oracle's verdicts.", seed)
 	return r
 }
@@ -165,7 +166,7 @@ func (r *run) step(number int) {
 }
 
 func (r *run) addLink(name string) *link {
-	r.addWire(name, r.direction)
+	r.addWire(name, r.direction, r.cutThrough)
 	l := &link{name: name, mtu: defaultMTU}
 	r.links = append(r.links, l)
 	return l

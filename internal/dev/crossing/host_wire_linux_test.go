@@ -15,7 +15,10 @@ import (
 
 // A wire is a veth pair, with sockets that send through the policed end and receive what passed.
 type wire struct {
-	ends      [2]end
+	ends [2]end
+	// bridge and exit, the pair that is its second port, are set only for cut-through.
+	bridge    netlink.Link
+	exit      []end
 	sender    *testnet.PacketSocket
 	receivers []*testnet.PacketSocket
 	// lastFrames receives the frame that follows each batch.
@@ -33,7 +36,7 @@ const lastFrameType, lastFrameBytes = 0x88b5, 50
 var lastFrameFacts = oracle.Packet{NonIP: true, Size: policer.Count{Packets: 1, Bytes: lastFrameBytes}, FirstBytes: lastFrameBytes}
 
 // addWire makes the link under another name first, so that the service finds it ready for VLAN tags at XDP.
-func (h *host) addWire(name, direction string) {
+func (h *host) addWire(name, direction string, cutThrough bool) {
 	const unready = "unready"
 	farName := "far-" + name
 	h.note("ip link add %s type veth peer name %s; ethtool -K %[1]s rxvlan off txvlan off", unready, farName)
@@ -44,14 +47,17 @@ func (h *host) addWire(name, direction string) {
 	h.must(err)
 	far, err := h.far.Netlink.LinkByName(farName)
 	h.must(err)
+	w := &wire{ends: [2]end{{h.near, near}, {h.far, far}}}
+	if cutThrough {
+		h.addBridge(w, name)
+	}
 	h.must(h.near.Netlink.LinkSetName(near, name))
 	near.Attrs().Name = name
 
-	w := &wire{ends: [2]end{{h.near, near}, {h.far, far}}}
-	for _, e := range w.ends {
+	for _, e := range append(w.exit, w.ends[:]...) {
 		h.must(e.Netlink.LinkSetUp(e.link))
 	}
-	for _, e := range w.ends {
+	for _, e := range append(w.exit, w.ends[:]...) {
 		h.await("a carrier", func() bool {
 			link, err := e.Netlink.LinkByIndex(e.link.Attrs().Index)
 			h.must(err)
@@ -61,6 +67,9 @@ func (h *host) addWire(name, direction string) {
 	from, to := w.ends[1], w.ends[0]
 	if direction == "egress" {
 		from, to = to, from
+	}
+	if cutThrough {
+		to = w.exit[1]
 	}
 	open := func(e end, etherType uint16) *testnet.PacketSocket {
 		s, err := e.NewPacketSocket(e.link.Attrs().Name, etherType)
@@ -73,11 +82,35 @@ func (h *host) addWire(name, direction string) {
 	h.wires[name] = w
 }
 
+// addBridge gives the second port the largest MTU that a link ever gets.
+func (h *host) addBridge(w *wire, name string) {
+	const mtu = 9000
+	bridge, port, sink := "br-"+name, "out-"+name, "sink-"+name
+	h.note("sysctl -w net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0; ip link add %s up type bridge", bridge)
+	h.note("ip link add %s up mtu %d master %s type veth peer name %s mtu %[2]d", port, mtu, bridge, sink)
+	h.note("ethtool -K %s gro on; ip link set %[1]s up; ip link set %s master %s", sink, name, bridge)
+	var err error
+	w.bridge, err = h.near.AddBridge(bridge)
+	h.must(errors.Join(err, testnet.AddVeth(h.near, port, h.far, sink), h.far.ReceiveXDPFrames(sink)))
+	w.exit = []end{{Namespace: h.near}, {Namespace: h.far}}
+	for i, name := range []string{port, sink} {
+		e := &w.exit[i]
+		e.link, err = e.Netlink.LinkByName(name)
+		h.must(err)
+		h.must(e.Netlink.LinkSetMTU(e.link, mtu))
+	}
+	h.must(errors.Join(h.near.Netlink.LinkSetMaster(w.exit[0].link, w.bridge), h.near.Netlink.LinkSetMaster(w.ends[0].link, w.bridge)))
+}
+
 func (h *host) deleteWire(name string) {
 	h.note("ip link delete %s", name)
 	w := h.wires[name]
 	delete(h.wires, name)
 	h.must(h.near.Netlink.LinkDel(w.ends[0].link))
+	if w.bridge != nil {
+		h.note("ip link delete br-%s; ip link delete out-%[1]s", name)
+		h.must(errors.Join(h.near.Netlink.LinkDel(w.bridge), h.near.Netlink.LinkDel(w.exit[0].link)))
+	}
 	w.close()
 }
 

@@ -24,8 +24,17 @@ type model struct {
 	file *policy
 	// together says whether the service keeps its interfaces together.
 	together bool
+	// cutThrough makes each link a port of a bridge of its own, whose other port leads to the receivers.
+	cutThrough bool
 	// saved has, by name, what the service keeps of interfaces that it does not police now.
 	saved map[string]*attachment
+}
+
+func (m *model) hookFlags() []string {
+	if m.cutThrough {
+		return []string{"--hook", m.hook, "--cut-through"}
+	}
+	return []string{"--hook", m.hook}
 }
 
 // A link is an interface of the host. Those that are together have the same attachment.

@@ -218,7 +218,7 @@ func (r *run) attach(l *link) change {
 }
 
 func (r *run) attachPolicy(l *link, p *policy) change {
-	c, next := r.on("attach", l).with("--hook", r.hook, "-f", r.newFile(".yaml", r.speller.policyFile(p))), over(p)
+	c, next := r.on("attach", l).with(r.hookFlags()...).with("-f", r.newFile(".yaml", r.speller.policyFile(p))), over(p)
 	if l.attachment != nil {
 		next = r.base(l).attach(p)
 	}

@@ -43,8 +43,8 @@ func (r *run) awaitLog(pattern *regexp.Regexp, do func()) (match string) {
 
 func (r *run) serveFile(p *policy) {
 	r.mountDisk()
-	r.save(hostFile, fmt.Sprintf("attach: [{interfaces: ['eth*'], direction: %s, hook: %s, policy: %s, together: %t}]\n",
-		r.direction, r.hook, policyFile, r.together))
+	r.save(hostFile, fmt.Sprintf("attach: [{interfaces: ['eth*'], direction: %s, hook: %s, policy: %s, together: %t, cut-through: %t}]\n",
+		r.direction, r.hook, policyFile, r.together, r.cutThrough))
 	r.file = p
 	r.writeFile(p)()
 	r.startService()
@@ -53,7 +53,7 @@ func (r *run) serveFile(p *policy) {
 // startService says the same by flags or by a host file.
 func (r *run) startService() {
 	c := command{words: []string{"run", "--state", stateFolder}}
-	switch flags := c.with("eth*", "--"+r.direction, "--hook", r.hook, "-f", policyFile); {
+	switch flags := c.with("eth*", "--"+r.direction, "-f", policyFile).with(r.hookFlags()...); {
 	case r.draw.chance(2):
 		c = c.with("-c", hostFile)
 	case r.together:

@@ -33,12 +33,24 @@ type Command struct {
 	Output io.Writer
 }
 
-// The addresses of the guest's two virtio-net cards. They start down, and are joined to each
-// other and to nothing else.
-const (
-	FirstCardMAC  = "02:77:65:69:72:01"
-	SecondCardMAC = "02:77:65:69:72:02"
-)
+// Cables has the addresses of the guest's virtio-net cards. They start down, and the two on a cable are
+// joined to each other and to nothing else.
+var Cables = [3][2]string{
+	{"02:77:65:69:72:01", "02:77:65:69:72:02"},
+	{"02:77:65:69:72:03", "02:77:65:69:72:04"},
+	{"02:77:65:69:72:05", "02:77:65:69:72:06"},
+}
+
+func cardArguments() (args []string) {
+	for hub, cards := range Cables {
+		for end, address := range cards {
+			id := fmt.Sprint("card", hub, "-", end)
+			args = append(args, "-netdev", fmt.Sprint("hubport,id=", id, ",hubid=", hub),
+				"-device", "virtio-net-pci,romfile=,netdev="+id+",mac="+address)
+		}
+	}
+	return args
+}
 
 const qemu = "qemu-system-x86_64"
 
@@ -68,11 +80,10 @@ func Run(ctx context.Context, c Command) (status int, err error) {
 		// The model "max" has more to emulate, and takes twice as long.
 		"-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
-		"-netdev", "hubport,id=first,hubid=0", "-device", "virtio-net-pci,netdev=first,romfile=,mac="+FirstCardMAC,
-		"-netdev", "hubport,id=second,hubid=0", "-device", "virtio-net-pci,netdev=second,romfile=,mac="+SecondCardMAC,
 		"-kernel", kernel.image, "-initrd", initramfs,
 		"-append", "console=ttyS0 quiet panic=-1 oops=panic mitigations=off cryptomgr.notests",
 		"-serial", "file:"+consolePath, "-serial", "stdio", "-serial", "file:"+statusPath)
+	machine.Args = append(machine.Args, cardArguments()...)
 	machine.Stdout, machine.Stderr = c.Output, &complaints
 	if err := machine.Run(); err != nil {
 		return 0, fmt.Errorf("%s: %w: %s", qemu, err, complaints.Bytes())

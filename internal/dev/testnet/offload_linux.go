@@ -14,7 +14,9 @@ type Offload uint32
 const (
 	TSO Offload = unix.ETHTOOL_STSO
 	GRO Offload = unix.ETHTOOL_SGRO
-	// VLAN is rxvlan and txvlan together. It can only be turned off.
+	// Checksums is tx: leaving those of what is sent to the device.
+	Checksums Offload = unix.ETHTOOL_STXCSUM
+	// VLAN is rxvlan and txvlan together.
 	VLAN Offload = unix.ETHTOOL_SFLAGS
 )
 
@@ -28,6 +30,9 @@ func (n *Namespace) SetOffload(device string, o Offload, on bool) error {
 	value := &[2]uint32{uint32(o)}
 	if on {
 		value[1] = 1
+	}
+	if on && o == VLAN {
+		value[1] = 1<<7 | 1<<8 // ETH_FLAG_TXVLAN and ETH_FLAG_RXVLAN
 	}
 	request := struct {
 		name  [unix.IFNAMSIZ]byte

@@ -16,17 +16,17 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// Bans and a capture belong to the attachment, and not to its policy. Each program takes their maps
+// Bans, a capture and cut-through belong to the attachment, and not to its policy. Each program takes their maps
 // over from the one before, where it finds them by name, and has their code only if there are any.
 
 // attachedConfig is their part of struct config in bpf/types.h.
 type attachedConfig struct {
-	HasBans, CapturesOneRule      bool
-	CaptureVerdicts, CapturedRule uint8
+	HasBans, CutsThrough, CapturesOneRule bool
+	CaptureVerdicts, CapturedRule         uint8
 }
 
 func (l *loading) giveAttached() error {
-	for _, give := range []func() error{l.giveBans, l.giveCapture, l.giveEvents} {
+	for _, give := range []func() error{l.giveBans, l.giveCapture, l.giveEvents, l.giveCutThrough} {
 		if err := give(); err != nil {
 			return err
 		}
@@ -39,6 +39,8 @@ type refitRequest struct {
 	bans, noCapture bool
 	capture         sampler.Selection
 	roster          ebpf.MapID
+	// cutThrough is nil if that stays as it is.
+	cutThrough *bool
 }
 
 // WantRoster has [Datapath.Refit] give a roster to a program that has none.

@@ -19,6 +19,7 @@ import (
 	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/internal/kernel/banlist"
+	"github.com/weir/weir/internal/kernel/cutthrough"
 	"github.com/weir/weir/internal/kernel/eventring"
 	"github.com/weir/weir/internal/kernel/sampler"
 )
@@ -45,7 +46,8 @@ var privateTypes = map[string]reflect.Type{
 	"config": reflect.TypeFor[config](), "probe": reflect.TypeFor[probe](),
 	"range": reflect.TypeFor[classify.Range](), "pattern": reflect.TypeFor[classify.Pattern](),
 	"ban_key": reflect.TypeFor[compile.BanKey](), "ban_end": reflect.TypeFor[banlist.End](), "ban_filter": reflect.TypeFor[banlist.Filter](),
-	"events": reflect.TypeFor[eventring.Shared](),
+	"events":   reflect.TypeFor[eventring.Shared](),
+	"stations": reflect.TypeFor[cutthrough.Table](), "cut_counters": reflect.TypeFor[cutthrough.Counters](),
 }
 
 // A scalar is the place of one number in a structure.
@@ -145,5 +147,18 @@ func TestEventsVersionFollowsTheirLayout(t *testing.T) {
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); eventring.Version != knownVersion || got != knownDigest {
 		t.Errorf("version %d has digest %s: if a release has the last digest, raise eventring.Version; then note both here",
 			eventring.Version, got)
+	}
+}
+
+// A program takes over the maps of cut-through from one of another release.
+func TestCutThroughVersionFollowsItsLayout(t *testing.T) {
+	digest := sha256.New()
+	describe(digest, reflect.TypeFor[cutthrough.Table]())
+	describe(digest, reflect.TypeFor[cutthrough.Counters]())
+	describe(digest, reflect.TypeFor[cutthrough.Refusals]())
+	const knownVersion, knownDigest = 1, "0e56b731454dafcc"
+	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); cutthrough.Version != knownVersion || got != knownDigest {
+		t.Errorf("version %d has digest %s: if a release has the last digest, raise cutthrough.Version; then note both here",
+			cutthrough.Version, got)
 	}
 }

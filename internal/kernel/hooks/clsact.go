@@ -153,6 +153,23 @@ func filtersOf(dev *Device, egress bool) ([]netlink.Filter, error) {
 	return filters, nil
 }
 
+// Filters names all that runs at TC in one direction of a device, whoever put it there.
+func Filters(dev *Device, egress bool) ([]string, error) {
+	names, err := tcxPoint{dev.Index, egress}.Ahead(0)
+	if err != nil {
+		return nil, err
+	}
+	// An ingress qdisc lists its filters whichever direction is asked for.
+	if kind, err := filterQdisc(dev); kind == "" || egress && kind != "clsact" {
+		return names, err
+	}
+	filters, err := filtersOf(dev, egress)
+	for _, f := range filters {
+		names = append(names, fmt.Sprintf("%s filter at priority %d", f.Type(), f.Attrs().Priority))
+	}
+	return names, err
+}
+
 func isOwnFilter(f netlink.Filter) bool {
 	bpf, ok := f.(*netlink.BpfFilter)
 	return ok && bpf.Handle == filterHandle && bpf.Id != 0

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
@@ -26,6 +24,8 @@ type Device struct {
 	linkType uint16
 	// NativeXDP and GenericXDP are the programs in those modes, or zero. They exclude each other.
 	NativeXDP, GenericXDP ebpf.ProgramID
+	// attributes are those of the kernel's message.
+	attributes []byte
 }
 
 // IndexOf resolves a name, or an alternative name. Everything else goes by index, which
@@ -51,16 +51,21 @@ func ReadDevice(index int) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the interface: %w", err)
 	}
-	message := messages[0]
+	return parseDevice(messages[0])
+}
+
+func parseDevice(message []byte) (*Device, error) {
 	link, err := netlink.LinkDeserialize(nil, message)
 	if err != nil {
 		return nil, fmt.Errorf("read the interface: %w", err)
 	}
-	xdp := attribute(message[unix.SizeofIfInfomsg:], unix.IFLA_XDP)
+	attributes := message[unix.SizeofIfInfomsg:]
+	xdp := Attribute(attributes, unix.IFLA_XDP)
 	return &Device{
-		Link: link, Name: link.Attrs().Name, Index: index, linkType: nl.DeserializeIfInfomsg(message).Type,
-		NativeXDP:  programID(attribute(xdp, unix.IFLA_XDP_DRV_PROG_ID)),
-		GenericXDP: programID(attribute(xdp, unix.IFLA_XDP_SKB_PROG_ID)),
+		Link: link, Name: link.Attrs().Name, Index: link.Attrs().Index, linkType: nl.DeserializeIfInfomsg(message).Type,
+		NativeXDP:  programID(Attribute(xdp, unix.IFLA_XDP_DRV_PROG_ID)),
+		GenericXDP: programID(Attribute(xdp, unix.IFLA_XDP_SKB_PROG_ID)),
+		attributes: attributes,
 	}, nil
 }
 
@@ -96,56 +101,28 @@ func linkRequest(kind, index int) *nl.NetlinkRequest {
 	return request
 }
 
-// attribute returns the value of a netlink attribute, or nil.
-func attribute(attributes []byte, kind uint16) []byte {
-	parsed, _ := nl.ParseRouteAttr(attributes) // LinkDeserialize has parsed the same bytes.
+// Attribute returns the value of the netlink attribute at the end of a path of nested ones, or nil.
+func Attribute(attributes []byte, path ...uint16) []byte {
+	if len(path) == 0 {
+		return attributes
+	}
+	parsed, _ := nl.ParseRouteAttr(attributes) // The kernel wrote them.
 	for _, a := range parsed {
-		if a.Attr.Type&nl.NLA_TYPE_MASK == kind {
-			return a.Value
+		if a.Attr.Type&nl.NLA_TYPE_MASK == path[0] {
+			return Attribute(a.Value, path[1:]...)
 		}
 	}
 	return nil
 }
+
+// Attribute returns one of the device's, for what netlink.Link leaves out.
+func (d *Device) Attribute(path ...uint16) []byte { return Attribute(d.attributes, path...) }
 
 func programID(value []byte) ebpf.ProgramID {
 	if value == nil {
 		return 0
 	}
 	return ebpf.ProgramID(nl.NativeEndian().Uint32(value))
-}
-
-// StripsVLAN reports whether receive VLAN offload is on. If that cannot be read, it may be.
-func (d *Device) StripsVLAN() bool {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return true
-	}
-	defer unix.Close(fd)
-	const flagRxVLAN = 1 << 8 // ETH_FLAG_RXVLAN
-	value := &struct{ command, flags uint32 }{command: unix.ETHTOOL_GFLAGS}
-	request := struct {
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [16]byte
-	}{data: unsafe.Pointer(value)}
-	copy(request.name[:], d.Name)
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
-	runtime.KeepAlive(value)
-	return errno != 0 || value.flags&flagRxVLAN != 0
-}
-
-// Driver returns the name of the device's driver, or nothing if it gives none.
-func (d *Device) Driver() string {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(fd)
-	info, err := unix.IoctlGetEthtoolDrvinfo(fd, d.Name)
-	if err != nil {
-		return ""
-	}
-	return unix.ByteSliceToString(info.Driver[:])
 }
 
 // Qdiscs lists them as they are now.

@@ -38,6 +38,7 @@ type Item struct {
 	Interfaces selector.Selector
 	Direction  loader.Direction
 	Hook       loader.Hook
+	CutThrough bool
 	// Together gives the interfaces one set of tables and one list of bans.
 	Together   bool
 	PolicyFile string
@@ -143,7 +144,7 @@ func (p *parser) mapping(n *yaml.Node, example string, known ...string) (map[str
 
 // item reads one item of a host file.
 func (p *parser) item(node *yaml.Node) (item Item, err error) {
-	keys := []string{"interfaces", "policy", "direction", "hook", "together"}
+	keys := []string{"interfaces", "policy", "direction", "hook", "together", "cut-through"}
 	values, err := p.mapping(node, exampleItem, keys...)
 	if err != nil {
 		return item, err
@@ -168,6 +169,9 @@ func (p *parser) item(node *yaml.Node) (item Item, err error) {
 	}
 	if item.Hook == loader.XDP && item.Direction == loader.Egress {
 		return item, p.errorf(values["hook"], "XDP sees only ingress: for egress, use hook: tc")
+	}
+	if item.CutThrough && item.Hook != loader.XDP {
+		return item, p.errorf(values["cut-through"], "cut-through works only at XDP, on ingress: add hook: xdp")
 	}
 	return item, nil
 }
@@ -202,9 +206,16 @@ func (p *parser) set(item *Item, key string, n *yaml.Node) error {
 	case "hook":
 		return item.Hook.UnmarshalText([]byte(text))
 	case "together":
-		if n.Decode(&item.Together) != nil {
-			return errors.New("give true or false")
-		}
+		return decodeBool(n, &item.Together)
+	case "cut-through":
+		return decodeBool(n, &item.CutThrough)
+	}
+	return nil
+}
+
+func decodeBool(n *yaml.Node, value *bool) error {
+	if n.Decode(value) != nil {
+		return errors.New("give true or false")
 	}
 	return nil
 }

@@ -18,11 +18,13 @@ const sampleHostFile = `attach:
   - interfaces: eth0
     Policy: edge.yaml
     hook: xdp
+    Cut-Through: yes
 `
 
 func TestHostFileIsTheSameHoweverItIsSaved(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sampleHostFile)
-	const want = "[{7,vlan* ingress auto true etc/up.yaml} {7,vlan* egress auto false down.yaml} {eth0 ingress xdp false etc/edge.yaml}]"
+	const want = "[{7,vlan* ingress auto false true etc/up.yaml} {7,vlan* egress auto false false down.yaml} " +
+		"{eth0 ingress xdp true false etc/edge.yaml}]"
 	for _, text := range []string{sampleHostFile, utf16, "\ufeff---\r\n" + strings.ReplaceAll(sampleHostFile, "\n", "\r\n") + "---\r\n"} {
 		file, err := Parse("etc/weir.yaml", []byte(text))
 		if err != nil {
@@ -54,6 +56,8 @@ func TestHostFileErrorsNameTheLineAndTheCause(t *testing.T) {
 		first + "{interfaces: a, policy: p, together: maybe}":              "together: give true or false",
 		first + "{interfaces: a, policy: p, direction: both}":              `"both" is not one of ingress, egress`,
 		first + "{interfaces: a, policy: p, direction: egress, hook: xdp}": "line 3: XDP sees only ingress",
+		first + "{interfaces: a, policy: p, cut-through: true}":            "line 3: cut-through works only at XDP",
+		first + "{interfaces: a, policy: p, hook: xdp, cut-through: wan}":  "cut-through: give true or false",
 		first + "{interfaces: eth0, policy: q}":                            `line 3: line 2 takes "eth0" on ingress already`,
 		first + "{interfaces: veth7, policy: q}":                           `line 3: line 2 takes "veth7"`,
 		first + "{interfaces: veth1*, policy: q}":                          `line 3: line 2 takes "veth1*"`,

@@ -28,6 +28,10 @@ var (
 	unparsed  = traffic("weir_unparsed_", "with headers cut short or nested too deeply.", "interface", "direction")
 	byRule    = traffic("weir_rule_", "that a rule matched, by outcome.", "interface", "direction", "rule", "outcome")
 
+	cutThrough     = traffic("weir_cut_through_", "that went straight to the bridge's other port.", "interface", "direction")
+	cutThroughLost = counter("weir_cut_through_lost_packets_total",
+		"Packets that cut through, and that the other port refused.", "interface", "direction")
+
 	evictions = counter("weir_rule_evictions_total",
 		"Flows that a full table forgot while they had something on record.", "interface", "direction", "rule")
 	contended = counter("weir_rule_contended_packets_total",
@@ -93,7 +97,13 @@ func collectInterface(s series, dev *Interface) {
 
 // collectCounters serves what interfaces that are together have only once.
 func collectCounters(s series, dev *Interface) {
-	for _, kind := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(warningKinds, dev.Warnings)))) {
+	kinds := slices.Concat(warningKinds, dev.Warnings)
+	if dev.CutThrough != nil {
+		kinds = append(kinds, "cut_through")
+		s.count(cutThrough, dev.CutThrough.Sent)
+		s.set(cutThroughLost, float64(dev.CutThrough.Lost))
+	}
+	for _, kind := range slices.Compact(slices.Sorted(slices.Values(kinds))) {
 		s.with(kind).set(warning, oneIf(slices.Contains(dev.Warnings, kind)))
 	}
 	s.with(policer.Pass.String()).count(byVerdict, dev.Stats.Passed)

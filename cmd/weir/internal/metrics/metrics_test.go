@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -40,8 +41,9 @@ func sample() Snapshot {
 							InBytes: true, TotalPerSecond: 800, SharePerSecond: 40},
 					},
 				},
-				Tables:   []Table{{Rule: "dns", Flows: 9, MaxFlows: 1024}},
-				Warnings: []string{"no_fq"},
+				Tables:     []Table{{Rule: "dns", Flows: 9, MaxFlows: 1024}},
+				Warnings:   []string{"no_fq"},
+				CutThrough: &loader.CutThroughStats{Sent: packets(65), Lost: 5},
 			},
 			{Name: awkwardName, Direction: "egress"},
 			{Name: "b\x1b[2J", Direction: "ingress"},

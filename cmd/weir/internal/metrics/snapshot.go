@@ -1,7 +1,10 @@
 // Package metrics serves the state of weir run to Prometheus.
 package metrics
 
-import "github.com/weir/weir/policer"
+import (
+	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
+)
 
 // A Snapshot is all that one scrape reports.
 type Snapshot struct {
@@ -28,7 +31,9 @@ type Interface struct {
 	// Together is the name of its team, which has its counters and warnings, or empty.
 	Together string
 	Stats    policer.Stats
-	Tables   []Table
+	// CutThrough is nil without that.
+	CutThrough *loader.CutThroughStats
+	Tables     []Table
 	// Warnings has the kind of each reason why it may not be policed as the policy says.
 	Warnings []string
 }

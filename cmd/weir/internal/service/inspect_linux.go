@@ -15,6 +15,7 @@ func (g *group) inspect(ctx context.Context) {
 	if g.attachment == nil {
 		return
 	}
+	g.refreshCutThrough(ctx)
 	warnings, err := g.attachment.Warnings()
 	if err == nil {
 		err = g.wakeMissing()
@@ -36,6 +37,16 @@ func (g *group) inspect(ctx context.Context) {
 		} else {
 			g.noteName()
 		}
+	}
+}
+
+// refreshCutThrough also serves cut-through that was turned on by hand.
+func (g *group) refreshCutThrough(ctx context.Context) {
+	if !g.target.CutThrough && !slices.ContainsFunc(g.warnings, func(w loader.Warning) bool { return w.Kind == "cut_through" }) {
+		return
+	}
+	if err := g.attachment.RefreshCutThrough(ctx); err != nil && !vanished(err) && ctx.Err() == nil {
+		g.log().Warn("cannot follow the bridge", "error", err)
 	}
 }
 

@@ -19,6 +19,9 @@ const quietWait = 3 * time.Second
 // errOvertaken says that the interface or the desired state changed during a try, which therefore has to be repeated.
 var errOvertaken = errors.New("overtaken by another change")
 
+// errCutsThrough says that the attachment to be adopted cuts through, and its target does not ask for that.
+var errCutsThrough = errors.New("it cuts through")
+
 // A takeover is what a reconciler found on the interface, as its only writer, and then replaced.
 type takeover struct {
 	// event is attached, adopted or updated.
@@ -157,7 +160,11 @@ func (g *group) apply(ctx context.Context, desired *desiredState, policy *police
 
 func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(string, time.Duration) error) error {
 	options := loader.Options{Direction: g.target.Direction, Hook: g.target.Hook, OnWait: onWait, Reload: true, State: g.loaderState(found)}
+	options.CutThrough = g.target.CutThrough
 	options.Approve = func(plan loader.Plan) error {
+		if plan.CutThrough && !g.target.CutThrough {
+			return errCutsThrough
+		}
 		found.event, found.plan = "attached", plan
 		if plan.Attached {
 			found.event = "adopted"
@@ -166,6 +173,11 @@ func (g *group) attach(policy *policer.Policy, found *takeover, onWait func(stri
 		return nil
 	}
 	attachment, err := g.attachMembers(policy, options)
+	if errors.Is(err, errCutsThrough) {
+		// Naming the hook ends that.
+		options.Hook = loader.XDP
+		attachment, err = g.attachMembers(policy, options)
+	}
 	if err == nil {
 		g.attachment, g.tables = attachment, new(tableUse)
 		g.logEvents(attachment)
@@ -180,7 +192,8 @@ func (g *group) update(policy *policer.Policy, found *takeover, onWait func(stri
 		found.event, found.plan = "updated", plan
 		return nil
 	}
-	return g.attachment.Reload(context.Background(), policy, loader.Options{State: g.loaderState(found), Approve: approve})
+	options := loader.Options{State: g.loaderState(found), Approve: approve, CutThrough: g.target.CutThrough}
+	return g.attachment.Reload(context.Background(), policy, options)
 }
 
 // logTakeover says what the interface lost or gained beyond the changes in the file.

@@ -153,6 +153,12 @@ func (s *service) followEvents() {
 			m.linkChanged()
 		}
 	}
+	for _, g := range s.groups {
+		// Any interface may have become a port of the bridge, or got an address on it.
+		if g.target.CutThrough {
+			g.wake()
+		}
+	}
 	if events.lost {
 		events.touched = nil
 	}

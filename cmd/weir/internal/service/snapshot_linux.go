@@ -107,6 +107,12 @@ func (r *status) read(into *metrics.Interface) error {
 	if err != nil {
 		return err
 	}
+	if info.Hook == loader.XDP {
+		into.CutThrough, err = r.attachment.CutThroughStats()
+	}
+	if err != nil {
+		return err
+	}
 	into.Attached, into.Hook, into.Monitor = true, info.Hook.String(), info.Monitor
 	into.Tables, err = r.tables.measure(r.attachment)
 	return err

@@ -25,6 +25,16 @@ for link in lo eth0 peer0; do ip link set $link up; done
 # What is sent to this address comes in on eth0, and gives a capture something to see.
 ip address add 198.18.0.1/30 dev peer0
 ip neighbour add 198.18.0.2 lladdr 02:00:00:00:00:02 dev peer0
+# A page on cut-through gets a bridge with two ports.
+if grep -q -e 'attach .*--cut-through' /run/page; then
+	ip link add br0 up type bridge
+	for port in lan wan; do
+		ip link add $port up master br0 type veth peer name far-$port
+		ip link set far-$port up
+		ethtool -K far-$port gro on
+	done
+	for switch in /proc/sys/net/bridge/bridge-nf-call-*; do [ ! -e "$switch" ] || echo 0 >"$switch"; done
+fi
 
 sudo() { "$@"; }
 
