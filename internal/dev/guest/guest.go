@@ -1,10 +1,12 @@
-// Package guest runs a program on the oldest kernel that weir supports: Debian's Linux 6.1,
-// booted under qemu with no way to any network. Its verifier is stricter than later ones, it has no
-// tcx, and it has modules that build machines often lack (fq, police, 8021q).
+// Package guest runs a program on one of Debian's kernels, booted under qemu with no way to any
+// network. They have modules that build machines often lack (fq, police, 8021q). Linux 6.1 is the
+// oldest that weir supports: its verifier is stricter than later ones, and it has no tcx.
+// Linux 6.12 has tcx and netkit.
 package guest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +20,8 @@ import (
 
 // A Command is a program to run as root in a fresh guest.
 type Command struct {
+	// Linux is the kernel's version, [Oldest] unless set.
+	Linux string
 	// Path is an amd64 program on the host, and Args are its arguments.
 	Path string
 	Args []string
@@ -60,7 +64,7 @@ func Run(ctx context.Context, c Command) (status int, err error) {
 	if _, err := exec.LookPath(qemu); err != nil {
 		return 0, fmt.Errorf("%s is missing: install Debian's qemu-system-x86", qemu)
 	}
-	kernel, err := findKernel(ctx)
+	kernel, err := findKernel(ctx, cmp.Or(c.Linux, Oldest))
 	if err != nil {
 		return 0, err
 	}
@@ -96,6 +100,9 @@ func Run(ctx context.Context, c Command) (status int, err error) {
 	}
 	return status, nil
 }
+
+// IsInside reports whether this process runs in a guest, and so may change the kernel's settings.
+func IsInside() bool { return os.Getenv("WEIR_IN_GUEST") != "" }
 
 // output runs a host program in dir, and puts what it complained of into the error.
 func output(ctx context.Context, dir, name string, args ...string) (string, error) {

@@ -14,10 +14,15 @@ func TestQuotedWordsReachTheProgramUnchanged(t *testing.T) {
 	}
 }
 
-func TestFolderWithoutKernelIsNamed(t *testing.T) {
-	empty := t.TempDir()
-	t.Setenv("WEIR_GUEST_KERNEL", empty)
-	if _, err := findKernel(t.Context()); err == nil || !strings.Contains(err.Error(), empty) {
-		t.Errorf("got %v, want an error that names %s", err, empty)
+func TestAKernelThatCannotBeHadSaysWhatToDo(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("XDG_CACHE_HOME", home)
+	// Without apt, nothing can be fetched.
+	t.Setenv("PATH", home)
+	for version, want := range map[string]string{Oldest: "6.1.*-cloud-amd64 into " + home, "5.4": "choose from [6.1 6.12]"} {
+		if _, err := findKernel(t.Context(), version); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error that says %q", version, err, want)
+		}
 	}
 }

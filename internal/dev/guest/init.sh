@@ -2,7 +2,7 @@
 # The guest's first process. The second serial port carries the command's output, and the
 # third its exit status.
 /usr/local/bin/busybox --install -s /bin
-export PATH=/usr/local/bin:/bin HOME=/tmp
+export PATH=/usr/local/bin:/bin HOME=/tmp WEIR_IN_GUEST=1
 ln -s /bin/modprobe /sbin/modprobe
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc

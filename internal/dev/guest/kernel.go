@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,27 +13,34 @@ import (
 	"strings"
 )
 
-const kernelPackages = `^linux-image-6\.1\.0-[0-9]+-cloud-amd64$`
+// Oldest is the version of the oldest kernel that weir supports.
+const Oldest = "6.1"
+
+// kernelPackages matches the names of each version's packages in Debian 12.
+var kernelPackages = map[string]string{
+	Oldest: `^linux-image-6\.1\.0-[0-9]+-cloud-amd64$`,
+	"6.12": `^linux-image-6\.12\.[0-9]+\+deb12-cloud-amd64$`,
+}
 
 // A kernel is an unpacked linux-image package.
 type kernel struct{ root, release, image string }
 
-// findKernel takes the kernel from $WEIR_GUEST_KERNEL or the user's cache, which it fills once.
-func findKernel(ctx context.Context) (kernel, error) {
-	if root := os.Getenv("WEIR_GUEST_KERNEL"); root != "" {
-		return openKernel(root)
+// findKernel takes the kernel from the user's cache, which it fills once.
+func findKernel(ctx context.Context, version string) (kernel, error) {
+	if kernelPackages[version] == "" {
+		return kernel{}, fmt.Errorf("no guest has Linux %s: choose from %v", version, slices.Sorted(maps.Keys(kernelPackages)))
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return kernel{}, err
 	}
-	root := filepath.Join(cache, "weir", "linux-6.1")
+	root := filepath.Join(cache, "weir", "linux-"+version)
 	if k, err := openKernel(root); err == nil {
 		return k, nil
 	}
-	if err := fetchKernel(ctx, root); err != nil {
+	if err := fetchKernel(ctx, version, root); err != nil {
 		return kernel{}, fmt.Errorf("no guest kernel: %w; run apt-get update on Debian 12, or unpack its "+
-			"linux-image-6.1.0-*-cloud-amd64 with dpkg -x and name the folder in WEIR_GUEST_KERNEL", err)
+			"linux-image-%s.*-cloud-amd64 into %s with dpkg -x", err, version, root)
 	}
 	return openKernel(root)
 }
@@ -45,14 +53,14 @@ func openKernel(root string) (kernel, error) {
 	return kernel{root, strings.TrimPrefix(filepath.Base(images[0]), "vmlinuz-"), images[0]}, nil
 }
 
-func fetchKernel(ctx context.Context, root string) (err error) {
-	found, err := output(ctx, "", "apt-cache", "search", "--names-only", kernelPackages)
+func fetchKernel(ctx context.Context, version, root string) (err error) {
+	found, err := output(ctx, "", "apt-cache", "search", "--names-only", kernelPackages[version])
 	if err != nil {
 		return err
 	}
 	names := regexp.MustCompile(`(?m)^\S+`).FindAllString(found, -1)
 	if len(names) == 0 {
-		return errors.New("apt knows no 6.1 cloud kernel")
+		return fmt.Errorf("apt knows no %s cloud kernel", version)
 	}
 	newest := slices.MaxFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
 

@@ -1,8 +1,8 @@
-// Inguest runs a program on Linux 6.1 under qemu, and exits with its status. It suits go test's
+// Inguest runs a program on one of Debian's kernels under qemu, and exits with its status. It suits go test's
 // -exec flag: the program starts in a folder of the current one's name, with its testdata
 // and $WEIR_CAPTURES.
 //
-//	inguest [-program NAME]... [-file PATH]... PROGRAM [ARG]...
+//	inguest [-linux VERSION] [-program NAME]... [-file PATH]... PROGRAM [ARG]...
 package main
 
 import (
@@ -28,6 +28,7 @@ func main() {
 
 func run() (status int, err error) {
 	c := guest.Command{Output: os.Stdout}
+	flag.StringVar(&c.Linux, "linux", guest.Oldest, "the kernel's `version`")
 	flag.Func("program", "a host `program` to put on the guest's PATH", appendTo(&c.Programs))
 	flag.Func("file", "a `file` or folder to copy to the same path in the guest", appendTo(&c.Files))
 	flag.Parse()
