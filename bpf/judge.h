@@ -19,6 +19,10 @@ DEFINE_LOOPED(look)
 DEFINE_LOOPED(hold)
 DEFINE_LOOPED(settle)
 
+DEFINE_CALLED(look)
+DEFINE_CALLED(hold)
+DEFINE_CALLED(settle)
+
 /*
  * A lane looks its page up even if its rule does not see the packet. The verifier would else have
  * to follow every combination of lanes with and without one.
@@ -64,13 +68,13 @@ INLINE void judge(context *ctx, struct work *work)
 		work->now_ns = clock_ns();
 	measure(ctx, work);
 
-	IN_LANES(look, work, pages)
+	IN_LANES_OR_CALLS(look, work, pages)
 	IN_LOOP(look, work)
 	if (work->decision.verdict != VERDICT_DROP) {
-		IN_LANES(hold, work, pages)
+		IN_LANES_OR_CALLS(hold, work, pages)
 		IN_LOOP(hold, work)
 	}
-	IN_LANES(settle, work, pages)
+	IN_LANES_OR_CALLS(settle, work, pages)
 	IN_LOOP(settle, work)
 	gather_marks(work);
 }

@@ -4,6 +4,9 @@
  * Up to eight rules have a lane: the loader (internal/kernel/specialize) gives each its own copy of
  * the step, with the rule's parameters as constants and its tables named directly. The other rules
  * share one copy, in a function that a loop calls. Both are compiled from the same source.
+ *
+ * The lanes' copies lie inline, unless that would be too much for the verifier. Then the loader
+ * sets calls_lanes, and the larger steps of each lane become functions, which are verified apart.
  */
 #pragma once
 
@@ -32,6 +35,8 @@ struct {
 	})
 #define first_lane() PLACEHOLDER(0x6c616e6500000000)
 #define next_lane()  PLACEHOLDER(0x6c616e6500000001)
+/* A function that asks this is copied for each lane that calls it. */
+#define own_lane() PLACEHOLDER(0x6c616e6500000002)
 
 /* What a step works on. It is inlined away, so it may hold pointers. */
 struct turn {
@@ -133,3 +138,23 @@ INLINE bool start_loop(struct work *work)
 	FOR_EACH_LANE (t, work, pages)                                                             \
 		if (sees(t))                                                                       \
 			step(t);
+
+/* Defines step_in_lane, which takes the step for the lane that calls it. */
+#define DEFINE_CALLED(step)                                                                        \
+	GLOBAL int step##_in_lane(struct work *work, struct visit *v, struct page *page)           \
+	{                                                                                          \
+		u32 index = config.lanes[own_lane()];                                              \
+                                                                                                   \
+		if (work && v && (page || rule_at(index)->kind != LIMITING))                       \
+			step(&(struct turn){work, index, rule_at(index), v, &page});               \
+		return 0;                                                                          \
+	}
+
+#define IN_LANES_OR_CALLS(step, work, pages)                                                       \
+	if (config.calls_lanes) {                                                                  \
+		FOR_EACH_LANE (t, work, pages)                                                     \
+			if (sees(t))                                                               \
+				step##_in_lane(t->work, t->v, *t->kept);                           \
+	} else {                                                                                   \
+		IN_LANES(step, work, pages)                                                        \
+	}

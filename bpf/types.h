@@ -459,6 +459,7 @@ struct config {
 	u32 pool_ids, lease_shift;
 	/* The index of each lane's rule. */
 	u8 lanes[MAX_LANES];
+	bool calls_lanes;
 	/* One bit for each algorithm and action that some rule has. */
 	u8 algorithms, actions;
 	bool has_unlimited, has_exempt, has_overrides, has_long_keys, monitor, drop_unparsed;

@@ -28,7 +28,13 @@ func (l *loading) carryFlows() error {
 func (d *Datapath) carryFrom(previous *Datapath) error {
 	for rule, name := range d.compiled.Names {
 		old := slices.Index(previous.compiled.Names, name)
-		if old < 0 || !d.compiled.Rules[rule].Refills(&previous.compiled.Rules[old]) {
+		if old < 0 {
+			continue
+		}
+		params, oldParams := &d.compiled.Rules[rule], &previous.compiled.Rules[old]
+		// A rule that has lost its lane cannot keep its table, although nothing else has changed.
+		hasMoved := params.SharesSets(oldParams) && d.index.Tables[rule][keyed] != previous.index.Tables[old][keyed]
+		if !hasMoved && !params.Refills(oldParams) {
 			continue
 		}
 		flows, err := previous.flowsOf(old)
@@ -39,7 +45,7 @@ func (d *Datapath) carryFrom(previous *Datapath) error {
 		if err != nil {
 			return err
 		}
-		target.Carry(&previous.compiled.Rules[old], flows)
+		target.Carry(oldParams, flows)
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ type config struct {
 	Attached                                                                  attachedConfig
 	PoolIDs, LeaseShift                                                       uint32
 	Lanes                                                                     [compile.Lanes]uint8
+	CallsLanes                                                                bool
 	Algorithms, Actions                                                       uint8
 	HasUnlimited, HasExempt, HasOverrides, HasLongKeys, Monitor, DropUnparsed bool
 	HasNewFlows, HasPenalties, ConformsTOS, ConformsMark                      bool

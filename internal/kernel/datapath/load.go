@@ -18,7 +18,6 @@ import (
 	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/kernel/ktime"
 	"github.com/weir/weir/internal/kernel/roster"
-	"github.com/weir/weir/internal/kernel/specialize"
 	"github.com/weir/weir/policer"
 )
 
@@ -26,9 +25,9 @@ import (
 // goes on from its counters, and shares the tables of the rules that keep their flows. Nothing that the
 // previous program uses is changed.
 func Load(policy *policer.Policy, target Target, previous *Datapath) (*Datapath, error) {
-	l := loading{Datapath: newDatapath(ktime.Now), target: target, previous: previous}
+	l := loading{target: target, previous: previous}
 	// The generator is ChaCha8, seeded by the kernel.
-	return l.load(policy, compile.NewSeed(rand.Uint64))
+	return l.loadWithMostLanes(policy, compile.NewSeed(rand.Uint64), ktime.Now)
 }
 
 // A loading is a Datapath in the making.
@@ -36,6 +35,8 @@ type loading struct {
 	*Datapath
 	target   Target
 	previous *Datapath
+	// mostLanes is how many rules may have a lane.
+	mostLanes int
 	// probe is set for test runs.
 	probe *bpfmap.Map
 	// spec is shared with other loadings, and only read.
@@ -131,6 +132,10 @@ const configMap, configRecord = ".rodata", "weir_config"
 
 func (l *loading) loadProgram(constants config) error {
 	constants.Attached = l.attached
+	program, err := l.specialize(&constants)
+	if err != nil {
+		return err
+	}
 	config := bpfmap.BytesOf([]config{constants})
 	spec := &ebpf.MapSpec{
 		Name: configRecord, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(config)),
@@ -148,19 +153,11 @@ func (l *loading) loadProgram(constants config) error {
 		l.given["weir_probe"] = l.probe.Map
 	}
 
-	program := *l.spec.Programs[ProgramName]
-	program.Instructions, err = specialize.Program(program.Instructions, specialize.Facts{
-		ConfigMap: configMap, Config: config, Lanes: compile.Lanes, LaneMaps: tableMaps[:],
-		KeepCopies: SwitchedOff&CopyPropagation != 0, KeepOrder: SwitchedOff&BlockLayout != 0,
-	})
-	if err != nil {
-		return err
-	}
 	if err := l.nameMaps(program.Instructions); err != nil {
 		return err
 	}
-	if l.program, err = ebpf.NewProgram(&program); err != nil {
-		return fmt.Errorf("load the program: %w", err)
+	if l.program, err = newProgram(program); err != nil {
+		return fmt.Errorf("load the program: %w", asRefusal(err))
 	}
 	return l.bindMaps()
 }

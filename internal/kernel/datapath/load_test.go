@@ -3,14 +3,10 @@
 package datapath
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/cilium/ebpf"
 
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
@@ -67,24 +63,7 @@ func TestVerifierAcceptsEveryTarget(t *testing.T) {
 				continue
 			}
 			target.Fences = j%2 == 1
-			started := time.Now()
-			d, err := Load(policyOf(t, rules...), target, nil)
-			if verifier := (*ebpf.VerifierError)(nil); errors.As(err, &verifier) {
-				t.Fatalf("%+v, %q: %-12v", target, rules, verifier)
-			} else if err != nil {
-				t.Fatal(err)
-			}
-			info, err := d.Program().Info()
-			if err != nil {
-				t.Fatal(err)
-			}
-			// Half of the verifier's limit, to leave room for kernels that prune less.
-			verified, _ := info.VerifiedInstructions()
-			if verified > 500_000 {
-				t.Errorf("%+v, %q: the verifier took %d steps", target, rules, verified)
-			}
-			t.Logf("policy %d, %+v: %d steps in %v", i, target, verified, time.Since(started))
-			closeAndCheckMaps(t, d)
+			closeAndCheckMaps(t, loadInAllLanes(t, policyOf(t, rules...), target, nil))
 		}
 	}
 }

@@ -15,7 +15,8 @@ import (
 
 // Refit loads a program that has what this one was asked to want, and is the same otherwise. Only its
 // code is new: it works on the same maps, so the time does not grow with the policy. It returns
-// ErrNotInPlace for another release's program, whose maps the code may not suit.
+// ErrNotInPlace for another release's program, whose maps the code may not suit, and if the kernel refuses
+// the new code, since fewer lanes need other maps.
 func (d *Datapath) Refit() (*Datapath, error) {
 	if d.index.Build != build() {
 		return nil, ErrNotInPlace
@@ -39,7 +40,11 @@ func (d *Datapath) Refit() (*Datapath, error) {
 	l.index, l.compiled = d.index, &compile.Program{Layout: d.compiled.Layout}
 	l.compiled.Pools.All = nil
 	loadProgram := func() error { return l.loadProgram(constants) }
-	if err := l.take(l.readSpec, l.giveSame, l.giveAttached, loadProgram, l.inheritRecords, l.inheritOrigin); err != nil {
+	err = l.take(l.readSpec, l.giveSame, l.giveAttached, loadProgram, l.inheritRecords, l.inheritOrigin)
+	if errors.Is(err, errRefused) {
+		return nil, ErrNotInPlace
+	}
+	if err != nil {
 		return nil, err
 	}
 	return l.Datapath, nil

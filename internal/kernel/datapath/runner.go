@@ -59,8 +59,8 @@ func NewRunner(policy *policer.Policy, target Target) (*Runner, error) {
 
 func (r *Runner) run(policy *policer.Policy, previous *Datapath) error {
 	clock := func() compile.Clock { return compile.Clock{NowNanos: r.nowNanos} }
-	l := loading{Datapath: newDatapath(clock), target: r.target, previous: previous, probe: r.probeMap}
-	next, err := l.load(policy, compile.ReplaySeed)
+	l := loading{target: r.target, previous: previous, probe: r.probeMap}
+	next, err := l.loadWithMostLanes(policy, compile.ReplaySeed, clock)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (l *loading) giveTables() error {
 	for lane, rule := range lanes {
 		for kind, id := range l.index.Tables[rule] {
 			if id != 0 {
-				l.given[specialize.LaneMap(tableMaps[kind], lane)] = l.maps[id].Map
+				l.given[specialize.InLane(tableMaps[kind], lane)] = l.maps[id].Map
 			}
 		}
 	}
@@ -50,7 +50,7 @@ func (l *loading) giveTables() error {
 
 // chooseLanes prefers the rules that have a rate, as they do the most work. But the kernel inlines
 // lookups only in a plain table, and such a table can never be an inner map, so a rule that has one
-// keeps its lane.
+// keeps its lane, as long as there are enough.
 func (l *loading) chooseLanes() ([]int, error) {
 	if SwitchedOff&Lanes != 0 {
 		return nil, nil
@@ -70,14 +70,16 @@ func (l *loading) chooseLanes() ([]int, error) {
 			if err != nil {
 				return nil, err
 			}
-			if m.Flags()&unix.BPF_F_INNER_MAP == 0 {
+			if !isInner(m.Flags()) {
 				needs[i] = mustHave
 			}
 		}
 	}
 	slices.SortStableFunc(lanes, func(a, b int) int { return needs[a] - needs[b] })
-	return slices.Sorted(slices.Values(lanes[:min(len(lanes), compile.Lanes)])), nil
+	return slices.Sorted(slices.Values(lanes[:min(len(lanes), l.mostLanes)])), nil
 }
+
+func isInner(flags uint32) bool { return flags&unix.BPF_F_INNER_MAP != 0 }
 
 // oldTables returns the tables that a rule takes over, if they have the size.
 func (l *loading) oldTables(index int) (old tableIDs) {
@@ -103,7 +105,11 @@ func (l *loading) keepOrCreateTables(index int, spec *ebpf.MapSpec) (err error) 
 		if pages == 0 {
 			continue
 		}
-		if ids[kind], err = l.keepOrCreate(spec, old[kind], pages, func(has uint32) bool { return has == pages }); err != nil {
+		// A plain table cannot go with a rule that loses its lane. chooseLanes has opened it.
+		suits := func(has uint32) bool {
+			return has == pages && (isInner(l.maps[old[kind]].Flags()) || !isInner(spec.Flags))
+		}
+		if ids[kind], err = l.keepOrCreate(spec, old[kind], pages, suits); err != nil {
 			return err
 		}
 	}
@@ -141,6 +147,12 @@ func (d *Datapath) inheritAccounts(rule int, previous *Datapath, predecessor int
 	if err != nil {
 		return err
 	}
-	d.compiled.Flows(rule, nil, memory).InheritAccounts(previous.compiled.Flows(predecessor, nil, old))
+	flows, oldFlows := d.compiled.Flows(rule, nil, memory), previous.compiled.Flows(predecessor, nil, old)
+	// InheritAccounts takes tables of one size for one table, which they are not if the rule has lost its lane.
+	hasMoved := d.index.Tables[rule][accounts] != previous.index.Tables[predecessor][accounts]
+	if hasMoved && len(memory) == len(old) && flows.HasEntriesLike(oldFlows) {
+		flows.Accounts.CopyFrom(oldFlows.Accounts)
+	}
+	flows.InheritAccounts(oldFlows)
 	return nil
 }

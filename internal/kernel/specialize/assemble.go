@@ -62,6 +62,9 @@ func (b *block) landing() *block {
 	return b
 }
 
+// ErrTooLong says that a function's jumps cannot span it.
+var ErrTooLong = errors.New("it is too long for its jumps")
+
 // assemble joins the blocks with jumps.
 func assemble(blocks []*block) (code asm.Instructions, err error) {
 	for _, b := range blocks {
@@ -99,7 +102,7 @@ func assemble(blocks []*block) (code asm.Instructions, err error) {
 		distance := starts[j.to] - j.end
 		code[j.index].Offset = int16(distance)
 		if int(int16(distance)) != distance {
-			return nil, errors.New("it is too long for its jumps")
+			return nil, ErrTooLong
 		}
 	}
 	return code, nil

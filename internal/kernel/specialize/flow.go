@@ -43,6 +43,7 @@ type start struct{ index, lane int }
 type folding struct {
 	*Facts
 	source asm.Instructions
+	clones laneClones
 	// targets holds the index that each jump goes to, and isTarget the reverse.
 	targets  []int
 	isTarget []bool
@@ -54,12 +55,12 @@ type folding struct {
 }
 
 // foldFunction runs the function on what is known, until no block learns of a new way in.
-func foldFunction(source asm.Instructions, facts *Facts) (*block, error) {
-	f := folding{Facts: facts, source: source, spillsBelow: lowestAddressTaken(source), blocks: map[start]*block{}}
+func foldFunction(source asm.Instructions, lane int, clones laneClones, facts *Facts) (*block, error) {
+	f := folding{Facts: facts, source: source, clones: clones, spillsBelow: lowestAddressTaken(source), blocks: map[start]*block{}}
 	f.findTargets()
 	var initial state
 	initial.registers[asm.RFP] = value{kind: inFrame}
-	entry := f.enter(start{}, &initial)
+	entry := f.enter(start{lane: lane}, &initial)
 	for len(f.queue) > 0 {
 		b := f.queue[0]
 		f.queue, b.queued = f.queue[1:], false
@@ -149,8 +150,12 @@ func (f *folding) run(b *block) {
 		case ins.IsConstantLoad(asm.DWord) && ins.Constant == nextLane:
 			at.lane++
 			ins.Constant = int64(at.lane)
+		case ins.IsConstantLoad(asm.DWord) && ins.Constant == ownLane:
+			ins.Constant = int64(at.lane)
+		case ins.IsFunctionCall():
+			ins = f.clones.callOwn(ins, at.lane)
 		case ins.IsLoadFromMap() && slices.Contains(f.LaneMaps, ins.Reference()):
-			ins = ins.WithReference(LaneMap(ins.Reference(), at.lane))
+			ins = ins.WithReference(InLane(ins.Reference(), at.lane))
 		}
 		if f.fold(&ins, &known) && (f.KeepCopies || f.followCopies(&ins, &known)) {
 			b.code = append(b.code, ins)

@@ -9,8 +9,9 @@
 // Nothing here knows what the program does. It relies on these habits of the C source:
 //
 //   - A loop to be unrolled counts with first_lane and next_lane of bpf/lanes.h, which compile to
-//     loads of the two constants below. Each round of such a loop is a lane.
-//   - A map that each lane has to itself is named inside such a loop only.
+//     loads of the constants below. Each round of such a loop is a lane.
+//   - A function that asks for own_lane is called inside such a loop only, and each lane gets a copy of it.
+//   - A map that each lane has to itself is named inside such a loop or function only.
 //   - A jump to the next instruction marks a way that is seldom taken, and a move of a register to
 //     itself marks a value that must be loaded although nothing uses it. See bpf/types.h.
 package specialize
@@ -27,6 +28,7 @@ import (
 const (
 	firstLane = 0x6c616e6500000000
 	nextLane  = firstLane + 1
+	ownLane   = firstLane + 2
 )
 
 // Facts are what is known of a program before it runs.
@@ -36,14 +38,14 @@ type Facts struct {
 	Config    []byte
 	// Lanes bounds the rounds of an unrolled loop.
 	Lanes int
-	// LaneMaps are the maps that become LaneMap(name, lane) in each lane.
+	// LaneMaps are the maps that become InLane(name, lane) in each lane.
 	LaneMaps []string
 	// KeepCopies and KeepOrder each leave a pass out, to measure what it gains.
 	KeepCopies, KeepOrder bool
 }
 
-// LaneMap returns the name of a lane's own map.
-func LaneMap(name string, lane int) string { return fmt.Sprint(name, lane) }
+// InLane returns the name of a lane's own map or function.
+func InLane(name string, lane int) string { return fmt.Sprint(name, lane) }
 
 // Program returns the instructions, with the functions that they still call, fitted to the facts.
 func Program(instructions asm.Instructions, facts Facts) (asm.Instructions, error) {
@@ -53,24 +55,13 @@ func Program(instructions asm.Instructions, facts Facts) (asm.Instructions, erro
 		}
 	}
 	sources := splitFunctions(instructions)
+	clones := cloneLaneFunctions(sources, facts.Lanes)
 	var program asm.Instructions
 	needed := []string{instructions[0].Symbol()}
 	for i := 0; i < len(needed); i++ {
-		entry, err := foldFunction(sources[needed[i]], &facts)
+		code, err := function(needed[i], sources, clones, &facts)
 		if err != nil {
 			return nil, fmt.Errorf("specialize %s: %w", needed[i], err)
-		}
-		blocks := arrange(entry)
-		prune(blocks, sources[needed[i]], sources)
-		code, err := assemble(blocks)
-		if err != nil {
-			return nil, fmt.Errorf("specialize %s: %w", needed[i], err)
-		}
-		// The first instruction carries the function's name, type and first line.
-		first := &sources[needed[i]][0]
-		code[0] = code[0].WithSymbol(needed[i]).WithSource(first.Source())
-		if signature := btf.FuncMetadata(first); signature != nil {
-			code[0] = btf.WithFuncMetadata(code[0], signature)
 		}
 		for _, called := range code.FunctionReferences() {
 			if !slices.Contains(needed, called) {
@@ -80,6 +71,38 @@ func Program(instructions asm.Instructions, facts Facts) (asm.Instructions, erro
 		program = append(program, code...)
 	}
 	return program, nil
+}
+
+func function(name string, sources map[string]asm.Instructions, clones laneClones, facts *Facts) (asm.Instructions, error) {
+	source := sources[name]
+	entry, err := foldFunction(source, clones[name], clones, facts)
+	if err != nil {
+		return nil, err
+	}
+	blocks := arrange(entry)
+	prune(blocks, source, sources)
+	code, err := assemble(blocks)
+	if err != nil {
+		return nil, err
+	}
+	// The first instruction carries the function's name, type and first line.
+	code[0] = code[0].WithSymbol(name).WithSource(source[0].Source())
+	if signature := btf.FuncMetadata(&source[0]); signature != nil {
+		named := *signature
+		named.Name = name
+		code[0] = btf.WithFuncMetadata(code[0], &named)
+	}
+	return code, nil
+}
+
+// Branches counts the conditional jumps of a program's main function.
+func Branches(program asm.Instructions) (count int) {
+	for _, ins := range splitFunctions(program)[program[0].Symbol()] {
+		if isBranch(&ins) && ins.OpCode.JumpOp() != asm.Ja {
+			count++
+		}
+	}
+	return count
 }
 
 func splitFunctions(instructions asm.Instructions) map[string]asm.Instructions {

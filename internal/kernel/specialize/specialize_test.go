@@ -147,3 +147,40 @@ func TestResultsAreThoseOfTheOriginal(t *testing.T) {
 		t.Errorf("%d instructions of %d are left, although many had known results", after, before)
 	}
 }
+
+func TestEachLaneCallsItsOwnCopyOfAFunction(t *testing.T) {
+	source := asm.Instructions{
+		asm.LoadImm(asm.R6, firstLane, asm.DWord).WithSymbol("main"),
+		{OpCode: asm.JGE.Op(asm.ImmSource), Dst: asm.R6, Constant: 2, Offset: 5},
+		asm.Call.Label("own"),
+		asm.Call.Label("shared"),
+		asm.LoadImm(asm.R6, nextLane, asm.DWord),
+		{OpCode: asm.Ja.Op(asm.ImmSource), Offset: -6},
+		asm.Return(),
+
+		asm.LoadImm(asm.R2, ownLane, asm.DWord).WithSymbol("own"),
+		asm.LoadMapPtr(asm.R1, 0).WithReference("table"),
+		asm.FnMapLookupElem.Call(),
+		asm.Return(),
+
+		asm.Mov.Imm(asm.R0, 0).WithSymbol("shared"),
+		asm.Return(),
+	}
+	got, err := Program(source, Facts{Lanes: 3, LaneMaps: []string{"table"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	functions := splitFunctions(got)
+	var calls []string
+	for _, ins := range functions["main"] {
+		calls = append(calls, ins.Reference())
+	}
+	if want := []string{"own0", "shared", "own1", "shared", ""}; !slices.Equal(calls, want) || len(functions) != 4 {
+		t.Fatalf("got\n%v", got)
+	}
+	for lane := range 2 {
+		if own := functions[InLane("own", lane)]; own[0].Constant != int64(lane) || own[1].Reference() != InLane("table", lane) {
+			t.Errorf("lane %d has\n%v", lane, own)
+		}
+	}
+}
