@@ -33,7 +33,7 @@ INLINE bool aim_lanes(struct work *work, struct page **pages)
 		*t->kept = NULL;
 		if (likely(sees(t)))
 			aim(t);
-		else if (t->rule->sets)
+		else if (has_overrides(t->rule))
 			t->v->page = 0;
 		if (t->rule->kind != LIMITING)
 			continue;

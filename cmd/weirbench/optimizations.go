@@ -50,6 +50,7 @@ func (b *bench) settings() []setting {
 		{"prefetch", datapath.Prefetch},
 		{"way prediction", datapath.WayPrediction},
 		{"recent flows", datapath.SpareRecent},
+		{"last flow", datapath.LastFlow},
 		{"usual parser", datapath.UsualParser},
 		{"lanes", datapath.Lanes},
 		{"copy propagation", datapath.CopyPropagation},
@@ -58,7 +59,7 @@ func (b *bench) settings() []setting {
 	return []setting{
 		{"conforming", plain, conforming, 1, general},
 		{"over the rate", plain, excess, 1, general},
-		{"edge", weirAtXDP(weir, edgeRules), conforming, 1, general[4:]},
+		{"edge", weirAtXDP(weir, edgeRules), conforming, 1, general[5:]},
 		{"over the rate, two cores", plain, excess, 2, []optimization{{"tallies", datapath.Tallies}, general[2]}},
 		{"one total, two cores", underOneTotal, steered, 2, []optimization{{"leases", datapath.Leases}}},
 		{"an override for each", policyAtXDP(weir, eachOverridden), conforming, 1, []optimization{{"account hints", datapath.AccountHints}}},

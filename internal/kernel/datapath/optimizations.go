@@ -17,6 +17,7 @@ const (
 	BanBitmap
 	Tallies
 	UsualParser
+	LastFlow
 	Leases
 	Lanes
 	CopyPropagation
