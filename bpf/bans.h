@@ -177,7 +177,8 @@ INLINE void apply_bans(struct work *work)
 	const struct ban_filter *filter = element(&weir_ban_filter, 0);
 	const struct packet *p = &work->packet;
 
-	if (unlikely(!is_on(BAN_BITMAP) || !filter || p->family != IPV4 || is_near_ban(filter, p->src[0])) ||
+	if (unlikely(!is_on(BAN_BITMAP) || !filter || p->family != IPV4 ||
+		     is_near_ban(filter, p->src[0])) ||
 	    (unlikely(filter->has_ipv4_dst) && is_near_ban(filter, p->dst[0])))
 		search_bans(work);
 }

@@ -60,7 +60,8 @@ INLINE void touch(const struct turn *t)
 	struct page *page = t->rule->sets ? first_page(t) : NULL;
 
 	/* A fetch is a write, and a packet that new-flows refuses must write nothing shared. */
-	if (is_on(PREFETCH) && page && !has_new_flows(t->rule) && prefetch(t, page) && has_overrides(t->rule) && is_on(ACCOUNT_HINTS))
+	if (is_on(PREFETCH) && page && !has_new_flows(t->rule) && prefetch(t, page) &&
+	    has_overrides(t->rule) && is_on(ACCOUNT_HINTS))
 		prefetch_account(t);
 }
 

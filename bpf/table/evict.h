@@ -218,6 +218,7 @@ INLINE void prefetch_victim(const struct rule *rule, const struct visit *v, stru
 {
 	u32 hand = set_in(page, v->set)->hand;
 
-	if (is_on(PREFETCH_VICTIM) && hand && !is_idle(kept_until(rule, page, way_offset(rule, v, v->home)), now_ns))
+	if (is_on(PREFETCH_VICTIM) && hand &&
+	    !is_idle(kept_until(rule, page, way_offset(rule, v, v->home)), now_ns))
 		FETCH(entry_in(page, way_offset(rule, v, next_way(hand)))->head);
 }

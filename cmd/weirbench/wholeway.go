@@ -17,7 +17,7 @@ const (
 	cutThroughPools = "subscribers in pools: weir, cut through"
 )
 
-var cuttingThrough = loader.Options{Hook: loader.XDP}
+var cuttingThrough = loader.Options{Hook: loader.XDP, CutThrough: true}
 
 func (b *bench) wholeWaySchedule() schedule {
 	return size(b, schedule{31, 1 << 15}, schedule{3, 1 << 10})

@@ -80,28 +80,20 @@ func (r *race) newBox() (*box, error) {
 	}
 	b.arrived = counter.passed
 	// With GRO a veth has a ring, also where it has no XDP program.
-	return b, errors.Join(host.SetOffload(testnet.Device, testnet.GRO, true), b.joinPorts())
+	return b, errors.Join(host.SetOffload(testnet.Device, testnet.GRO, true), host.SetOffload(testnet.Device, testnet.VLAN, false), b.joinPorts())
 }
 
 // joinPorts makes a bridge that calls no netfilter and floods nothing, both in the bridge's favour.
 func (b *box) joinPorts() error {
-	host := b.Host.Netlink
-	snoops := false
-	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}, MulticastSnooping: &snoops}
-	if err := host.LinkAdd(bridge); err != nil {
+	bridge, err := b.Host.AddBridge(testnet.Bridge)
+	if err != nil {
 		return err
-	}
-	var errs []error
-	for _, tables := range []string{"iptables", "ip6tables", "arptables"} {
-		if err := b.Host.Sysctl("bridge/bridge-nf-call-"+tables, "0"); !errors.Is(err, unix.ENOENT) {
-			errs = append(errs, err)
-		}
 	}
 	far := &netlink.Neigh{
 		LinkIndex: b.exit.Attrs().Index, Family: unix.AF_BRIDGE, State: netlink.NUD_NOARP, Flags: netlink.NTF_MASTER, HardwareAddr: farAddress,
 	}
-	errs = append(errs, host.LinkSetMaster(b.Host.Link, bridge), host.LinkSetMaster(b.exit, bridge), host.LinkSetUp(bridge), host.NeighSet(far))
-	return errors.Join(errs...)
+	host := b.Host.Netlink
+	return errors.Join(host.LinkSetMaster(b.Host.Link, bridge), host.LinkSetMaster(b.exit, bridge), host.NeighSet(far))
 }
 
 func addVethUp(a *testnet.Namespace, nameInA string, b *testnet.Namespace, nameInB string, queues int) error {

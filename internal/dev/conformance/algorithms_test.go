@@ -75,9 +75,9 @@ func TestWeightedWindowPast64Bits(t *testing.T) {
 func TestRefillLosesNoRemainder(t *testing.T) {
 	onEveryEngine(t, rules(t, "per: src, rate: 1000/s, burst: 10"), func(t *testing.T, s *subject) {
 		s.withoutOracle()
-		// Each packet is a system call in the kernel engines, so the padded ones get every 20th microsecond.
+		// Each packet is a system call in the kernel engines, so those on the shared code get every 20th microsecond.
 		step := time.Microsecond
-		if s.variant.padded || testing.Short() {
+		if s.variant.looped || s.variant.padded || testing.Short() {
 			step *= time.Duration(scaled(20, 200))
 		}
 		packet, _ := frame{}.build()

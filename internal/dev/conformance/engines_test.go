@@ -36,10 +36,11 @@ func (e goEngine) Racer(at time.Time) (func([]byte) (bool, error), error) {
 }
 
 // A variant is an engine in one of its shapes. The kernel gives the first eight rules with a rate
-// their own code, and a small policy meets the code that the others share only when it is padded.
+// their own code. A small policy meets the code that the others share when it is looped, which gives
+// no rule its own, or padded with rules that take it.
 type variant struct {
-	engine string
-	padded bool
+	engine         string
+	looped, padded bool
 }
 
 const (
@@ -54,8 +55,11 @@ var (
 )
 
 func (v variant) String() string {
-	if v.padded {
+	switch {
+	case v.padded:
 		return v.engine + "-padded"
+	case v.looped:
+		return v.engine + "-looped"
 	}
 	return v.engine
 }
@@ -79,7 +83,7 @@ func (v variant) start(t testing.TB, p *policer.Policy) *subject {
 	t.Helper()
 	s := &subject{t: t, variant: v, policy: p, firstPolicy: p, model: oracle.New(p)}
 	if v.engine != inGo.engine {
-		s.engine = startKernel(t, v.shape(p), v.engine == "xdp")
+		s.engine = startKernel(t, v.shape(p), v)
 		return s
 	}
 	e, err := userspace.New(v.shape(p))
@@ -110,18 +114,21 @@ func forVariants(t *testing.T, p *policer.Policy, schedule func(*testing.T), tes
 	}
 }
 
-// variantsFor returns the three engines, and one of the hooks again with padding, which triples the verifier's work.
-// The test's name picks that hook. On an emulated machine the verifier takes most of the time, so under
-// -short a test gets only Go and that hook, and one in eight the padding.
+// variantsFor returns the three engines, and one of the hooks again on the shared code. The test's name picks
+// that hook, and for one test in eight the padding, which triples the verifier's work. On an emulated
+// machine the verifier takes most of the time, so under -short a test gets only Go and that hook, and one in
+// eight the shared code.
 func variantsFor(t *testing.T, p *policer.Policy) []variant {
 	choice := crc32.ChecksumIEEE([]byte(t.Name()))
 	hooks := []variant{{engine: "xdp"}, {engine: "tc"}}
-	picked := variant{engine: hooks[choice>>1%2].engine, padded: len(p.Rules) <= lanes}
+	picked := hooks[choice>>1%2]
+	isRare := choice%2 == 1 && choice>>8%4 == 0
 	switch {
 	case testing.Short():
-		picked.padded = picked.padded && choice%2 == 1 && choice>>8%4 == 0
+		picked.looped = isRare
 		return []variant{inGo, picked}
-	case picked.padded:
+	case len(p.Rules) <= lanes:
+		picked.looped, picked.padded = !isRare, isRare
 		hooks = append(hooks, picked)
 	}
 	return append([]variant{inGo}, hooks...)

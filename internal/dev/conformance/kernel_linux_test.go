@@ -22,15 +22,17 @@ type kernelEngine struct {
 	xdp bool
 }
 
-func startKernel(t testing.TB, p *policer.Policy, xdp bool) engine {
+func startKernel(t testing.TB, p *policer.Policy, v variant) engine {
 	t.Helper()
-	return kernelEngine{newRunner(t, p, xdp), xdp}
+	target := datapath.Target{XDP: v.engine == "xdp", NoLanes: v.looped}
+	return kernelEngine{newRunner(t, p, target), target.XDP}
 }
 
-func newRunner(t testing.TB, p *policer.Policy, xdp bool) *datapath.Runner {
+func newRunner(t testing.TB, p *policer.Policy, target datapath.Target) *datapath.Runner {
 	t.Helper()
 	testnet.RequireRoot(t)
-	r, err := datapath.NewRunner(p, datapath.Target{XDP: xdp, Fences: *fences})
+	target.Fences = *fences
+	r, err := datapath.NewRunner(p, target)
 	if err != nil {
 		t.Fatalf("the program does not load: %-25v", verifierLog(err))
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-func startKernel(t testing.TB, _ *policer.Policy, _ bool) engine {
+func startKernel(t testing.TB, _ *policer.Policy, _ variant) engine {
 	t.Skip("the kernel engines need Linux")
 	return nil
 }

@@ -28,7 +28,7 @@ func sameParse(t testing.TB) func(testing.TB, policer.Packet) {
 	}
 	p.PassUnparsed = true
 	twin := inGo.start(t, p).engine
-	runners := []*datapath.Runner{newRunner(t, p, true), newRunner(t, p, false)}
+	runners := []*datapath.Runner{newRunner(t, p, datapath.Target{XDP: true}), newRunner(t, p, datapath.Target{})}
 	now := epoch
 	return func(t testing.TB, p policer.Packet) {
 		var want packet.Info

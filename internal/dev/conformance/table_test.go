@@ -165,7 +165,7 @@ func TestFullTablesAgree(t *testing.T) {
 		t.Run(keys, func(t *testing.T) {
 			p := rules(t, "rate: 3/s, max-flows: 32, "+keys)
 			onEveryEngine(t, p, func(t *testing.T, s *subject) {
-				twin := variant{inGo.engine, s.variant.padded}.start(t, p)
+				twin := variant{engine: inGo.engine, padded: s.variant.padded}.start(t, p)
 				s.withoutOracle()
 				twin.withoutOracle()
 				d := newDraw(1, 0)

@@ -32,6 +32,8 @@ type Target struct {
 	NoEthernet bool
 	// Fences gives the program the memory barriers that arm64 needs, also on a CPU that does not.
 	Fences bool
+	// NoLanes has every rule run on the code that rules without a lane share.
+	NoLanes bool
 	// Roster lists a team's interfaces, and has the names for rules that are per interface. A test run needs none.
 	Roster ebpf.MapID
 }

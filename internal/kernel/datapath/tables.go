@@ -52,9 +52,6 @@ func (l *loading) giveTables() error {
 // lookups only in a plain table, and such a table can never be an inner map, so a rule that has one
 // keeps its lane, as long as there are enough.
 func (l *loading) chooseLanes() ([]int, error) {
-	if SwitchedOff&Lanes != 0 {
-		return nil, nil
-	}
 	const mustHave, gainsMost, gainsLittle = 0, 1, 2
 	var lanes []int
 	needs := make([]int, len(l.compiled.Rules))

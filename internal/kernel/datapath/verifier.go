@@ -54,7 +54,11 @@ func asRefusal(err error) error {
 // If nothing helps, it returns the first refusal.
 func (l loading) loadWithMostLanes(policy *policer.Policy, seed compile.Seed, clock func() compile.Clock) (*Datapath, error) {
 	var refusal error
-	for l.mostLanes = min(len(policy.Rules), compile.Lanes); ; l.mostLanes /= 2 {
+	l.mostLanes = min(len(policy.Rules), compile.Lanes)
+	if l.target.NoLanes || SwitchedOff&Lanes != 0 {
+		l.mostLanes = 0
+	}
+	for ; ; l.mostLanes /= 2 {
 		attempt := l
 		attempt.Datapath = newDatapath(clock)
 		d, err := attempt.load(policy, seed)
