@@ -10,6 +10,8 @@ CROSSING_SEED ?= 1
 TESTFLAGS     ?=
 # Flags and sections for the benchmark, such as xdp tc.
 BENCHFLAGS    ?=
+# The guest's kernel: 6.1 or 6.12.
+LINUX         ?= 6.1
 
 # The last release. Programs written against it must still build, and its package must upgrade.
 RELEASE         := $(shell sed -n 's/^const Commit = "\(.*\)"/\1/p' internal/dev/release/release.go)
@@ -60,9 +62,9 @@ generate:
 lint:
 	$(CLANG_FORMAT) --dry-run --Werror $$(find bpf cmd internal -name '*.[ch]')
 	$(GO) vet -tags soak ./...
-	$(GO) vet -tags guest ./...
+	$(GO) vet -tags guest,linux6.12 ./...
 	$(GOLANGCI_LINT) run --build-tags soak
-	$(GOLANGCI_LINT) run --build-tags guest
+	$(GOLANGCI_LINT) run --build-tags guest,linux6.12
 
 # apidiff exits with 0 whatever it finds, so any output is a failure, but for the lines of breaks.txt.
 # Each of those has its upgrade step in CHANGELOG.md.
@@ -97,16 +99,20 @@ fuzz:
 mutants:
 	$(GO) run ./internal/dev/mutants
 
-# Runs any package's tests on Linux 6.1: make guest-test PKG=./loader TESTFLAGS='-v -run Attach'
+GUEST_PROGRAMS_6.12 := wg
+GUEST_FILES         := $(wildcard $(CURDIR)/testdata $(CURDIR)/docs/attack.md)
+
+# Runs any package's tests in a guest: make guest-test PKG=./loader TESTFLAGS='-v -run Attach'
 guest-test:
 	$(GO) build -o bin/inguest ./internal/dev/guest/inguest
-	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -timeout 20m -tags guest \
-		-exec '$(CURDIR)/bin/inguest -program ip -program tc $(addprefix -file ,$(wildcard $(CURDIR)/testdata $(CURDIR)/docs/attack.md))' \
+	CGO_ENABLED=0 $(GO) test -p 1 -count 1 -timeout 20m -tags guest,linux$(LINUX) \
+		-exec '$(CURDIR)/bin/inguest -linux $(LINUX) $(addprefix -program ,ip tc $(GUEST_PROGRAMS_$(LINUX))) $(addprefix -file ,$(GUEST_FILES))' \
 		$(PKG) $(TESTFLAGS)
 
 test-kernels:
 	$(MAKE) guest-test PKG='./internal/dev/conformance ./internal/kernel/datapath ./internal/kernel/banlist ./loader' TESTFLAGS='-short $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|WithoutRootTheError" $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
+	$(MAKE) guest-test LINUX=6.12 PKG=./loader TESTFLAGS='-short -run On612 $(TESTFLAGS)'
 
 -include deploy/*.mk
