@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 	"regexp"
@@ -24,27 +23,12 @@ func segmentsIn(comment []byte) int {
 }
 
 // WriteCommented is Write with a comment on the packet, which only pcapng can hold.
-// pcapgo writes no options for packets, so the comment is added to the block that it staged.
 func (w *Writer) WriteCommented(record *Record, comment string) error {
 	if !w.format.NG || len(comment) > math.MaxUint16 {
 		return errors.New("a comment needs pcapng, and has at most 65,535 bytes")
 	}
-	if err := w.stage(record); err != nil {
-		return err
-	}
-	if err := w.ng.Flush(); err != nil {
-		return err
-	}
-	// A block has its length in its second word, and again in its last.
-	const wordBytes = 4
-	order, end := binary.LittleEndian, w.staged.Len()-wordBytes
-	start := w.staged.Len() - int(order.Uint32(w.staged.Bytes()[end:]))
-	tail := order.AppendUint16(order.AppendUint16(nil, optionComment), uint16(len(comment)))
-	// The zeros pad the comment, and then end the options.
-	tail = append(append(tail, comment...), make([]byte, padded(len(comment))-len(comment)+wordBytes)...)
-	blockBytes := uint32(end - start + len(tail) + wordBytes)
-	w.staged.Truncate(end)
-	w.staged.Write(order.AppendUint32(tail, blockBytes))
-	order.PutUint32(w.staged.Bytes()[start+wordBytes:], blockBytes)
-	return w.spill()
+	start := w.beginPacket(record)
+	w.staged.onlyOption(optionComment, comment)
+	w.staged.endBlock(start)
+	return w.spill(windowBytes)
 }

@@ -1,9 +1,9 @@
 // Package capture reads and writes pcap and pcapng files.
 //
-// Writing is pcapgo's. Reading is ours, because pcapgo's readers keep only 8 bits of the
-// link type (tcpdump -i any writes 276), can take a cut-off file for a whole one and copy
-// every packet, and because its pcapng reader allocates whatever length a block claims and
-// divides by zero on a bad time resolution. The tests hold our readers to pcapgo and tshark.
+// It does not use pcapgo, which keeps only 8 bits of the link type (tcpdump -i any writes 276), and whose
+// tables of protocols are built at the start of every command. Its readers can also take a cut-off file for
+// a whole one and copy every packet, and its pcapng reader allocates whatever length a block claims and
+// divides by zero on a bad time resolution. The tests hold this package to pcapgo and tshark.
 package capture
 
 import (

@@ -1,26 +1,21 @@
 package capture
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
-
-	"github.com/google/gopacket"
-	"github.com/google/gopacket/pcapgo"
+	"slices"
+	"time"
 )
 
 // snapBytes is the snap length that a pcap file declares: the largest that libpcap takes.
 const snapBytes = 262144
 
-// A Writer writes a capture. Flush it at the end.
+// A Writer writes a capture, in little-endian order. Flush it at the end.
 type Writer struct {
 	out    io.Writer
 	format Format
-	// pcapgo writes here. Its link types have 8 bits, so we fill in all 16 afterwards.
-	staged bytes.Buffer
-	pcap   *pcapgo.Writer
-	ng     *pcapgo.NgWriter
+	staged staging
 	// interfaces holds the link type of each pcapng interface written so far.
 	interfaces []LinkType
 }
@@ -29,94 +24,112 @@ type Writer struct {
 func NewWriter(out io.Writer, format Format) *Writer {
 	w := &Writer{out: out, format: format}
 	if format.NG {
+		const version, unknownLength, optionApplication = 1, 1<<32 - 1, 4
+		start := w.staged.beginBlock(blockSection, byteOrderMagic, version, unknownLength, unknownLength)
+		w.staged.onlyOption(optionApplication, "weir")
+		w.staged.endBlock(start)
 		return w
 	}
-	w.pcap = pcapgo.NewWriter(&w.staged)
+	const version = 2 | 4<<16
+	magic := uint32(magicMicros)
 	if format.Nanos {
-		w.pcap = pcapgo.NewWriterNanos(&w.staged)
+		magic = magicNanos
 	}
-	_ = w.pcap.WriteFileHeader(snapBytes, 0) // A bytes.Buffer does not fail.
-	binary.LittleEndian.PutUint16(w.staged.Bytes()[pcapLinkTypeOffset:], uint16(format.LinkType))
+	w.staged.words(magic, version, 0, 0, snapBytes, uint32(format.LinkType))
 	return w
 }
 
 // Write adds a packet, and does not keep it.
 func (w *Writer) Write(record *Record) error {
-	if err := w.stage(record); err != nil {
-		return err
-	}
-	return w.spill()
-}
-
-func (w *Writer) stage(record *Record) error {
-	info := gopacket.CaptureInfo{
-		Timestamp:     record.Time,
-		CaptureLength: len(record.Data),
-		Length:        max(record.Length, len(record.Data)),
-	}
-	var err error
 	switch {
 	case w.format.NG:
-		info.InterfaceIndex, err = w.interfaceFor(record.LinkType)
-		if err == nil {
-			err = w.ng.WritePacket(info, record.Data)
-		}
+		w.staged.endBlock(w.beginPacket(record))
 	case record.LinkType == w.format.LinkType:
-		err = w.pcap.WritePacket(info, record.Data)
+		fraction := record.Time.Nanosecond()
+		if !w.format.Nanos {
+			fraction /= int(time.Microsecond)
+		}
+		w.staged.words(uint32(record.Time.Unix()), uint32(fraction), uint32(len(record.Data)), wireBytes(record))
+		w.staged = append(w.staged, record.Data...)
 	default:
-		err = fmt.Errorf("a pcap file of link type %d cannot hold link type %d", w.format.LinkType, record.LinkType)
+		return fmt.Errorf("a pcap file of link type %d cannot hold link type %d", w.format.LinkType, record.LinkType)
 	}
-	return err
+	return w.spill(windowBytes)
 }
 
-// spill writes out what is staged, once that is much.
-func (w *Writer) spill() (err error) {
-	if w.staged.Len() >= windowBytes {
-		_, err = w.staged.WriteTo(w.out)
+func wireBytes(record *Record) uint32 { return uint32(max(record.Length, len(record.Data))) }
+
+// beginPacket stages a pcapng packet up to its options.
+func (w *Writer) beginPacket(record *Record) (start int) {
+	id, nanos := w.interfaceFor(record.LinkType), record.Time.UnixNano()
+	start = w.staged.beginBlock(blockEnhancedPacket, id, uint32(nanos>>32), uint32(nanos), uint32(len(record.Data)), wireBytes(record))
+	w.staged.padded(record.Data)
+	return start
+}
+
+// spill writes out what is staged, once that is so many bytes.
+func (w *Writer) spill(bytes int) error {
+	if len(w.staged) < bytes {
+		return nil
 	}
+	written, err := w.out.Write(w.staged)
+	w.staged = slices.Delete(w.staged, 0, written)
 	return err
 }
 
 // Flush writes out all that is held back.
 func (w *Writer) Flush() error {
-	if w.format.NG {
-		// libpcap refuses a file without an interface, even if it has no packets.
-		if w.ng == nil {
-			if _, err := w.interfaceFor(LinkTypeEthernet); err != nil {
-				return err
-			}
-		}
-		if err := w.ng.Flush(); err != nil {
-			return err
-		}
+	// libpcap refuses a file without an interface, even if it has no packets.
+	if w.format.NG && w.interfaces == nil {
+		w.interfaceFor(LinkTypeEthernet)
 	}
-	_, err := w.staged.WriteTo(w.out)
-	return err
+	return w.spill(1)
 }
 
 // interfaceFor returns the pcapng interface of a link type, which it adds if need be.
-func (w *Writer) interfaceFor(linkType LinkType) (id int, err error) {
-	for id, known := range w.interfaces {
-		if known == linkType {
-			return id, nil
-		}
+func (w *Writer) interfaceFor(linkType LinkType) (id uint32) {
+	if known := slices.Index(w.interfaces, linkType); known >= 0 {
+		return uint32(known)
 	}
-	if w.ng == nil {
-		options := pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "weir"}}
-		w.ng, err = pcapgo.NewNgWriterInterface(&w.staged, pcapgo.NgInterface{}, options)
-	} else {
-		id, err = w.ng.AddInterface(pcapgo.NgInterface{})
-	}
-	if err != nil {
-		return 0, err
-	}
-	if err := w.ng.Flush(); err != nil {
-		return 0, err
-	}
-	// The new block comes last and ends with its length. The link type follows its header.
-	staged := w.staged.Bytes()
-	block := staged[len(staged)-int(binary.LittleEndian.Uint32(staged[len(staged)-4:])):]
-	binary.LittleEndian.PutUint16(block[8:], uint16(linkType))
+	const noSnapLength, nanoseconds = 0, "\x09"
+	start := w.staged.beginBlock(blockInterface, uint32(linkType), noSnapLength)
+	w.staged.onlyOption(optionTimeResolution, nanoseconds)
+	w.staged.endBlock(start)
 	w.interfaces = append(w.interfaces, linkType)
-	return id, nil
+	return uint32(len(w.interfaces) - 1)
+}
+
+// staging is a part of a file. Two fields of 16 bits are written as one word, with the first in its low half.
+type staging []byte
+
+func (s *staging) words(words ...uint32) {
+	for _, word := range words {
+		*s = binary.LittleEndian.AppendUint32(*s, word)
+	}
+}
+
+func (s *staging) padded(data []byte) {
+	*s = append(append(*s, data...), make([]byte, padded(len(data))-len(data))...)
+}
+
+func (s *staging) beginBlock(kind uint32, fields ...uint32) (start int) {
+	start = len(*s)
+	s.words(kind, 0)
+	s.words(fields...)
+	return start
+}
+
+func (s *staging) onlyOption(code uint32, value string) {
+	const endOfOptions = 0
+	s.words(code | uint32(len(value))<<16)
+	s.padded([]byte(value))
+	s.words(endOfOptions)
+}
+
+// endBlock puts the block's length in its last word, and in its second.
+func (s *staging) endBlock(start int) {
+	const wordBytes = 4
+	length := uint32(len(*s) + wordBytes - start)
+	s.words(length)
+	binary.LittleEndian.PutUint32((*s)[start+wordBytes:], length)
 }
