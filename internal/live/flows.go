@@ -147,10 +147,6 @@ func (f flowEdit) set(r request, forEveryOwner bool) error {
 	}
 	var err error
 	switch {
-	case len(r.keys) > 0 && r.replaces:
-		left := f.t.layers[timed].terms[group]
-		f.setTimed(r.keys, r.until)
-		f.forgetIfEmpty(left)
 	case len(r.keys) > 0 && f.t.isGroup():
 		err = f.setGroupTerms(r)
 	case len(r.keys) > 0:
@@ -193,7 +189,7 @@ func (f flowEdit) setGroupTerms(r request) error {
 		delete(r.keys, keyExempt)
 		f.setLasting(r.keys)
 	} else {
-		f.setTimed(withRequest(f.timedKeys(), r.keys), r.until)
+		f.setTimed(withRequest(f.keptTimedKeys(r), r.keys), r.until)
 	}
 	return nil
 }
@@ -201,18 +197,19 @@ func (f flowEdit) setGroupTerms(r request) error {
 // setTerms changes the terms of a flow or prefix.
 func (f flowEdit) setTerms(r request) error {
 	was := f.t.layers[lasting].terms
+	left := was[group]
 	if !r.until.IsZero() {
-		was = terms{}.with(f.timedKeys())
+		was, left = terms{}.with(f.keptTimedKeys(r)), f.timedKeys()[keyGroup]
 	}
 	next := terms{}.with(withRequest(f.x.effective(was).keys(), r.keys))
 	if next[group] != "" {
-		if err := f.join(next, was[group], r.keys); err != nil {
+		if err := f.join(next, left, r.keys); err != nil {
 			return err
 		}
 	}
 	keys := was.keysTo(next.own())
 	if !r.until.IsZero() {
-		keys = withRequest(f.timedKeys(), keys)
+		keys = withRequest(f.keptTimedKeys(r), keys)
 	}
 	// A key that is given its present value must still lie over other owners' values.
 	for key := range r.keys {
@@ -232,7 +229,7 @@ func (f flowEdit) setTerms(r request) error {
 	} else {
 		f.setTimed(keys, r.until)
 	}
-	f.forgetIfEmpty(was[group])
+	f.forgetIfEmpty(left)
 	return nil
 }
 
@@ -361,6 +358,14 @@ func (f flowEdit) timedKeys() map[string]string {
 	maps.Copy(keys, e.Keys)
 	delete(keys, keyBlock)
 	return keys
+}
+
+// keptTimedKeys returns those of the timed override that a request adds to.
+func (f flowEdit) keptTimedKeys(r request) map[string]string {
+	if r.replaces {
+		return nil
+	}
+	return f.timedKeys()
 }
 
 // setTimed replaces the timed override. Other owners' stay under it.
