@@ -8,9 +8,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -42,15 +44,49 @@ func Open(program *ebpf.Program) (*List, error) {
 	if maps == nil {
 		return nil, ErrNone
 	}
-	b := &List{ends: maps[0], filterMap: maps[1], Clock: ktime.Now}
-	memory, err := b.filterMap.Bytes(unix.PROT_READ | unix.PROT_WRITE)
-	if err == nil && bpfmap.ValuesIn[uint64](memory)[0] != Version {
+	b, err := listIn(maps[0], maps[1])
+	if err == nil && b.filter.Version != Version {
 		err = errors.New("a later release of weir stored the bans in a form that this one cannot read: use that release, or detach first")
+		return nil, errors.Join(err, b.Close())
 	}
+	return b, err
+}
+
+// New returns an empty list that no program has yet. Its maps are those of bpf/bans.h.
+func New() (*List, error) {
+	ends, err := bpfmap.New(&ebpf.MapSpec{
+		Name: EndsMap, Type: ebpf.Hash, KeySize: uint32(unsafe.Sizeof(compile.BanKey{})), ValueSize: uint32(unsafe.Sizeof(End{})),
+		MaxEntries: policer.MaxBans, Flags: unix.BPF_F_NO_PREALLOC | unix.BPF_F_RDONLY_PROG,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("make map %s: %w", EndsMap, err)
+	}
+	filter, err := bpfmap.New(&ebpf.MapSpec{
+		Name: FilterMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(unsafe.Sizeof(Filter{})), MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE,
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("make map %s: %w", FilterMap, err), ends.Close())
+	}
+	b, err := listIn(ends, filter)
+	if err != nil {
+		return nil, err
+	}
+	// Even a sweep of nothing takes milliseconds, to look at the map's million buckets.
+	const changesUntilFirstSweep = 64
+	b.filter.Version, b.filter.Seed = Version, rand.Uint64()
+	b.filter.FirstEndNanos, b.filter.ChangesLeft = compile.Never, changesUntilFirstSweep
+	return b, nil
+}
+
+// listIn closes the maps if it fails.
+func listIn(ends, filter *bpfmap.Map) (*List, error) {
+	b := &List{ends: ends, filterMap: filter, Clock: ktime.Now}
+	memory, err := filter.Bytes(unix.PROT_READ | unix.PROT_WRITE)
 	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	b.filter = &bpfmap.ValuesIn[Filter](memory)[0]
+	// A later version may be shorter, but starts with its number too.
+	b.filter = (*Filter)(unsafe.Pointer(unsafe.SliceData(memory)))
 	return b, nil
 }
 

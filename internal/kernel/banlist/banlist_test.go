@@ -10,12 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
-
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/dev/testnet"
-	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/policer"
 )
 
@@ -30,11 +26,11 @@ func noError(t *testing.T, err error) {
 func emptyBans(t *testing.T, clock *compile.Clock) *List {
 	t.Helper()
 	testnet.RequireRoot(t)
-	ends, err := bpfmap.New(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: 24, ValueSize: 16,
-		MaxEntries: policer.MaxBans, Flags: unix.BPF_F_NO_PREALLOC})
+	list, err := New()
 	noError(t, err)
-	t.Cleanup(func() { _ = ends.Close() })
-	return &List{ends: ends, filter: &bpfmap.ValuesIn[Filter](NewFilter())[0], Clock: func() compile.Clock { return *clock }}
+	t.Cleanup(func() { _ = list.Close() })
+	list.Clock = func() compile.Clock { return *clock }
+	return list
 }
 
 func manyBans(first, count int, until time.Time) (bans []policer.Ban) {

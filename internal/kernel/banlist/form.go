@@ -3,12 +3,10 @@
 package banlist
 
 import (
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/core/compile"
-	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/packet"
 	"github.com/weir/weir/policer"
 )
@@ -135,6 +133,3 @@ func narrowWords(words, exact []uint64) {
 		}
 	}
 }
-
-// NewFilter returns the contents of FilterMap for an empty list.
-func NewFilter() []byte { return bpfmap.BytesOf([]Filter{{Version: Version, Seed: rand.Uint64()}}) }

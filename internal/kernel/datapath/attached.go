@@ -5,6 +5,7 @@ package datapath
 import (
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -13,7 +14,6 @@ import (
 	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/kernel/eventring"
 	"github.com/weir/weir/internal/kernel/sampler"
-	"github.com/weir/weir/policer"
 )
 
 // Bans, a capture and cut-through belong to the attachment, and not to its policy. Each program takes their maps
@@ -26,7 +26,7 @@ type attachedConfig struct {
 }
 
 func (l *loading) giveAttached() error {
-	for _, give := range []func() error{l.giveBans, l.giveCapture, l.giveEvents, l.giveCutThrough} {
+	for _, give := range []func() error{l.giveCapture, l.giveEvents, l.giveCutThrough} {
 		if err := give(); err != nil {
 			return err
 		}
@@ -49,26 +49,41 @@ func (d *Datapath) WantRoster(id ebpf.MapID) { d.wanted.roster = id }
 // WantBans has the program that takes over from this one start a list of bans, if there is none.
 func (d *Datapath) WantBans() { d.wanted.bans = true }
 
-func (l *loading) giveBans() error {
+// findBans comes first, because the kernel takes about as long to make a new list as the code takes to
+// get ready for it, and can do so meanwhile.
+func (l *loading) findBans() error {
 	bans, err := banlist.Open(l.previous.program)
 	switch {
 	case err == nil:
-		l.attached.HasBans = true
-		return errors.Join(l.giveAll(bans.Maps()), bans.Close())
+		l.bans = func() (*banlist.List, error) { return bans, nil }
 	case !errors.Is(err, banlist.ErrNone):
 		return err
-	case !l.previous.wanted.bans:
+	case l.previous.wanted.bans:
+		l.bans = sync.OnceValues(banlist.New)
+		go l.bans() //nolint:errcheck // giveBans gets the same result.
+	}
+	l.attached.HasBans = l.bans != nil
+	return nil
+}
+
+func (l *loading) giveBans() error {
+	if l.bans == nil {
 		return nil
 	}
-	l.attached.HasBans = true
-	if _, err := l.giveNew(banlist.EndsMap, policer.MaxBans); err != nil {
-		return err
-	}
-	filter, err := l.giveNew(banlist.FilterMap, 1)
+	bans, err := l.bans()
 	if err != nil {
 		return err
 	}
-	return filter.Put(uint32(0), banlist.NewFilter())
+	return l.giveAll(bans.Maps())
+}
+
+func (l *loading) closeBans() {
+	if l.bans == nil {
+		return
+	}
+	if bans, err := l.bans(); err == nil {
+		_ = bans.Close() // The program has its own hold on the maps.
+	}
 }
 
 // WantCapture has the program that takes over from this one start a new capture. It is for

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/kernel/ktime"
 	"github.com/weir/weir/internal/kernel/roster"
@@ -44,6 +45,8 @@ type loading struct {
 	// given holds the program's maps, by the names that it calls them.
 	given    map[string]*ebpf.Map
 	attached attachedConfig
+	// bans waits for the program's list. It is nil if there is to be none.
+	bans func() (*banlist.List, error)
 	// compiledAtNanos dates the changes until the program takes over.
 	compiledAtNanos uint64
 }
@@ -53,7 +56,7 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 		l.previous = &Datapath{compiled: compile.Start(seed), hasRegistry: true}
 	}
 	steps := []func() error{
-		l.previous.readRegistry, l.previous.readPools,
+		l.findBans, l.previous.readRegistry, l.previous.readPools,
 		func() error { return l.compileNext(policy) },
 		l.readSpec, l.giveTables, l.carryFlows, l.giveCounters, l.givePools, l.giveLimits,
 		l.giveClassifier, l.giveDatagrams, l.giveOverrides, l.giveDiscovery,
@@ -75,6 +78,7 @@ func (l *loading) load(policy *policer.Policy, seed compile.Seed) (*Datapath, er
 
 // take closes the Datapath if a step fails.
 func (l *loading) take(steps ...func() error) error {
+	defer l.closeBans()
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return errors.Join(err, l.Close())
@@ -83,10 +87,12 @@ func (l *loading) take(steps ...func() error) error {
 	return nil
 }
 
-func (l *loading) readSpec() error {
-	read := tcSpec
+func (l *loading) readSpec() error { return l.readOneOf(xdpSpec, tcSpec) }
+
+func (l *loading) readOneOf(xdp, tc func() (*ebpf.CollectionSpec, error)) error {
+	read := tc
 	if l.target.XDP {
-		read = xdpSpec
+		read = xdp
 	}
 	spec, err := read()
 	if err != nil {
@@ -153,6 +159,9 @@ func (l *loading) loadProgram(constants config) error {
 		l.given["weir_probe"] = l.probe.Map
 	}
 
+	if err := l.giveBans(); err != nil {
+		return err
+	}
 	if err := l.nameMaps(program.Instructions); err != nil {
 		return err
 	}

@@ -39,8 +39,9 @@ func (d *Datapath) Refit() (*Datapath, error) {
 	constants.HasRoster = l.target.Roster != 0
 	l.index, l.compiled = d.index, &compile.Program{Layout: d.compiled.Layout}
 	l.compiled.Pools.All = nil
+	readSpec := func() error { return l.readOneOf(xdpRefitSpec, tcRefitSpec) }
 	loadProgram := func() error { return l.loadProgram(constants) }
-	err = l.take(l.readSpec, l.giveSame, l.giveAttached, loadProgram, l.inheritRecords, l.inheritOrigin)
+	err = l.take(l.findBans, readSpec, l.giveSame, l.giveAttached, loadProgram, l.inheritRecords, l.inheritOrigin)
 	if errors.Is(err, errRefused) {
 		return nil, ErrNotInPlace
 	}
