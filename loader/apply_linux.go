@@ -287,6 +287,15 @@ func (a *Attachment) LiveStatus() (status LiveStatus, err error) {
 	return status, err
 }
 
+// BanChanges returns the bans as they were saved, with a change for each owner of each.
+func (a *Attachment) BanChanges() (changes []policer.Change, err error) {
+	err = a.readRecord(func(r store.Record, _ store.Head) (err error) {
+		changes, err = r.BanChanges(time.Now())
+		return err
+	})
+	return changes, err
+}
+
 // BanOwners returns those who have a ban of just this prefix and side.
 func (a *Attachment) BanOwners(b policer.Ban) (owners []string, err error) {
 	err = a.readRecord(func(r store.Record, _ store.Head) (err error) {

@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/cilium/ebpf"
 
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/kernel/banlist"
 	"github.com/weir/weir/internal/kernel/bpferr"
 	"github.com/weir/weir/internal/kernel/datapath"
 	"github.com/weir/weir/internal/kernel/fit"
@@ -17,11 +21,25 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// errUnchecked says that only a reading of the policy can tell whether an interface may join.
-var errUnchecked = errors.New("the policy has not been checked against such an interface")
+var (
+	// errUnchecked says that only a reading of the policy can tell whether an interface may join.
+	errUnchecked = errors.New("the policy has not been checked against such an interface")
+	// errHasBans says that an interface may join, once the team has its bans.
+	errHasBans = errors.New("the interface has bans of its own")
+)
+
+// A joiner is an interface that is to get a team's program.
+type joiner struct {
+	index int
+	// wasMember says that it has run the policy before, so that what has changed on it since is a warning,
+	// and no reason to refuse it. It is asked for only when the policy has to be read.
+	wasMember      bool
+	askWasMember   func() bool
+	hasBroughtBans bool
+}
 
 // join gives an interface the team's program.
-func (a *Attachment) join(t *team.Team, name string) error {
+func (a *Attachment) join(t *team.Team, name string, wasMember func(name string) bool) error {
 	index, err := hooks.IndexOf(name)
 	if err != nil {
 		return err
@@ -32,9 +50,60 @@ func (a *Attachment) join(t *team.Team, name string) error {
 	}
 	defer lock.Close()
 	defer a.refreshAround(index)
-	if err := a.admit(t, index, nil); !errors.Is(err, errUnchecked) {
+	j := joiner{index: index, askWasMember: func() bool { return wasMember(name) }}
+	if err := a.checkAndAdmit(t, j); !errors.Is(err, errHasBans) {
 		return err
 	}
+	if err := a.takeBansOf(name, index); err != nil {
+		return fmt.Errorf("the others cannot take its bans: %w", err)
+	}
+	j.hasBroughtBans = true
+	return a.checkAndAdmit(t, j)
+}
+
+// takeBansOf gives the team the bans of an interface that is alone, with their owners.
+func (a *Attachment) takeBansOf(name string, index int) error {
+	own, err := handleOn(name, index, a.direction)
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	bans, _ := own.BanChanges() // Without a record, the kernel still has the bans.
+	if len(bans) == 0 {
+		if bans, err = a.missingBansOf(own); len(bans) == 0 {
+			return err
+		}
+	}
+	// Each run of one owner's bans is saved by one statement.
+	slices.SortFunc(bans, func(a, b policer.Change) int { return cmp.Compare(a.Owner, b.Owner) })
+	_, err = a.ApplyWith(context.Background(), ApplyOptions{}, bans...)
+	return err
+}
+
+// missingBansOf leaves out the bans that the team has. They may have come with the other's record, and so have their owners.
+func (a *Attachment) missingBansOf(other *Attachment) ([]policer.Change, error) {
+	theirs, errTheirs := other.Bans()
+	ours, errOurs := a.Bans()
+	if err := cmp.Or(errTheirs, errOurs); err != nil {
+		return nil, err
+	}
+	ends := make(map[compile.BanKey]time.Time, len(ours))
+	for _, b := range ours {
+		ends[compile.KeyOfBan(b)] = b.Until
+	}
+	missing := slices.DeleteFunc(theirs, func(b policer.Ban) bool {
+		end, has := ends[compile.KeyOfBan(b)]
+		return has && endBy(b.Until, end).Equal(b.Until)
+	})
+	return banChanges(policer.OpBan, policer.DefaultOwner, missing), nil
+}
+
+// checkAndAdmit reads the policy only if the team's status cannot tell whether the interface fits.
+func (a *Attachment) checkAndAdmit(t *team.Team, j joiner) error {
+	if err := a.admit(t, j, nil); !errors.Is(err, errUnchecked) {
+		return err
+	}
+	j.wasMember = j.askWasMember()
 	policyLock, err := a.lockKey(context.Background(), team.PolicyKey(t.ID))
 	if err != nil {
 		return err
@@ -50,7 +119,7 @@ func (a *Attachment) join(t *team.Team, name string) error {
 	if err != nil {
 		return err
 	}
-	return a.admit(t, index, p)
+	return a.admit(t, j, p)
 }
 
 // withProgram runs f on any of the team's interfaces. Without the roster's lock it may return hooks.ErrStale.
@@ -68,14 +137,14 @@ func withProgram(t *team.Team, f func(*device, *running) error) error {
 }
 
 // admit checks an interface against the running policy p or, if that is nil, against the status.
-func (a *Attachment) admit(t *team.Team, index int, p *policer.Policy) error {
+func (a *Attachment) admit(t *team.Team, j joiner, p *policer.Policy) error {
 	return t.WithRoster(func(status *roster.Status) error {
-		if m, err := t.Member(index); err != nil {
+		if m, err := t.Member(j.index); err != nil {
 			return err
 		} else if m != nil {
 			return t.Add(m.Device)
 		}
-		dev, err := readDevice(index)
+		dev, err := readDevice(j.index)
 		if err != nil {
 			return err
 		}
@@ -85,12 +154,9 @@ func (a *Attachment) admit(t *team.Team, index int, p *policer.Policy) error {
 				return err
 			}
 			if p != nil {
-				if _, err := dev.checkFit(a.direction, &Plan{Policy: p, Hook: hook}, "attach them all with --hook tc"); err != nil {
+				if err := a.checkJoiner(dev, Plan{Policy: p, Hook: hook}, j.wasMember, status); err != nil {
 					return err
 				}
-				checked := fit.Status(p, max(status.FitMTU, uint32(dev.Attrs().MTU)))
-				checked.Generation, checked.IsComplete = status.Generation, status.IsComplete
-				*status = checked
 			} else if !fit.Surely(dev.Device, hook == XDP, *status) {
 				return errUnchecked
 			}
@@ -101,13 +167,29 @@ func (a *Attachment) admit(t *team.Team, index int, p *policer.Policy) error {
 					return err
 				}
 			}
-			return a.enter(t, dev, theirs)
+			return a.enter(t, dev, theirs, j.hasBroughtBans)
 		})
 	})
 }
 
+// checkJoiner notes in the status what it has found to fit. A former member that fits no more lets no other like it in.
+func (a *Attachment) checkJoiner(dev *device, plan Plan, wasMember bool, status *roster.Status) error {
+	const wayToTC = "attach them all with --hook tc"
+	_, err := dev.checkFit(a.direction, &plan, wayToTC)
+	switch {
+	case err == nil:
+		checked := fit.Status(plan.Policy, max(status.FitMTU, uint32(dev.Attrs().MTU)))
+		checked.Generation, checked.IsComplete = status.Generation, status.IsComplete
+		*status = checked
+	case wasMember:
+		plan.Previous = plan.Policy
+		_, err = dev.checkFit(a.direction, &plan, wayToTC)
+	}
+	return err
+}
+
 // enter puts the team's program on an interface, in place of any policy of its own.
-func (a *Attachment) enter(t *team.Team, dev *device, theirs *running) error {
+func (a *Attachment) enter(t *team.Team, dev *device, theirs *running, hasBroughtBans bool) error {
 	d, hook := a.direction, theirs.hook()
 	own, err := find(dev, d)
 	if errors.Is(err, ErrNotAttached) {
@@ -130,6 +212,8 @@ func (a *Attachment) enter(t *team.Team, dev *device, theirs *running) error {
 		return fmt.Errorf("%w: detach it first", ErrTogether)
 	case own.hook() != hook:
 		return fmt.Errorf("it is attached at %v, and the others at %v: detach it first", own.hook(), hook)
+	case !hasBroughtBans && !isStray(own) && useBans(own, func(*banlist.List) error { return nil }) == nil:
+		return errHasBans
 	}
 	if err := t.Add(dev.Device); err != nil {
 		return err

@@ -41,8 +41,9 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 	if len(usable) == 0 {
 		return nil, errors.Join(refusals...)
 	}
+	wasMember := formerMembers(p, o)
 	for ordered := bestFirst(usable, o.Direction); len(ordered) > 0; ordered = ordered[1:] {
-		if err := checkFirst(ordered[0], p, o); err != nil {
+		if err := checkFirst(ordered[0], p, o, wasMember); err != nil {
 			refusals = append(refusals, &JoinError{ordered[0], err})
 			continue
 		}
@@ -52,7 +53,7 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 		}
 		err = a.withTeam(func(t *team.Team) error {
 			for _, dev := range ordered[1:] {
-				if err := a.join(t, dev); err != nil {
+				if err := a.join(t, dev, wasMember); err != nil {
 					refusals = append(refusals, &JoinError{dev, err})
 				}
 			}
@@ -62,6 +63,7 @@ func (h host) attachTogether(devs []string, p *policer.Policy, o Options) (*Atta
 			_ = a.Close()
 			return nil, err
 		}
+		a.dropMembers(refusals)
 		return a, errors.Join(refusals...)
 	}
 	return nil, errors.Join(refusals...)
@@ -90,7 +92,7 @@ func bestFirst(devs []string, d Direction) []string {
 
 // checkFirst finds the reasons for refusing the first interface that need not hold for the next.
 // A team that exists is not passed over: its policy changes, or nothing does.
-func checkFirst(name string, p *policer.Policy, o Options) error {
+func checkFirst(name string, p *policer.Policy, o Options, wasMember func(name string) bool) error {
 	index, err := hooks.IndexOf(name)
 	if err != nil {
 		return err
@@ -117,11 +119,16 @@ func checkFirst(name string, p *policer.Policy, o Options) error {
 		return err
 	}
 	_, err = dev.checkFit(o.Direction, &plan, "use --hook tc")
+	if err != nil && plan.Previous == nil && wasMember(name) {
+		plan.Previous = p
+		_, err = dev.checkFit(o.Direction, &plan, "use --hook tc")
+	}
 	return err
 }
 
 // Join puts the interface named dev together with those of the Attachment, in place of any policy
-// that it has alone. Once there is a team it loads nothing, and does not wait for a change of policy that is loading.
+// that it has alone. Its bans become those of all. Once there is a team, and unless it brings bans, it loads nothing
+// and does not wait for a change of policy that is loading.
 // For an interface that has joined already, it only takes note of a new name. If an override names
 // the interface by an alternative name, Join also updates that, and so may wait.
 //
@@ -131,7 +138,7 @@ func checkFirst(name string, p *policer.Policy, o Options) error {
 func (a *Attachment) Join(dev string) error {
 	var isRenamed bool
 	err := a.withTeam(func(t *team.Team) error {
-		err := a.join(t, dev)
+		err := a.join(t, dev, a.hadMember)
 		switch {
 		case err == nil:
 			isRenamed, err = overridesAltName(t, dev)

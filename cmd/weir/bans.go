@@ -3,17 +3,21 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/loader"
+	"github.com/weir/weir/policer"
 )
 
 func newBansCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bans DEV",
 		Short: "List the bans, with their ends",
-		Long:  `Bans prints a line for each ban that has not ended, in the form that weir ban - reads.`,
+		Long: `Bans prints a line for each ban that has not ended, in the form that weir ban - reads.
+A comment names its owners, unless that is only cli.`,
 		Example: `  sudo weir bans eth0
   sudo weir bans eth0 | sudo weir ban eth1 -`,
 		Args: cobra.ExactArgs(1),
@@ -22,7 +26,7 @@ func newBansCommand() *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON list, with an object for each ban")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
-			bans, err := a.Bans()
+			bans, err := bansWithOwners(a)
 			if err != nil {
 				return err
 			}
@@ -31,10 +35,38 @@ func newBansCommand() *cobra.Command {
 			}
 			out := bufio.NewWriter(cmd.OutOrStdout())
 			for _, b := range bans {
-				fmt.Fprintln(out, b)
+				if len(b.Owners) == 0 || slices.Equal(b.Owners, []string{policer.DefaultOwner}) {
+					fmt.Fprintln(out, b.Ban)
+				} else {
+					fmt.Fprintln(out, b.Ban, "#", strings.Join(b.Owners, ", "))
+				}
 			}
 			return out.Flush()
 		})
 	}
 	return cmd
+}
+
+type ownedBan struct {
+	policer.Ban
+	Owners []string `json:"owners,omitempty"`
+}
+
+// bansWithOwners lists what the kernel enforces, also if the owners cannot be read. weir status warns of that.
+func bansWithOwners(a *loader.Attachment) ([]ownedBan, error) {
+	bans, err := a.Bans()
+	if len(bans) == 0 || err != nil {
+		return nil, err
+	}
+	changes, _ := a.BanChanges()
+	owners := make(map[policer.Ban][]string, len(bans))
+	for _, c := range changes {
+		subject := policer.Ban{Prefix: c.Prefix, Dst: c.Dst}
+		owners[subject] = append(owners[subject], c.Owner)
+	}
+	owned := make([]ownedBan, len(bans))
+	for i, b := range bans {
+		owned[i] = ownedBan{b, owners[policer.Ban{Prefix: b.Prefix, Dst: b.Dst}]}
+	}
+	return owned, nil
 }

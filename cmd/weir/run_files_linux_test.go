@@ -80,9 +80,12 @@ func TestRunHoldsBackAFileThatLostManyRows(t *testing.T) {
 	d.expectLog("went from 101 rows to 40", 1)
 	h.expectBlockedRows(101)
 	h.expectMetric(`weir_file_failed{file="policy.yaml"}`, 1)
+	h.expectOutput("weir status eth0", "went from 101 rows to 40")
+	h.expectMetric(warningSeries("ingress", "held_back"), 1)
 
 	h.save("plans.csv", suspended(100))
 	d.expectLog("msg=reloaded", 1)
+	h.expectOutput(`echo "$(weir status eth0 | grep -c warning) warnings"`, "0 warnings")
 	h.expectBlockedRows(100)
 
 	h.save("plans.csv", suspended(40))
@@ -90,6 +93,7 @@ func TestRunHoldsBackAFileThatLostManyRows(t *testing.T) {
 	d = h.start(line)
 	d.expectLog("policy held back", 1)
 	h.expectBlockedRows(100)
+	h.expectOutput("weir status eth0 --json", `"kind": "held_back"`)
 
 	h.must(d.cmd.Process.Signal(syscall.SIGHUP))
 	d.expectLog("msg=reloaded", 1)

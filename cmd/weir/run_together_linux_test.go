@@ -138,6 +138,36 @@ func TestRunNamesAnInterfaceThatCannotJoin(t *testing.T) {
 	}
 }
 
+func TestRunTakesBackTheMembersWhoseMTUHasGrown(t *testing.T) {
+	h := newHost(t)
+	setMTU := func(name string) { h.must(h.Host.Netlink.LinkSetMTU(h.link(name), 9000)) }
+	h.addLink("eth1")
+	h.addLink("eth2")
+	setMTU("eth2")
+	const line = "weir run --together 'eth*' --per src --rate 1mbit --burst 2kB " + withState
+	h.start(line).stop(syscall.SIGTERM)
+	setMTU("eth0")
+	setMTU("eth1")
+	d := h.start(line)
+	d.expectLog("kind=mtu", 2)
+	d.expectLog(`msg="policy refused" interface=eth2`, 1)
+	h.expectTeams("eth0+eth1:default")
+	h.sh("weir detach eth1")
+	h.expectTeams("eth0+eth1:default")
+}
+
+func TestAnInterfaceBringsItsBansToATeam(t *testing.T) {
+	h := newHost(t)
+	h.addLink("eth1")
+	h.sh(`for dev in eth0 eth1; do weir attach $dev --per src --rate 1mbit; done
+		weir ban eth0 192.0.2.1 --owner jail --until 2100-01-01T00:00:00Z; weir ban eth0 192.0.2.2; weir ban eth1 192.0.2.1 192.0.2.3
+		weir attach eth1 eth0 --together --per src --rate 1mbit`)
+	h.expectOutput("weir bans eth0", "192.0.2.1 # cli, jail\n192.0.2.2\n192.0.2.3\n")
+	h.expectDelivered("192.0.2.2", 0)
+	h.sh("weir unban eth0 192.0.2.1 --owner cli")
+	h.expectOutput("weir bans eth1", "192.0.2.1 until 2100-01-01T00:00:00Z # jail\n")
+}
+
 func TestRunSplitsAndMergesTeamsAsTheHostFileSays(t *testing.T) {
 	h := newHost(t)
 	h.addLink("eth1")

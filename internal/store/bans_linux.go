@@ -147,7 +147,8 @@ func (q *queries) dropEndedBans(id int64, now time.Time) {
 // Between them, these select the bans of the attachment ?1 that hold at the time ?2, each with the
 // latest end that any owner has given it.
 const (
-	selectBans = `SELECT prefix, max(min(ifnull(until, 0x7fffffffffffffff), iif(on_trial, bans_deadline, 0x7fffffffffffffff))) AS ends
+	selectBans = "SELECT " + banColumns
+	banColumns = `prefix, max(min(ifnull(until, 0x7fffffffffffffff), iif(on_trial, bans_deadline, 0x7fffffffffffffff))) AS ends
 		FROM bans JOIN attachments ON id = attachment WHERE attachment = ?1`
 	groupBans = " GROUP BY prefix HAVING ends > ?2"
 )
@@ -169,6 +170,21 @@ func (r Record) Bans(owner string, now time.Time) (bans []policer.Ban, err error
 		bans = q.bans(q.row(selectBans+" AND (?3 = '' OR owner = ?3)"+groupBans, r.ID, nanos(now), owner))
 	})
 	return bans, err
+}
+
+// BanChanges returns each owner's bans that hold. One that waits to be confirmed ends at its deadline.
+func (r Record) BanChanges(now time.Time) (changes []policer.Change, err error) {
+	err = r.DB.use(func(q *queries) {
+		var prefix []byte
+		var until int64
+		var owner string
+		q.row("SELECT owner, "+banColumns+" GROUP BY prefix, owner HAVING ends > ?2", r.ID, nanos(now)).each(func() {
+			b, err := banOf(prefix, until)
+			q.fail(err)
+			changes = append(changes, policer.Change{Op: policer.OpBan, Owner: owner, Prefix: b.Prefix, Dst: b.Dst, Until: b.Until})
+		}, &owner, &prefix, &until)
+	})
+	return changes, err
 }
 
 // HasBans reports whether there may be bans that hold.

@@ -25,6 +25,31 @@ func (db *DB) Join(c Claim) (needsClaim bool, err error) {
 	return needsClaim, err
 }
 
+// Members returns the interfaces that have been together in a direction, each with the SHA-256 of the file that it ran.
+func (db *DB) Members(direction string) (files map[string][]byte, err error) {
+	files = map[string][]byte{}
+	err = db.use(func(q *queries) {
+		var name string
+		var sum []byte
+		q.row(`SELECT name, sha256 FROM members JOIN attachments a ON a.id = attachment JOIN policies p ON p.id = policy
+			WHERE direction = ?`, direction).each(func() { files[name] = sum }, &name, &sum)
+	})
+	return files, err
+}
+
+// HasMember reports whether an interface has been together with the others under the record.
+func (r Record) HasMember(name string) (has bool, err error) {
+	err = r.DB.use(func(q *queries) {
+		q.row("SELECT EXISTS (SELECT 1 FROM members WHERE attachment = ? AND name = ?)", r.ID, name).scan(&has)
+	})
+	return has, err
+}
+
+// DropMember is for an interface that a claim had, and that could not join.
+func (r Record) DropMember(name string) error {
+	return r.DB.write(func(q *queries) { q.exec("DELETE FROM members WHERE attachment = ? AND name = ?", r.ID, name) })
+}
+
 // An Interface is one that has had a record to itself.
 type Interface struct {
 	Direction, Name string

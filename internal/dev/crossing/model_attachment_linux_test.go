@@ -69,6 +69,17 @@ type ownedBan struct {
 // bans may have a prefix several times. It is banned while any of them holds.
 type bans []ownedBan
 
+// brought returns them as a team gets them from an interface that joins: what was not confirmed can no longer be.
+func (b bans) brought() bans {
+	b = slices.Clone(b)
+	for i := range b {
+		if !b[i].deadline.IsZero() {
+			b[i].Until, b[i].deadline = b[i].deadline, time.Time{}
+		}
+	}
+	return b
+}
+
 // list has each prefix and side once, with its latest end.
 func (b bans) list() (all []policer.Ban) {
 	for _, ban := range b {

@@ -243,6 +243,9 @@ func (r *run) join(l *link) {
 		refusals = r.misfits(nil, team.policy, l)
 	}
 	if r.weir(r.attachPolicy(member, team.live.file).with(l.name, "--together"), refusals...) {
+		if l.attachment != nil && l.attachment != team {
+			team.setBans(slices.Concat(team.bans, l.attachment.bans.brought()))
+		}
 		l.attachment = team
 	}
 }

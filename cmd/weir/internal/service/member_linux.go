@@ -20,9 +20,9 @@ type member struct {
 	*worker
 	index int
 	group *group
-	// altNames belongs to the main loop, and postedWarning to the group's reconciler.
-	altNames      []string
-	postedWarning string
+	// altNames belongs to the main loop, and postedWarnings to the group's reconciler.
+	altNames       []string
+	postedWarnings []loader.Warning
 	// reservation keeps a second weir run off the interface, since each would undo the other.
 	reservation     io.Closer
 	reservationName string

@@ -30,6 +30,8 @@ type source struct {
 	desired atomic.Pointer[desiredState]
 	// lastGood is the latest policy that an interface took, or else the one from the state folder.
 	lastGood atomic.Pointer[desiredState]
+	// lostRows is why the last reading was held back, or nil.
+	lostRows atomic.Pointer[lostRowsError]
 
 	// The rest belongs to the main loop.
 	hasRead bool
@@ -159,6 +161,7 @@ func (s *service) receive(d delivery) {
 		src.rows = d.desired.rows
 	}
 	src.unreadable = d.err
+	s.noteHeldBack(src)
 	if !src.hasRead {
 		s.receiveFirst(d)
 		return
@@ -211,13 +214,17 @@ func (src *source) logBadStart() {
 	}
 }
 
-func (s *service) setDesired(src *source, desired *desiredState) {
-	first := src.desired.Swap(desired) == nil
+func (s *service) wakeGroupsOf(src *source) {
 	for _, g := range s.groups {
 		if g.target.source == src {
 			g.wake()
 		}
 	}
+}
+
+func (s *service) setDesired(src *source, desired *desiredState) {
+	first := src.desired.Swap(desired) == nil
+	s.wakeGroupsOf(src)
 	for _, m := range s.members {
 		if m.target.source == src && m.latest.Load().refusal != nil {
 			m.wake()

@@ -1,8 +1,9 @@
 package service
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 
@@ -16,7 +17,9 @@ import (
 const (
 	// notEnforced is the kind of warning for a change by hand that takes the file's rules out of force.
 	notEnforced = "not_enforced"
-	// warningSuffix ends the name of the file beside a reservation that has this warning's text, for weir status.
+	// heldBack is that for a file which has lost too many rows to be reloaded.
+	heldBack = "held_back"
+	// warningSuffix ends the name of the file beside a reservation that has these warnings in JSON, for weir status.
 	warningSuffix = ".warning"
 )
 
@@ -40,43 +43,55 @@ func Warnings(dev string, direction loader.Direction) []loader.Warning {
 		return nil
 	}
 	defer file.Close()
-	text, _ := io.ReadAll(file)
-	if len(text) == 0 {
-		return nil
-	}
-	return []loader.Warning{{Kind: notEnforced, Text: string(text)}}
+	var warnings []loader.Warning
+	_ = json.NewDecoder(file).Decode(&warnings) // The service may be writing it.
+	return warnings
 }
 
-// postWarning leaves a text for Warnings, or with "" removes it.
-func (m *member) postWarning(text string) {
-	if text == m.postedWarning {
+// postWarnings leaves them for Warnings.
+func (m *member) postWarnings(warnings []loader.Warning) {
+	if slices.Equal(warnings, m.postedWarnings) {
 		return
 	}
-	m.postedWarning = text
+	m.postedWarnings = warnings
 	name := m.reservationName + warningSuffix
 	rundir.System.Remove(name)
-	if text == "" {
+	if len(warnings) == 0 {
 		return
 	}
-	// If this fails, the log and the metrics still have the warning.
+	// If this fails, the log and the metrics still have the warnings.
 	if file, err := rundir.System.Open(name, os.O_WRONLY|os.O_CREATE); err == nil {
 		defer file.Close()
-		fmt.Fprint(file, text)
+		_ = json.NewEncoder(file).Encode(warnings)
 	}
 }
 
-func (g *group) enforcementWarnings() []loader.Warning {
-	text, err := g.whyNotEnforced()
-	if err != nil {
-		return slices.DeleteFunc(slices.Clone(g.warnings), func(w loader.Warning) bool { return w.Kind != notEnforced })
+// ownWarnings returns those that only the service can know of, and posts them.
+func (g *group) ownWarnings() (warnings []loader.Warning) {
+	switch text, err := g.whyNotEnforced(); {
+	case err != nil:
+		warnings = slices.DeleteFunc(slices.Clone(g.warnings), func(w loader.Warning) bool { return w.Kind != notEnforced })
+	case text != "":
+		warnings = []loader.Warning{{Kind: notEnforced, Text: text}}
+	}
+	if lost := g.target.source.lostRows.Load(); lost != nil {
+		warnings = append(warnings, loader.Warning{Kind: heldBack, Text: "the last good policy runs, because " + lost.Error()})
 	}
 	for _, m := range g.sortedMembers() {
-		m.postWarning(text)
+		m.postWarnings(warnings)
 	}
-	if text == "" {
-		return nil
+	return warnings
+}
+
+// noteHeldBack tells a source's groups whether its last reading was held back.
+func (s *service) noteHeldBack(src *source) {
+	var now *lostRowsError
+	if lost, ok := errors.AsType[lostRowsError](src.unreadable); ok {
+		now = &lost
 	}
-	return []loader.Warning{{Kind: notEnforced, Text: text}}
+	if src.lostRows.Swap(now) != now {
+		s.wakeGroupsOf(src)
+	}
 }
 
 // whyNotEnforced returns "" if every rule of the file runs. It does not read the running policy, which may be huge.
