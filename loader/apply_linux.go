@@ -60,8 +60,11 @@ func (a *Attachment) ApplyWith(ctx context.Context, o ApplyOptions, changes ...p
 	return plan, err
 }
 
-// bansOf returns the bans and unbans, with their prefixes as the kernel has them.
+// bansOf returns the bans and unbans, with their prefixes as the kernel has them. It may return the list itself.
 func bansOf(changes []policer.Change) (bans []policer.Change) {
+	if !slices.ContainsFunc(changes, func(c policer.Change) bool { return !c.IsBan() || c.Prefix.Addr().Is4In6() }) {
+		return changes
+	}
 	for i := range changes {
 		if changes[i].IsBan() {
 			if bans == nil {
@@ -106,6 +109,7 @@ func (t *transaction) stageChanges(changes []policer.Change, o ApplyOptions) err
 }
 
 func applyAll(editor *live.Editor, changes []policer.Change, skipUnmatched bool) (skipped []int, err error) {
+	editor.Expect(changes)
 	for i := range changes {
 		if changes[i].IsBan() {
 			continue

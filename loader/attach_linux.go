@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/errs"
@@ -118,14 +119,7 @@ func (t *transaction) attach(r *attachRequest) error {
 	if r.State != nil && r.State.Report != nil {
 		t.onUnsaved = r.State.Report
 	}
-	stageHook := t.stageReplacement
-	if t.running == nil {
-		stageHook = t.stageFirst
-	}
-	if err := stageHook(r.Hook); err != nil {
-		return err
-	}
-	stored, err := r.policy.MarshalBinary()
+	stored, err := t.stageHook(r)
 	if err != nil {
 		return err
 	}
@@ -161,6 +155,24 @@ func (t *transaction) attach(r *attachRequest) error {
 		return err
 	}
 	return t.commit()
+}
+
+// stageHook reads what the interface runs, and returns the request's policy in its stored form.
+func (t *transaction) stageHook(r *attachRequest) (stored []byte, err error) {
+	// With many overrides and live changes, each of these takes long, and none needs another.
+	var beside errgroup.Group
+	beside.Go(func() (err error) {
+		stored, err = r.policy.MarshalBinary()
+		return err
+	})
+	if t.running == nil {
+		err = t.stageFirst(r.Hook)
+	} else {
+		beside.Go(func() error { t.log.ReadAll(); return nil })
+		err = t.stageReplacement(r.Hook)
+	}
+	err = cmp.Or(err, beside.Wait())
+	return stored, err
 }
 
 // stageReload ends the live changes to the keys that the file has changed.

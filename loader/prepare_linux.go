@@ -159,6 +159,9 @@ func (p *preparation) bansToAdd() []policer.Ban {
 func stagedBans(changes []policer.Change, op policer.Op) (bans []policer.Ban) {
 	for i := range changes {
 		if changes[i].Op == op {
+			if bans == nil {
+				bans = make([]policer.Ban, 0, len(changes)-i)
+			}
 			bans = append(bans, changes[i].Ban())
 		}
 	}

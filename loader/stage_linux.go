@@ -20,11 +20,12 @@ func (t *transaction) openTables() error {
 	if t.tables != nil {
 		return nil
 	}
-	tables, err := openTables(t.running)
+	opened, err := t.handle.cache.take(t.running)
 	if errors.Is(err, ErrLayout) {
-		tables, err = datapath.Foreign(t.running.program), nil
+		t.tables = datapath.Foreign(t.running.program)
+		return nil
 	}
-	t.tables = tables
+	t.tables = opened.Datapath
 	return err
 }
 

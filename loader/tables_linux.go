@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -35,6 +36,8 @@ type tableCache struct {
 	mu     sync.Mutex
 	idle   *openedTables
 	closed bool
+	// expiry is nil until keepBriefly is called.
+	expiry *time.Timer
 }
 
 func (c *tableCache) take(now *running) (*openedTables, error) {
@@ -62,6 +65,19 @@ func (c *tableCache) keep(tables *openedTables) {
 	if tables != nil {
 		_ = tables.Close()
 	}
+}
+
+// keepBriefly is for a writer. Opening and mapping the tables is much of a small change's time, but the next
+// may be long in coming, and the handle must not keep them in memory until then if the program is replaced.
+func (c *tableCache) keepBriefly(tables *openedTables) {
+	const lifetime = 100 * time.Millisecond
+	c.keep(tables)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.expiry == nil {
+		c.expiry = time.AfterFunc(lifetime, c.drop)
+	}
+	c.expiry.Reset(lifetime)
 }
 
 // drop lets the kernel free a program that no longer runs.

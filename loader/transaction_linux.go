@@ -120,7 +120,10 @@ func (t *transaction) newLog() *live.Log {
 }
 
 func (t *transaction) close() {
-	if t.tables != nil && !t.tables.IsForeign() {
+	switch {
+	case t.inPlace != nil && t.view.IsPart:
+		t.handle.cache.keepBriefly(&openedTables{t.tables, t.running.ID})
+	case t.tables != nil && !t.tables.IsForeign():
 		_ = t.tables.Close()
 	}
 	if t.originMap != nil {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"runtime/debug"
 
 	"github.com/weir/weir/internal/text/terminal"
 	"github.com/weir/weir/policer"
@@ -16,10 +18,21 @@ const (
 )
 
 func main() {
+	delayFirstCollection()
 	if err := execute(newRootCommand()); err != nil {
 		fmt.Fprintln(terminal.NewWriter(os.Stderr), "weir:", err)
 		os.Exit(exitStatus(err))
 	}
+}
+
+// delayFirstCollection lets the heap reach 16 MB, and not 4, before garbage is first collected. Most commands
+// have ended by then, and collecting took up to a third of their time.
+func delayFirstCollection() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	usual := debug.SetGCPercent(400)
+	runtime.AddCleanup(new(*byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 }
 
 func exitStatus(err error) int {

@@ -83,8 +83,8 @@ func (f flowEdit) liftBlockInTerms() {
 func (f flowEdit) changedMembers() []*target {
 	f.log.expect(f.t.members)
 	hasEntries := func(flow policer.Flow) bool {
-		return f.x.rowsOf[flow][blocking] > 0 || f.x.hasTimedRow(flow) ||
-			f.log.has(Subject{Rule: f.rule.Name, Flow: flow.String()}, Entry.isAny)
+		rows := f.x.known(flow).rows
+		return rows[blocking] > 0 || rows[timed] > 0 || f.log.has(Subject{Rule: f.rule.Name, Flow: flow.String()}, Entry.isAny)
 	}
 	return slices.DeleteFunc(f.x.membersOf(f.t, hasEntries), func(t *target) bool { return !hasEntries(t.flow) })
 }

@@ -97,6 +97,31 @@ func groupKey(c *policer.Change) string {
 	return ""
 }
 
+// Expect reads the entries of the flows that changes name in a rule all at once, which is far quicker than one by one.
+func (e *Editor) Expect(changes []policer.Change) {
+	if e.log.hasAll {
+		return
+	}
+	var subjects []Subject
+	for i := range e.policy.Rules {
+		rule := &e.policy.Rules[i]
+		for j := range changes {
+			c := &changes[j]
+			if c.Flow == "" || c.Rule != rule.Name {
+				continue
+			}
+			flow, err := rule.ParseFlow(c.Flow)
+			s := Subject{Rule: rule.Name, Flow: flow.String()}
+			if _, isRead := e.log.entries[s]; err == nil && !isRead {
+				subjects = append(subjects, s)
+			}
+		}
+	}
+	if subjects != nil {
+		e.log.read(subjects)
+	}
+}
+
 // Apply makes one valid set, unset or revert.
 func (e *Editor) Apply(c *policer.Change) error {
 	switch {

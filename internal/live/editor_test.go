@@ -296,7 +296,7 @@ func TestATimedOverrideComesBackFromUnderAnother(t *testing.T) {
 	m := check(t, withOverrides(""), "set r"+one+"rate=1pps owner=quota until="+late+"; set r"+one+"rate=2pps until="+soon,
 		withOverrides("{flow: 10.0.0.1, rate: 2pps, until: "+soon+"}"))
 	log := m.log()
-	log.readAll()
+	log.ReadAll()
 	m.now = log.NextReplay(time.Time{})
 	if m.now.Format(time.RFC3339) != soon {
 		t.Fatalf("the next replay is at %v, want %s", m.now, soon)

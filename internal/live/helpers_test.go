@@ -61,7 +61,13 @@ func newModel(file *policer.Policy) *model {
 	return &model{file: file, running: file, saved: map[Subject][]Entry{}, now: time.Now()}
 }
 
-func (m *model) Entries(s Subject) ([]Entry, error)       { return m.saved[s], nil }
+func (m *model) Entries(subjects ...Subject) (entries [][]Entry, err error) {
+	for _, s := range subjects {
+		entries = append(entries, m.saved[s])
+	}
+	return entries, nil
+}
+
 func (m *model) AllEntries() (map[Subject][]Entry, error) { return maps.Clone(m.saved), nil }
 func (m *model) log() *Log                                { return NewLog(m, m.seq, m.now) }
 
@@ -75,6 +81,7 @@ func (m *model) save(log *Log, running *policer.Policy) {
 func (m *model) apply(changes ...policer.Change) error {
 	log := m.log()
 	editor := NewEditor(m.running, log, policer.Parser{})
+	editor.Expect(changes)
 	for i := range changes {
 		if err := changes[i].Validate(); err != nil {
 			return err
@@ -135,7 +142,7 @@ func meaning(p *policer.Policy) string {
 		text += fmt.Sprintln(r.Name, ruleKeys(r), pools)
 		x := newOverrides(r.Overrides, newSpeller())
 		var flows []string
-		for f := range x.rowsOf {
+		for _, f := range slices.Collect(maps.Keys(x.flows)) {
 			if line := meaningOf(x, x.target(f)); line != "" {
 				flows = append(flows, fmt.Sprintf("  %v %s\n", f, line))
 			}

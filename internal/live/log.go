@@ -70,7 +70,7 @@ func (e Entry) regroups() bool {
 
 // A Source has the entries that were saved, each subject's in order.
 type Source interface {
-	Entries(Subject) ([]Entry, error)
+	Entries(...Subject) ([][]Entry, error)
 	AllEntries() (map[Subject][]Entry, error)
 }
 
@@ -110,7 +110,7 @@ func (l *Log) LastSeq() int64 { return l.seq }
 
 // IsEmpty reports whether there are no entries.
 func (l *Log) IsEmpty() bool {
-	l.readAll()
+	l.ReadAll()
 	for _, entries := range l.entries {
 		if len(entries) > 0 {
 			return false
@@ -193,31 +193,43 @@ func (l *Log) of(s Subject) []Entry {
 	if known || l.hasAll {
 		return entries
 	}
-	entries, err := l.source.Entries(s)
-	l.err = cmp.Or(l.err, err)
-	l.entries[s] = InForce(entries, l.now)
+	l.read([]Subject{s})
 	return l.entries[s]
+}
+
+// read gets the entries of subjects that have not been read yet.
+func (l *Log) read(subjects []Subject) {
+	all, err := l.source.Entries(subjects...)
+	if err != nil {
+		l.err = cmp.Or(l.err, err)
+		return
+	}
+	for i, s := range subjects {
+		l.entries[s] = InForce(all[i], l.now)
+	}
 }
 
 // subjects returns all that have entries, those with the oldest first.
 func (l *Log) subjects() []Subject { return l.subjectsWhere(func(Subject) bool { return true }) }
 
 func (l *Log) subjectsWhere(wanted func(Subject) bool) []Subject {
-	l.readAll()
+	l.ReadAll()
 	type dated struct {
-		subject Subject
-		seq     int64
+		seq      int64
+		position int
 	}
-	var all []dated
+	var found []Subject
+	var order []dated
 	for s, entries := range l.entries {
-		if len(entries) > 0 && wanted(s) {
-			all = append(all, dated{s, entries[0].Seq})
+		if wanted(s) && len(entries) > 0 {
+			order = append(order, dated{entries[0].Seq, len(found)})
+			found = append(found, s)
 		}
 	}
-	slices.SortFunc(all, func(a, b dated) int { return cmp.Compare(a.seq, b.seq) })
-	subjects := make([]Subject, len(all))
-	for i := range all {
-		subjects[i] = all[i].subject
+	slices.SortFunc(order, func(a, b dated) int { return cmp.Compare(a.seq, b.seq) })
+	subjects := make([]Subject, len(order))
+	for i := range order {
+		subjects[i] = found[order[i].position]
 	}
 	return subjects
 }
@@ -226,11 +238,12 @@ func (l *Log) subjectsWhere(wanted func(Subject) bool) []Subject {
 func (l *Log) expect(subjects int) {
 	const few = 256
 	if subjects > few {
-		l.readAll()
+		l.ReadAll()
 	}
 }
 
-func (l *Log) readAll() {
+// ReadAll reads now what a reload or a replay would read when it comes to it.
+func (l *Log) ReadAll() {
 	if l.hasAll {
 		return
 	}

@@ -46,8 +46,9 @@ func (o override) equal(other override) bool {
 type target struct {
 	flow   policer.Flow
 	layers [layerCount]override
-	// first is what the layers were in the rows.
-	first [layerCount]override
+	// first is what the layers were in the rows. Targets may share it.
+	first *[layerCount]override
+	rows  rowPositions
 	// coversFileBlock says that the blocking layer now stands for a block of the file's.
 	coversFileBlock bool
 
@@ -60,6 +61,9 @@ type target struct {
 	// isSuspended says that the rows block all of a group's members for good, and liftsMembers that they no longer do.
 	isSuspended, liftsMembers bool
 }
+
+// rowPositions has one more than the position of a flow's row in each layer.
+type rowPositions [layerCount]int32
 
 func (t *target) isGroup() bool { return t.flow.Group != "" }
 
@@ -87,31 +91,53 @@ type overrides struct {
 	// rows are only read.
 	rows    []policer.Override
 	speller *speller
-	// rowsOf has one more than the position of a flow's row in each layer.
-	rowsOf map[policer.Flow][layerCount]int32
+	// flows has those that the rows name, and those that have been asked for.
+	flows map[policer.Flow]*knownFlow
 	// memberRows has the positions of the rows that name a group's members.
 	memberRows map[string][]int32
-	targets    map[policer.Flow]*target
+	// firsts lets the many flows that have only a lasting row share their few plans.
+	firsts map[terms]*[layerCount]override
 	// inOrder has the targets as they were first asked for.
 	inOrder []*target
 	// checkSeen is the rule's FlowCheck, once that has been needed.
 	checkSeen func(policer.Flow) error
 }
 
+type knownFlow struct {
+	rows rowPositions
+	// target is nil until it is asked for.
+	target *target
+}
+
+// known does not make the flow known.
+func (x *overrides) known(f policer.Flow) knownFlow {
+	if k := x.flows[f]; k != nil {
+		return *k
+	}
+	return knownFlow{}
+}
+
+func (x *overrides) enter(f policer.Flow) *knownFlow {
+	k := x.flows[f]
+	if k == nil {
+		k = new(knownFlow)
+		x.flows[f] = k
+	}
+	return k
+}
+
 func newOverrides(rows []policer.Override, s *speller) *overrides {
 	x := &overrides{
 		rows:       rows,
 		speller:    s,
-		rowsOf:     make(map[policer.Flow][layerCount]int32, len(rows)),
+		flows:      make(map[policer.Flow]*knownFlow, len(rows)),
 		memberRows: map[string][]int32{},
-		targets:    map[policer.Flow]*target{},
+		firsts:     map[terms]*[layerCount]override{},
 	}
 	for i := range rows {
 		row := &rows[i]
 		for _, f := range row.Flows {
-			positions := x.rowsOf[f]
-			positions[layerOf(row)] = int32(i) + 1
-			x.rowsOf[f] = positions
+			x.enter(f).rows[layerOf(row)] = int32(i) + 1
 		}
 		if row.Group != "" {
 			x.memberRows[row.Group] = append(x.memberRows[row.Group], int32(i))
@@ -123,12 +149,13 @@ func newOverrides(rows []policer.Override, s *speller) *overrides {
 func (x *overrides) group(name string) *target { return x.target(policer.Flow{Group: name}) }
 
 func (x *overrides) target(f policer.Flow) *target {
-	if t := x.targets[f]; t != nil {
-		return t
+	k := x.enter(f)
+	if k.target != nil {
+		return k.target
 	}
-	t := &target{flow: f}
-	x.targets[f], x.inOrder = t, append(x.inOrder, t)
-	for l, position := range x.rowsOf[f] {
+	t := &target{flow: f, rows: k.rows}
+	k.target, x.inOrder = t, append(x.inOrder, t)
+	for l, position := range t.rows {
 		if position > 0 {
 			row := &x.rows[position-1]
 			t.layers[l] = override{x.speller.terms(row).own(), row.Until}
@@ -147,13 +174,25 @@ func (x *overrides) target(f policer.Flow) *target {
 		}
 	}
 	t.isSuspended = t.members > 0 && t.blockedMembers == t.members && !hasEnd
-	t.first = t.layers
+	t.first = x.copyOfLayers(t)
 	for l := range blocking {
 		if x.isLifted(t.layers[l].terms[group]) {
 			t.layers[l].terms[block] = ""
 		}
 	}
 	return t
+}
+
+func (x *overrides) copyOfLayers(t *target) *[layerCount]override {
+	if t.rows[timed] > 0 || t.rows[blocking] > 0 {
+		return new(t.layers)
+	}
+	first := x.firsts[t.layers[lasting].terms]
+	if first == nil {
+		first = new(t.layers)
+		x.firsts[t.layers[lasting].terms] = first
+	}
+	return first
 }
 
 // exists reports whether a flow has an override, or a group has members or terms.
@@ -209,7 +248,7 @@ func (x *overrides) membersOf(g *target, wanted func(policer.Flow) bool) (member
 	}
 	for _, position := range x.memberRows[g.flow.Group] {
 		for _, f := range x.rows[position].Flows {
-			if x.targets[f] != nil || wanted(f) {
+			if x.known(f).target != nil || wanted(f) {
 				add(x.target(f))
 			}
 		}
@@ -222,7 +261,7 @@ func (x *overrides) membersOf(g *target, wanted func(policer.Flow) bool) (member
 
 func everyFlow(policer.Flow) bool { return true }
 
-func (x *overrides) hasTimedRow(f policer.Flow) bool { return x.rowsOf[f][timed] > 0 }
+func (x *overrides) hasTimedRow(f policer.Flow) bool { return x.known(f).rows[timed] > 0 }
 
 func (t *target) isIn(g *target) bool {
 	return t.layers[lasting].terms[group] == g.flow.Group || t.layers[timed].terms[group] == g.flow.Group
@@ -239,19 +278,20 @@ func (x *overrides) liftMembers(g *target) {
 // list returns the overrides as they now are. One that has changed stands where it stood, and a new one last.
 func (x *overrides) list() ([]policer.Override, error) {
 	w := rowWriter{overrides: x, out: make([]policer.Override, 0, len(x.rows)+len(x.inOrder))}
-	hasChanged := make([]bool, len(x.rows))
+	// changed has one of the targets that need another row in place of each.
+	changed := make([]*target, len(x.rows))
 	for _, t := range x.inOrder {
-		for l, position := range x.rowsOf[t.flow] {
+		for l, position := range t.rows {
 			if position > 0 && x.needsNewRow(t, layer(l)) {
-				hasChanged[position-1] = true
+				changed[position-1] = t
 			}
 		}
 	}
 	for i := range x.rows {
-		w.rewrite(x.rows[i], hasChanged[i])
+		w.rewrite(x.rows[i], changed[i])
 	}
 	for _, t := range x.inOrder {
-		for l, position := range x.rowsOf[t.flow] {
+		for l, position := range t.rows {
 			if position == 0 {
 				w.write(t, layer(l))
 			}
@@ -270,7 +310,10 @@ func (x *overrides) needsNewRow(t *target, l layer) bool {
 
 // isLifted reports whether the blocks that the rows give a group's members have been lifted.
 func (x *overrides) isLifted(name string) bool {
-	g := x.targets[policer.Flow{Group: name}]
+	if name == "" {
+		return false
+	}
+	g := x.known(policer.Flow{Group: name}).target
 	return g != nil && g.liftsMembers
 }
 
@@ -281,12 +324,16 @@ type rowWriter struct {
 }
 
 // rewrite writes a row for its flows that are as they were, and a row for each that is not.
-func (w *rowWriter) rewrite(row policer.Override, hasChanged bool) {
+func (w *rowWriter) rewrite(row policer.Override, oneChanged *target) {
 	l := layerOf(&row)
+	if oneChanged != nil && len(row.Flows) == 1 {
+		w.write(oneChanged, l)
+		return
+	}
 	var changed []*target
-	if hasChanged {
+	if oneChanged != nil {
 		row.Flows = slices.DeleteFunc(slices.Clone(row.Flows), func(f policer.Flow) bool {
-			t := w.targets[f]
+			t := w.known(f).target
 			if t != nil && w.needsNewRow(t, l) {
 				changed = append(changed, t)
 				return true
@@ -306,7 +353,7 @@ func (w *rowWriter) withGroupTerms(row policer.Override) policer.Override {
 	if row.Group == "" {
 		return row
 	}
-	g := w.targets[policer.Flow{Group: row.Group}]
+	g := w.known(policer.Flow{Group: row.Group}).target
 	if g == nil {
 		return row
 	}

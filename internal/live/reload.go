@@ -2,6 +2,7 @@ package live
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/weir/weir/policer"
 )
@@ -21,8 +22,7 @@ func (l *Log) Revert(owner string) []policer.Change {
 func (l *Log) Reload(before, after *policer.Policy) []policer.Change {
 	l.endings = append(l.endings, func(other *Log) { other.Reload(before, after) })
 	var ended listing
-	s := newSpeller()
-	old, now := newFile(before, s), newFile(after, s)
+	old, now := newFile(before), newFile(after)
 	for _, subject := range l.subjectsWhere(func(s Subject) bool { return s.Flow == "" }) {
 		ended.add(subject, l.reloadKeys(subject, old.keysOf(subject), now.keysOf(subject)))
 	}
@@ -32,13 +32,38 @@ func (l *Log) Reload(before, after *policer.Policy) []policer.Change {
 		if was := ruleNamed(before, rule.Name); was != nil {
 			had = was.Overrides
 		}
-		for flow := range differingFlows(had, rule.Overrides) {
-			if subject := (Subject{Rule: rule.Name, Flow: flow.String()}); len(l.of(subject)) > 0 {
-				ended.add(subject, l.reloadFlow(subject, old.flow(rule.Name, flow), now.flow(rule.Name, flow)))
-			}
-		}
+		l.reloadOverrides(rule.Name, had, rule.Overrides, &ended)
 	}
 	return ended.changes()
+}
+
+func (l *Log) reloadOverrides(rule string, before, after []policer.Override, ended *listing) {
+	var flows []policer.Flow
+	isWanted := map[policer.Flow]bool{}
+	for flow := range differingFlows(before, after) {
+		if !isWanted[flow] && len(l.of(Subject{Rule: rule, Flow: flow.String()})) > 0 {
+			isWanted[flow], flows = true, append(flows, flow)
+		}
+	}
+	if flows == nil {
+		return
+	}
+	s := newSpeller()
+	old, now := newOverrides(rowsAbout(before, isWanted), s), newOverrides(rowsAbout(after, isWanted), s)
+	for _, flow := range flows {
+		subject := Subject{Rule: rule, Flow: flow.String()}
+		ended.add(subject, l.reloadFlow(subject, old.inFile(flow), now.inFile(flow)))
+	}
+}
+
+// rowsAbout leaves out rows that can have no bearing on some flows and groups.
+func rowsAbout(rows []policer.Override, flows map[policer.Flow]bool) (about []policer.Override) {
+	for i := range rows {
+		if rows[i].Group != "" || slices.ContainsFunc(rows[i].Flows, func(f policer.Flow) bool { return f.Group != "" || flows[f] }) {
+			about = append(about, rows[i])
+		}
+	}
+	return about
 }
 
 func (l *Log) reloadKeys(s Subject, before, after map[string]string) []Entry {
@@ -70,17 +95,13 @@ func (l *Log) reloadFlow(s Subject, before, after flowInFile) []Entry {
 	})...)
 }
 
-// A file finds subjects in a policy.
+// A file finds the keys of a policy, its rules and their pools.
 type file struct {
-	policy    *policer.Policy
-	speller   *speller
-	pools     map[string]map[string]*policer.Pool
-	overrides map[string]*overrides
+	policy *policer.Policy
+	pools  map[string]map[string]*policer.Pool
 }
 
-func newFile(p *policer.Policy, s *speller) *file {
-	return &file{p, s, map[string]map[string]*policer.Pool{}, map[string]*overrides{}}
-}
+func newFile(p *policer.Policy) *file { return &file{p, map[string]map[string]*policer.Pool{}} }
 
 func (f *file) keysOf(s Subject) map[string]string {
 	rule := ruleNamed(f.policy, s.Rule)
@@ -101,15 +122,7 @@ type flowInFile struct {
 	blockedMembers int
 }
 
-func (f *file) flow(ruleName string, flow policer.Flow) (found flowInFile) {
-	rule := ruleNamed(f.policy, ruleName)
-	if rule == nil {
-		return found
-	}
-	if f.overrides[ruleName] == nil {
-		f.overrides[ruleName] = newOverrides(rule.Overrides, f.speller)
-	}
-	x := f.overrides[ruleName]
+func (x *overrides) inFile(flow policer.Flow) (found flowInFile) {
 	t := x.target(flow)
 	for l := range layerCount {
 		found.layers[l] = x.effective(t.layers[l].terms)

@@ -143,7 +143,7 @@ func replayPool(rule *policer.Rule, e *listed) error {
 // endOrphans ends the entries whose rule or pool is not in the result, unless they are why. Of the
 // others it corrects what they know of the file.
 func (r *replay) endOrphans(p *policer.Policy) {
-	inFile, inResult := newFile(r.file, r.speller), newFile(p, r.speller)
+	inFile, inResult := newFile(r.file), newFile(p)
 	for _, s := range r.log.subjectsWhere(func(s Subject) bool { return s.Flow == "" || ruleNamed(p, s.Rule) == nil }) {
 		switch {
 		case s.Rule == "":
@@ -192,7 +192,7 @@ func (r *replay) flowsByRule() map[string][]Subject {
 // overrides lays the entries of some flows and groups over a rule's overrides.
 func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 	x := newOverrides(rule.Overrides, r.speller)
-	targets := make([]*target, len(subjects))
+	targets, entriesOf := make([]*target, len(subjects)), make([][]Entry, len(subjects))
 	var liveGroups []int
 	for i, s := range subjects {
 		flow, err := s.flow()
@@ -206,13 +206,14 @@ func (r *replay) overrides(rule *policer.Rule, subjects []Subject) *overrides {
 		if flow.Group != "" && !targets[i].exists() && r.log.has(s, func(e Entry) bool { return e.isLasting() && e.Adds && !e.NoMembers }) {
 			liveGroups = append(liveGroups, i)
 		}
-		if slices.ContainsFunc(r.noteFile(s, targets[i]), Entry.liftsBlock) {
+		entriesOf[i] = r.noteFile(s, targets[i])
+		if slices.ContainsFunc(entriesOf[i], Entry.liftsBlock) {
 			x.excuse(targets[i])
 		}
 	}
 	var blocked []int
 	for i, t := range targets {
-		entries := r.log.of(subjects[i])
+		entries := entriesOf[i]
 		if t.isGroup() && slices.ContainsFunc(entries, Entry.isUnblock) {
 			x.liftMembers(t)
 		}

@@ -65,7 +65,7 @@ func (f flowEdit) uncovered() (layers [layerCount]override, err error) {
 		}
 	}
 	if x := f.inFile[f.rule.Name]; x != nil {
-		layers = x.target(f.t.flow).first
+		layers = *x.target(f.t.flow).first
 	}
 	return layers, nil
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -69,13 +68,17 @@ func (q *queries) file(id int64) (stored []byte) {
 	return stored
 }
 
-// Entries returns those of one subject.
-func (r Record) Entries(s live.Subject) (entries []live.Entry, err error) {
-	err = r.DB.use(func(q *queries) {
-		var text []byte
+// Entries returns those of each of some subjects.
+func (r Record) Entries(subjects ...live.Subject) (entries [][]live.Entry, err error) {
+	entries = make([][]live.Entry, len(subjects))
+	err = r.DB.read(func(q *queries) {
 		const selectEntries = "SELECT entries FROM changes WHERE attachment = ? AND rule = ? AND pool = ? AND flow = ?"
-		if q.row(selectEntries, r.ID, s.Rule, s.Pool, s.Flow).scan(&text) {
-			entries = q.decodeEntries(text)
+		var text string
+		decoder := entryDecoder{}
+		for i, s := range subjects {
+			if q.row(selectEntries, r.ID, s.Rule, s.Pool, s.Flow).scan(&text) {
+				entries[i] = decoder.decode(q, text)
+			}
 		}
 	})
 	return entries, err
@@ -92,18 +95,19 @@ func (q *queries) allEntries(id int64) map[live.Subject][]live.Entry {
 }
 
 func (q *queries) entries(rows selection) map[live.Subject][]live.Entry {
-	all := map[live.Subject][]live.Entry{}
+	var subjects []live.Subject
+	var entries [][]live.Entry
 	var s live.Subject
-	var text []byte
-	rows.each(func() { all[s] = q.decodeEntries(text) }, &s.Rule, &s.Pool, &s.Flow, &text)
-	return all
-}
-
-func (q *queries) decodeEntries(text []byte) (entries []live.Entry) {
-	if err := json.Unmarshal(text, &entries); err != nil {
-		q.fail(fmt.Errorf("%w: %w", ErrDamaged, err))
+	var text string
+	decoder := entryDecoder{}
+	rows.each(func() {
+		subjects, entries = append(subjects, s), append(entries, decoder.decode(q, text))
+	}, &s.Rule, &s.Pool, &s.Flow, &text)
+	all := make(map[live.Subject][]live.Entry, len(subjects))
+	for i, s := range subjects {
+		all[s] = entries[i]
 	}
-	return entries
+	return all
 }
 
 // endedEntries returns what remains of the subjects of which an entry has ended.

@@ -28,7 +28,12 @@ func (q *queries) contents(id int64) *contents {
 	return c
 }
 
-func (c *contents) Entries(s live.Subject) ([]live.Entry, error) { return c.entries[s], nil }
+func (c *contents) Entries(subjects ...live.Subject) (entries [][]live.Entry, err error) {
+	for _, s := range subjects {
+		entries = append(entries, c.entries[s])
+	}
+	return entries, nil
+}
 
 func (c *contents) AllEntries() (map[live.Subject][]live.Entry, error) { return c.entries, nil }
 

@@ -60,6 +60,10 @@ func LargestMTU(rules ...policer.Rule) int {
 		if !r.InBytes() {
 			continue
 		}
+		r.Overrides = distinct(r.Overrides, func(o *policer.Override) (allowance, bool) {
+			return allowance{o.Rate, o.Burst}, !o.Exempt && !o.Block
+		})
+		r.Pools = distinct(r.Pools, func(p *policer.Pool) (allowance, bool) { return allowance{p.Total, p.TotalBurst}, true })
 		r = r.WithDefaults()
 		least := min(Allowance(r.Limit), math.MaxInt32/2)
 		if r.Total != (policer.Rate{}) {
@@ -69,11 +73,25 @@ func LargestMTU(rules ...policer.Rule) int {
 			least = min(least, pool.TotalBurst.Bytes)
 		}
 		for _, o := range r.Overrides {
-			if !o.Exempt && !o.Block {
-				least = min(least, OverrideAllowance(r, o))
-			}
+			least = min(least, OverrideAllowance(r, o))
 		}
 		largest = min(largest, max(int(least)-r.OverheadBytes, 0))
 	}
 	return largest
+}
+
+type allowance struct {
+	rate  policer.Rate
+	burst policer.Burst
+}
+
+// distinct returns one item for each allowance, of the items that have one. Many items have few among them.
+func distinct[T any](items []T, allowanceOf func(*T) (allowance, bool)) (few []T) {
+	seen := map[allowance]bool{}
+	for i := range items {
+		if a, has := allowanceOf(&items[i]); has && !seen[a] {
+			seen[a], few = true, append(few, items[i])
+		}
+	}
+	return few
 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/weir/weir/policer"
 )
@@ -10,21 +11,23 @@ import (
 // others. Their order decides no verdict, so one that stays does not move. A new one takes the place
 // of the old one that named its first flow, or else goes last.
 func Diff(rule int, before []policer.Override, ids []uint32, after []policer.Override) Edit {
-	kept := match(before, after)
+	kept, replaced := match(before, after)
 	edit := Edit{Rule: rule, Removed: removed(before, ids, kept)}
-	places := map[target]Place{}
-	for i := range edit.Removed {
-		old := &edit.Removed[i]
-		for _, f := range old.Flows {
-			places[targetIn(&old.Override, f)] = afterID + Place(old.ID)
-		}
+	places := sync.OnceValue(func() map[target]Place { return placesOf(edit.Removed) })
+	if added := len(after) - len(before) + len(edit.Removed); added > 0 {
+		edit.Added = make([]Addition, 0, added)
 	}
 	last := atEnd
 	for i, old := range kept {
 		if old >= 0 {
 			continue
 		}
-		addition := Addition{places[targetOf(&after[i])], after[i]}
+		addition := Addition{Override: after[i]}
+		if replaced[i] >= 0 {
+			addition.Place = afterID + Place(ids[replaced[i]])
+		} else {
+			addition.Place = places()[targetOf(&after[i])]
+		}
 		if place := addition.Place; place == last && place != atEnd {
 			addition.Place = afterLastAddition
 		} else {
@@ -33,6 +36,17 @@ func Diff(rule int, before []policer.Override, ids []uint32, after []policer.Ove
 		edit.Added = append(edit.Added, addition)
 	}
 	return edit
+}
+
+func placesOf(removed []Record) map[target]Place {
+	places := make(map[target]Place, len(removed))
+	for i := range removed {
+		old := &removed[i]
+		for _, f := range old.Flows {
+			places[targetIn(&old.Override, f)] = afterID + Place(old.ID)
+		}
+	}
+	return places
 }
 
 // A target is what at most one override of a rule applies to.
@@ -48,13 +62,17 @@ func targetIn(o *policer.Override, f policer.Flow) target {
 func targetOf(o *policer.Override) target { return targetIn(o, o.Flows[0]) }
 
 // match returns where each override of after stands in before, or -1. It reads the two side by side,
-// and hashes only those that are out of step.
-func match(before, after []policer.Override) []int {
-	positions := slices.Repeat([]int{-1}, len(after))
+// and hashes only those that are out of step. replaced has the same for those that are in step, and have changed.
+func match(before, after []policer.Override) (positions, replaced []int) {
+	positions, replaced = slices.Repeat([]int{-1}, len(after)), slices.Repeat([]int{-1}, len(after))
 	passedBefore, passedAfter := map[target]int{}, map[target]int{}
 	for i, j := 0, 0; i < len(before) || j < len(after); {
 		if i < len(before) && j < len(after) && before[i].Equal(&after[j]) {
 			positions[j], i, j = i, i+1, j+1
+			continue
+		}
+		if i < len(before) && j < len(after) && targetOf(&before[i]) == targetOf(&after[j]) {
+			replaced[j], i, j = i, i+1, j+1
 			continue
 		}
 		// If one side's override was passed on the other, only that side is behind.
@@ -81,16 +99,17 @@ func match(before, after []policer.Override) []int {
 			passedBefore[targetOf(&before[i])], i = i, i+1
 		}
 	}
-	return positions
+	return positions, replaced
 }
 
 func removed(before []policer.Override, ids []uint32, kept []int) (records []Record) {
-	stays := make([]bool, len(before))
+	stays, count := make([]bool, len(before)), len(before)
 	for _, old := range kept {
 		if old >= 0 {
-			stays[old] = true
+			stays[old], count = true, count-1
 		}
 	}
+	records = slices.Grow(records, count)
 	for i := range before {
 		if !stays[i] {
 			records = append(records, Record{ids[i], before[i]})

@@ -122,16 +122,28 @@ func (f *Finder) record(id uint32) *Record {
 // Around returns the overrides that name the flows or groups, and all that share a flow or a group
 // with those, the oldest first. No other override can contradict one of them.
 func (f *Finder) Around(flows []policer.Flow) (found []*Record) {
-	asked, has := map[policer.Flow]bool{}, map[uint32]bool{}
-	for waiting := slices.Clone(flows); len(waiting) > 0; waiting = waiting[1:] {
-		if asked[waiting[0]] {
-			continue
+	// A flow is named by few overrides, and so is asked about only a few times. A group may be named by all.
+	askedGroups, has := map[string]bool{}, map[uint32]bool{}
+	ask := func(name policer.Flow) {
+		if askedGroups[name.Group] {
+			return
 		}
-		asked[waiting[0]] = true
-		for _, r := range f.Naming(waiting[0]) {
+		askedGroups[name.Group] = name.Group != ""
+		for r := range f.naming(name) {
 			if !has[r.ID] {
-				has[r.ID], found, waiting = true, append(found, r), append(waiting, Names(&r.Override)...)
+				has[r.ID], found = true, append(found, r)
 			}
+		}
+	}
+	for _, name := range flows {
+		ask(name)
+	}
+	for i := 0; i < len(found); i++ {
+		for _, name := range found[i].Flows {
+			ask(name)
+		}
+		if group := found[i].Group; group != "" {
+			ask(policer.Flow{Group: group})
 		}
 	}
 	slices.SortFunc(found, func(a, b *Record) int { return cmp.Compare(a.ID, b.ID) })

@@ -120,3 +120,25 @@ func TestUntilSpellings(t *testing.T) {
 		expect.Invalid(t, err, part)
 	}
 }
+
+func TestPlainRatesAreReadAsAnyOther(t *testing.T) {
+	var plain int
+	for _, number := range []string{"", "0", "1", "007", "8", "125", "999", "1000", "1001", "1000000", "1048575", "1048576", "1.5"} {
+		for _, prefix := range []string{"", " ", "k", "Ki", "m", "Mi", "G", "Gi", "t", "Ti"} {
+			for _, word := range []string{"", "bit", "bps", "bits", "pps", "pkt", "B", "Bps", "b", "bit/s", "pps/s", "bit "} {
+				text := number + prefix + word
+				got, isPlain := plainRate(text)
+				if !isPlain {
+					continue
+				}
+				plain++
+				if want, err := anyRate(text); err != nil || got != want {
+					t.Errorf("%q: got %+v, want %+v and the error %v", text, got, want, err)
+				}
+			}
+		}
+	}
+	if plain < 100 {
+		t.Errorf("only %d were plain", plain)
+	}
+}

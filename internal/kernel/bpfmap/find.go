@@ -49,14 +49,27 @@ type programInfo struct {
 }
 
 func (info *programInfo) read(program *ebpf.Program) error {
+	defer runtime.KeepAlive(program)
+	if err := readInfo(program.FD(), info); err != nil {
+		return fmt.Errorf("ask about the program: %w", err)
+	}
+	return nil
+}
+
+// mapInfo is the start of struct bpf_map_info. Map.Info would read a file in /proc too.
+type mapInfo struct {
+	_    [24]byte
+	name [unix.BPF_OBJ_NAME_LEN]byte
+}
+
+func readInfo[T programInfo | mapInfo](fd int, info *T) error {
 	request := struct {
 		fd, length uint32
-		info       *programInfo
-	}{uint32(program.FD()), uint32(unsafe.Sizeof(*info)), info}
+		info       *T
+	}{uint32(fd), uint32(unsafe.Sizeof(*info)), info}
 	_, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_OBJ_GET_INFO_BY_FD, uintptr(unsafe.Pointer(&request)), unsafe.Sizeof(request))
-	runtime.KeepAlive(program)
 	if errno != 0 {
-		return fmt.Errorf("ask about the program: %w", errno)
+		return errno
 	}
 	return nil
 }
@@ -96,15 +109,15 @@ func (c *nameCache) of(id ebpf.MapID) (string, error) {
 		return "", fmt.Errorf("open map %d: %w", id, err)
 	}
 	defer m.Close()
-	info, err := m.Info()
-	if err != nil {
-		return "", err
+	var info mapInfo
+	if err := readInfo(m.FD(), &info); err != nil {
+		return "", fmt.Errorf("ask about map %d: %w", id, err)
 	}
 	if len(c.names) == mostNames {
 		clear(c.names)
 	}
-	c.names[id] = info.Name
-	return info.Name, nil
+	c.names[id] = unix.ByteSliceToString(info.name[:])
+	return c.names[id], nil
 }
 
 // FindAll opens a program's maps with these names, or none if there is no program or it lacks one.

@@ -122,7 +122,9 @@ func (d *Datapath) ReadPart(names map[string][]string) (*View, error) {
 			}
 		}
 		finder := ledgerMap.Finder(i, &d.compiled.Rules[i].Key)
-		for _, r := range finder.Around(flows) {
+		around := finder.Around(flows)
+		rule.Overrides = slices.Grow(rule.Overrides, len(around))
+		for _, r := range around {
 			rule.Overrides, view.ids[i] = append(rule.Overrides, r.Override), append(view.ids[i], r.ID)
 		}
 		if err := finder.Err(); err != nil {
