@@ -24,6 +24,7 @@ ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct cut_counters, 1, 0) weir_cut_counts SEC(
 #define GROUP_BIT     (1 << ADDRESS_SHIFT)
 /* Stands for several fixed addresses in one slot. */
 #define ANY_ADDRESS 1
+#define HASH_FACTOR 0x9e3779b97f4a7c15
 
 /* A tick is about a second, and a station is forgotten after a bridge's usual five minutes. */
 #define TICK_SHIFT   30
@@ -36,7 +37,7 @@ ARRAY(BPF_MAP_TYPE_PERCPU_ARRAY, struct cut_counters, 1, 0) weir_cut_counts SEC(
 
 INLINE struct station *station_of(struct stations *table, u32 port, u64 address)
 {
-	return &table->slots[((address * 0x9e3779b97f4a7c15 >> (64 - STATION_BITS)) + port) %
+	return &table->slots[((address * HASH_FACTOR >> (64 - STATION_BITS)) + port) %
 			     (1 << STATION_BITS)];
 }
 
@@ -62,6 +63,15 @@ INLINE bool is_on_this_side(struct station *s, u64 destination, u16 tick)
 		return true;
 	WRITE_ONCE(s->heard, 0);
 	return false;
+}
+
+/* This keeps the host in reach if its Ethernet address changes while no process is watching. */
+INLINE bool is_for_host(struct stations *table, const struct packet *p)
+{
+	u64 hash = (p->dst[0] + p->dst[1]) * HASH_FACTOR | 2;
+	u64 listed = READ_ONCE(table->host_ips[hash >> (64 - HOST_IP_BITS)]);
+
+	return listed == hash || listed == ANY_ADDRESS;
 }
 
 /*
@@ -104,7 +114,8 @@ GLOBAL int cut_through(struct xdp_md *ctx, const struct packet *p)
 	/* Neighbour discovery keeps the bridge learning, as ARP does. */
 	if (unlikely(destination & GROUP_BIT || (p->flags & (HAS_IP | DISCOVERY)) != HAS_IP))
 		return XDP_PASS;
-	if (unlikely(is_on_this_side(station_of(table, port, destination), destination, tick)))
+	if (unlikely(is_on_this_side(station_of(table, port, destination), destination, tick) ||
+		     is_for_host(table, p)))
 		return XDP_PASS;
 	if (unlikely(bpf_redirect_map(&weir_cut_routes, port, XDP_PASS) != XDP_REDIRECT))
 		return XDP_PASS;

@@ -353,6 +353,7 @@ struct cut_counters {
 };
 
 #define STATION_BITS 13
+#define HOST_IP_BITS 10
 
 /* Ethernet addresses whose frames are left to the bridge, by a hash of the address and the port. */
 struct stations {
@@ -361,6 +362,8 @@ struct stations {
 		 */
 		u64 fixed, heard;
 	} slots[1 << STATION_BITS];
+	/* Hashes of the host's IP addresses, whose packets are left to it too. */
+	u64 host_ips[1 << HOST_IP_BITS];
 	u64 version;
 };
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -27,8 +28,9 @@ type Path struct {
 	// AwaitsProgram says that the only obstacle ends when To gets an XDP program.
 	AwaitsProgram bool
 	// Fixed has the destinations that the bridge does not send to the other port: the host's, and those that are
-	// set to be on this side. It is read only if there is no obstacle.
-	Fixed []net.HardwareAddr
+	// set to be on this side. It and HostIPs are read only if there is no obstacle.
+	Fixed   []net.HardwareAddr
+	HostIPs []netip.Addr
 }
 
 // IsClear reports whether frames may cut through.
@@ -49,7 +51,7 @@ func Inspect(from *hooks.Device) (*Path, error) {
 	}
 	p.checkBridge()
 	p.checkPorts()
-	for _, step := range []func() error{p.checkTC, p.checkNetfilter, p.checkTags, p.checkDrivers, p.readFixed} {
+	for _, step := range []func() error{p.checkTC, p.checkNetfilter, p.checkTags, p.checkDrivers, p.readFixed, p.readHostIPs} {
 		if err := step(); err != nil {
 			return nil, staleIfGone(err)
 		}
@@ -168,6 +170,22 @@ func (p *Path) readFixed() error {
 		isStatic := e.State&netlink.NUD_NOARP != 0 && ofBridge && e.LinkIndex == p.From.Index
 		if isUnicast := len(e.HardwareAddr) == 6 && e.HardwareAddr[0]&1 == 0; isUnicast && (isHosts || isStatic) {
 			p.Fixed = append(p.Fixed, e.HardwareAddr)
+		}
+	}
+	return nil
+}
+
+func (p *Path) readHostIPs() error {
+	if !p.IsClear() {
+		return nil
+	}
+	all, err := hooks.Retry(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return fmt.Errorf("list the host's addresses: %w", err)
+	}
+	for _, a := range all {
+		if ip, ok := netip.AddrFromSlice(a.IP); ok {
+			p.HostIPs = append(p.HostIPs, ip.Unmap())
 		}
 	}
 	return nil

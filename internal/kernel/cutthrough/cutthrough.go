@@ -22,6 +22,7 @@ import (
 	"github.com/weir/weir/internal/kernel/bpfmap"
 	"github.com/weir/weir/internal/kernel/bridge"
 	"github.com/weir/weir/internal/kernel/roster"
+	"github.com/weir/weir/internal/packet"
 )
 
 // The maps' names. That of the routes holds across releases, and the forms of all follow Version.
@@ -36,6 +37,8 @@ const (
 
 const (
 	stationBits = 13
+	hostIPBits  = 10
+	hashFactor  = 0x9e3779b97f4a7c15
 	// anyAddress stands for several in one slot. It sends more frames to the bridge, which is never wrong.
 	anyAddress = 1
 )
@@ -43,6 +46,7 @@ const (
 // Table has the layout of struct stations in bpf/types.h.
 type Table struct {
 	Slots   [1 << stationBits]struct{ Fixed, Heard uint64 }
+	HostIPs [1 << hostIPBits]uint64
 	Version uint64
 }
 
@@ -119,7 +123,7 @@ func (m *Maps) stations() (*Table, error) {
 // slotOf is station_of in bpf/cut_through.h. It also returns the address as the table holds it.
 func slotOf(port int, address net.HardwareAddr) (slot int, word uint64) {
 	word = binary.LittleEndian.Uint64(slices.Concat([]byte{0, 0}, address))
-	return (int(word*0x9e3779b97f4a7c15>>(64-stationBits)) + port) % (1 << stationBits), word
+	return (int(word*hashFactor>>(64-stationBits)) + port) % (1 << stationBits), word
 }
 
 // Target returns the index of the interface to which a port's frames go, or zero if they go to the bridge.
@@ -172,22 +176,40 @@ func (m *Maps) setFixed(paths []*bridge.Path) error {
 	if err != nil {
 		return err
 	}
-	wanted := make([]uint64, len(table.Slots))
+	stations, hostIPs := make([]uint64, len(table.Slots)), make([]uint64, len(table.HostIPs))
 	for _, p := range paths {
 		for _, address := range p.Fixed {
 			slot, word := slotOf(p.From.Index, address)
-			if wanted[slot] != 0 && wanted[slot] != word {
-				word = anyAddress
-			}
-			wanted[slot] = word
+			enter(&stations[slot], word)
+		}
+		for _, ip := range p.HostIPs {
+			// This is is_for_host in bpf/cut_through.h.
+			address, _ := packet.AddressOf(ip)
+			hash := (address[0]+address[1])*hashFactor | 2
+			enter(&hostIPs[hash>>(64-hostIPBits)], hash)
 		}
 	}
-	for slot, word := range wanted {
-		if fixed := &table.Slots[slot].Fixed; atomic.LoadUint64(fixed) != word {
-			atomic.StoreUint64(fixed, word)
-		}
+	for slot, word := range stations {
+		update(&table.Slots[slot].Fixed, word)
+	}
+	for slot, word := range hostIPs {
+		update(&table.HostIPs[slot], word)
 	}
 	return nil
+}
+
+func enter(slot *uint64, word uint64) {
+	if *slot != 0 && *slot != word {
+		word = anyAddress
+	}
+	*slot = word
+}
+
+// update leaves an unchanged word in the caches of the CPUs that read it.
+func update(shared *uint64, word uint64) {
+	if atomic.LoadUint64(shared) != word {
+		atomic.StoreUint64(shared, word)
+	}
 }
 
 func (m *Maps) setRoute(port, to int) error {

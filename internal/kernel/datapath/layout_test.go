@@ -156,7 +156,7 @@ func TestCutThroughVersionFollowsItsLayout(t *testing.T) {
 	describe(digest, reflect.TypeFor[cutthrough.Table]())
 	describe(digest, reflect.TypeFor[cutthrough.Counters]())
 	describe(digest, reflect.TypeFor[cutthrough.Refusals]())
-	const knownVersion, knownDigest = 1, "0e56b731454dafcc"
+	const knownVersion, knownDigest = 1, "dc499e0e3c381d04"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); cutthrough.Version != knownVersion || got != knownDigest {
 		t.Errorf("version %d has digest %s: if a release has the last digest, raise cutthrough.Version; then note both here",
 			cutthrough.Version, got)
