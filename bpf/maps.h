@@ -80,6 +80,11 @@ INLINE bool has_penalty(const struct rule *rule)
 	return config.has_penalties && rule->penalty.ns;
 }
 
+INLINE bool has_fair_connections(const struct rule *rule)
+{
+	return config.has_fair_connections && rule->fair_connections;
+}
+
 INLINE bool has_overrides(const struct rule *rule)
 {
 	return config.has_overrides && rule->has_overrides;

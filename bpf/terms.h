@@ -271,7 +271,7 @@ GLOBAL int move_to_account(struct visit *v, struct page *page, struct page *acco
 			if (has_penalty(rule))
 				tail_in(accounts, offset)->strikes =
 					tail_in(page, v->entry)->strikes;
-			if (uses(rule, SLOTTED_WINDOW))
+			if (uses(rule, SLOTTED_WINDOW) || has_fair_connections(rule))
 				*ring_in(accounts, offset) = *ring_in(page, v->entry);
 		}
 		for (int counter = CONFORMED; counter <= EXCEEDED; counter++) {

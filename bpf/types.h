@@ -214,7 +214,7 @@ struct rule {
 	u32 first_pool, pools;
 	bool shares_by_rate, has_guarantees;
 	u8 kind, algorithm, action, dscp, slots, entry_shift;
-	bool in_bytes, start_empty, has_overrides;
+	bool in_bytes, start_empty, has_overrides, fair_connections;
 };
 
 /* A block lies over the kind, which is ABSENT if the override has no other terms. */
@@ -335,6 +335,15 @@ struct tail {
 
 struct ring {
 	u64 booked[MAX_SLOTS];
+};
+
+#define CONNECTION_SLOTS 28
+
+/* In the place of the ring, under fair-connections. See connections.h. */
+struct connections {
+	u64 stamp;
+	u32 sum, packets;
+	u32 slots[CONNECTION_SLOTS];
 };
 
 struct count {
@@ -474,5 +483,5 @@ struct config {
 	struct classifier classifier, negated;
 	/* Where each family's protected addresses lie in weir_ranges. */
 	struct range_span protected[2];
-	bool has_negated, fragments_together, has_protect, has_roster;
+	bool has_negated, fragments_together, has_protect, has_fair_connections, has_roster;
 };

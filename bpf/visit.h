@@ -6,6 +6,7 @@
 #pragma once
 
 #include "actions.h"
+#include "connections.h"
 #include "counters.h"
 #include "fragments.h"
 #include "lanes.h"
@@ -121,17 +122,23 @@ INLINE enum answer answer_of(const struct turn *t, struct page *page, const stru
 	if (unlikely(follows(t->work))) {
 		if (!admitted_first(t->work, t->v, m->clean_at_ns))
 			return excess_answer(t->rule);
+		/* It is counted, whether or not it fits. */
+		if (has_fair_connections(t->rule))
+			fit_connection(t, page, m, all_units(t->rule, p));
 		if (does(t->rule, ACTION_ECN) && has_rule(&t->work->datagram.exceeded, t->index))
 			return ANSWER_ECN;
 		*wait_ns = wait_as_first(t);
 	} else if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
-		if (does(t->rule, ACTION_ECN) && (p->tos & ECN_BITS || p->proto == IPPROTO_TCP) &&
+		if (does(t->rule, ACTION_ECN) && !has_fair_connections(t->rule) &&
+		    (p->tos & ECN_BITS || p->proto == IPPROTO_TCP) &&
 		    fits_as_debt(t->v, page, t->work->now_ns, first_units(t->rule, p), p->tos))
 			return ANSWER_ECN;
 		/* A full total is not the flow's fault. */
 		if (has_penalty(t->rule))
 			t->v->offends = !shares(t->rule) || !t->v->by_total;
 		return excess_answer(t->rule);
+	} else if (has_fair_connections(t->rule)) {
+		return answer_fairly(t, page, m, all_units(t->rule, p));
 	}
 	return *wait_ns ? ANSWER_WAIT : ANSWER_CONFORM;
 }
@@ -216,6 +223,8 @@ INLINE void hold(const struct turn *t)
 			return;
 		}
 		limit = limit_of(t) ?: limit;
+		if (has_fair_connections(t->rule))
+			v->connection.cells = 0;
 	}
 	v->locked = true;
 	struct meter m = locked_meter(t->rule, limit, page, v->entry);
@@ -247,6 +256,8 @@ INLINE void settle(const struct turn *t)
 			forgive_at_rest(&m, page, v->entry, t->work->now_ns);
 			if (!charge_share(t, &m))
 				charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
+			if (has_fair_connections(t->rule) && unlikely(v->connection.cells))
+				count_connection(v, page);
 		}
 		if (likely(v->answer == ANSWER_CONFORM))
 			count_locked(t, m.entry, CONFORMED);

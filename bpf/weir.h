@@ -102,6 +102,7 @@ struct twins {
 	struct entry entry;
 	struct tail tail;
 	struct ring ring;
+	struct connections connections;
 	struct set set;
 	struct limit limit;
 	struct pool pool;

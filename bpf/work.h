@@ -44,6 +44,14 @@ struct quote {
 	bool may_overdraw;
 };
 
+/* The packet's connection, under fair-connections. It is counted only if it has cells. */
+struct connection {
+	u16 cells, tag;
+	u8 slot, fit;
+	/* The flow's counts are void, and start with this packet. */
+	bool is_first;
+};
+
 /* What a search of the overrides has found so far, beside the visit's kind, limit and account. */
 struct search {
 	/* When the finding ends, and the latest end of a block that covers the flow. */
@@ -89,6 +97,7 @@ struct visit {
 	u64 lowest_rank;
 	struct quote quote;
 	struct search search;
+	struct connection connection;
 
 	/* The rest outlasts the packet. */
 	u64 impatient_until_ns;

@@ -114,6 +114,10 @@ var settingKeys = map[string]key{
 		needs: needsRate,
 		rule:  one(func(r *Rule) *Action { return &r.Conform }, parseConform, Action.String),
 	},
+	"fair-connections": {
+		needs: needsTokenPolicer,
+		rule:  boolean(func(r *Rule) *bool { return &r.FairConnections }),
+	},
 	"penalty": {
 		needs: needsRate,
 		rule:  one(func(r *Rule) *time.Duration { return &r.Penalty }, parsePenalty, quantity.FormatDuration),
@@ -213,6 +217,9 @@ var (
 	needsSlidingWindow = &need{"algorithm sliding-window", func(r *Rule) bool { return r.Algorithm == SlidingWindow }}
 	needsTokenDelay    = &need{"algorithm token-bucket with action delay", func(r *Rule) bool {
 		return r.Algorithm == TokenBucket && r.Action.Kind == ActionDelay
+	}}
+	needsTokenPolicer = &need{"algorithm token-bucket with an action other than delay", func(r *Rule) bool {
+		return r.Algorithm == TokenBucket && r.Action.Kind != ActionDelay
 	}}
 )
 

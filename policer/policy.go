@@ -47,6 +47,8 @@ type Rule struct {
 	MaxDelay time.Duration
 	// Conform marks packets within the limit. Its Kind is ActionDSCP or ActionMark.
 	Conform Action
+	// FairConnections takes a flow's excess from its heaviest connections, and spares its light ones.
+	FairConnections bool
 	// Penalty is how long all of a flow's packets are excess, once it has sent PenaltyAfter
 	// excess packets without coming to rest.
 	Penalty      time.Duration

@@ -42,6 +42,8 @@ func TestBadSharingIsRefusedAtItsLine(t *testing.T) {
 		{rule + "total-burst: 1s", 5, "needs a total"},
 		{rule + "share: by-rate", 5, "needs a total or pools"},
 		{rule + "total: 1mbit|algorithm: leaky-bucket", 5, "total needs algorithm token-bucket"},
+		{rule + "fair-connections: true|action: delay", 5, "with an action other than delay"},
+		{rule + "fair-connections: true|algorithm: leaky-bucket", 5, "needs algorithm token-bucket"},
 		{rule + "total: 1mbit|action: delay", 5, "does not go with action delay"},
 		{"per: all|total: 1mbit", 4, "per all makes only one"},
 		{"block: true|total: 1mbit", 4, "makes no sense"},

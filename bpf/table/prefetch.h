@@ -58,6 +58,14 @@ INLINE void fetch_tail(const struct rule *rule, struct tail *tail)
 		FETCH(tail->strikes);
 }
 
+/* fair-connections widens an entry too, but only a busy flow's packets look that far. */
+INLINE bool uses_tail(const struct rule *rule)
+{
+	if (has_fair_connections(rule))
+		return has_long_key(rule) || has_penalty(rule) || rule->pools;
+	return rule->entry_shift > 6;
+}
+
 /*
  * Fetches the entry that the flow's signpost names, or else its home, and has the visit expect it
  * there. The clock does wait for a load of anything stored after a fetch, even a return address, so
@@ -87,7 +95,7 @@ INLINE bool prefetch(const struct turn *t, struct page *page)
 		WRITE_ONCE(set_in(page, v->set)->touched, 0);
 	}
 	WRITE_ONCE(*(u8 *)&entry_in(page, v->entry)->credit, 0);
-	if (t->rule->entry_shift > 6)
+	if (uses_tail(t->rule))
 		fetch_tail(t->rule, tail_in(page, v->entry));
 	return true;
 }

@@ -41,6 +41,8 @@ var sections = []section{
 	{name: "interfaces", measure: measureInterfaces, needsRoot: true},
 	{name: "service", measure: measureService, needsRoot: true},
 	{name: "accuracy", measure: measureAccuracy, needsRoot: true, programs: accuracyPrograms},
+	{name: "connections", measure: measureConnections, needsRoot: true, programs: []string{"tc"}},
+	{name: "total-burst", measure: measureTotalBurst, needsRoot: true},
 	{name: "sharing", measure: measureSharing, needsRoot: true, programs: []string{"tc"}},
 }
 

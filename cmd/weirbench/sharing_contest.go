@@ -41,6 +41,8 @@ type contest struct {
 	divider   divider
 	totalMbit int
 	customers []customer
+	// beside, unless nil, sends more from the first customer's address while the contest is measured.
+	beside func(from, to *testnet.End, measure time.Duration, arrived *atomic.Uint64) error
 
 	// gotMbit has the IP bytes that arrived from each once they had settled, as a rate.
 	gotMbit []float64
@@ -106,12 +108,12 @@ func (c *contest) hold(settle, measure time.Duration) error {
 	for i := range arrived {
 		arrived[i].Store(0)
 	}
-	time.Sleep(measure)
+	errBeside := c.wait(pair, measure, &arrived[0])
 	for i := range arrived {
 		c.gotMbit = append(c.gotMbit, float64(arrived[i].Load())/time.Since(start).Seconds()/bytesPerSecond(1))
 	}
 	stop()
-	if err := <-sent; err != nil {
+	if err := errors.Join(<-sent, errBeside); err != nil {
 		return err
 	}
 	// TCP hands over at once what had waited behind a loss, so the bound is loose.
@@ -119,6 +121,16 @@ func (c *contest) hold(settle, measure time.Duration) error {
 		return fmt.Errorf("it did not hold the total: %.0f%% of it arrived", c.usedPercent())
 	}
 	return nil
+}
+
+func (c *contest) wait(pair *testnet.Pair, measure time.Duration, arrived *atomic.Uint64) error {
+	if c.beside == nil {
+		time.Sleep(measure)
+		return nil
+	}
+	from := pair.Peer
+	from.Addr4 = customerAddress(0)
+	return c.beside(&from, &pair.Host, measure, arrived)
 }
 
 // send counts the IP bytes that reach a socket at the far end, until the context ends.
@@ -145,12 +157,17 @@ func (s customer) send(ctx context.Context, from, to *testnet.End, arrived *atom
 	})
 }
 
-func flood(ctx context.Context, from, to *testnet.End, rateMbit int, arrived *atomic.Uint64) error {
-	var sink *net.UDPConn
-	if err := to.Do(func() (err error) {
-		sink, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(to.Addr4, 0)))
+func listenUDP(at *testnet.End) (conn *net.UDPConn, err error) {
+	err = at.Do(func() (err error) {
+		conn, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(at.Addr4, 0)))
 		return err
-	}); err != nil {
+	})
+	return conn, err
+}
+
+func flood(ctx context.Context, from, to *testnet.End, rateMbit int, arrived *atomic.Uint64) error {
+	sink, err := listenUDP(to)
+	if err != nil {
 		return err
 	}
 	defer sink.Close()

@@ -74,6 +74,7 @@ var settings = []Key{
 	{Name: "action", Value: "ACTION", Help: "for excess: drop (default), dscp=DSCP, ecn, mark=VALUE[/MASK], delay, count"},
 	{Name: "max-delay", Value: "TIME", Help: "the longest wait that a token bucket gives (default 100ms)"},
 	{Name: "conform", Value: "MARK", Help: "for packets within the limit: dscp=DSCP or mark=VALUE[/MASK]"},
+	{Name: "fair-connections", Help: "take a flow's excess from its heaviest connections, and spare its light ones"},
 	{Name: "penalty", Value: "TIME", Help: "treat all packets of a flow that exceeds its limit as excess for this long"},
 	{Name: "penalty-after", Value: "N", Help: "excess packets, without a rest, that begin a penalty (default 1)"},
 	{Name: "new-flows", Value: "RATE", Help: "the rate at which flows that are not on record may enter, such as 1000/s"},

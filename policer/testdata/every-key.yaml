@@ -42,6 +42,7 @@ rules:
     total: 1gbit
     total-burst: 100ms
     share: by-rate
+    fair-connections: true
     pools:
       - {name: "tower 7, east", total: 200mbit, total-burst: 2MB, pool: north}
       - {name: north, total: 400mbit}

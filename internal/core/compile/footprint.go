@@ -33,7 +33,7 @@ const (
 	// eventBytes is the map through which listeners get events.
 	eventBytes = 100 << 10
 	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
-	workBytes, visitBytes = 512, 512
+	workBytes, visitBytes = 512, 576
 	// A total has its parameters, twice, and its place in the records. Its state takes a cache line, and
 	// another for each CPU.
 	poolBytes, cacheLineBytes = 320, 64

@@ -68,6 +68,7 @@ type Rule struct {
 	InBytes                     bool
 	StartEmpty                  bool
 	HasOverrides                bool
+	FairConnections             bool
 }
 
 // NewRule compiles what a rule, with its defaults filled in, says by itself.
@@ -76,25 +77,26 @@ func NewRule(source *policer.Rule) Rule {
 		return Rule{Kind: kind}
 	}
 	r := Rule{
-		Kind:          Limiting,
-		Key:           table.NewKeyFormat(source.Per, source.Prefix4, source.Prefix6),
-		Limit:         NewRuleLimits(source).Own(),
-		Admission:     newAdmission(source.NewFlows),
-		Penalty:       Penalty{uint64(source.Penalty), uint64(source.PenaltyAfter)},
-		Conform:       newMarking(source.Conform),
-		Algorithm:     algorithmOf(&source.Limit),
-		MaxDelayNanos: uint64(source.MaxDelay),
-		WindowNanos:   uint64(source.Window),
-		Mark:          source.Action.Mark & source.Action.MarkMask,
-		MarkMask:      source.Action.MarkMask,
-		OverheadBytes: uint32(source.OverheadBytes),
-		Action:        source.Action.Kind,
-		DSCP:          source.Action.DSCP,
-		Slots:         uint8(source.Slots),
-		EntryShift:    table.NarrowEntry,
-		InBytes:       source.Rate.InBytes(),
-		StartEmpty:    source.StartEmpty,
-		HasOverrides:  len(source.Overrides) > 0,
+		Kind:            Limiting,
+		Key:             table.NewKeyFormat(source.Per, source.Prefix4, source.Prefix6),
+		Limit:           NewRuleLimits(source).Own(),
+		Admission:       newAdmission(source.NewFlows),
+		Penalty:         Penalty{uint64(source.Penalty), uint64(source.PenaltyAfter)},
+		Conform:         newMarking(source.Conform),
+		Algorithm:       algorithmOf(&source.Limit),
+		MaxDelayNanos:   uint64(source.MaxDelay),
+		WindowNanos:     uint64(source.Window),
+		Mark:            source.Action.Mark & source.Action.MarkMask,
+		MarkMask:        source.Action.MarkMask,
+		OverheadBytes:   uint32(source.OverheadBytes),
+		Action:          source.Action.Kind,
+		DSCP:            source.Action.DSCP,
+		Slots:           uint8(source.Slots),
+		EntryShift:      table.NarrowEntry,
+		InBytes:         source.Rate.InBytes(),
+		StartEmpty:      source.StartEmpty,
+		HasOverrides:    len(source.Overrides) > 0,
+		FairConnections: source.FairConnections,
 	}
 	r.Pools = uint32(len(totalsOf(source)))
 	if r.Pools > 0 {
@@ -104,7 +106,7 @@ func NewRule(source *policer.Rule) Rule {
 		r.MaxFlows, r.Sets = uint32(source.MaxFlows), table.Sets(source.MaxFlows)
 	}
 	switch {
-	case r.Algorithm == SlottedWindow:
+	case r.Algorithm == SlottedWindow || r.FairConnections:
 		r.EntryShift = table.RingEntry
 	case r.Algorithm >= FixedWindow || r.Key.Long || r.Penalty.Nanos != 0:
 		r.EntryShift = table.WideEntry
@@ -151,7 +153,7 @@ func (r *Rule) keepsRecords(old *Rule) bool {
 
 // SharesAccounts reports whether the old rule's accounts can be used where they are, if they have the size.
 func (r *Rule) SharesAccounts(old *Rule) bool {
-	return r.keepsRecords(old) && (r.Penalty.Nanos == 0) == (old.Penalty.Nanos == 0)
+	return r.keepsRecords(old) && r.EntryShift == old.EntryShift && (r.Penalty.Nanos == 0) == (old.Penalty.Nanos == 0)
 }
 
 // SharesSets is the same for the flows that can be evicted.

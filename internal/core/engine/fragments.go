@@ -119,6 +119,10 @@ func (e *Engine) answerAsFirst(v *visit, p *packet.Info) {
 		e.totals.Quote(&v.quote, v.Rule, v.Limit, e.nowNanos, v.firstUnits)
 		v.byTotal = e.first.byTotal.Has(v.index) && !v.isPenalized(e.nowNanos)
 	}
+	if v.Rule.FairConnections {
+		// It is counted, whether or not it fits.
+		v.fitConnection(p, e.nowNanos)
+	}
 	switch {
 	case v.isPenalized(e.nowNanos), v.entry != nil && v.entry.CleanAtNanos > e.nowNanos+maxDebtNanos:
 		v.answer = excessAnswer(v.Rule)

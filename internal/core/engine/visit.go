@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/connections"
 	"github.com/weir/weir/internal/core/meter"
 	"github.com/weir/weir/internal/core/share"
 	"github.com/weir/weir/internal/core/table"
@@ -37,6 +38,8 @@ type visit struct {
 	// byTotal says that an excess answer is due to a total, and not to the flow's own rate.
 	byTotal bool
 	quote   share.Quote
+	// connection is found only under fair-connections.
+	connection connections.Connection
 }
 
 // look finds the packet's flow and limit under a rule, and the rule's answer. It charges nothing.
@@ -89,6 +92,8 @@ func (e *Engine) look(v *visit, p *packet.Info) {
 	switch {
 	case v.isPenalized(e.nowNanos):
 		v.answer = excessAnswer(rule)
+	case rule.FairConnections:
+		v.answer = v.answerFairly(p, e.nowNanos, admitted)
 	case !admitted && mayMarkECN(rule, p.TOS) && v.fitsAsDebt(e.nowNanos):
 		v.answer = ecn
 	case !admitted && v.mayAddToDebt(p, e.nowNanos) && v.fitsAsDebt(e.nowNanos):
@@ -138,6 +143,7 @@ func (e *Engine) settle(v *visit, p *packet.Info, dropped bool) {
 		}
 		v.forgiveAtRest(e.nowNanos)
 		e.charge(v)
+		v.connection.Count(v.entry)
 	}
 	// A full total is not the flow's fault.
 	if v.kind == compile.Limiting && v.answer > wait && !v.byTotal && e.first == nil && e.strike(v, p) {

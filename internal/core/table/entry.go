@@ -13,7 +13,7 @@ const (
 	NarrowEntry = 6
 	// WideEntry adds the Tail: the rest of a long key, a Window, and the state of a penalty.
 	WideEntry = 7
-	// RingEntry adds a Ring.
+	// RingEntry adds a Ring, or Connections.
 	RingEntry = 8
 )
 
@@ -141,6 +141,19 @@ func (s *Entry) Tail() *Tail { return (*Tail)(unsafe.Add(unsafe.Pointer(s), unsa
 func (s *Entry) Ring() *Ring {
 	return (*Ring)(unsafe.Add(unsafe.Pointer(s), unsafe.Sizeof(*s)+unsafe.Sizeof(Tail{})))
 }
+
+// Connections lie in the place of the Ring under fair-connections. Package connections explains them.
+type Connections struct {
+	// Stamp is the entry's CleanAtNanos after the last charge that was counted. With any other, the rest is void.
+	Stamp uint64
+	// Sum is that of all counts, and Packets how many charges it has had since they were last halved.
+	Sum, Packets uint32
+	// Slots hold a count above a tag.
+	Slots [28]uint32
+}
+
+// Connections returns the end of a RingEntry.
+func (s *Entry) Connections() *Connections { return (*Connections)(unsafe.Pointer(s.Ring())) }
 
 // Copy returns a copy of an entry of this size, with its Tail and Ring.
 func (s *Entry) Copy(entryShift uint8) *Entry {

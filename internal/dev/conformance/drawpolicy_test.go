@@ -84,7 +84,12 @@ func (d *draw) anyRule(name string, mayNotLimit bool) policer.Rule {
 			policer.Action{Kind: policer.ActionMark, Mark: d.Uint32() & 0xff0, MarkMask: oneOf[uint32](d, 0, 0xff0)},
 			policer.Action{Kind: policer.ActionECN}, policer.Action{Kind: policer.ActionCount})
 	}
-	return d.withNewLimits(d.withGuards(r), inBytes)
+	return d.maybeFair(d.withNewLimits(d.withGuards(r), inBytes))
+}
+
+func (d *draw) maybeFair(r policer.Rule) policer.Rule {
+	r.FairConnections = r.Algorithm == policer.TokenBucket && r.Action.Kind != policer.ActionDelay && d.chance(2)
+	return r
 }
 
 func (d *draw) withNewLimits(r policer.Rule, inBytes bool) policer.Rule {
@@ -236,7 +241,7 @@ func (d *draw) changed(old *policer.Policy) *policer.Policy {
 			if !canShare(r) {
 				r = withoutTotals(r)
 			}
-			p.Rules[i] = r
+			p.Rules[i] = d.maybeFair(r)
 		case d.chance(6):
 			p.Rules[i] = d.withGuards(r)
 		case !d.chance(4):

@@ -98,6 +98,7 @@ var ruleKeys = slices.Concat(matchKeys(), []key{
 	{"slots", 2, func(r *rule) bool { return r.limits() && r.keys["algorithm"] == "sliding-window" }, among("2", "16")},
 	{"overhead", 3, func(r *rule) bool { return r.limits() && r.inBytes() }, among("50", "100")},
 	{"max-delay", 2, func(r *rule) bool { return r.isTokenBucket() && r.keys["action"] == "delay" }, among("1h")},
+	{"fair-connections", 3, func(r *rule) bool { return r.isTokenBucket() && r.keys["action"] != "delay" }, among("true")},
 	{"conform", 4, (*rule).limits, among("dscp=af11", "dscp=af11", "mark=0x100/0xf00")},
 	{"penalty", 4, (*rule).limits, among("1day", "2day")},
 	{"penalty-after", 2, func(r *rule) bool { return r.limits() && r.keys.has("penalty") }, among("1", "3")},

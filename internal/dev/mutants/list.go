@@ -25,7 +25,7 @@ func allMutants() (all []mutant) {
 			mutant{f.name, "internal/core/meter/" + f.file + ".go", f.inGo, ""},
 			mutant{f.name, "bpf/meter/" + f.file + ".h", f.inC, ""})
 	}
-	return slices.Concat(all, inTables, inTotals, inGuards, inDebt, inHistory, inLayers, inSnapshots)
+	return slices.Concat(all, inTables, inTotals, inGuards, inDebt, inHistory, inLayers, inSnapshots, inConnections)
 }
 
 var faults = []fault{

@@ -102,6 +102,11 @@ func (r *rule) inherit(old *rule) {
 			}
 		}
 	}
+	if !r.FairConnections {
+		for _, f := range r.flows {
+			f.connections = nil
+		}
+	}
 	if r.Penalty != 0 {
 		return
 	}

@@ -27,7 +27,8 @@ type flow struct {
 	period
 	strikes int
 	// isImmune says that a protected packet has ended a penalty during this record.
-	isImmune bool
+	isImmune    bool
+	connections *connections
 }
 
 // An answer is one rule's say on a packet.
@@ -76,32 +77,41 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	delete(r.heldUntil, key)
 
 	first, all := r.cost(p)
+	used := f.advance(l, instant(now))
+	var conn connection
+	var room number
+	if spent, burst := l.nanosFor(used), l.refill().floor(); r.FairConnections && r.flows[key] == f && spent.add(spent).cmp(burst) > 0 {
+		conn = r.connection(f, p, instant(now).add(spent))
+		room = roomIn(spent.add(share.cost(all).div(l.perNano).floor()), burst)
+	}
 	charge := func() {
 		f.charge(l, share.cost(all))
+		conn.charge(f, instant(now).add(l.nanosFor(used.add(share.cost(all)))))
 		share.charge(all)
 		enter()
 		r.flows[key], r.gate.known[key] = f, true
 	}
-	used := f.advance(l, instant(now))
 	if p.follows != nil {
 		return p.follows.answerFor(r, p, charge)
 	}
 	short := used.add(first).sub(l.allowance).atLeast(number{})
-	fitsAsDebt := r.Action.Kind == policer.ActionECN && short.cmp(l.allowance) <= 0 && share.admitsAsDebt(first, all, used)
+	fits := short.isZero() && share.admits(first, used)
+	mayOwe := r.Action.Kind == policer.ActionECN && !r.FairConnections
+	fitsAsDebt := mayOwe && short.cmp(l.allowance) <= 0 && share.admitsAsDebt(first, all, used)
 
 	switch kind := r.Action.Kind; {
 	case isQueue(r.Rule) && short.isZero() && !used.isZero():
 		return answer{policer.Delay, true, used.div(l.perNano).duration(), charge}
-	case short.isZero() && share.admits(first, used):
+	case fits && conn.leaves(room, 8) && (!r.marksECN(p) || conn.leaves(room, 4)):
 		return answer{charge: charge}
-	case r.marksECN(p) && fitsAsDebt:
+	case r.marksECN(p) && (fitsAsDebt || fits && conn.leaves(room, 8)):
 		return answer{verdict: policer.Mark, exceeded: true, charge: charge}
 	case kind == policer.ActionECN && p.Proto == protoTCP && used.cmp(l.allowance) > 0 && fitsAsDebt:
 		return answer{exceeded: true, charge: charge}
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}
-	if byOwnRate := !short.isZero() && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f && !isProtected {
+	if byOwnRate := (fits || !short.isZero()) && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f && !isProtected {
 		r.strike(key, now)
 	}
 	return r.excess()

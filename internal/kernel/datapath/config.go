@@ -27,7 +27,7 @@ type config struct {
 	Rules                                                                     [classify.MaxRules]compile.Rule
 	Classifier, Negated                                                       classify.Index
 	Protected                                                                 [2]classify.Span
-	HasNegated, FragmentsTogether, HasProtect, HasRoster                      bool
+	HasNegated, FragmentsTogether, HasProtect, HasFairConnections, HasRoster  bool
 }
 
 func newConfig(p *compile.Program, lanes []int, target Target, testing bool) config {
@@ -60,6 +60,7 @@ func newConfig(p *compile.Program, lanes []int, target Target, testing bool) con
 		c.HasNewFlows, c.HasPenalties = c.HasNewFlows || rule.Admission.IntervalNanos != 0, c.HasPenalties || rule.Penalty.Nanos != 0
 		c.ConformsTOS, c.ConformsMark = c.ConformsTOS || rule.Conform.TOSMask != 0, c.ConformsMark || rule.Conform.MarkMask != 0
 		c.HasInterfaces = c.HasInterfaces || rule.Key.Fields&policer.PerInterface != 0
+		c.HasFairConnections = c.HasFairConnections || rule.FairConnections
 		c.LimitsBytes = c.LimitsBytes || rule.InBytes
 		c.MaxShapes = max(c.MaxShapes, rule.Shapes[0], rule.Shapes[1])
 		if !inLane.Has(i) {

@@ -27,7 +27,8 @@ import (
 // sharedTypes are those that one program hands to the next, or to a later process.
 var sharedTypes = map[string]reflect.Type{
 	"entry": reflect.TypeFor[table.Entry](), "tail": reflect.TypeFor[table.Tail](), "ring": reflect.TypeFor[table.Ring](),
-	"set": reflect.TypeFor[table.Header](), "limit": reflect.TypeFor[compile.Limit](), "rule": reflect.TypeFor[compile.Rule](),
+	"connections": reflect.TypeFor[table.Connections](),
+	"set":         reflect.TypeFor[table.Header](), "limit": reflect.TypeFor[compile.Limit](), "rule": reflect.TypeFor[compile.Rule](),
 	"totals": reflect.TypeFor[table.Totals](), "rule_counters": reflect.TypeFor[ruleCounters](),
 	"pool": reflect.TypeFor[compile.Pool](), "pool_bucket": reflect.TypeFor[share.Bucket](), "lease": reflect.TypeFor[share.Lease](),
 	"override": reflect.TypeFor[override](), "override_key": reflect.TypeFor[compile.OverrideKey](),
@@ -133,7 +134,7 @@ func TestLayoutVersionFollowsTheSharedTypes(t *testing.T) {
 			describe(digest, types[name])
 		}
 	}
-	const knownLayout, knownDigest = 3, "a1d4c5c477dabe4b"
+	const knownLayout, knownDigest = 3, "d433b1d14888e6ba"
 	if got := fmt.Sprintf("%.8x", digest.Sum(nil)); layout != knownLayout || got != knownDigest {
 		t.Errorf("layout %d has digest %s: if a release has the last digest, raise layout; then note both here", layout, got)
 	}

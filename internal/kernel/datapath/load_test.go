@@ -26,8 +26,8 @@ var verifiedRules = []string{
 	"block: true, match: {length: 60-99, ttl: 1, tcp-flags: ack, payload: ['0:01', '9:0102030405060708090a'], not: {src: " +
 		"10.0.0.0/8, icmp-type: 8}}",
 	"per: src, rate: 3/s, new-flows: 7/s, penalty: 1min, penalty-after: 3, conform: dscp=af11, overrides: [{flow: 10.0.0.0/8, group: a}]",
-	"per: dst, total: 10mbit, share: by-rate, pools: [{name: p, total: 3mbit}], overrides: [{flow: 10.0.0.0/8, group: a, pool: p, " +
-		"guarantee: 1mbit}]",
+	"per: dst, total: 10mbit, share: by-rate, fair-connections: true, pools: [{name: p, total: 3mbit}], " +
+		"overrides: [{flow: 10.0.0.0/8, group: a, pool: p, guarantee: 1mbit}]",
 	"per: interface, rate: 10mbit, overrides: [{flow: veth7, rate: 22mbit}]",
 	"per: [dst, dport, interface], rate: 3/s",
 	"exempt: true, match: {syn: true}",

@@ -85,6 +85,9 @@ func action(r policer.Rule) string {
 	case policer.ActionDSCP:
 		return "gets DSCP " + strings.TrimPrefix(r.Action.String(), "dscp=")
 	case policer.ActionECN:
+		if r.FairConnections {
+			return "gets ECN's congestion mark at first, and is dropped beyond that or if not ECN-capable"
+		}
 		return "gets ECN's congestion mark for a further burst, and is dropped beyond that or if not ECN-capable"
 	case policer.ActionMark:
 		return "gets firewall mark " + strings.TrimPrefix(r.Action.String(), "mark=")

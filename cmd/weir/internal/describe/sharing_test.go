@@ -5,7 +5,19 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/policer"
 )
+
+func TestFairConnectionsAreDescribed(t *testing.T) {
+	p, err := policer.Parse([]byte("rules: [{name: r, per: src, rate: 1mbit, fair-connections: true}]"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text := Policy(p); !strings.Contains(text, "taken from a flow's heaviest connections") {
+		t.Errorf("got:\n%s", text)
+	}
+}
 
 func TestSharingIsDescribed(t *testing.T) {
 	p := parse(t, oneRule(`per: vlan, total: 8mbit, share: by-rate, pools: [{name: a, total: 4mbit}, {name: b, total: 5mbit, total-burst: 1kB, pool: a}],
