@@ -114,18 +114,42 @@ INLINE bool bans_ipv6(const struct ban_filter *filter, const struct packet *p, u
 	       ban_holds(p, high, low, shape);
 }
 
-INLINE bool is_banned(const struct ban_filter *filter, const struct packet *p, enum family family)
+INLINE bool is_banned_ipv4(const struct ban_filter *filter, const struct packet *p)
 {
-	u64 count = min(READ_ONCE(filter->shape_count[family]),
-			family == IPV4 ? 2 * 33 : MAX_BAN_SHAPES);
+	u64 count = min(READ_ONCE(filter->shape_count[IPV4]), 2 * 33);
 
 #pragma nounroll
-	for (u64 i = 0; i < count; i++) {
-		u64 shape = READ_ONCE(filter->shapes[family][i]);
-
-		if (family == IPV4 ? bans_ipv4(filter, p, shape) : bans_ipv6(filter, p, shape))
+	for (u64 i = 0; i < count; i++)
+		if (bans_ipv4(filter, p, READ_ONCE(filter->shapes[IPV4][i])))
 			return true;
-	}
+	return false;
+}
+
+/* The verifier walks every round of a loop, so IPv6's many shapes are tried a batch at a call. */
+#define BATCH_SHAPES 16
+
+GLOBAL int batch_bans_ipv6(const struct packet *p, u32 batch, u64 count)
+{
+	const struct ban_filter *filter = element(&weir_ban_filter, 0);
+	u64 first = (opaque(batch) & 0xff) * BATCH_SHAPES;
+
+	if (unlikely(!p || !filter))
+		return false;
+#pragma nounroll
+	for (u64 i = 0; opaque(i) < BATCH_SHAPES && opaque(first + i) < count; i++)
+		if (bans_ipv6(filter, p, READ_ONCE(filter->shapes[IPV6][first + i])))
+			return true;
+	return false;
+}
+
+INLINE bool is_banned_ipv6(const struct ban_filter *filter, const struct packet *p)
+{
+	u64 count = min(READ_ONCE(filter->shape_count[IPV6]), MAX_BAN_SHAPES);
+
+#pragma nounroll
+	for (u64 first = 0; first < MAX_BAN_SHAPES && opaque(first) < count; first += BATCH_SHAPES)
+		if (batch_bans_ipv6(p, first / BATCH_SHAPES, count))
+			return true;
 	return false;
 }
 
@@ -151,7 +175,7 @@ GLOBAL int search_bans(struct work *work)
 		return 0;
 	const struct packet *p = &work->packet;
 
-	if (likely(p->family == IPV4) ? is_banned(filter, p, IPV4) : is_banned(filter, p, IPV6))
+	if (likely(p->family == IPV4) ? is_banned_ipv4(filter, p) : is_banned_ipv6(filter, p))
 		drop_as_banned(work);
 	return 0;
 }

@@ -88,3 +88,28 @@ func TestBansOfEveryLengthEqualTheOracle(t *testing.T) {
 		return s
 	})
 }
+
+func TestEachOfAllLengthsOfIPv6BansAtOnce(t *testing.T) {
+	onEveryEngine(t, rules(t, "exempt: true"), func(t *testing.T, s *subject) {
+		// These two take the first places, and have ended when the packets come.
+		all := netip.MustParsePrefix("::/0")
+		s.ban(policer.Ban{Prefix: all, Until: epoch.Add(ms)})
+		s.ban(policer.Ban{Prefix: all, Dst: true, Until: epoch.Add(ms)})
+		// A prefix whose last bit alone is set lies within no other.
+		var banned []string
+		for bit := range 128 {
+			var octets [16]byte
+			octets[bit/8] = 0x80 >> (bit % 8)
+			prefix := netip.PrefixFrom(netip.AddrFrom16(octets), bit+1)
+			s.ban(policer.Ban{Prefix: prefix})
+			s.ban(policer.Ban{Prefix: prefix, Dst: true})
+			banned = append(banned, prefix.Addr().String())
+		}
+		s.send(frame{at: ms, src: "::", dst: "::"})
+		for _, addr := range banned {
+			s.send(frame{at: ms, src: addr, dst: "::"})
+			s.send(frame{at: ms, src: "::", dst: addr})
+		}
+		equal(t, "banned", s.stats().Banned.Packets, 256)
+	})
+}
