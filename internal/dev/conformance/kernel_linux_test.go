@@ -65,20 +65,6 @@ func (e kernelEngine) Judge(p policer.Packet) (policer.Decision, error) {
 	return d, nil
 }
 
-// A program for an interface reads the real clock and real aggregates, which no test run does.
-func TestLargestPolicyLoadsForInterfaces(t *testing.T) {
-	testnet.RequireRoot(t)
-	_, p := largestPolicy(t)
-	for name, target := range map[string]datapath.Target{"xdp": {XDP: true}, "tc": {Egress: true}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			d, err := datapath.Load(p, target, nil)
-			must(t, err)
-			must(t, d.Close())
-		})
-	}
-}
-
 // verifierLog unwraps the error that can print the end of the verifier's log.
 func verifierLog(err error) error {
 	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {

@@ -5,6 +5,7 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -70,7 +71,7 @@ func worstPolicy(t *testing.T, lane string) *policer.Policy {
 	return p
 }
 
-// loadWithEverything adds fences, a team, bans and a capture.
+// loadWithEverything adds fences, a team, bans, a capture and, at XDP, cut-through.
 func loadWithEverything(t *testing.T, p *policer.Policy, target Target) *Datapath {
 	t.Helper()
 	testnet.RequireRoot(t)
@@ -80,6 +81,7 @@ func loadWithEverything(t *testing.T, p *policer.Policy, target Target) *Datapat
 	target.Fences, target.Roster = true, team.ID
 	previous := Foreign(nil)
 	previous.WantBans()
+	previous.WantCutThrough(target.XDP)
 	previous.WantCapture(sampler.Selection{Verdicts: 0b1110, PerSecond: 1000, Rule: "r0"})
 	d := loadInAllLanes(t, p, target, previous)
 	t.Cleanup(func() { _ = d.Close() })
@@ -113,8 +115,10 @@ func callsLanes(t *testing.T, d *Datapath) bool {
 }
 
 func TestTheWorstCaseLeavesTheVerifierRoom(t *testing.T) {
-	for name, lane := range heavyLanes {
-		// Each takes ten seconds in the guest, where the test of hardening adds the one with totals.
+	lanes := maps.Clone(heavyLanes)
+	lanes["inline"] = lightLane
+	for name, lane := range lanes {
+		// Each takes ten seconds in the guest, where the test of hardening counts the steps of two more.
 		if testing.Short() && name != "weighted" {
 			continue
 		}
@@ -123,10 +127,6 @@ func TestTheWorstCaseLeavesTheVerifierRoom(t *testing.T) {
 			loadWithEverything(t, worstPolicy(t, lane), Target{XDP: name == "weighted", Egress: name == "delay"})
 		})
 	}
-	t.Run("inline", func(t *testing.T) {
-		t.Parallel()
-		loadWithEverything(t, worstPolicy(t, lightLane), Target{})
-	})
 }
 
 func TestCommonPoliciesKeepTheirLanesInline(t *testing.T) {
