@@ -139,8 +139,31 @@ func relayAtPort(r *race, b *box) error {
 
 func weirAtPort(o loader.Options, makePolicy policyMaker) boxInstaller {
 	return func(r *race, b *box) error {
-		_, err := r.attachWeir(b.Pair, o, makePolicy)
+		// The frames are for this address, and cut-through would leave them to the bridge if the box had it.
+		own, err := netlink.ParseAddr(b.Host.Addr4.String() + "/24")
+		if err != nil {
+			return err
+		}
+		if err := b.Host.Netlink.AddrDel(b.Host.Link, own); err != nil {
+			return err
+		}
+		attachment, err := r.attachWeir(b.Pair, o, makePolicy)
+		if err == nil && o.CutThrough {
+			b.arrived = onlyCutThrough(attachment, b.arrived)
+		}
 		return err
+	}
+}
+
+// onlyCutThrough counts no frame that went by the bridge.
+func onlyCutThrough(attachment *loader.Attachment, arrived func() (uint64, error)) func() (uint64, error) {
+	return func() (uint64, error) {
+		stats, err := attachment.CutThroughStats()
+		if err != nil {
+			return 0, err
+		}
+		frames, err := arrived()
+		return min(frames, stats.Sent.Packets), err
 	}
 }
 
