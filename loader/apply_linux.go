@@ -277,18 +277,31 @@ func (a *Attachment) Changes() (changes []policer.Change, err error) {
 	return changes, err
 }
 
-// LiveStatus does not read the changes.
+// LiveStatus counts the changes, which is far quicker than reading them.
 func (a *Attachment) LiveStatus() (status LiveStatus, err error) {
 	err = a.readRecord(func(r store.Record, head store.Head) (err error) {
-		now := time.Now()
-		status.Deadline = head.Deadline
-		if head.BansDeadline.After(now) {
-			status.BansDeadline = head.BansDeadline
-		}
-		status.Changes, err = r.Count(now)
+		status.Deadlines = deadlinesOf(head)
+		status.Changes, err = r.Count(time.Now())
 		return err
 	})
 	return status, err
+}
+
+// Deadlines takes a time that does not grow with the live changes.
+func (a *Attachment) Deadlines() (deadlines Deadlines, err error) {
+	err = a.readRecord(func(_ store.Record, head store.Head) error {
+		deadlines = deadlinesOf(head)
+		return nil
+	})
+	return deadlines, err
+}
+
+func deadlinesOf(head store.Head) Deadlines {
+	deadlines := Deadlines{Deadline: head.Deadline}
+	if head.BansDeadline.After(time.Now()) {
+		deadlines.BansDeadline = head.BansDeadline
+	}
+	return deadlines
 }
 
 // BanChanges returns the bans as they were saved, with a change for each owner of each.

@@ -190,6 +190,11 @@ type State struct {
 type LiveStatus struct {
 	// Changes is the length of [Attachment.Changes].
 	Changes int
+	Deadlines
+}
+
+// Deadlines say what waits to be confirmed.
+type Deadlines struct {
 	// Deadline, unless zero, is when the change to the policy that has not been confirmed is undone.
 	// BansDeadline is the same for bans.
 	Deadline, BansDeadline time.Time

@@ -130,6 +130,12 @@ func (*Attachment) Revert(context.Context, string) (Plan, error) { return Plan{}
 // Changes needs Linux.
 func (*Attachment) Changes() ([]policer.Change, error) { return nil, errNeedsLinux }
 
+// BanChanges needs Linux.
+func (*Attachment) BanChanges() ([]policer.Change, error) { return nil, errNeedsLinux }
+
+// Deadlines needs Linux.
+func (*Attachment) Deadlines() (Deadlines, error) { return Deadlines{}, errNeedsLinux }
+
 // LiveStatus needs Linux.
 func (*Attachment) LiveStatus() (LiveStatus, error) { return LiveStatus{}, errNeedsLinux }
 

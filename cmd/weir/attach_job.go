@@ -160,7 +160,7 @@ func (j attachJob) print(w io.Writer, outcomes []attachOutcome) (failures []erro
 	printLines(w, "hint: ", describe.Hints(j.policy, time.Now()))
 	for _, o := range done {
 		if !j.dryRun {
-			printPending(w, o.devs[0], j.options.Direction, o.status, j.confirmWait)
+			printPending(w, o.devs[0], j.options.Direction, o.status.Deadlines, j.confirmWait)
 		}
 	}
 	return failures

@@ -184,8 +184,8 @@ func (j *changeJob) applyTo(dev string, d loader.Direction, list *changeList, ma
 			plan.Notes = append(plan.Notes, protectedNotes(a, bans)...)
 		}
 		printPlan(w, fmt.Sprintf("%s %v: ", dev, d), plan, countBans(list.changes))
-		status, _ := a.LiveStatus() // The change is made, so this is no failure of the command.
-		printPending(w, dev, d, status, *j.wait)
+		deadlines, _ := a.Deadlines() // The change is made, so this is no failure of the command.
+		printPending(w, dev, d, deadlines, *j.wait)
 	}
 	return nil
 }

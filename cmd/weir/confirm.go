@@ -40,7 +40,7 @@ connection has died. Confirm keeps it. It fails if no change waits, as when the 
 			return err
 		case kept:
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s %v: confirmed\n", dev, d)
-			printPending(cmd.OutOrStdout(), dev, opposite(d), liveStatusOf(dev, opposite(d)), 0)
+			printPending(cmd.OutOrStdout(), dev, opposite(d), liveStatusOf(dev, opposite(d)).Deadlines, 0)
 			return err
 		case waitsOn(dev, opposite(d)):
 			return fmt.Errorf("the change that waits on %s is on %v: %s", dev, opposite(d), wayToOpposite(d))
@@ -102,7 +102,7 @@ func (w *watchdog) release() {
 }
 
 // printPending warns of what will be undone. wait is that of this command's own change, or zero.
-func printPending(w io.Writer, dev string, d loader.Direction, status loader.LiveStatus, wait time.Duration) {
+func printPending(w io.Writer, dev string, d loader.Direction, status loader.Deadlines, wait time.Duration) {
 	if wait != 0 {
 		printUndoing(w, "this change", dev, d, wait)
 		return

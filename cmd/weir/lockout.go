@@ -53,16 +53,16 @@ func checkLockout(list banList, bans []policer.Ban) error {
 
 func (net internet) isLockedOut(list banList, bans []policer.Ban, dst bool) (bool, error) {
 	is4 := netip.MustParseAddr(net.probes[0]).Is4()
+	counts := func(b policer.Ban) bool { return b.Dst == dst && b.Prefix.Addr().Is4() == is4 }
 	only := func(bans []policer.Ban) []policer.Ban {
-		return slices.DeleteFunc(slices.Clone(bans), func(b policer.Ban) bool { return b.Dst != dst || b.Prefix.Addr().Is4() != is4 })
+		return slices.DeleteFunc(slices.Clone(bans), func(b policer.Ban) bool { return !counts(b) })
 	}
-	bans = only(bans)
-	if len(bans) == 0 {
+	if !slices.ContainsFunc(bans, counts) {
 		return false, nil
 	}
 	for _, text := range net.probes {
 		probe := netip.MustParseAddr(text)
-		if slices.ContainsFunc(bans, func(b policer.Ban) bool { return b.Prefix.Contains(probe) }) {
+		if slices.ContainsFunc(bans, func(b policer.Ban) bool { return counts(b) && b.Prefix.Contains(probe) }) {
 			continue
 		}
 		covering, err := list.BansCovering(probe)
@@ -70,6 +70,7 @@ func (net internet) isLockedOut(list banList, bans []policer.Ban, dst bool) (boo
 			return false, err
 		}
 	}
+	bans = only(bans)
 	if net.isCovered(bans) {
 		return true, nil
 	}

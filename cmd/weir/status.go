@@ -177,7 +177,7 @@ func (e statusEntry) print(w io.Writer) {
 	for _, warning := range e.Warnings {
 		fmt.Fprintln(w, "warning:", warning.Text)
 	}
-	printPending(w, e.Interface, e.Direction, e.live, 0)
+	printPending(w, e.Interface, e.Direction, e.live.Deadlines, 0)
 	if e.LiveChanges > 0 {
 		fmt.Fprintf(w, "%s to the policy, which `weir changes` lists\n", figures.Counted(uint64(e.LiveChanges), "live change"))
 	}

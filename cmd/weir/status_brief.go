@@ -32,6 +32,6 @@ func printBriefly(w io.Writer, entries []statusEntry) {
 		if e.Stats == nil {
 			fmt.Fprintf(w, "warning: %s: it is policing, but its counters cannot be read\n", e.name())
 		}
-		printPending(w, e.Interface, e.Direction, e.live, 0)
+		printPending(w, e.Interface, e.Direction, e.live.Deadlines, 0)
 	}
 }

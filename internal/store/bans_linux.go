@@ -2,6 +2,8 @@ package store
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"math"
@@ -75,14 +77,22 @@ func (q *queries) saveBans(id int64, w *Write) (stillBanned []policer.Ban) {
 // statement for each takes several times as long.
 func (q *queries) ban(id int64, bans []policer.Change, onTrial bool) {
 	type row struct {
+		// start is that of the key, which decides most comparisons.
+		start uint64
 		key   banKey
 		until int64
 	}
 	rows := make([]row, len(bans))
 	for i := range bans {
-		rows[i] = row{keyOfBan(bans[i].Prefix, bans[i].Dst), nanos(bans[i].Until)}
+		key := keyOfBan(bans[i].Prefix, bans[i].Dst)
+		rows[i] = row{binary.BigEndian.Uint64(key.bytes[:]), key, nanos(bans[i].Until)}
 	}
-	slices.SortFunc(rows, func(a, b row) int { return bytes.Compare(a.key.column(), b.key.column()) })
+	slices.SortFunc(rows, func(a, b row) int {
+		if a.start != b.start {
+			return cmp.Compare(a.start, b.start)
+		}
+		return bytes.Compare(a.key.bytes[:], b.key.bytes[:])
+	})
 	text := []byte{'{'}
 	for i := range rows {
 		text = append(hex.AppendEncode(append(text, '"'), rows[i].key.column()), '"', ':')

@@ -64,20 +64,6 @@ func (p *Pool) With(total policer.Rate, burst policer.Burst) Pool {
 	return next
 }
 
-// FreeIDs returns those that no total has. There are at least as many as there are totals.
-func (p *Pools) FreeIDs() (free []uint32) {
-	taken := make([]bool, p.IDs)
-	for i := range p.All {
-		taken[p.All[i].ID] = true
-	}
-	for id := range p.IDs {
-		if !taken[id] {
-			free = append(free, id)
-		}
-	}
-	return free
-}
-
 // ByName returns each total by its name.
 func (p *Pools) ByName() map[PoolName]*Pool {
 	named := make(map[PoolName]*Pool, len(p.All))

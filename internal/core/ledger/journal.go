@@ -146,7 +146,9 @@ func (r *replay) readEdit() {
 	for range r.number(len(r.rest)) {
 		r.removed[uint32(r.number(r.nextID()))] = true
 	}
-	for range r.number(len(r.rest)) {
+	additions := r.number(len(r.rest))
+	r.added = slices.Grow(r.added, additions)
+	for range additions {
 		id, place := uint32(r.nextID()), Place(r.number(r.nextID()+int(afterID)))
 		length := r.number(len(r.rest))
 		if place == afterLastAddition && len(r.added) == 0 || length > len(r.rest) {

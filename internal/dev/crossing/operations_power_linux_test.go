@@ -26,7 +26,11 @@ func (h *host) mountDisk() {
 	h.note("mkdir %s; mount -t tmpfs -o %s none %[1]s", disk, options)
 	h.must(os.Mkdir(path, 0o700))
 	h.must(unix.Mount("none", path, "tmpfs", 0, options))
-	h.t.Cleanup(func() { h.must(unix.Unmount(path, unix.MNT_DETACH)) })
+	h.t.Cleanup(func() {
+		// A process that still waits to undo a change would write the state folder again, under the mount point.
+		_, err := h.output(command{words: []string{"detach", "--all"}})
+		h.must(errors.Join(err, unix.Unmount(path, unix.MNT_DETACH)))
+	})
 }
 
 // fillDisk leaves so many pages free, and returns what makes room again.

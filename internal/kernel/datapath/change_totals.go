@@ -22,7 +22,7 @@ func (c *Change) stageTotals() error {
 	if len(c.totals) == 0 {
 		return nil
 	}
-	state, err := c.d.totals()
+	state, err := c.d.stateOfTotals()
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (c *Change) stageTotals() error {
 	if err != nil {
 		return err
 	}
-	free := state.Pools.FreeIDs()
+	free := freeIDs(sides, c.ledger.Begun, state.Pools.IDs)
 	for i := range c.totals {
 		total := &c.totals[i]
 		first := int(state.Rules[total.Rule].FirstPool)
@@ -38,15 +38,30 @@ func (c *Change) stageTotals() error {
 		if state.Pools.Names[first].Name != "" {
 			index-- // The rule has no total of its own.
 		}
-		was := state.Pools.All[index]
+		side := sides[index].at(c.ledger.Begun)
+		was := sides[index][side]
 		next := was.With(total.Rate, total.Burst)
 		if next.Limit.SameAs(&was.Limit) {
 			continue
 		}
 		next.ID, free = free[0], free[1:]
-		c.pools = append(c.pools, stagedPool{was, next, &sides[index], sides[index].at(c.ledger.Begun) ^ 1, state})
+		c.pools = append(c.pools, stagedPool{was, next, &sides[index], side ^ 1, state})
 	}
 	return nil
+}
+
+// freeIDs returns the places in the state that no total has at a revision. There are at least as many as totals.
+func freeIDs(sides []poolSides, revision, ids uint32) (free []uint32) {
+	taken := make([]bool, ids)
+	for i := range sides {
+		taken[sides[i][sides[i].at(revision)].ID] = true
+	}
+	for id := range ids {
+		if !taken[id] {
+			free = append(free, id)
+		}
+	}
+	return free
 }
 
 func (c *Change) writePools() {

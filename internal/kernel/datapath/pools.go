@@ -102,6 +102,11 @@ func (d *Datapath) totals() (*share.State, error) {
 	if err := d.readPools(); err != nil {
 		return nil, err
 	}
+	return d.stateOfTotals()
+}
+
+// stateOfTotals is totals for a caller who brings the totals' own figures, and spares copying them all.
+func (d *Datapath) stateOfTotals() (*share.State, error) {
 	buckets, err := d.memory(d.index.PoolBuckets)
 	if err != nil {
 		return nil, err
