@@ -82,6 +82,9 @@ func function(name string, sources map[string]asm.Instructions, clones laneClone
 	blocks := arrange(entry)
 	prune(blocks, source, sources)
 	code, err := assemble(blocks)
+	for _, b := range blocks {
+		spareBlocks.Put(b)
+	}
 	if err != nil {
 		return nil, err
 	}
