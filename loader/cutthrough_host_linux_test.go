@@ -3,8 +3,11 @@
 package loader
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -144,4 +147,46 @@ func TestCutThroughNeverSkipsNetfilter(t *testing.T) {
 		}})
 	}
 	r.meets(all)
+}
+
+// One datagram is under way at a time, so each of the four steps can lose only that.
+func TestAttachingAndDetachingLoseOnlyWhatIsInFlight(t *testing.T) {
+	r := newLineRig(t)
+	r.carries(&r.Home, &r.World, r.World.Addr4, 1)
+	in, out := r.connect(&r.Home, &r.World, r.World.Addr4)
+	ctx, stop := context.WithCancel(r.Context())
+	var sent, arrived atomic.Int64
+	await := func() {
+		_ = in.SetReadDeadline(time.Now().Add(20 * time.Millisecond))
+		if _, err := in.Read(make([]byte, 1)); err == nil {
+			arrived.Add(1)
+		}
+	}
+	var stream sync.WaitGroup
+	defer stream.Wait()
+	defer stop()
+	stream.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			if _, err := out.Write([]byte{1}); err == nil {
+				sent.Add(1)
+			}
+			await()
+		}
+	})
+	flows := func() {
+		before := arrived.Load()
+		r.eventually("datagrams arrive", func() bool { return arrived.Load() > before+10 })
+	}
+	both := []*Attachment{r.cut(testnet.LAN, letAll), r.cut(testnet.WAN, letAll)}
+	for _, a := range both {
+		flows()
+		r.check(a.Detach())
+	}
+	flows()
+	stop()
+	stream.Wait()
+	r.eventually("all but four have arrived", func() bool {
+		await()
+		return sent.Load()-arrived.Load() <= 4
+	})
 }

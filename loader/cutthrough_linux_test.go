@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/internal/kernel/bpfmap"
+	"github.com/weir/weir/internal/kernel/cutthrough"
 )
 
 func TestCutThroughPolicesAndMarks(t *testing.T) {
@@ -211,4 +213,35 @@ func TestWhatTheOtherPortRefusesIsCounted(t *testing.T) {
 	}
 	r.check(a.RefreshCutThrough(r.Context()))
 	equal(r.rig, "lost after a refresh", r.cutStats(a).Lost, sent)
+}
+
+func TestAStationThatHasLeftThisSideIsForgotten(t *testing.T) {
+	r := newLineRig(t)
+	a, tap := r.cut(testnet.LAN, letAll), r.newTap()
+	moved := []byte{2, 0, 0, 0, 0, 0xa2}
+	tap.arrives(slices.Concat(stationAbroad, moved, ipv4Frame))
+	cutAfter := func(ticks uint16) uint64 {
+		r.check(a.read(func(_ *device, now *running) error {
+			m, err := bpfmap.Find(now.program, "weir_cut_table")
+			if err != nil {
+				return err
+			}
+			defer m.Close()
+			memory, err := m.Bytes(unix.PROT_READ | unix.PROT_WRITE)
+			if err != nil {
+				return err
+			}
+			table := &bpfmap.ValuesIn[cutthrough.Table](memory)[0]
+			for i := range table.Slots {
+				heard := &table.Slots[i].Heard
+				*heard = *heard&^0xffff | uint64(uint16(*heard)-ticks)
+			}
+			return nil
+		}))
+		before := r.cutStats(a).Sent.Packets
+		tap.arrives(slices.Concat(moved, stationAtHome, ipv4Frame))
+		return r.cutStats(a).Sent.Packets - before
+	}
+	equal(r.rig, "cut through to it after two minutes", cutAfter(120), 0)
+	equal(r.rig, "and after six", cutAfter(240), 1)
 }

@@ -71,21 +71,26 @@ func (r *lineRig) run(end *testnet.End, commands string) {
 	}
 }
 
-// carries sends numbered datagrams, which must all arrive, and in order. So few are under way that no ring overflows.
-func (r *lineRig) carries(from, to *testnet.End, destination netip.Addr, datagrams int) {
+func (r *lineRig) connect(from, to *testnet.End, destination netip.Addr) (in, out *net.UDPConn) {
 	r.Helper()
-	const window = 32
-	var in, out *net.UDPConn
 	r.check(to.Do(func() (err error) {
 		in, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(destination, 0)))
 		return err
 	}))
-	defer in.Close()
+	r.Cleanup(func() { _ = in.Close() })
 	r.check(from.Do(func() (err error) {
 		out, err = net.DialUDP("udp", nil, in.LocalAddr().(*net.UDPAddr))
 		return err
 	}))
-	defer out.Close()
+	r.Cleanup(func() { _ = out.Close() })
+	return in, out
+}
+
+// carries sends numbered datagrams, which must all arrive, and in order. So few are under way that no ring overflows.
+func (r *lineRig) carries(from, to *testnet.End, destination netip.Addr, datagrams int) {
+	r.Helper()
+	const window = 32
+	in, out := r.connect(from, to, destination)
 	r.check(in.SetReadDeadline(time.Now().Add(time.Minute)))
 	payload := make([]byte, 72)
 	for sent, arrived := 0, 0; arrived < datagrams; {
