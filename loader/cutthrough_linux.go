@@ -172,6 +172,9 @@ func (a *Attachment) RefreshCutThrough(ctx context.Context) error {
 		err = a.eachInterface(func(dev *device, _ hooks.Program) error {
 			// The bridge gets the frames of a port about which there is any doubt.
 			path, err := inspectPath(dev.Index)
+			if err == nil && path.IsClear() {
+				err = path.Complete()
+			}
 			switch {
 			case errors.Is(err, ErrNoInterface):
 			case err != nil:
@@ -290,7 +293,7 @@ func warningsOfCutThrough(dev *device) ([]Warning, error) {
 	case target != path.To.Index:
 		text = "cut-through must change to " + path.To.Name + ", which is now the bridge's other port; " + cure
 	case unlisted != nil:
-		text = fmt.Sprintf("cut-through must learn that %v is now an address of this host, or on this side; %s", unlisted, cure)
+		text = fmt.Sprintf("cut-through must learn that %v is now an address of this host; %s", unlisted, cure)
 	default:
 		return nil, nil
 	}

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/kernel/hooks"
@@ -27,9 +26,9 @@ type Path struct {
 	Obstacles []string
 	// AwaitsProgram says that the only obstacle ends when To gets an XDP program.
 	AwaitsProgram bool
-	// Fixed has the destinations that the bridge does not send to the other port: the host's, and those that are
-	// set to be on this side. It and HostIPs are read only if there is no obstacle.
-	Fixed   []net.HardwareAddr
+	// Fixed has the destinations that the bridge does not send to the other port. It is read only if there is no obstacle.
+	Fixed []net.HardwareAddr
+	// HostIPs is empty until Complete.
 	HostIPs []netip.Addr
 }
 
@@ -51,7 +50,7 @@ func Inspect(from *hooks.Device) (*Path, error) {
 	}
 	p.checkBridge()
 	p.checkPorts()
-	for _, step := range []func() error{p.checkTC, p.checkNetfilter, p.checkTags, p.checkDrivers, p.readFixed, p.readHostIPs} {
+	for _, step := range []func() error{p.checkTC, p.checkNetfilter, p.checkTags, p.checkDrivers, p.readHostAddresses} {
 		if err := step(); err != nil {
 			return nil, staleIfGone(err)
 		}
@@ -152,41 +151,4 @@ func (p *Path) checkPorts() {
 	if from, to := p.From.Attrs().MTU, p.To.Attrs().MTU; to < from {
 		p.refusef("%s has a smaller MTU than %s (%d against %d)", p.To.Name, p.From.Name, to, from)
 	}
-}
-
-// readFixed goes by the forwarding database. It has the addresses of the bridge and its ports, and as the bridge's
-// own those of the interfaces on top of it, such as a macvlan in any namespace.
-func (p *Path) readFixed() error {
-	if !p.IsClear() {
-		return nil
-	}
-	entries, err := hooks.Retry(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, unix.AF_BRIDGE) })
-	if err != nil {
-		return fmt.Errorf("read the bridge's forwarding database: %w", err)
-	}
-	for _, e := range entries {
-		ofBridge := e.MasterIndex == p.Bridge.Index
-		isHosts := e.State&netlink.NUD_PERMANENT != 0 && (ofBridge || e.LinkIndex == p.Bridge.Index)
-		isStatic := e.State&netlink.NUD_NOARP != 0 && ofBridge && e.LinkIndex == p.From.Index
-		if isUnicast := len(e.HardwareAddr) == 6 && e.HardwareAddr[0]&1 == 0; isUnicast && (isHosts || isStatic) {
-			p.Fixed = append(p.Fixed, e.HardwareAddr)
-		}
-	}
-	return nil
-}
-
-func (p *Path) readHostIPs() error {
-	if !p.IsClear() {
-		return nil
-	}
-	all, err := hooks.Retry(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
-	if err != nil {
-		return fmt.Errorf("list the host's addresses: %w", err)
-	}
-	for _, a := range all {
-		if ip, ok := netip.AddrFromSlice(a.IP); ok {
-			p.HostIPs = append(p.HostIPs, ip.Unmap())
-		}
-	}
-	return nil
 }

@@ -32,8 +32,9 @@ type group struct {
 	// It and all down to mu belong to the reconciler.
 	retained *loader.Attachment
 	// dateOffset is the one by which the ends of overrides and bans were worked out, unless timedByOthers.
-	dateOffset    time.Duration
-	timedByOthers bool
+	dateOffset            time.Duration
+	timedByOthers         bool
+	cutThroughRefreshedAt time.Time
 	// stopEvents ends the logging of events.
 	stopEvents func()
 	record     recordStatus

@@ -15,8 +15,10 @@ func (g *group) inspect(ctx context.Context) {
 	if g.attachment == nil {
 		return
 	}
-	g.refreshCutThrough(ctx)
 	warnings, err := g.attachment.Warnings()
+	if err == nil && g.refreshCutThrough(ctx, warnings) {
+		warnings, err = g.attachment.Warnings()
+	}
 	if err == nil {
 		err = g.wakeMissing()
 	}
@@ -40,14 +42,19 @@ func (g *group) inspect(ctx context.Context) {
 	}
 }
 
-// refreshCutThrough also serves cut-through that was turned on by hand.
-func (g *group) refreshCutThrough(ctx context.Context) {
-	if !g.target.CutThrough && !slices.ContainsFunc(g.warnings, func(w loader.Warning) bool { return w.Kind == "cut_through" }) {
-		return
+// refreshCutThrough reports whether that was due. It is for a warning, also if cut-through was turned on by hand, and now and then
+// for what gives none, such as a new IP address. With a large forwarding database it costs too much for every look.
+func (g *group) refreshCutThrough(ctx context.Context, warnings []loader.Warning) bool {
+	const refreshEvery = time.Minute
+	isWarned := slices.ContainsFunc(warnings, func(w loader.Warning) bool { return w.Kind == "cut_through" })
+	if !isWarned && (!g.target.CutThrough || time.Since(g.cutThroughRefreshedAt) < refreshEvery) {
+		return false
 	}
+	g.cutThroughRefreshedAt = time.Now()
 	if err := g.attachment.RefreshCutThrough(ctx); err != nil && !vanished(err) && ctx.Err() == nil {
 		g.log().Warn("cannot follow the bridge", "error", err)
 	}
+	return true
 }
 
 // noteName tells the program of a rename, which opening a handle does. Members that are together do that by joining.
