@@ -99,8 +99,8 @@ func TestThousandsOfConnectionsGainNothingAndHarmNoOtherFlow(t *testing.T) {
 
 func TestFairConnectionsLeaveAQuarterOfTheBurstAlone(t *testing.T) {
 	onEveryEngine(t, rules(t, "per: src, rate: 100/s, burst: 96, action: ecn"+fair), func(_ *testing.T, s *subject) {
-		for i := range time.Duration(2) {
-			s.wantPasses(72, 72, frame{at: i * 720 * ms, proto: tcp, tos: capable})
+		for _, at := range []time.Duration{0, 720 * ms} {
+			s.wantPasses(72, 72, frame{at: at, proto: tcp, tos: capable})
 		}
 		// A lone connection is marked from there on, and dropped from seven eighths.
 		lone := frame{at: 720 * ms, proto: tcp, tos: capable}
