@@ -149,6 +149,29 @@ GLOBAL int count_connection(const struct visit *v, struct page *page)
 	return 0;
 }
 
+/* Whether a flow has spent a quarter of its share's credit, and of any guarantee's. */
+INLINE bool is_at_share(const struct turn *t)
+{
+	const struct quote *q = &t->v->quote;
+
+	return shares(t->rule) && unlikely(q->fullness) && q->share.debt > q->share.credit / 4 &&
+	       (!q->guarantee.greatest_credit || q->guarantee.debt > q->guarantee.credit / 4);
+}
+
+/* A credit moves with the total's backlog, so what is left of it counts as half. */
+GLOBAL u32 room_in_share(const struct visit *v)
+{
+	const struct limit *flow = v ? element(&weir_limits, limit_id_for(v)) : NULL;
+
+	if (!flow)
+		return 0;
+	const struct quote *q = &v->quote;
+	u64 debt = q->share.debt + cost_of(q->units, flow->unit_ticks);
+	u64 debt_ns = q->guarantee.debt + guarantee_cost_ns(flow, q->units);
+
+	return max(room_in(debt, q->share.credit), room_in(debt_ns, q->guarantee.credit)) / 2;
+}
+
 /* Finds the packet's connection, if its flow is busy, and says how it stands to its limit. */
 INLINE enum fit fit_connection(const struct turn *t, struct page *page, const struct meter *m,
 			       u64 units)
@@ -156,17 +179,19 @@ INLINE enum fit fit_connection(const struct turn *t, struct page *page, const st
 	u64 now_ns = t->work->now_ns, depth_ns = m->limit->depth.ns;
 	struct connection *c = &t->v->connection;
 
-	if (likely(m->clean_at_ns <= now_ns + depth_ns / 2)) {
+	if (likely(m->clean_at_ns <= now_ns + depth_ns / 2 && !is_at_share(t))) {
 		c->cells = 0;
 		return FIT_WITHIN;
 	}
 	/* What was found without the lock holds under it, unless hold has cleared it. */
 	if (t->v->locked && c->cells)
 		return c->fit;
-	u64 cost_ns = shares(t->rule) ? t->v->quote.cost_ns : 0;
-	u64 spent_ns = m->clean_at_ns - now_ns + (cost_ns ?: time_for(m->limit, units).ns);
+	u64 room = room_in(since(m->clean_at_ns, now_ns) + time_for(m->limit, units).ns, depth_ns);
+	u64 share_room = is_at_share(t) ? room_in_share(t->v) : WHOLE_ROOM;
 
-	c->fit = find_connection(t->v, page, &t->work->packet, units, room_in(spent_ns, depth_ns));
+	if (shares(t->rule))
+		c->by_share = share_room < room;
+	c->fit = find_connection(t->v, page, &t->work->packet, units, min(room, share_room));
 	return c->fit;
 }
 
@@ -182,7 +207,7 @@ INLINE enum answer answer_fairly(const struct turn *t, struct page *page, const 
 	if (fit == FIT_NEAR)
 		return may_mark_ecn(t->rule, &t->work->packet) ? ANSWER_ECN : ANSWER_CONFORM;
 	if (shares(t->rule))
-		t->v->by_total = t->v->quote.first_cost_ns;
+		t->v->by_total = t->v->connection.by_share;
 	if (has_penalty(t->rule))
 		t->v->offends = !shares(t->rule) || !t->v->by_total;
 	return excess_answer(t->rule);

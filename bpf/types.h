@@ -165,7 +165,7 @@ struct limit {
 	struct span unit, depth;
 	u64 allowance, until_ns;
 	/* The flow's part in its rule's totals. internal/core/compile/sharing.go explains it. */
-	u64 price, guaranteed_price;
+	u64 unit_ticks, guarantee_unit;
 	u32 pool, weight;
 	/* When it came into force, and one more than the id of the limit that it replaced. */
 	u64 since_ns, previous;
@@ -187,7 +187,7 @@ struct marking {
 /* A total: a named pool, or a rule's own. Its limit's pool is the total that it lies in. */
 struct pool {
 	struct limit limit;
-	u64 step_ns;
+	u64 part_ns, speed, name_hash;
 	u32 id, latest;
 };
 
@@ -322,6 +322,11 @@ struct window {
 	u64 excused;
 };
 
+/* A flow's place on its total's clock. It lies in the window, which a token bucket does not use. */
+struct tag {
+	u64 clock, ticks, until_ns, guarantee_rest_at_ns;
+};
+
 /* With this bit, the rest of a flow's strikes is the end of its latest penalty. */
 #define PENALIZED (1ULL << 63)
 /* The strikes of a flow whose penalty a protected packet has ended, until it comes to rest. */
@@ -376,9 +381,16 @@ struct stations {
 	u64 version;
 };
 
-/* All CPUs write a total's one word, so it has a cache line to itself. */
+/* internal/core/share/clock.go explains it. */
+struct fair_clock {
+	u64 ticks, recent, step, above, born_ns;
+};
+
+/* All CPUs write this part of a total, so it has a cache line to itself. */
 struct pool_bucket {
-	u64 rest_at_ns, unused[7];
+	u64 rest_at_ns;
+	struct fair_clock clock;
+	u64 unused[2];
 };
 
 /* One CPU's part of a total: the time that it has left before until_ns, and its counters. */

@@ -89,7 +89,7 @@ INLINE void refuse_new_flow(const struct turn *t)
 
 /*
  * Whether a packet that does not conform leaves its flow at most a further burst in debt, at its
- * own rate and at its share. A total never goes into debt.
+ * own rate and at its share.
  *
  * A packet that cannot be marked may add to a debt, but not begin one. That is for TCP, which
  * retransmits without ECT: a debt outlasts its first timeout, and the second would waste the rate.
@@ -103,12 +103,11 @@ GLOBAL int fits_as_debt(const struct visit *v, struct page *page, u64 now_ns, u6
 	struct meter m = meter_for(rule_at(v->rule), limit, page, v->entry);
 	u64 wait_ns;
 
-	if (!(tos & ECN_BITS) && ask(&m, now_ns, 0, &wait_ns))
+	if (!(tos & ECN_BITS) && ask(&m, now_ns, 0, &wait_ns) &&
+	    !(shares(m.rule) && is_in_debt(v, limit)))
 		return false;
 	m.may_owe = true;
-	return ask(&m, now_ns, units, &wait_ns) &&
-	       (!shares(m.rule) ||
-		(!v->quote.is_full && affords_as_debt(&m, now_ns, v->quote.cost_ns)));
+	return ask(&m, now_ns, units, &wait_ns) && fits_share_as_debt(v);
 }
 
 INLINE enum answer answer_of(const struct turn *t, struct page *page, const struct meter *m,
@@ -119,6 +118,7 @@ INLINE enum answer answer_of(const struct turn *t, struct page *page, const stru
 	*wait_ns = 0;
 	if (is_penalized(t->rule, page, t->v->entry, t->work->now_ns))
 		return excess_answer(t->rule);
+	ask_share(t, page, m);
 	if (unlikely(follows(t->work))) {
 		if (!admitted_first(t->work, t->v, m->clean_at_ns))
 			return excess_answer(t->rule);
@@ -128,7 +128,7 @@ INLINE enum answer answer_of(const struct turn *t, struct page *page, const stru
 		if (does(t->rule, ACTION_ECN) && has_rule(&t->work->datagram.exceeded, t->index))
 			return ANSWER_ECN;
 		*wait_ns = wait_as_first(t);
-	} else if (!fits_share(t, m, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
+	} else if (!fits_share(t, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
 		if (does(t->rule, ACTION_ECN) && !has_fair_connections(t->rule) &&
 		    (p->tos & ECN_BITS || p->proto == IPPROTO_TCP) &&
 		    fits_as_debt(t->v, page, t->work->now_ns, first_units(t->rule, p), p->tos))
@@ -254,8 +254,8 @@ INLINE void settle(const struct turn *t)
 		if (likely(limit && v->answer <= ANSWER_WAIT &&
 			   t->work->decision.verdict != VERDICT_DROP)) {
 			forgive_at_rest(&m, page, v->entry, t->work->now_ns);
-			if (!charge_share(t, &m))
-				charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
+			charge_share(t, page, &m);
+			charge(&m, v, page, t->work->now_ns, all_units(t->rule, p));
 			if (has_fair_connections(t->rule) && unlikely(v->connection.cells))
 				count_connection(v, page);
 		}

@@ -26,22 +26,29 @@ enum answer {
 
 /* What the totals above a flow say of the packet. */
 struct quote {
-	u64 price;
-	/* What the packet's first segment, and all of it, costs the flow. Zero leaves it its own
-	 * rate. */
-	u64 first_cost_ns, cost_ns;
 	u32 first_units, units;
+	/* A bit for each total that has not been paid. */
+	u16 unpaid;
+	/* That of the fullest total that is contended, or zero if none is. */
+	u16 fullness;
+	/* How many totals there are. */
+	u8 depth;
+	/* Some total has no room for the packet. */
+	bool is_full;
+	/* The packet is a later fragment, and passes if its first did. */
+	bool may_overdraw;
+	bool is_within_share;
 	/* From the innermost total out, indexes into weir_pools and weir_leases. */
 	struct level {
 		u32 pool, lease;
 	} levels[MAX_LEVELS];
-	/* How many totals there are, and a bit for each that has not been paid. */
-	u16 depth, unpaid;
-	/* What the pools asked so far add to the prices of the totals above them, in 256ths. */
-	u8 markup;
-	bool is_full;
-	/* The packet is a later fragment, and passes if its first did. */
-	bool may_overdraw;
+	/* The rest is set only with a fullness. internal/core/share/credit.go explains it. */
+	u64 recent, spare;
+	/* The innermost total's clock. */
+	u64 clock_name, ticks, clock_recent;
+	struct standing {
+		u64 debt, credit, greatest_credit;
+	} share, guarantee;
 };
 
 /* The packet's connection, under fair-connections. It is counted only if it has cells. */
@@ -50,6 +57,8 @@ struct connection {
 	u8 slot, fit;
 	/* The flow's counts are void, and start with this packet. */
 	bool is_first;
+	/* The flow has less room in its share than at its own rate. */
+	bool by_share;
 };
 
 /* What a search of the overrides has found so far, beside the visit's kind, limit and account. */

@@ -158,12 +158,16 @@ func (e *FlowExplanation) explainShare(rule *policer.Rule, terms *policer.Overri
 		}
 		name = rule.Pools[i].Pool
 	}
-	shares := float64(max(terms.Weight, 1))
-	if rule.Share == policer.ShareByRate {
-		shares *= own / compile.PerSecond(rule.Rate)
-	}
 	for _, pool := range e.Pools {
-		e.NowPerSecond = min(e.NowPerSecond, pool.TotalPerSecond, max(shares*pool.SharePerSecond, compile.PerSecond(terms.Guarantee)))
+		e.NowPerSecond = min(e.NowPerSecond, pool.TotalPerSecond)
+		if !pool.Full {
+			continue
+		}
+		share := pool.SharePerSecond
+		if rule.Share == policer.ShareByRate {
+			share = own * pool.ShareOfRate
+		}
+		e.NowPerSecond = min(e.NowPerSecond, max(float64(max(terms.Weight, 1))*share, compile.PerSecond(terms.Guarantee)))
 	}
 	// The two may differ by rounding alone.
 	e.HeldByTotal = e.NowPerSecond < 0.999*own

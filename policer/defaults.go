@@ -17,6 +17,8 @@ const (
 	// A queue adds its length to every packet's latency, so it is kept shorter.
 	defaultQueueTime, leastQueueBytes = 100 * time.Millisecond, 15_000
 	leastBurstPackets                 = 5
+	// A total keeps the end of its burst for light flows, and that must hold some packets.
+	leastTotalPackets = 32
 
 	defaultMaxDelay = 100 * time.Millisecond
 	defaultMaxFlows = 65_536
@@ -143,7 +145,11 @@ func (r *Rule) limitOf(o *Override) Limit {
 
 // totalBurst returns the size of a total's bucket, in Packets or Bytes.
 func totalBurst(total Rate, written Burst) Burst {
-	return Limit{Rate: total, Burst: written}.countedBurst(false)
+	burst := Limit{Rate: total, Burst: written}.countedBurst(false)
+	if written == (Burst{}) && !total.bytes {
+		burst.Packets = max(burst.Packets, leastTotalPackets)
+	}
+	return burst
 }
 
 func (l Limit) countedBurst(isQueue bool) Burst {

@@ -36,6 +36,11 @@ type PoolStats struct {
 	TotalPerSecond float64 `json:"total_per_second"`
 	// SharePerSecond is what a busy flow of weight 1 at the rule's own rate now gets here.
 	SharePerSecond float64 `json:"share_per_second"`
+	// Full says that this total, or one above it, now holds flows to their shares.
+	Full bool `json:"full"`
+	// ShareOfRate is the part of its own rate, up to 1, that a busy flow of weight 1 now gets here.
+	// It is zero unless the rule shares by rate.
+	ShareOfRate float64 `json:"share_of_rate,omitempty"`
 }
 
 // RuleStats holds one rule's counters.

@@ -65,7 +65,7 @@ INLINE bool has_room(const struct limit *limit, u64 ahead_ns, struct span left, 
 	return !span_less(span_add(limit, limit->depth, left), needed);
 }
 
-/* The last eighth of a total is never leased ahead, and is kept for flows with a guarantee. */
+/* The last eighth of a total is never leased ahead, as any CPU may need it for a light flow. */
 INLINE u64 nearly_full_ns(const struct pool *pool)
 {
 	return pool->limit.depth.ns - pool->limit.depth.ns / 8;

@@ -5,37 +5,38 @@
  */
 #pragma once
 
-#include "meter/shared_bucket.h"
-#include "share/lease.h"
-#include "share/pools.h"
-#include "share/price.h"
-#include "table/take.h"
+#include "share/credit.h"
 
 INLINE bool shares(const struct rule *rule)
 {
 	return config.pool_ids && rule->pools;
 }
 
-/* Notes whether a total that is not far from full has room for the packet, and what it asks. */
-INLINE void weigh(struct quote *q, const struct rule *rule, const struct limit *flow,
-		  const struct pool *pool, const struct lease *lease, u64 ahead_ns, u64 now_ns)
+/* Notes whether a total that is not far from full has room for the packet, and how full it is. */
+GLOBAL int weigh(struct visit *v, const struct pool *pool, const struct lease *lease, u64 ahead_ns,
+		 u64 now_ns)
 {
-	struct span left = lease_left(lease, now_ns);
-	u64 backlog_ns = ahead_ns - min(left.ns, ahead_ns);
-	u64 base = rule->shares_by_rate ? flow->price : pool->limit.price;
+	const struct pool_bucket *bucket = pool ? element(&weir_buckets, pool->id) : NULL;
 
+	if (!v || !bucket || !lease)
+		return 0;
+	struct quote *q = &v->quote;
+	struct span left = lease_left(lease, now_ns);
+
+	if (ahead_ns > free_backlog_ns(pool))
+		add_contention(q, rule_at(v->rule), pool, fullness_of(pool, ahead_ns),
+			       READ_ONCE(bucket->clock.recent));
 	if (!span_less(left, time_for(&pool->limit, q->first_units)))
 		ahead_ns = lease->until_ns - now_ns;
-	if (!has_room(&pool->limit, ahead_ns, left, q->first_units) ||
-	    (rule->has_guarantees && !flow->guaranteed_price && backlog_ns > nearly_full_ns(pool)))
+	if (!has_room(&pool->limit, ahead_ns, left, q->first_units))
 		q->is_full = true;
-	if (backlog_ns > free_backlog_ns(pool))
-		add_price(q, pool, base, backlog_ns);
+	return 0;
 }
 
 /*
  * Asks the totals above the visit's flow about the packet, and counts it in them. Most packets
- * pass, so it also pays those that this CPU's leases cover. It writes nothing that CPUs share.
+ * pass, so it also pays those that this CPU's leases cover. Of what CPUs share, it writes only a
+ * clock that is a step behind.
  */
 GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 {
@@ -47,7 +48,6 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 	struct quote *q = &v->quote;
 	u32 number = flow->pool, row = first_lease();
 
-	q->price = q->markup = 0;
 	/* During a swap, an old program may meet the number of a total that it does not have. */
 	for (u32 i = 0; i < MAX_LEVELS && number - 1 < rule->pools; i++) {
 		struct level *level = &q->levels[i];
@@ -64,7 +64,7 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 		struct span cost = time_for(&pool->limit, q->units);
 
 		if (unlikely(ahead_ns + cost.ns >= free_backlog_ns(pool)))
-			weigh(q, rule, flow, pool, lease, ahead_ns, now_ns);
+			weigh(v, pool, lease, ahead_ns, now_ns);
 		if (unlikely(!spend(lease, &pool->limit, cost, now_ns)))
 			q->unpaid |= 1 << i;
 		lease->matched.packets += packets;
@@ -72,12 +72,8 @@ GLOBAL int quote_totals(struct visit *v, u64 now_ns, u64 packets, u64 bytes)
 		q->depth = i + 1;
 		number = pool->limit.pool;
 	}
-	if (q->price) {
-		q->price = price_for(flow, q->price);
-		q->first_cost_ns = cost_at(flow, q->price, q->first_units);
-		q->cost_ns = q->units == q->first_units ? q->first_cost_ns
-							: cost_at(flow, q->price, q->units);
-	}
+	if (unlikely(q->fullness))
+		read_clock(v, now_ns);
 	return 0;
 }
 
@@ -124,8 +120,7 @@ INLINE void clear_quote(const struct turn *t)
 
 	if (!shares(t->rule))
 		return;
-	q->first_cost_ns = q->cost_ns = 0;
-	q->depth = q->unpaid = 0;
+	q->depth = q->unpaid = q->fullness = 0;
 	if (config.fragments_together)
 		q->may_overdraw = false;
 	q->is_full = t->v->by_total = false;
@@ -140,20 +135,38 @@ INLINE void get_quote(const struct turn *t, u64 first_units, u64 units)
 	quote_totals(t->v, t->work->now_ns, segments_of(&t->work->packet), t->work->packet.bytes);
 }
 
-/* Turns what the flow's own rate says of the packet into what it and the quote say together. */
-INLINE bool fits_share(const struct turn *t, const struct meter *m, bool fits_rate)
+/* Comes before each answer, since the tag may have moved until the entry is locked. */
+INLINE void ask_share(const struct turn *t, struct page *page, const struct meter *m)
 {
-	const struct quote *q = &t->v->quote;
+	struct visit *v = t->v;
 
+	if (shares(t->rule) && unlikely(v->quote.fullness))
+		v->quote.is_within_share = within_share(v, page, t->work->now_ns, m->clean_at_ns);
+}
+
+INLINE bool totals_admit(const struct quote *q)
+{
+	return !q->is_full && (likely(!q->fullness) || q->is_within_share);
+}
+
+/* Turns what the flow's own rate says of the packet into what it and the quote say together. */
+INLINE bool fits_share(const struct turn *t, bool fits_rate)
+{
 	if (!shares(t->rule))
 		return fits_rate;
-	if (likely(fits_rate && !q->is_full &&
-		   (!q->first_cost_ns || affords(m, t->work->now_ns, q->first_cost_ns)))) {
+	if (likely(fits_rate && totals_admit(&t->v->quote))) {
 		t->v->by_total = false;
 		return true;
 	}
-	t->v->by_total = fits_rate || q->first_cost_ns;
+	t->v->by_total = fits_rate;
 	return false;
+}
+
+/* A total never goes into debt. */
+INLINE bool fits_share_as_debt(const struct visit *v)
+{
+	return !shares(rule_at(v->rule)) || totals_admit(&v->quote) ||
+	       (!v->quote.is_full && within_share_as_debt(v));
 }
 
 INLINE bool pay(const struct turn *t)
@@ -164,13 +177,16 @@ INLINE bool pay(const struct turn *t)
 	return false;
 }
 
-/* Charges the flow at its share, unless its own rate is tighter. */
-INLINE bool charge_share(const struct turn *t, const struct meter *m)
+/* Comes before the charge to the flow's own bucket. */
+INLINE void charge_share(const struct turn *t, struct page *page, const struct meter *m)
 {
-	if (!shares(t->rule) || !t->v->quote.cost_ns)
-		return false;
-	charge_time(m, t->work->now_ns, t->v->quote.cost_ns);
-	return true;
+	if (!shares(t->rule))
+		return;
+	if (unlikely(t->v->quote.fullness))
+		move_tag(t->v, page, t->work->now_ns);
+	else if (unlikely(!m->clean_at_ns))
+		/* The tag is from before a reset, or is another flow's. */
+		tag_in(page, t->v->entry)->until_ns = 0;
 }
 
 INLINE void settle_totals(const struct turn *t)

@@ -58,12 +58,10 @@ INLINE void fetch_tail(const struct rule *rule, struct tail *tail)
 		FETCH(tail->strikes);
 }
 
-/* fair-connections widens an entry too, but only a busy flow's packets look that far. */
+/* Totals and fair-connections widen an entry too, but only a busy flow's packets look that far. */
 INLINE bool uses_tail(const struct rule *rule)
 {
-	if (has_fair_connections(rule))
-		return has_long_key(rule) || has_penalty(rule) || rule->pools;
-	return rule->entry_shift > 6;
+	return rule->window_ns || has_long_key(rule) || has_penalty(rule);
 }
 
 /*

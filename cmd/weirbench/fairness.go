@@ -3,90 +3,81 @@
 package main
 
 import (
+	"runtime"
+	"slices"
+	"time"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/internal/dev/fairness"
 	"github.com/weir/weir/internal/text/figures"
-	"github.com/weir/weir/policer"
 )
 
-// A forest is several drawn trees of one size. Every other one shares by rate.
-type forest struct {
-	flows, trees int
-	// closeCalls leaves in the totals that are offered only a little more than they hold.
-	closeCalls bool
-	// further takes the seeds after those of the targets' trees, to show how often a tree misses.
-	further bool
+// firstSeed is past all seeds that the clock was tuned on.
+const firstSeed = 1_000_000
+
+type measuredTree struct {
+	fairness.Figures
+	period        time.Duration
+	hasCloseCalls bool
 }
 
 func measureFairness(b *bench) error {
-	forests := size(b,
-		[]forest{
-			{flows: 10, trees: 8}, {flows: 100, trees: 8}, {flows: 1000, trees: 2}, {flows: 10_000, trees: 1},
-			{flows: 10, trees: 200, further: true}, {flows: 100, trees: 100, further: true}, {flows: 1000, trees: 20, further: true},
-			{flows: 100, trees: 8, closeCalls: true}, {flows: 1000, trees: 2, closeCalls: true},
-		},
-		[]forest{{flows: 10, trees: 2}, {flows: 10, trees: 2, further: true}, {flows: 10, trees: 2, closeCalls: true}})
-	table := figures.NewTable(0, "flows", "trees", "that miss", "close calls",
-		"median error", "worst error", "used", "light flows lose", "after a stop", "after a start")
-	results, misses := make([]fairness.Figures, len(forests)), make([]uint64, len(forests))
+	trees := make([]measuredTree, size(b, 1000, 4))
 	var replays errgroup.Group
-	for i, f := range forests {
-		replays.Go(func() (err error) {
-			results[i], misses[i], err = f.worst()
+	replays.SetLimit(runtime.NumCPU())
+	for i := range trees {
+		replays.Go(func() error {
+			tree := fairness.DrawAny(firstSeed + uint64(i))
+			got, err := tree.Measure()
+			trees[i] = measuredTree{got, tree.Period(), tree.HasCloseCalls()}
 			return err
 		})
 	}
 	if err := replays.Wait(); err != nil {
 		return err
 	}
-	worst := results[0]
-	for i, f := range forests {
-		r, closeCalls := results[i], "no"
-		if f.closeCalls {
-			closeCalls = "yes"
-		} else if !f.further {
-			worst = fairness.Worse(worst, r)
-		}
-		table.Add(figures.Count(uint64(f.flows)), figures.Count(uint64(f.trees)), figures.Count(misses[i]), closeCalls,
-			fixed(r.MedianError, 2), fixed(r.WorstError, 2), fixed(r.Used, 2), fixed(r.LightLoss, 2), fixed(r.AfterStop, 1), fixed(r.AfterStart, 1))
+	table := figures.NewTable(1, "trees", "count", "miss when steady", "median error", "worst error", "used",
+		"a light flow loses", "trees over", "a guaranteed flow loses", "trees over", "after a change", "trees over")
+	only := func(keep func(measuredTree) bool) []measuredTree {
+		return slices.DeleteFunc(slices.Clone(trees), func(t measuredTree) bool { return !keep(t) })
 	}
-	b.show("Drawn trees of pools against water-filling: the worst tree of each size, per cent", table)
-	b.say("A close call is a total that is offered under a quarter more than it holds. It takes seconds to use up its\n" +
-		"burst, and its busy flows get more than their share until then. The targets are for the first few trees\n" +
-		"of each size, which have none. The rows with many trees show how often further such trees miss one.")
+	addTrees(table, "period of 1 s", only(func(t measuredTree) bool { return !t.hasCloseCalls && t.period == time.Second }))
+	addTrees(table, "slower", only(func(t measuredTree) bool { return !t.hasCloseCalls && t.period > time.Second }))
+	addTrees(table, "with close calls", only(func(t measuredTree) bool { return t.hasCloseCalls }))
+	worst, misses := addTrees(table, "all", trees)
+	b.show("Drawn trees of pools against water-filling: the worst flow of the worst tree, per cent", table)
+	b.say("A period is a second, or the time in which a tree's slowest busy flow is due 100 packets. A change is measured\n" +
+		"from one period after half of the flows stop or start. A close call is a total that is offered under a quarter\n" +
+		"more than it holds. It takes seconds to use up its burst, so those trees' changes are not measured.")
 	want := fairness.Targets()
-	b.atMost("fairness: median error, %", worst.MedianError, want.MedianError)
-	b.atMost("fairness: worst error, %", worst.WorstError, want.WorstError)
-	b.atLeast("fairness: total used, %", worst.Used, want.Used)
-	b.atMost("fairness: lost by flows below their share, %", worst.LightLoss, want.LightLoss)
-	b.atMost("fairness: error a second after half of the flows stop, %", worst.AfterStop, want.AfterStop)
-	b.atMost("fairness: error a second after they start, %", worst.AfterStart, want.AfterStart)
+	b.atMost("fairness: trees that miss when steady, %", 100*float64(misses)/float64(len(trees)), 0.5)
+	b.atMost("fairness: lost by a flow under half of its share, %", worst.LightLoss, want.LightLoss)
+	b.atMost("fairness: lost by a flow within its guarantee, %", worst.GuaranteedLoss, want.GuaranteedLoss)
+	b.atMost("fairness: error a period after half of the flows stop or start, %", worst.AfterChange, want.AfterChange)
 	return nil
 }
 
-// furtherSeeds is past all seeds that the price was tuned on.
-const furtherSeeds = 1000
-
-// worst also counts the trees that miss any target.
-func (f forest) worst() (worst fairness.Figures, misses uint64, err error) {
+// addTrees adds a row, and returns the worst of each figure and how many of the trees miss when steady.
+func addTrees(table *figures.Table, name string, trees []measuredTree) (worst fairness.Figures, misses uint64) {
 	worst.Used = 100
-	for seed := range f.trees {
-		if f.further {
-			seed += furtherSeeds
+	want := fairness.Targets()
+	count := func(counts func(measuredTree) bool) (n uint64) {
+		for _, t := range trees {
+			if counts(t) {
+				n++
+			}
 		}
-		tree := fairness.Draw(uint64(seed), f.flows, policer.Share(seed%2))
-		if !f.closeCalls {
-			tree.AvoidCloseCalls()
-		}
-		measured, err := tree.Measure()
-		if err != nil {
-			return worst, misses, err
-		}
-		if measured.MissATarget() {
-			misses++
-		}
-		worst = fairness.Worse(worst, measured)
+		return n
 	}
-	return worst, misses, nil
+	for _, t := range trees {
+		worst = fairness.Worse(worst, t.Figures)
+	}
+	misses = count(measuredTree.MissWhenSteady)
+	table.Add(name, figures.Count(uint64(len(trees))), figures.Count(misses),
+		fixed(worst.MedianError, 2), fixed(worst.WorstError, 2), fixed(worst.Used, 2),
+		fixed(worst.LightLoss, 2), figures.Count(count(func(t measuredTree) bool { return t.LightLoss > want.LightLoss })),
+		fixed(worst.GuaranteedLoss, 2), figures.Count(count(func(t measuredTree) bool { return t.GuaranteedLoss > want.GuaranteedLoss })),
+		fixed(worst.AfterChange, 1), figures.Count(count(func(t measuredTree) bool { return t.AfterChange > want.AfterChange })))
+	return worst, misses
 }

@@ -81,18 +81,26 @@ func measureSharing(b *bench) error {
 		among := func(d divider, customers ...customer) *contest {
 			return &contest{divider: d, totalMbit: totalMbit, customers: customers}
 		}
-		near, far := among(weirTotal, rivals(totalMbit, nearRoundTrip)...), among(weirTotal, rivals(totalMbit, farRoundTrip)...)
 		scattered, stream := among(weirTotal, scatteredRivals(totalMbit)...), customer{cubic, 1, farRoundTrip, 0}
 		lone = append(lone, among(weirTotal, stream), among(weirPerAll, stream))
-		contests := []*contest{near, far, scattered, among(weirPerAll, scattered.customers...)}
+		var shared []*contest
+		for _, roundTripMillis := range size(b, []time.Duration{0, 1, 5, 20, 100}, []time.Duration{0, 100}) {
+			shared = append(shared, among(weirTotal, rivals(totalMbit, roundTripMillis*time.Millisecond)...))
+		}
+		shared = append(shared, scattered)
+		contests := append(slices.Clip(shared), among(weirPerAll, scattered.customers...))
 		// Two cores serve about this much at once, beside the floods.
 		const sideBySideMbit = 400
 		if err := b.compareContests(settle, measure, sideBySideMbit/totalMbit, contests); err != nil {
 			return err
 		}
 		name := fmt.Sprintf("a total of %d Mbit/s, ", totalMbit)
-		b.atLeast(name+"rivals: the least Jain index", min(near.jainIndex(), far.jainIndex(), scattered.jainIndex()), 0.98)
-		b.atLeast(name+"rivals: the least % used", min(near.usedPercent(), far.usedPercent(), scattered.usedPercent()), 97)
+		leastIndex, leastUsed := 1.0, 100.0
+		for _, c := range shared {
+			leastIndex, leastUsed = min(leastIndex, c.jainIndex()), min(leastUsed, c.usedPercent())
+		}
+		b.atLeast(name+"rivals: the least Jain index", leastIndex, 0.98)
+		b.atLeast(name+"rivals: the least % used", leastUsed, 97)
 	}
 	// A distant stream that is alone takes some ten seconds from one loss to the next.
 	if err := b.compareContests(settle, size(b, 25*time.Second, time.Second), len(lone), lone); err != nil {
@@ -100,7 +108,7 @@ func measureSharing(b *bench) error {
 	}
 	for pair := range slices.Chunk(lone, 2) {
 		name := fmt.Sprintf("a total of %d Mbit/s, one cubic stream at 100 ms: %% used", pair[0].totalMbit)
-		b.atLeast(name, pair[0].usedPercent(), 85)
+		b.atLeast(name, pair[0].usedPercent(), 90)
 		b.atLeast(name+anAim, pair[0].usedPercent(), 95)
 	}
 	if b.quick {

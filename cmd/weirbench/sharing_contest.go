@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/weir/weir/internal/dev/testnet"
@@ -76,7 +77,15 @@ func (c *contest) hold(settle, measure time.Duration) error {
 	defer pair.Close()
 	roundTrips := map[netip.Addr]time.Duration{}
 	for i, s := range c.customers {
+		if s.roundTrip == 0 && s.traffic != udp {
+			// As between two containers, its packets cross the veth as aggregates.
+			err = errors.Join(err, pair.Peer.Netlink.AddrAdd(pair.Peer.Link, &netlink.Addr{IPNet: netlink.NewIPNet(customerAddress(i).AsSlice())}))
+			continue
+		}
 		roundTrips[customerAddress(i)] = s.roundTrip
+	}
+	if err != nil {
+		return err
 	}
 	stopRelay, err := pair.AddDistantPeers(roundTrips)
 	if err != nil {

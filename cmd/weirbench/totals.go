@@ -30,8 +30,8 @@ func measureTotals(b *bench) error {
 	}
 	b.show("Totals at XDP, "+w.String(), table)
 	what, ratio := "subscribers in three levels of pools: cost against plain", costs[inPools].times(costs[plainPolicy])
-	b.atMost(what, ratio, 2.5)
-	b.atMost(what+anAim, ratio, 1.8)
+	b.atMost(what, ratio, 2)
+	b.atMost(what+anAim, ratio, 1.6)
 
 	if len(allowedCores) < 2 {
 		b.say("Scaling was not measured: it needs two cores.")
@@ -46,7 +46,7 @@ func measureTotals(b *bench) error {
 		one, two := costs["1"], costs["2"]
 		b.say("Through a single total, from %s, one core passes %.1f million packets a second, and two %.1f.",
 			w.senders(), 1000/one.median(), 1000/two.median())
-		b.atLeast("a single total, "+w.senders()+": two cores against one", one.times(two), 1.6)
+		b.atLeast("a single total, "+w.senders()+": two cores against one", one.times(two), 1.7)
 	}
 	return nil
 }

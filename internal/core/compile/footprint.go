@@ -33,10 +33,10 @@ const (
 	// eventBytes is the map through which listeners get events.
 	eventBytes = 100 << 10
 	// The sizes of struct work and struct visit in bpf/work.h, rounded up.
-	workBytes, visitBytes = 512, 576
+	workBytes, visitBytes = 512, 640
 	// A total has its parameters, twice, and its place in the records. Its state takes a cache line, and
 	// another for each CPU.
-	poolBytes, cacheLineBytes = 320, 64
+	poolBytes, cacheLineBytes = 352, 64
 	// rosterBytes is the map of interfaces' names, which has a bucket for each that it can hold.
 	rosterBytes = hashBucketBytes << 14
 	// storedFlowBytes is a flow in the stored policy, and storedPrefixBytes an address of a match.

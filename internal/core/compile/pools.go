@@ -1,6 +1,8 @@
 package compile
 
 import (
+	"fmt"
+	"hash/fnv"
 	"slices"
 
 	"github.com/weir/weir/policer"
@@ -9,16 +11,20 @@ import (
 const (
 	// MaxLevels is the most totals that lie above one flow: eight pools, and the rule's own.
 	MaxLevels = 9
-	// PriceSteps is how many prices a total has, between a quarter full and full.
-	PriceSteps = 4096
+	// Full is the number of parts in which a total's backlog is measured against its burst.
+	Full = 4096
 )
 
 // A Pool is one total: a named pool, or a rule's own. It has the layout of struct pool in bpf/types.h.
 type Pool struct {
 	// Limit is the total's rate and burst. Its Pool is the total that this one lies in.
 	Limit Limit
-	// StepNanos is how much backlog raises the price by one step.
-	StepNanos uint64
+	// PartNanos is the backlog that makes one of the Full parts.
+	PartNanos uint64
+	// Speed is that of a clock which gives one flow the whole total or, by rate, each flow its own rate.
+	Speed uint64
+	// NameHash tells the flows' tags on this total's clock from those on another, or in other ticks.
+	NameHash uint64
 	// ID locates the total's state. It stays the same through changes that leave the Limit's rate and burst.
 	ID uint32
 	// Latest is used only in the kernel's map. See struct pool_sides.
@@ -41,7 +47,8 @@ func (p *Pools) add(rule *Rule, source *policer.Rule) {
 	totals, limits := totalsOf(source), NewRuleLimits(source)
 	rule.FirstPool = uint32(len(p.All))
 	for _, total := range totals {
-		pool := newPool(total.Total, total.TotalBurst)
+		pool := newPool(rule, total.Total, total.TotalBurst)
+		pool.NameHash = nameHash(rule, total.Name)
 		if total.Name != "" {
 			pool.Limit.Pool = limits.pools[total.Pool]
 		}
@@ -50,17 +57,21 @@ func (p *Pools) add(rule *Rule, source *policer.Rule) {
 	}
 }
 
-func newPool(total policer.Rate, burst policer.Burst) Pool {
+func newPool(rule *Rule, total policer.Rate, burst policer.Burst) Pool {
 	limit := NewLimit(policer.Limit{Rate: total, Burst: burst})
-	limit.Price = priceOf(total)
-	pricedNanos := limit.Depth.Nanos - limit.Depth.Nanos/4
-	return Pool{Limit: limit, StepNanos: pricedNanos/PriceSteps + 1}
+	return Pool{Limit: limit, PartNanos: limit.Depth.Nanos/Full + 1, Speed: speedOf(total, rule.SharesByRate)}
 }
 
-// With returns the total with another rate and burst, as they were written. It has yet to get an ID.
-func (p *Pool) With(total policer.Rate, burst policer.Burst) Pool {
-	next := newPool(total, policer.Rule{Total: total, TotalBurst: burst}.WithDefaults().TotalBurst)
-	next.Limit.Pool = p.Limit.Pool
+func nameHash(rule *Rule, name string) uint64 {
+	hash := fnv.New64a()
+	_, _ = fmt.Fprint(hash, rule.InBytes, rule.SharesByRate, name)
+	return hash.Sum64()
+}
+
+// With returns a total of the rule with another rate and burst, as they were written. It has yet to get an ID.
+func (p *Pool) With(rule *Rule, total policer.Rate, burst policer.Burst) Pool {
+	next := newPool(rule, total, policer.Rule{Total: total, TotalBurst: burst}.WithDefaults().TotalBurst)
+	next.Limit.Pool, next.NameHash = p.Limit.Pool, p.NameHash
 	return next
 }
 

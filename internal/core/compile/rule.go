@@ -108,7 +108,7 @@ func NewRule(source *policer.Rule) Rule {
 	switch {
 	case r.Algorithm == SlottedWindow || r.FairConnections:
 		r.EntryShift = table.RingEntry
-	case r.Algorithm >= FixedWindow || r.Key.Long || r.Penalty.Nanos != 0:
+	case r.Algorithm >= FixedWindow || r.Key.Long || r.Penalty.Nanos != 0 || r.Pools > 0:
 		r.EntryShift = table.WideEntry
 	}
 	return r

@@ -1,25 +1,25 @@
 package engine
 
 import (
-	"cmp"
-
 	"github.com/weir/weir/internal/core/connections"
 	"github.com/weir/weir/internal/packet"
 )
 
 // fitConnection finds the packet's connection, if its flow is busy, and says how it stands to its limit.
-func (v *visit) fitConnection(p *packet.Info, nowNanos uint64) connections.Fit {
+// byShare says that the flow has less room in its share than at its own rate.
+func (v *visit) fitConnection(p *packet.Info, nowNanos uint64) (fit connections.Fit, byShare bool) {
 	v.connection = connections.Connection{}
 	spentNanos, depthNanos := max(v.Record.CleanAtNanos, nowNanos)-nowNanos, v.Limit.Depth.Nanos
-	if !connections.IsBusy(spentNanos, depthNanos) {
-		return connections.Within
+	shareRoom, isAtShare := v.quote.Room(v.Limit, v.units)
+	if !isAtShare && !connections.IsBusy(spentNanos, depthNanos) {
+		return connections.Within, false
 	}
-	costNanos := v.Limit.TimeFor(v.units).Nanos
-	if v.Rule.Pools > 0 {
-		costNanos = cmp.Or(v.quote.Cost(v.Limit, v.units), costNanos)
+	room := connections.RoomIn(spentNanos+v.Limit.TimeFor(v.units).Nanos, depthNanos)
+	if isAtShare && shareRoom < room {
+		room, byShare = shareRoom, true
 	}
 	v.connection = connections.Find(v.entry, p, v.units, v.Rule.InBytes)
-	return v.connection.Fit(v.entry, p.Proto, connections.RoomIn(spentNanos+costNanos, depthNanos))
+	return v.connection.Fit(v.entry, p.Proto, room), byShare
 }
 
 // answerFairly answers under fair-connections. There ecn runs into no debt, which the light connections would pay for.
@@ -27,12 +27,13 @@ func (v *visit) answerFairly(p *packet.Info, nowNanos uint64, admitted bool) ans
 	if !admitted {
 		return excessAnswer(v.Rule)
 	}
-	switch fit := v.fitConnection(p, nowNanos); {
+	fit, byShare := v.fitConnection(p, nowNanos)
+	switch {
 	case fit == connections.Near && mayMarkECN(v.Rule, p.TOS):
 		return ecn
 	case fit != connections.Beyond:
 		return conform
 	}
-	v.byTotal = v.Rule.Pools > 0 && v.quote.Cost(v.Limit, v.firstUnits) != 0
+	v.byTotal = byShare
 	return excessAnswer(v.Rule)
 }

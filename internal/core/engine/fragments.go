@@ -116,7 +116,7 @@ func (e *Engine) noteFor(key *packet.Datagram) *datagram {
 // answerAsFirst gives a later fragment the answer that its first got from the rule.
 func (e *Engine) answerAsFirst(v *visit, p *packet.Info) {
 	if v.Rule.Pools > 0 {
-		e.totals.Quote(&v.quote, v.Rule, v.Limit, e.nowNanos, v.firstUnits)
+		e.totals.Quote(&v.quote, v.Rule, v.Limit, v.entry, e.nowNanos, v.firstUnits)
 		v.byTotal = e.first.byTotal.Has(v.index) && !v.isPenalized(e.nowNanos)
 	}
 	if v.Rule.FairConnections {

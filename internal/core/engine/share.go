@@ -7,25 +7,19 @@ import (
 
 // askTotals turns what the flow's own rate says of a packet into what it and the totals say together.
 func (e *Engine) askTotals(v *visit, fitsRate bool) (admitted bool) {
-	e.totals.Quote(&v.quote, v.Rule, v.Limit, e.nowNanos, v.firstUnits)
-	costNanos := v.quote.Cost(v.Limit, v.firstUnits)
-	admitted = fitsRate && !v.quote.Full && (costNanos == 0 || v.Affords(e.nowNanos, costNanos))
-	v.byTotal = !admitted && (fitsRate || costNanos != 0) && !v.isPenalized(e.nowNanos)
+	e.totals.Quote(&v.quote, v.Rule, v.Limit, v.entry, e.nowNanos, v.firstUnits)
+	admitted = fitsRate && v.quote.Admits()
+	v.byTotal = !admitted && fitsRate && !v.isPenalized(e.nowNanos)
 	return admitted
 }
 
-// charge charges the flow, at its share if that is below its rate, and the totals above it.
+// charge charges the flow, and the totals above it.
 func (e *Engine) charge(v *visit) {
-	if v.Rule.Pools == 0 {
-		v.Charge(e.nowNanos, v.units)
-		return
+	if v.Rule.Pools > 0 {
+		v.quote.ChargeFlow(v.Limit, v.entry, e.nowNanos, v.units)
+		e.totals.Charge(&v.quote, e.nowNanos, v.units)
 	}
-	if costNanos := v.quote.Cost(v.Limit, v.units); costNanos != 0 {
-		v.ChargeTime(e.nowNanos, costNanos)
-	} else {
-		v.Charge(e.nowNanos, v.units)
-	}
-	e.totals.Charge(&v.quote, e.nowNanos, v.units)
+	v.Charge(e.nowNanos, v.units)
 }
 
 // countInTotals counts the packet in the totals that were asked about it, and forgets which they were.

@@ -113,7 +113,7 @@ func (v *visit) fitsAsDebt(nowNanos uint64) bool {
 	if _, fits := m.Ask(nowNanos, v.firstUnits); !fits || v.Rule.Pools == 0 {
 		return fits
 	}
-	return !v.quote.Full && m.AffordsAsDebt(nowNanos, v.quote.Cost(v.Limit, v.units))
+	return v.quote.AdmitsAsDebt(v.Limit, v.units)
 }
 
 // mayAddToDebt is for a packet that cannot be marked, and so may not begin a debt. TCP's retransmissions
@@ -123,7 +123,7 @@ func (v *visit) mayAddToDebt(p *packet.Info, nowNanos uint64) bool {
 		return false
 	}
 	_, owesNothing := v.Ask(nowNanos, 0)
-	return !owesNothing
+	return !owesNothing || v.quote.IsInDebt(v.Limit)
 }
 
 // settle charges the packet unless some rule dropped it, and counts it.

@@ -1,6 +1,8 @@
 package share
 
 import (
+	"slices"
+
 	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
@@ -9,33 +11,49 @@ import (
 // A Quote is what the totals above a flow say of one packet. bpf/share/share.h is the twin of this
 // file. The Go engine judges one packet at a time, so it leases no more than each one needs.
 type Quote struct {
+	rule   *compile.Rule
 	pools  [compile.MaxLevels]*compile.Pool
 	levels int
-	price  uint64
-	// Full says that some total has no room for the packet.
-	Full bool
+	// isFull says that some total has no room for the packet.
+	isFull bool
+	contention
+	// clock is that of the innermost total.
+	clock     *Clock
+	clockName uint64
+	// share is in ticks, and guarantee in nanoseconds at the guaranteed rate.
+	share, guarantee standing
 }
 
 // Clear makes the quote that of a packet under no total.
-func (q *Quote) Clear() { q.levels, q.price, q.Full = 0, 0, false }
+func (q *Quote) Clear() { q.levels, q.fullness, q.isFull = 0, 0, false }
 
-// Quote asks the totals above a flow about so many units. It changes none of them.
-func (s *State) Quote(q *Quote, rule *compile.Rule, flow *compile.Limit, nowNanos, units uint64) {
+// Quote asks the totals above a flow about so many units. It advances their clocks, and charges nothing.
+func (s *State) Quote(q *Quote, rule *compile.Rule, flow *compile.Limit, entry *table.Entry, nowNanos, units uint64) {
 	q.Clear()
-	// The last eighth of each total is kept for flows with a guarantee, if the rule has any.
-	yields := rule.HasGuarantees && flow.GuaranteedPrice == 0
-	var asked asking
+	q.rule = rule
 	for number := flow.Pool; number != 0; q.levels++ {
 		pool := s.pool(rule, number)
 		limit, backlog := &pool.Limit, s.backlog(pool, nowNanos)
-		q.Full = q.Full || limit.Depth.Less(limit.Add(backlog, limit.TimeFor(units))) ||
-			yields && backlog.Ceil() > limit.Depth.Nanos-limit.Depth.Nanos/8
-		asked.add(pool, baseOf(rule, pool, flow), backlog.Ceil())
+		q.isFull = q.isFull || limit.Depth.Less(limit.Add(backlog, limit.TimeFor(units)))
+		if isContended(pool, backlog.Ceil()) {
+			q.add(rule, pool, fullnessOf(pool, backlog.Ceil()), s.Buckets[pool.ID].Clock.Recent)
+		}
 		q.pools[q.levels], number = pool, limit.Pool
 	}
-	if asked.highest != 0 {
-		q.price = priceFor(flow, asked.highest)
+	if !q.isContended() {
+		return
 	}
+	q.clock = &s.Buckets[q.pools[0].ID].Clock
+	q.clockName = q.pools[0].NameHash + q.clock.BornNanos
+	if q.clock.Step < nowNanos>>stepShift {
+		var above *Clock
+		for _, pool := range slices.Backward(q.pools[:q.levels]) {
+			clock := &s.Buckets[pool.ID].Clock
+			clock.advance(pool, above, s.backlogNanos(pool, nowNanos), nowNanos)
+			above = clock
+		}
+	}
+	q.stand(flow, entry, nowNanos)
 }
 
 // backlog returns exactly how long the total is from rest.

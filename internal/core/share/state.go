@@ -1,8 +1,9 @@
 // Package share divides totals among flows, without a queue.
 //
-// A total is an exact token bucket, and its backlog sets a price: the time that each unit costs a
-// flow's own bucket. The price rises until the flows together send the total. Every busy flow then
-// has the same share for its weight, and one that sends less never runs out.
+// A total is an exact token bucket, and its backlog sets the speed of a clock, which is the virtual
+// time of fair queueing. Each flow has a tag on that clock, which its packets move ahead, and may be
+// ahead only by its credit. The clock slows until the flows together send the total. Every busy flow
+// then gets the same for its weight, and one that sends less never runs out.
 //
 // The state is laid out as the kernel program has it, so the same code reads, resets and carries
 // over that of both engines.
@@ -13,15 +14,15 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/core/compile"
-	"github.com/weir/weir/internal/core/table"
 	"github.com/weir/weir/policer"
 )
 
-// A Bucket is the one word of a total that all CPUs share. It has the layout of struct pool_bucket.
+// A Bucket is the part of a total that all CPUs share. It has the layout of struct pool_bucket.
 type Bucket struct {
 	// RestAtNanos is the end of all the time that has been leased from the total.
 	RestAtNanos uint64
-	Unused      [7]uint64
+	Clock       Clock
+	Unused      [2]uint64
 }
 
 // A Lease is one CPU's part of a total. It has the layout of struct lease, and bpf/share/lease.h
@@ -99,9 +100,9 @@ func (s *State) inherit(pool *compile.Pool, old *State, was *compile.Pool, nowNa
 	case kept:
 		*bucket = old.Buckets[was.ID]
 	case was != nil:
-		bucket.RestAtNanos = old.restAtAs(was, pool, nowNanos)
+		*bucket = Bucket{RestAtNanos: old.restAtAs(was, pool, nowNanos), Clock: old.Buckets[was.ID].Clock}
 	default:
-		*bucket = Bucket{}
+		*bucket = Bucket{Clock: Clock{BornNanos: nowNanos}}
 	}
 }
 
@@ -144,49 +145,4 @@ func (s *State) Reset(rule string) {
 		}
 		atomic.StoreUint64(&s.Buckets[pool.ID].RestAtNanos, 0)
 	}
-}
-
-// Stats returns the counters of every total, and the share in it.
-func (s *State) Stats(nowNanos uint64) (all []policer.PoolStats) {
-	for i := range s.Rules {
-		rule := &s.Rules[i]
-		for number := uint32(1); number <= rule.Pools; number++ {
-			name := s.Pools.Names[len(all)]
-			stats := policer.PoolStats{
-				Rule: name.Rule, Name: name.Name, InBytes: rule.InBytes,
-				TotalPerSecond: perSecond(&s.pool(rule, number).Limit), SharePerSecond: s.sharePerSecond(rule, number, nowNanos),
-			}
-			for cpu := range s.cpus() {
-				// A CPU counts a packet as matched first, so this order never finds more excess than that.
-				lease := s.lease(s.pool(rule, number), cpu)
-				stats.Exceeded = table.Sum(stats.Exceeded, lease.Exceeded)
-				stats.Matched = table.Sum(stats.Matched, lease.Matched)
-			}
-			all = append(all, stats)
-		}
-	}
-	return all
-}
-
-const second = 1e9
-
-func perSecond(l *compile.Limit) float64 { return float64(l.Units) * second / float64(l.Nanos) }
-
-// sharePerSecond is what the prices leave a flow of weight 1, and at most what any total above it
-// holds. By rate it is that of a flow at the rule's own rate, and at most that.
-func (s *State) sharePerSecond(rule *compile.Rule, number uint32, nowNanos uint64) float64 {
-	share := perSecond(&s.pool(rule, number).Limit)
-	if rule.SharesByRate {
-		share = min(share, perSecond(&rule.Limit))
-	}
-	var asked asking
-	for number != 0 {
-		pool := s.pool(rule, number)
-		share, number = min(share, perSecond(&pool.Limit)), pool.Limit.Pool
-		asked.add(pool, baseOf(rule, pool, &rule.Limit), s.backlogNanos(pool, nowNanos))
-	}
-	if asked.highest != 0 {
-		share = min(share, second*(1<<compile.PriceShift)/float64(asked.highest))
-	}
-	return share
 }

@@ -11,7 +11,7 @@ import (
 const (
 	// NarrowEntry holds a bucket with a key of at most one address.
 	NarrowEntry = 6
-	// WideEntry adds the Tail: the rest of a long key, a Window, and the state of a penalty.
+	// WideEntry adds the Tail: the rest of a long key, a Window or a Tag, and the state of a penalty.
 	WideEntry = 7
 	// RingEntry adds a Ring, or Connections.
 	RingEntry = 8
@@ -127,6 +127,19 @@ type Window struct {
 	// Excused is what Current was when the limit last changed. It never turns into debt.
 	Excused uint64
 }
+
+// A Tag is a flow's place on the clock of its innermost total. It has the layout of struct tag, and lies
+// in the Window, which a token bucket does not use. It means nothing while CleanAtNanos is zero.
+type Tag struct {
+	// Clock names the clock, and Ticks is when on it the flow will owe nothing.
+	Clock, Ticks uint64
+	// UntilNanos is when the tag is forgotten.
+	UntilNanos           uint64
+	GuaranteeRestAtNanos uint64
+}
+
+// Tag returns that of an entry under a rule with totals.
+func (s *Entry) Tag() *Tag { return (*Tag)(unsafe.Pointer(&s.Tail().Window)) }
 
 // A Ring follows the Tail in the entries of a slotted sliding window.
 type Ring struct {

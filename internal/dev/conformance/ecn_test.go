@@ -49,9 +49,9 @@ func TestECNMarksAFurtherBurstAndHoldsTheRate(t *testing.T) {
 
 func TestECNMarksAFlowOverItsShareAndKeepsTheTotal(t *testing.T) {
 	onEveryEngine(t, rules(t, "per: src, rate: 1000/s, total: 20/s, total-burst: 20, action: ecn"), func(t *testing.T, s *subject) {
-		s.forwarded(0, 2*time.Second)
-		if all, marked := s.forwarded(2*time.Second, 6*time.Second); all < 78 || all > 82 || marked != all {
-			t.Errorf("%d packets got through in 4 s, %d of them marked; want about 80, all marked", all, marked)
+		s.forwarded(0, 4*time.Second)
+		if all, marked := s.forwarded(4*time.Second, 6*time.Second); all < 38 || all > 42 || marked != all {
+			t.Errorf("%d packets got through in 2 s, %d of them marked; want about 40, all marked", all, marked)
 		}
 		s.reset("a")
 		for i := range 22 {

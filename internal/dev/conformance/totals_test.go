@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"net/netip"
 	"reflect"
 	"runtime"
 	"slices"
@@ -17,9 +18,10 @@ import (
 // sameStats allows for the rounding of shares, which are floating-point numbers.
 func sameStats(got, want policer.Stats) bool {
 	samePools := slices.EqualFunc(got.Pools, want.Pools, func(got, want policer.PoolStats) bool {
-		near := math.Abs(got.SharePerSecond/want.SharePerSecond-1) < 1e-12
-		got.SharePerSecond = want.SharePerSecond
-		return near && got == want
+		near := func(got, want float64) bool { return math.Abs(got-want) <= 1e-12*want }
+		sameShare := near(got.SharePerSecond, want.SharePerSecond) && near(got.ShareOfRate, want.ShareOfRate)
+		got.SharePerSecond, got.ShareOfRate = want.SharePerSecond, want.ShareOfRate
+		return sameShare && got == want
 	})
 	got.Pools = want.Pools
 	return samePools && reflect.DeepEqual(got, want)
@@ -100,20 +102,77 @@ func TestADroppedPacketIsChargedToNoTotal(t *testing.T) {
 	})
 }
 
-func TestAFillingPoolAddsAQuarterToThePriceOfTheTotalAbove(t *testing.T) {
-	p := rules(t, `per: src, rate: 1000/s, burst: 100, total: 1000/s, total-burst: 1000, pools: [{name: p, total: 1000/s, total-burst: 1000}],
-		overrides: [{flow: 0.0.0.0/0, pool: p}]`)
+// contend has each source send a packet in turn, so many times a second, and returns how many of each one's passed.
+func (s *subject) contend(from, until time.Duration, perSecond int, srcs ...string) []int {
+	s.t.Helper()
+	passed := make([]int, len(srcs))
+	for at := from; at < until; at += time.Second / time.Duration(perSecond) {
+		for i, src := range srcs {
+			passed[i] += s.passes(1, frame{src: src, at: at})
+		}
+	}
+	return passed
+}
+
+func (s *subject) wantAbout(what string, got []int, want ...int) {
+	s.t.Helper()
+	if !slices.EqualFunc(got, want, func(got, want int) bool { return max(got-want, want-got) <= 2+want/20 }) {
+		s.t.Errorf("%s: %v passed, want about %v", what, got, want)
+	}
+}
+
+// The first flow is held by its pool, and the next by the total, eight levels above its own pool.
+func TestTotalsDivideByWeightThroughEightLevels(t *testing.T) {
+	pools := "{name: p1, total: 1000/s}, {name: tight, total: 10/s, total-burst: 16, pool: p1}"
+	for i := 2; i <= 8; i++ {
+		pools += fmt.Sprintf(", {name: p%d, total: 1000/s, pool: p%d}", i, i-1)
+	}
+	p := rules(t, `per: src, total: 130/s, total-burst: 32, pools: [`+pools+`], overrides: [{flow: 192.0.2.1, pool: tight},
+		{flow: 192.0.2.2, pool: p8}, {flow: 192.0.2.3, weight: 2}, {flow: 192.0.2.4, guarantee: 45/s}]`)
+	onEveryEngine(t, p, func(_ *testing.T, s *subject) {
+		srcs := []string{"192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4"}
+		s.contend(0, 3*time.Second, 80, srcs...)
+		s.wantAbout("in two seconds", s.contend(3*time.Second, 5*time.Second, 80, srcs...), 20, 50, 100, 90)
+	})
+}
+
+func TestATotalByRateReportsThePartOfAPlan(t *testing.T) {
+	p := rules(t, `per: src, rate: 60/s, share: by-rate, pools: [{name: full, total: 60/s, total-burst: 16}, {name: idle, total: 60/s}],
+		overrides: [{flow: 192.0.2.1, pool: full}, {flow: 192.0.2.2, pool: full, rate: 120/s}]`)
 	onEveryEngine(t, p, func(t *testing.T, s *subject) {
-		s.onceEach(0, 300, 0)
-		for i := range 300 {
-			s.want("pass", frame{src: fmt.Sprintf("2001:db8:0:%d::1", 1+i), dst: host6})
+		s.contend(0, 4*time.Second, 60, "192.0.2.1", "192.0.2.2")
+		s.wantAbout("in two seconds", s.contend(4*time.Second, 6*time.Second, 60, "192.0.2.1", "192.0.2.2"), 40, 80)
+		if pools := s.stats().Pools; !pools[0].Full || math.Abs(pools[0].ShareOfRate-1.0/3) > 0.03 || pools[1].Full || pools[1].ShareOfRate != 1 {
+			t.Errorf("want a third of a plan in the first, and the second not full: %+v", pools)
 		}
-		pools := s.stats().Pools
-		equal(t, "the share outside the pool, in per cent of that in it", math.Round(100*pools[0].SharePerSecond/pools[1].SharePerSecond), 125)
-		inside := s.passes(30, frame{src: source(300)})
-		if outside := s.passes(30, frame{src: "2001:db8:1::1", dst: host6}); inside >= outside {
-			t.Errorf("a flow in the pool passed %d packets, and then one outside it only %d", inside, outside)
+	})
+}
+
+// TCP at no distance sends all that it can at once, and then waits out a timeout of 200 ms.
+func TestALoneFlowThatPausesFillsItsTotal(t *testing.T) {
+	onEveryEngine(t, rules(t, "per: src, total: 400/s"), func(t *testing.T, s *subject) {
+		s.passes(100, frame{})
+		for round := range time.Duration(4) {
+			s.passes(100, frame{at: (round + 1) * 200 * ms})
 		}
+		equal(t, "passed after a pause", s.passes(100, frame{at: time.Second}), 80)
+	})
+}
+
+// What a flow owes one clock must not be read off another, which may be far behind.
+func TestAFlowOwesNothingInAnotherTotal(t *testing.T) {
+	policy := func(pool string) *policer.Policy {
+		return rules(t, `per: src, rate: 1000/s, pools: [{name: a, total: 100/s, total-burst: 32}, {name: b, total: 1/s, total-burst: 64}],
+			overrides: [{flow: 192.0.2.1, pool: `+pool+`}, {flow: 10.0.0.0/8, pool: b}]`)
+	}
+	onEveryEngine(t, policy("a"), func(_ *testing.T, s *subject) {
+		s.contend(0, time.Second, 200, "192.0.2.1")
+		s.onceEach(0, 16, time.Second)
+		s.change(policy("b"))
+		// Its credit is 32 packets, times the part of the burst that is unspent: 48/64 at first, and 31/64 after the reset.
+		s.wantPasses(17, 20, frame{src: "192.0.2.1", at: time.Second})
+		s.reset("a", policer.Flow{Fields: policer.PerSrc, Src: netip.MustParsePrefix("192.0.2.1/32")})
+		s.wantPasses(11, 20, frame{src: "192.0.2.1", at: time.Second})
 	})
 }
 

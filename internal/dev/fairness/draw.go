@@ -1,4 +1,4 @@
-// Package fairness measures how well the Go engine divides totals among steady flows, against
+// Package fairness measures how well the Go engine divides totals among flows, against
 // weighted max-min fairness in exact arithmetic. Everything follows from a seed.
 package fairness
 
@@ -16,10 +16,14 @@ import (
 // A Tree is a drawn rule with pools, and the flows that it sees. Rates are in bytes a second.
 type Tree struct {
 	byRate bool
+	// usualShare is about what a busy flow of weight 1 gets.
+	usualShare int64
 	// pools starts with the rule's own total. Each lies in an earlier one.
 	pools []pool
 	flows []flow
 	seed  uint64
+	// hasCloseCalls is false once they have been taken out.
+	hasCloseCalls bool
 }
 
 type pool struct {
@@ -29,61 +33,101 @@ type pool struct {
 
 type flow struct {
 	pool, packetBytes int
+	pattern           pattern
 	// The ceiling and the guarantee are zero where the flow has none.
 	weight, ceiling, guarantee, offered int64
 }
 
-// usualShare is about what a flow of weight 1 gets: a hundred of the average packet.
-const usualShare = 100_000
+// A pattern is how a flow spaces its packets.
+type pattern int
 
-// Draw returns a tree of up to four levels of pools under a total, which so many flows overfill.
-func Draw(seed uint64, flows int, share policer.Share) *Tree {
-	t := &Tree{byRate: share == policer.ShareByRate, pools: []pool{{}}, seed: seed}
-	random := rand.New(rand.NewPCG(seed, uint64(flows)))
-	between := func(least, most float64) float64 { return least + (most-least)*random.Float64() }
+const (
+	steady pattern = iota
+	poisson
+	// onOff sends for three tenths of each cycle.
+	onOff
+	patterns
+)
+
+const (
+	usualPacketBytes = 1000
+	deepest          = 8
+	// mostGuaranteed is the part of a total that guarantees may take.
+	mostGuaranteed = 0.9
+)
+
+// Draw returns a tree of up to eight levels of pools under a total, which so many flows overfill. A busy
+// flow of weight 1 gets about so many packets a second.
+func Draw(seed uint64, flows, packetsPerSecond int, share policer.Share) *Tree {
+	t := &Tree{
+		byRate: share == policer.ShareByRate, usualShare: int64(packetsPerSecond) * usualPacketBytes,
+		pools: []pool{{}}, seed: seed, hasCloseCalls: true,
+	}
+	random := dice{rand.New(rand.NewPCG(seed, uint64(flows)))}
 	for len(t.pools) <= int(math.Sqrt(float64(flows))) {
-		if above := random.IntN(len(t.pools)); t.pools[above].depth < 4 {
+		above := len(t.pools) - 1
+		if random.IntN(3) > 0 {
+			above = random.IntN(len(t.pools))
+		}
+		if t.pools[above].depth < deepest {
 			t.pools = append(t.pools, pool{above: above, depth: t.pools[above].depth + 1})
 		}
 	}
-	shares, guarantees := make([]float64, len(t.pools)), make([]int64, len(t.pools))
+	guaranteed := []float64{0, 0.1, 0.1, 0.6}[random.IntN(4)]
+	shares, guarantees := make([]float64, len(t.pools)), make([]float64, len(t.pools))
 	for range flows {
-		f := flow{pool: random.IntN(len(t.pools)), packetBytes: 500 + random.IntN(1001), weight: 1}
-		if n := random.IntN(500); n == 0 {
-			f.weight = 100
-		} else if n < 100 {
-			f.weight = 2 + random.Int64N(4)
-		}
-		usual := usualShare * float64(f.weight)
-		if t.byRate {
-			plan := []int64{1, 1, 2, 3}[random.IntN(4)]
-			f.ceiling, usual = 5*usualShare*plan, usual*float64(plan)
-		} else if random.IntN(4) == 0 {
-			f.ceiling = int64(usual * between(0.5, 3))
-		}
-		if random.IntN(10) == 0 {
-			f.guarantee = int64(usualShare * between(0.3, 2))
-		}
-		if f.ceiling != 0 {
-			usual, f.guarantee = min(usual, float64(f.ceiling)), min(f.guarantee, f.ceiling)
-		}
-		// A third of the flows are light, and the others want more than is usual.
-		if f.offered = int64(usual * between(1.2, 3.5)); random.IntN(3) == 0 {
-			f.offered = int64(usual * between(0.2, 1))
-		}
+		f, share := t.drawFlow(random, guaranteed)
 		t.flows = append(t.flows, f)
 		for i := range t.upFrom(f.pool) {
-			shares[i], guarantees[i] = shares[i]+min(usual, float64(f.offered)), guarantees[i]+f.guarantee
+			shares[i] += share
+			guarantees[i] += float64(f.guarantee)
 		}
 	}
 	for i := range t.pools {
-		roominess := between(0.6, 1.4)
+		roominess := random.between(0.6, 1.4)
 		if i == 0 {
-			roominess = between(0.6, 0.8)
+			roominess = random.between(0.6, 0.8)
 		}
-		t.pools[i].total = max(int64(shares[i]*roominess), 2*guarantees[i], usualShare)
+		t.pools[i].total = max(int64(shares[i]*roominess), int64(guarantees[i]/mostGuaranteed), t.usualShare)
 	}
 	return t
+}
+
+type dice struct{ *rand.Rand }
+
+func (d dice) between(least, most float64) float64 { return least + (most-least)*d.Float64() }
+
+// drawFlow also returns what the flow would get if shares were as usual. guaranteed is its chance of a guarantee.
+func (t *Tree) drawFlow(random dice, guaranteed float64) (f flow, share float64) {
+	f = flow{pool: random.IntN(len(t.pools)), packetBytes: 500 + random.IntN(1001), pattern: pattern(random.IntN(int(patterns))), weight: 1}
+	if n := random.IntN(500); n == 0 {
+		f.weight = 100
+	} else if n < 100 {
+		f.weight = 2 + random.Int64N(4)
+	}
+	usual := float64(t.usualShare * f.weight)
+	if t.byRate {
+		plan := []int64{1, 1, 2, 3}[random.IntN(4)]
+		f.ceiling, usual = 5*t.usualShare*plan, usual*float64(plan)
+	} else if random.IntN(4) == 0 {
+		f.ceiling = int64(usual * random.between(0.5, 3))
+	}
+	if random.Float64() < guaranteed {
+		f.guarantee = int64(float64(t.usualShare) * random.between(0.3, 2))
+	}
+	if f.ceiling != 0 {
+		usual, f.guarantee = min(usual, float64(f.ceiling)), min(f.guarantee, f.ceiling)
+	}
+	// A third of the flows are light, and the others want more than is usual.
+	f.offered = int64(usual * random.between(1.2, 3.5))
+	if random.IntN(3) == 0 {
+		f.offered = int64(usual * random.between(0.1, 1))
+	}
+	// What an uneven sender loses to its own bucket says nothing about sharing.
+	if 2*f.offered > f.ceiling && f.offered < 2*f.ceiling {
+		f.pattern = steady
+	}
+	return f, min(usual, float64(f.offered))
 }
 
 // upFrom yields a pool and those that it lies in.
@@ -93,6 +137,11 @@ func (t *Tree) upFrom(pool int) iter.Seq[int] {
 			pool = t.pools[pool].above
 		}
 	}
+}
+
+// timeFor returns how long so many packets take at the usual share.
+func (t *Tree) timeFor(packets int64) time.Duration {
+	return time.Duration(packets * usualPacketBytes * int64(time.Second) / t.usualShare)
 }
 
 func address(flow int) netip.Addr {
@@ -108,10 +157,10 @@ func (t *Tree) policy() (_ *policer.Policy, err error) {
 	}
 	names := make([]string, len(t.pools))
 	r := policer.Rule{Name: "shared", Per: policer.PerSrc, Total: rate(t.pools[0].total)}
-	// This is the default from 2 Mbit/s up. The flows here are slower only so that they need fewer packets.
-	r.Burst.Time = 250 * time.Millisecond
+	// The default of 64 KiB would take slow flows very long to spend.
+	r.Burst.Time = max(250*time.Millisecond, t.timeFor(25))
 	if t.byRate {
-		r.Share, r.Rate = policer.ShareByRate, rate(5*usualShare)
+		r.Share, r.Rate = policer.ShareByRate, rate(5*t.usualShare)
 	}
 	for i := 1; i < len(t.pools); i++ {
 		names[i] = fmt.Sprint("pool", i)

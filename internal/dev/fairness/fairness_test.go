@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-
-	"github.com/weir/weir/policer"
 )
 
 func TestWaterFillingGivesAWorkedExample(t *testing.T) {
@@ -20,22 +18,24 @@ func TestWaterFillingGivesAWorkedExample(t *testing.T) {
 			{weight: 2, offered: 99},
 		},
 	}
-	if got, want := tree.fairRates(all), []float64{5, 15, 2, 18, 20, 40}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+	rates, shares := tree.fairRates(tree.offers(all))
+	if want := []float64{5, 15, 2, 18, 20, 40}; !slices.Equal(rates, want) {
+		t.Errorf("got %v, want %v", rates, want)
 	}
-	if got, want := tree.fairRates(half), []float64{20, 0, 2, 0, 78, 0}; !slices.Equal(got, want) {
-		t.Errorf("with half of the flows: got %v, want %v", got, want)
+	if want := []float64{5, 5, 20, 18, 20, 40}; !slices.Equal(shares, want) {
+		t.Errorf("got shares of %v, want %v", shares, want)
+	}
+	rates, _ = tree.fairRates(tree.offers(half))
+	if want := []float64{20, 0, 2, 0, 78, 0}; !slices.Equal(rates, want) {
+		t.Errorf("with half of the flows: got %v, want %v", rates, want)
 	}
 }
 
-// The benchmark goes on to 10,000 flows.
+// The benchmark draws a thousand.
 func TestFlowsGetTheirFairRates(t *testing.T) {
-	for seed, flows := range []int{10, 10, 30, 30, 100, 100, 300, 300, 1000} {
-		share := policer.Share(seed % 2)
-		t.Run(fmt.Sprint(flows, " ", share), func(t *testing.T) {
-			tree := Draw(uint64(seed), flows, share)
-			tree.AvoidCloseCalls()
-			got, err := tree.Measure()
+	for seed := range uint64(12) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			got, err := DrawAny(seed).Measure()
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -2,7 +2,7 @@ package main
 
 const totals = "Total|Guarantee|Leases"
 
-// inTotals are mistakes that would let a total admit more than its burst and rate, or less.
+// inTotals are mistakes that would let a total admit more than its burst and rate, or less, or divide it wrongly.
 // Only the kernel program leases ahead.
 var inTotals = []mutant{
 	{"a full total admits", "internal/core/share/quote.go", edit{"limit.Add(backlog, limit.TimeFor(units))", "backlog"}, totals},
@@ -10,7 +10,11 @@ var inTotals = []mutant{
 	{"a total loses its remainder", "internal/core/share/quote.go", edit{"if backlog.Remainder != 0 {", "if false {"}, totals},
 	{"a total's time is rounded down", "bpf/share/lease.h", edit{"from_ns + ns) != seen_ns", "from_ns + ns - 1) != seen_ns"}, totals},
 	{"only the innermost total is paid", "bpf/share/share.h", edit{"&= ~(1 << i);", "= 0;"}, totals},
-	{"a filling pool leaves the prices above it alone", "bpf/share/price.h", edit{"256 + q->markup", "256"}, totals},
+	{"a pool's clock outruns the one above", "bpf/share/clock.h", edit{"gain = min(gain, since(q->ticks, clock->above));", ""}, totals},
+	{"a clock never slows", "internal/core/share/clock.go", edit{" >> (halvings / 256)", ""}, totals},
+	{"a tag holds on another clock", "bpf/share/credit.h", edit{" && tag->clock == q->clock_name", ""}, totals},
+	{"a tag outlasts a reset", "internal/core/share/credit.go", edit{" || entry.CleanAtNanos == 0", ""}, totals},
+	{"a guarantee is never used up", "bpf/share/credit.h", edit{"q->guarantee.debt = since(tag->guarantee_rest_at_ns, now_ns);", ""}, totals},
 	{"a change of rate refills a total", "internal/core/share/state.go", edit{"return scaled + min(remainder, 1)", "return min(scaled, remainder, 0)"}, totals},
 	{"a lease never ends", "bpf/share/lease.h", edit{"if (until_ns > now_ns + lease->left.ns)", "if (until_ns)"}, totals},
 	{"a lease is never used up", "bpf/share/lease.h", edit{"lease->left = span_subtract(limit, left, cost);", ""}, totals},

@@ -4,15 +4,19 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+
+	"github.com/weir/weir/policer"
 )
 
 // connections is what a flow's connections have lately got, under fair-connections. Which of them share a
 // slot bears on verdicts, so the model has the engines' slots and their hash.
 type connections struct {
 	// restAt is when the flow would have come to rest after the last counted packet. With another, the counts are void.
-	restAt       number
-	sum, packets int
-	slots        [28]slot
+	restAt number
+	// hasOtherLimit says that the record has been restated since, which moves its time of rest.
+	hasOtherLimit bool
+	sum, packets  int
+	slots         [28]slot
 }
 
 type slot struct{ count, tag int }
@@ -26,10 +30,10 @@ type connection struct {
 	isTCP         bool
 }
 
-// connection finds a packet's among those of a flow that would come to rest at this time.
-func (r *rule) connection(f *flow, p Packet, restAt number) connection {
-	c := connection{connections: f.connections, isTCP: p.Proto == protoTCP}
-	if c.connections == nil || c.restAt.cmp(restAt) != 0 {
+// connection finds a packet's among those of a flow that is so far from rest.
+func (r *rule) connection(key policer.Flow, p Packet, now, backlog number) connection {
+	c := connection{connections: r.connections[key], isTCP: p.Proto == protoTCP}
+	if c.connections == nil || (c.hasOtherLimit || !backlog.isZero()) && c.restAt.cmp(now.add(backlog)) != 0 {
 		c.connections = new(connections)
 	}
 	_, units := r.cost(p)
@@ -80,12 +84,12 @@ func (c connection) leaves(room number, divisor int) bool {
 	return root.mul(root).cmp(p) >= 0
 }
 
-// charge counts the packet, and halves all counts after every 512.
-func (c connection) charge(f *flow, restAt number) {
-	f.connections = c.connections
+// charge counts the packet, and halves all counts after every 512. It returns nil if the flow was not busy.
+func (c connection) charge(restAt number) *connections {
 	if c.connections == nil {
-		return
+		return nil
 	}
+	c.hasOtherLimit = false
 	*c.slot = slot{c.count + c.cells, c.ownTag}
 	c.restAt, c.sum, c.packets = restAt, c.sum+c.cells, c.packets+1
 	if c.packets%512 == 0 {
@@ -94,6 +98,7 @@ func (c connection) charge(f *flow, restAt number) {
 			c.slots[i].count /= 2
 		}
 	}
+	return c.connections
 }
 
 // roomIn returns the part of an allowance that is not spent, rounded up to 4096ths.

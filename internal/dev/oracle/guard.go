@@ -92,6 +92,11 @@ func (r *rule) inherit(old *rule) {
 		r.flows, r.past, r.gate.named = old.flows, old.past, old.gate.named
 		r.gate.saved, r.gate.last = old.gate.saved, old.gate.last
 		maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool { return r.growth(old, f) != 0 })
+		r.tags = old.tags
+		if r.FairConnections {
+			r.connections = old.connections
+		}
+		maps.DeleteFunc(r.tags, func(f policer.Flow, _ tag) bool { return r.growth(old, f) != 0 })
 		maps.DeleteFunc(r.gate.named, func(f policer.Flow, _ bool) bool { return r.growth(old, f) != 0 })
 	}
 	if is == was || is.per == was.per && (r.NewFlows != policer.Rate{} || r.Penalty != 0) {
@@ -100,11 +105,6 @@ func (r *rule) inherit(old *rule) {
 			if r.growth(old, f) <= 0 {
 				r.heldUntil[r.cut(f)] = latest(r.heldUntil[r.cut(f)], end)
 			}
-		}
-	}
-	if !r.FairConnections {
-		for _, f := range r.flows {
-			f.connections = nil
 		}
 	}
 	if r.Penalty != 0 {
@@ -123,6 +123,7 @@ func (r *rule) forgetGroups() {
 		return f.Group != "" && !slices.ContainsFunc(r.Overrides, names)
 	}
 	maps.DeleteFunc(r.flows, func(f policer.Flow, _ *flow) bool { return isGone(f) })
+	maps.DeleteFunc(r.tags, func(f policer.Flow, _ tag) bool { return isGone(f) })
 	maps.DeleteFunc(r.heldUntil, func(f policer.Flow, _ time.Time) bool { return isGone(f) })
 }
 

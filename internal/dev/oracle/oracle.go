@@ -38,6 +38,7 @@ func (m *Model) Change(p *policer.Policy) {
 	for _, written := range p.Rules {
 		r := &rule{Rule: written, flows: map[policer.Flow]*flow{}, born: m.now, gate: newGate()}
 		r.stats.Name, r.protect, r.heldUntil = r.Name, p.Protect, map[policer.Flow]time.Time{}
+		r.tags, r.connections = map[policer.Flow]tag{}, map[policer.Flow]*connections{}
 		var totals []*total
 		if i := slices.IndexFunc(old, func(o *rule) bool { return o.Name == r.Name }); i >= 0 {
 			r.stats, r.born, totals = old[i].stats, old[i].born, old[i].totals
@@ -59,6 +60,7 @@ func (m *Model) Reset(name string, flows ...policer.Flow) {
 		}
 		if len(flows) == 0 {
 			clear(r.flows)
+			clear(r.tags)
 			clear(r.heldUntil)
 			r.gate.last = time.Time{}
 			for _, t := range r.totals {
@@ -67,6 +69,7 @@ func (m *Model) Reset(name string, flows ...policer.Flow) {
 		}
 		for _, f := range flows {
 			delete(r.flows, f)
+			delete(r.tags, f)
 			delete(r.heldUntil, f)
 		}
 	}

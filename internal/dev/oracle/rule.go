@@ -14,7 +14,10 @@ type rule struct {
 	gate   *gate
 	born   time.Time
 	totals []*total
-	past   past
+	// Tags and the counts of connections outlast the records of their flows.
+	connections map[policer.Flow]*connections
+	tags        map[policer.Flow]tag
+	past        past
 	// protect is the policy's.
 	protect []netip.Prefix
 	// heldUntil has the ends of penalties, which leave the flows' records as they are.
@@ -27,8 +30,7 @@ type flow struct {
 	period
 	strikes int
 	// isImmune says that a protected packet has ended a penalty during this record.
-	isImmune    bool
-	connections *connections
+	isImmune bool
 }
 
 // An answer is one rule's say on a packet.
@@ -65,7 +67,7 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		}
 	}
 	l := limitOf(r.Rule, o)
-	share := r.share(o, l, now)
+	share := r.share(key, o, l, now)
 	defer func() { share.count(p.Size, a.exceeded) }()
 	f := r.flow(key, history, now, ended)
 	if now.Before(r.heldUntil[key]) {
@@ -79,14 +81,19 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	first, all := r.cost(p)
 	used := f.advance(l, instant(now))
 	var conn connection
-	var room number
-	if spent, burst := l.nanosFor(used), l.refill().floor(); r.FairConnections && r.flows[key] == f && spent.add(spent).cmp(burst) > 0 {
-		conn = r.connection(f, p, instant(now).add(spent))
-		room = roomIn(spent.add(share.cost(all).div(l.perNano).floor()), burst)
+	spent, burst := l.nanosFor(used), l.refill().floor()
+	room := roomIn(spent.add(all.div(l.perNano).floor()), burst)
+	shareRoom, isAtShare := share.room(all)
+	byShare := isAtShare && shareRoom.cmp(room) < 0
+	if byShare {
+		room = shareRoom
+	}
+	if r.FairConnections && (isAtShare || r.flows[key] == f && spent.add(spent).cmp(burst) > 0) {
+		conn = r.connection(key, p, instant(now), spent)
 	}
 	charge := func() {
-		f.charge(l, share.cost(all))
-		conn.charge(f, instant(now).add(l.nanosFor(used.add(share.cost(all)))))
+		f.charge(l, all)
+		r.connections[key] = conn.charge(instant(now).add(l.nanosFor(used.add(all))))
 		share.charge(all)
 		enter()
 		r.flows[key], r.gate.known[key] = f, true
@@ -95,9 +102,9 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		return p.follows.answerFor(r, p, charge)
 	}
 	short := used.add(first).sub(l.allowance).atLeast(number{})
-	fits := short.isZero() && share.admits(first, used)
+	fits := short.isZero() && share.admits(first)
 	mayOwe := r.Action.Kind == policer.ActionECN && !r.FairConnections
-	fitsAsDebt := mayOwe && short.cmp(l.allowance) <= 0 && share.admitsAsDebt(first, all, used)
+	fitsAsDebt := mayOwe && short.cmp(l.allowance) <= 0 && share.admitsAsDebt(first, all)
 
 	switch kind := r.Action.Kind; {
 	case isQueue(r.Rule) && short.isZero() && !used.isZero():
@@ -106,12 +113,12 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		return answer{charge: charge}
 	case r.marksECN(p) && (fitsAsDebt || fits && conn.leaves(room, 8)):
 		return answer{verdict: policer.Mark, exceeded: true, charge: charge}
-	case kind == policer.ActionECN && p.Proto == protoTCP && used.cmp(l.allowance) > 0 && fitsAsDebt:
+	case kind == policer.ActionECN && p.Proto == protoTCP && (used.cmp(l.allowance) > 0 || share.isInDebt()) && fitsAsDebt:
 		return answer{exceeded: true, charge: charge}
 	case kind == policer.ActionDelay && !isQueue(r.Rule) && short.div(l.perNano).cmp(whole(maxDelay(r.Rule))) <= 0:
 		return answer{policer.Delay, true, short.div(l.perNano).duration(), charge}
 	}
-	if byOwnRate := (fits || !short.isZero()) && share.cost(first).cmp(first) == 0; byOwnRate && r.flows[key] == f && !isProtected {
+	if byOwnRate := !short.isZero() || fits && !byShare; byOwnRate && r.flows[key] == f && !isProtected {
 		r.strike(key, now)
 	}
 	return r.excess()
@@ -154,6 +161,9 @@ func (r *rule) flow(key policer.Flow, h history, now, ended time.Time) *flow {
 		for _, next := range h.from(start) {
 			if !f.limit.equal(next.limit) && !f.advance(f.limit, instant(latest(start, next.since))).isZero() {
 				f.convert(f.limit, next.limit, r.Rule)
+				if c := r.connections[key]; c != nil {
+					c.hasOtherLimit = true
+				}
 			}
 			f.period = next
 		}

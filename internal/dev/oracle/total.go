@@ -1,7 +1,6 @@
 package oracle
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ type total struct {
 	bucket
 	limit limit
 	stats policer.PoolStats
+	clock clock
 	// above is the total that this one lies in, or nil.
 	above *total
 	// booked is the sum of the guarantees under it.
@@ -26,11 +26,15 @@ func (r *rule) newTotals(old []*total, now time.Time) {
 		pools = slices.Insert(slices.Clone(pools), 0, policer.Pool{Total: r.Total, TotalBurst: r.TotalBurst})
 	}
 	for _, pool := range pools {
-		t := &total{stats: policer.PoolStats{Rule: r.Name, Name: pool.Name}}
+		t := &total{stats: policer.PoolStats{Rule: r.Name, Name: pool.Name}, clock: clock{born: now}}
 		t.limit = limitOf(policer.Rule{Limit: policer.Limit{Rate: pool.Total, Burst: pool.TotalBurst}}, policer.Override{})
+		if pool.TotalBurst == (policer.Burst{}) && !pool.Total.InBytes() {
+			t.limit.allowance = t.limit.allowance.atLeast(whole(32))
+		}
 		if was := totalNamed(old, pool.Name); was != nil {
 			was.advanceTo(now)
-			if t.stats, t.bucket = was.stats, was.bucket; !t.limit.equal(was.limit) {
+			t.stats, t.bucket, t.clock = was.stats, was.bucket, was.clock
+			if !t.limit.equal(was.limit) {
 				full := was.backlog().div(was.limit.refill().ceil()).atMost(whole(1))
 				t.level = full.mul(t.limit.refill().ceil()).ceil().mul(t.limit.perNano)
 			}
@@ -69,134 +73,46 @@ func (l limit) refill() number { return l.allowance.div(l.perNano) }
 // backlog is the time in which the total comes to rest, in whole nanoseconds.
 func (t *total) backlog() number { return t.level.div(t.limit.perNano).ceil() }
 
-// Prices are nanoseconds for each unit, and multiples of priceGrain below priceBound.
-var (
-	priceGrain = whole(1).div(whole(1 << 16))
-	priceBound = whole(1 << 48)
-)
-
-func roundPrice(price, bound number) number {
-	return price.div(priceGrain).floor().mul(priceGrain).atMost(bound.sub(priceGrain))
+// fullness is the backlog in 4,096ths of the burst, each rounded up to whole nanoseconds.
+func (t *total) fullness() number {
+	part := t.limit.refill().floor().div(full).floor().add(whole(1))
+	return t.backlog().div(part).floor().atMost(full)
 }
 
-func priceOf(perNano number) number {
-	return roundPrice(whole(1).div(perNano), priceBound).atLeast(priceGrain)
+var full = whole(4096)
+
+func (t *total) isContended() bool {
+	return t.backlog().cmp(t.limit.refill().floor().div(whole(8))) > 0
 }
 
-// price returns what the total asks of a flow of weight 1 with this limit, and by what part it raises
-// the prices of the totals above it. Both are zero for the first quarter of the burst. A part x of the
-// way through the rest, the price has doubled 2x + 30x³ times, and the markup is 8x, up to a quarter.
-func (r *rule) price(t *total, flow limit) (price, markup number) {
-	const steps = 4096
-	refill := t.limit.refill().floor()
-	free := refill.div(whole(4)).floor()
-	if t.backlog().cmp(free) <= 0 {
-		return number{}, number{}
-	}
-	step := refill.sub(free).div(whole(steps)).floor().add(whole(1))
-	x := t.backlog().sub(free).div(step).floor().div(whole(steps)).atMost(whole(1))
-	doublings := whole(2).add(whole(30).mul(x).mul(x)).mul(x).mul(whole(256)).floor().div(whole(256))
-
-	markup = x.mul(whole(8 * 256)).floor().div(whole(256)).atMost(whole(1).div(whole(4)))
-	price = priceOf(t.limit.perNano)
-	if r.Share == policer.ShareByRate {
-		price = priceOf(flow.perNano)
-	}
-	for ; doublings.cmp(whole(1)) >= 0; doublings = doublings.sub(whole(1)) {
-		price = price.add(price)
-	}
-	return roundPrice(price.mul(doublings.add(whole(1))), priceBound.div(whole(256))), markup
-}
-
-// A share is what the totals above a flow ask of it now.
-type share struct {
-	totals []*total
-	flow   limit
-	price  number
-	// yields says that the flow has no guarantee, and others of its rule do.
-	yields bool
-}
-
-func (r *rule) share(o policer.Override, flow limit, now time.Time) share {
-	guaranteed := func(o policer.Override) bool { return !r.guaranteeOf(o).isZero() }
-	s := share{flow: flow, yields: !guaranteed(o) && slices.ContainsFunc(r.Overrides, guaranteed)}
-	var markupBelow number
-	for t := totalNamed(r.totals, o.Pool); t != nil; t = t.above {
+// totalsAbove returns the pool and the totals that it lies in, from the innermost out.
+func (r *rule) totalsAbove(pool string, now time.Time) (totals []*total) {
+	for t := totalNamed(r.totals, pool); t != nil; t = t.above {
 		t.advanceTo(now)
-		price, markup := r.price(t, flow)
-		s.price = s.price.atLeast(roundPrice(price.mul(markupBelow.add(whole(1))), priceBound.div(whole(256))))
-		s.totals, markupBelow = append(s.totals, t), markupBelow.atLeast(markup)
+		totals = append(totals, t)
 	}
-	if s.price = roundPrice(s.price.div(whole(cmp.Or(o.Weight, 1))), priceBound); guaranteed(o) {
-		s.price = s.price.atMost(priceOf(r.guaranteeOf(o)))
-	}
-	return s
-}
-
-// cost returns what so many units take from the flow's own allowance.
-func (s share) cost(units number) number {
-	own := units.div(s.flow.perNano).floor()
-	nanos := s.price.mul(units).floor().atMost(priceBound.sub(whole(1)))
-	if nanos.cmp(own) <= 0 {
-		return units
-	}
-	return nanos.atMost(own.mul(whole(64)).atLeast(whole(4 * time.Second))).mul(s.flow.perNano)
-}
-
-// admits reports whether every total has room for so many units, and a flow that has used so much
-// can pay for them. A flow that has used nothing always can.
-func (s share) admits(units, used number) bool {
-	cost := s.cost(units)
-	return s.hasRoom(units) && (cost.cmp(units) == 0 || used.isZero() || used.add(cost).cmp(s.burst()) <= 0)
-}
-
-// admitsAsDebt is admits with a further burst, which must hold all of the packet.
-func (s share) admitsAsDebt(first, all, used number) bool {
-	cost := s.cost(all)
-	return s.hasRoom(first) && (cost.cmp(all) == 0 || used.add(cost).cmp(s.burst().mul(whole(2))) <= 0)
-}
-
-// burst is the flow's, cut to whole nanoseconds.
-func (s share) burst() number { return s.flow.refill().floor().mul(s.flow.perNano) }
-
-func (s share) hasRoom(units number) bool {
-	for _, t := range s.totals {
-		refill := t.limit.refill().floor()
-		if t.level.add(units).cmp(t.limit.allowance) > 0 || s.yields && t.backlog().cmp(refill.sub(refill.div(whole(8)).floor())) > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-func (s share) charge(units number) {
-	for _, t := range s.totals {
-		t.charge(t.limit, units)
-	}
-}
-
-func (s share) count(size policer.Count, exceeded bool) {
-	for _, t := range s.totals {
-		if add(&t.stats.Matched, size); exceeded {
-			add(&t.stats.Exceeded, size)
-		}
-	}
+	return totals
 }
 
 func (r *rule) poolStats(now time.Time) (all []policer.PoolStats) {
 	for _, t := range r.totals {
-		own, perNano := limitOf(r.Rule, policer.Override{}), t.limit.perNano
-		if r.Share == policer.ShareByRate {
-			perNano = perNano.atMost(own.perNano)
-		}
-		s := r.share(policer.Override{Pool: t.stats.Name}, own, now)
-		for _, above := range s.totals {
+		totals, stats, perNano := r.totalsAbove(t.stats.Name, now), t.stats, t.limit.perNano
+		for _, above := range totals {
 			perNano = perNano.atMost(above.limit.perNano)
 		}
-		if !s.price.isZero() {
-			perNano = perNano.atMost(whole(1).div(s.price))
+		stats.Full = slices.ContainsFunc(totals, (*total).isContended)
+		speed := r.advanced(totals, now)[0].recent.div(creditTime).div(r.ticksPerUnit())
+		switch {
+		case r.Share == policer.ShareByRate:
+			if !stats.Full {
+				speed = whole(1)
+			}
+			stats.ShareOfRate, _ = speed.r.Float64()
+			perNano = perNano.atMost(speed.mul(limitOf(r.Rule, policer.Override{}).perNano))
+		case stats.Full:
+			perNano = perNano.atMost(speed)
 		}
-		stats, perSecond := t.stats, perNano.mul(whole(time.Second))
+		perSecond := perNano.mul(whole(time.Second))
 		stats.SharePerSecond, _ = perSecond.r.Float64()
 		all = append(all, stats)
 	}

@@ -40,7 +40,7 @@ func (c *Change) stageTotals() error {
 		}
 		side := sides[index].at(c.ledger.Begun)
 		was := sides[index][side]
-		next := was.With(total.Rate, total.Burst)
+		next := was.With(&state.Rules[total.Rule], total.Rate, total.Burst)
 		if next.Limit.SameAs(&was.Limit) {
 			continue
 		}
@@ -68,7 +68,8 @@ func (c *Change) writePools() {
 	for i := range c.pools {
 		p := &c.pools[i]
 		idle := &p.sides[p.side]
-		idle.Limit, idle.StepNanos, idle.ID = p.next.Limit, p.next.StepNanos, p.next.ID
+		idle.Limit, idle.ID = p.next.Limit, p.next.ID
+		idle.PartNanos, idle.Speed, idle.NameHash = p.next.PartNanos, p.next.Speed, p.next.NameHash
 		p.state.Prepare(&p.next, &p.was, c.d.clock().NowNanos)
 		atomic.StoreUint32(&p.sides[0].Latest, c.ledger.Begun<<1|p.side)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/cmd/weir/internal/poolrank"
 	"github.com/weir/weir/internal/text/figures"
 	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
@@ -53,8 +54,14 @@ func explainFlow(f *loader.FlowExplanation) (rows [][2]string) {
 	}
 	for _, pool := range f.Pools {
 		text := choose(pool.Name == "", "", pool.Name+": ") + perSecond(pool.TotalPerSecond)
-		if f.HeldByTotal {
-			text += ", where a busy flow on the rule's own terms gets " + perSecond(pool.SharePerSecond)
+		switch {
+		case !f.HeldByTotal:
+		case !pool.Full:
+			text += ", not full"
+		case pool.ShareOfRate > 0:
+			text += ", where a busy flow gets " + poolrank.Share(pool)
+		default:
+			text += ", where a busy flow on the rule's own terms gets " + poolrank.Share(pool)
 		}
 		add(choose(pool.Name == "", "total", "pool"), "%s", text)
 	}

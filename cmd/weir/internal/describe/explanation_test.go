@@ -13,7 +13,7 @@ import (
 func TestAPoolsShareIsGivenOnlyWhileATotalHoldsTheFlow(t *testing.T) {
 	flow := loader.FlowExplanation{
 		Rate: "100mbit", InBytes: true, NowPerSecond: 5e6,
-		Pools: []policer.PoolStats{{Name: "north", TotalPerSecond: 50e6, SharePerSecond: 2.5e6}},
+		Pools: []policer.PoolStats{{Name: "north", TotalPerSecond: 50e6, SharePerSecond: 2.5e6, InBytes: true, Full: true}},
 	}
 	for held, want := range map[bool]string{
 		false: "north: 400 Mbit/s\n  rate now   100mbit\n",

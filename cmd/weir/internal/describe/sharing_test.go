@@ -55,8 +55,8 @@ func TestChangesOfSharing(t *testing.T) {
 	before := parse(t, oneRule(head+"pools: ["+a+"], overrides: [{flow: 1, weight: 2}]"))
 	for after, want := range map[string]string{
 		"pools: [" + a + "], overrides: [{flow: 1, weight: 2, pool: a}]":      "changed override vlan=1: 9pps, burst 5 packets, in pool a, weight 2",
-		"pools: [{name: a, total: 80pps}], overrides: [{flow: 1, weight: 2}]": "pool a: 40pps, burst 10 packets -> 80pps, burst 20 packets",
-		"pools: [{name: b, total: 40pps}], overrides: [{flow: 1, weight: 2}]": "added pool b: 40pps, burst 10 packets|removed pool a",
+		"pools: [{name: a, total: 80pps}], overrides: [{flow: 1, weight: 2}]": "pool a: 40pps, burst 32 packets -> 80pps, burst 32 packets",
+		"pools: [{name: b, total: 40pps}], overrides: [{flow: 1, weight: 2}]": "added pool b: 40pps, burst 32 packets|removed pool a",
 		"pools: [" + many + "], overrides: [{flow: 1, weight: 2}]":            "pools: 10,000 added, 0 changed, 1 removed",
 	} {
 		got := strings.ReplaceAll(strings.Join(Changes(before, parse(t, oneRule(head+after))), "|"), "rule r: ", "")

@@ -3,6 +3,7 @@ package poolrank
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -33,6 +34,19 @@ func Rate(pool policer.PoolStats, perSecond float64) string {
 	return figures.PacketRate(perSecond)
 }
 
+// Share writes what a busy flow now gets in the pool.
+func Share(pool policer.PoolStats) string {
+	switch {
+	case !pool.Full:
+		return "not full"
+	case pool.ShareOfRate >= 0.095:
+		return fmt.Sprintf("%.0f%% of plan", 100*pool.ShareOfRate)
+	case pool.ShareOfRate > 0:
+		return fmt.Sprintf("%.1f%% of plan", 100*pool.ShareOfRate)
+	}
+	return Rate(pool, pool.SharePerSecond)
+}
+
 // Table lists the worst totals, and says how many it leaves out. Spell gives the header its letter
 // case. The table is nil if there are no totals.
 func Table(all []policer.PoolStats, most int, spell func(title string) string) *figures.Table {
@@ -45,7 +59,7 @@ func Table(all []policer.PoolStats, most int, spell func(title string) string) *
 			figures.Count(pool.Matched.Packets), figures.Bytes(pool.Matched.Bytes),
 			figures.Count(pool.Exceeded.Packets), figures.Bytes(pool.Exceeded.Bytes),
 			figures.Percent(pool.Exceeded.Packets, pool.Matched.Packets),
-			Rate(pool, pool.SharePerSecond))
+			Share(pool))
 	}
 	if len(all) > most {
 		table.Add("(" + figures.Count(uint64(len(all)-most)) + " more)")

@@ -37,7 +37,7 @@ func (m *model) poolLines(linesLeft int) []string {
 		return nil
 	}
 	row := func(rule, offered, passed, excess, share, name string) string {
-		return fmt.Sprintf("%s %11s %11s %11s %11s  %s", m.nameCell(rule), offered, passed, excess, share, name)
+		return fmt.Sprintf("%s %11s %11s %11s %12s  %s", m.nameCell(rule), offered, passed, excess, share, name)
 	}
 	shown, title := poolrank.Worst(pools.recent, max(1, linesLeft/2)), "POOL"
 	if len(shown) < len(pools.recent) {
@@ -51,7 +51,7 @@ func (m *model) poolLines(linesLeft int) []string {
 			offered, excess = m.format(m.amount(now.offered)), m.format(m.amount(now.excess))
 			passed = m.format(max(0, m.amount(now.offered)-m.amount(now.excess)))
 		}
-		lines = append(lines, row(pool.Rule, offered, passed, excess, poolrank.Rate(pool, pool.SharePerSecond), poolrank.Name(pool)))
+		lines = append(lines, row(pool.Rule, offered, passed, excess, poolrank.Share(pool), poolrank.Name(pool)))
 	}
 	return append(lines, "")
 }

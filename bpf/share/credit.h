@@ -1,0 +1,152 @@
+/*
+ * A flow's side of a total's clock: its tag, and how far ahead that may be. None of this runs until
+ * some total above the flow is contended. internal/core/share/credit.go is the twin of this file.
+ */
+#pragma once
+
+#include "share/clock.h"
+#include "table/take.h"
+
+#define LEAST_PACKETS 16
+#define PACKET_BYTES  1500
+#define MOST_TICKS    (1ULL << 60)
+
+INLINE struct tag *tag_in(struct page *page, u32 entry)
+{
+	return (struct tag *)&tail_in(page, entry)->window;
+}
+
+INLINE u64 packet_units(const struct rule *rule)
+{
+	return 1 + (PACKET_BYTES - 1) * rule->in_bytes;
+}
+
+INLINE u64 cost_of(u64 units, u64 each)
+{
+	struct wide cost = multiply(units, each);
+
+	return min(cost.low | -one_if(cost.high), MOST_TICKS);
+}
+
+INLINE u64 guarantee_cost_ns(const struct limit *flow, u64 units)
+{
+	return cost_of(units, flow->guarantee_unit) >> FRACTION_BITS;
+}
+
+/* How full a total may get by packets that no guarantee covers. */
+INLINE u64 unreserved(const struct rule *rule)
+{
+	return FULL - FULL / 8 * rule->has_guarantees;
+}
+
+/* All of an amount for an empty backlog, and none of it from a fullness of most. */
+INLINE u64 unspent(u64 amount, u64 fullness, u64 most)
+{
+	return amount / most * since(most, fullness);
+}
+
+/* Takes in a contended total, whose clock has gained so much lately. */
+INLINE void add_contention(struct quote *q, const struct rule *rule, const struct pool *pool,
+			   u64 fullness, u64 recent)
+{
+	/* A flow that is about alone keeps half of its credit until the burst is nearly spent. */
+	u64 alone = since(2 * recent, most_recent(pool)), most = unreserved(rule);
+	u64 spare = max(unspent(recent, fullness, most),
+			min(recent / 2, unspent(4 * alone, fullness, most)));
+
+	q->recent = q->fullness ? min(q->recent, recent) : recent;
+	q->spare = q->fullness ? min(q->spare, spare) : spare;
+	q->fullness = max(q->fullness, fullness);
+}
+
+INLINE bool is_guaranteed(const struct quote *q)
+{
+	return q->guarantee.greatest_credit && q->guarantee.debt <= q->guarantee.credit;
+}
+
+/*
+ * Notes the flow's standings in the quote, and says whether the packet is within its share or
+ * guarantee. clean_at_ns is zero for a flow without an entry.
+ */
+GLOBAL int within_share(struct visit *v, struct page *page, u64 now_ns, u64 clean_at_ns)
+{
+	const struct limit *flow = v ? element(&weir_limits, limit_id_for(v)) : NULL;
+
+	if (!flow || !page)
+		return false;
+	struct quote *q = &v->quote;
+	const struct rule *rule = rule_at(v->rule);
+	const struct tag *tag = tag_in(page, v->entry);
+	u64 least_units = LEAST_PACKETS * packet_units(rule),
+	    least = least_units * flow->unit_ticks;
+
+	q->share = (struct standing){
+		.credit = 2 * max(q->spare, unspent(least, q->fullness, unreserved(rule))),
+		.greatest_credit = 2 * max(q->recent, least),
+	};
+	q->guarantee = (struct standing){};
+	if (flow->guarantee_unit) {
+		u64 greatest =
+			max(CREDIT_NS, 2 * least_units * flow->guarantee_unit >> FRACTION_BITS);
+
+		q->guarantee.credit = unspent(greatest, q->fullness, FULL);
+		q->guarantee.greatest_credit = greatest;
+	}
+	if (clean_at_ns && tag->clock == q->clock_name && now_ns < tag->until_ns) {
+		q->share.debt = since(tag->ticks, q->ticks);
+		q->guarantee.debt = since(tag->guarantee_rest_at_ns, now_ns);
+	}
+	return (q->share.debt <= q->share.credit && q->fullness <= unreserved(rule)) ||
+	       is_guaranteed(q);
+}
+
+/*
+ * Allows for a further credit, but not for a total's last quarter. That credit must hold all of the
+ * packet: at a small share an aggregate would else stall its flow for seconds.
+ */
+GLOBAL int within_share_as_debt(const struct visit *v)
+{
+	const struct limit *flow = v ? element(&weir_limits, limit_id_for(v)) : NULL;
+
+	if (!flow)
+		return false;
+	const struct standing *share = &v->quote.share;
+	u64 debt = share->debt + cost_of(v->quote.units, flow->unit_ticks);
+
+	return debt <= share->credit + share->greatest_credit && v->quote.fullness <= FULL * 3 / 4;
+}
+
+/* Whether the flow is further ahead than packets within its share would take it. */
+INLINE bool is_in_debt(const struct visit *v, const struct limit *flow)
+{
+	const struct quote *q = &v->quote;
+	u64 two_packets = 2 * packet_units(rule_at(v->rule)) * flow->unit_ticks;
+
+	return q->fullness && q->share.debt > q->share.credit + two_packets;
+}
+
+/* A packet counts towards a standing that did not admit it only so far. */
+INLINE u64 debt_after(const struct standing *s, u64 cost, bool admitted)
+{
+	return min(s->debt + cost, admitted ? MOST_TICKS : max(s->debt, s->greatest_credit));
+}
+
+/* Moves a locked entry's tag by the packet, from the standings that were found under the lock. */
+GLOBAL int move_tag(const struct visit *v, struct page *page, u64 now_ns)
+{
+	const struct limit *flow = v ? element(&weir_limits, limit_id_for(v)) : NULL;
+
+	if (!flow || !page)
+		return 0;
+	const struct quote *q = &v->quote;
+	struct tag *tag = tag_in(page, v->entry);
+	bool guaranteed = is_guaranteed(q);
+	u64 cost_ns = guarantee_cost_ns(flow, q->units);
+
+	tag->clock = q->clock_name;
+	tag->until_ns = now_ns + MEMORY_NS;
+	tag->guarantee_rest_at_ns = now_ns + debt_after(&q->guarantee, cost_ns, guaranteed);
+	tag->ticks =
+		q->ticks + debt_after(&q->share, cost_of(q->units, flow->unit_ticks), !guaranteed);
+	return 0;
+}

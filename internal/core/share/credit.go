@@ -1,0 +1,163 @@
+package share
+
+import (
+	"math/bits"
+
+	"github.com/weir/weir/internal/core/compile"
+	"github.com/weir/weir/internal/core/connections"
+	"github.com/weir/weir/internal/core/table"
+)
+
+// A flow may be ahead of its clock by its credit: twice what the clock gained lately, times the part
+// of the total's burst that is unspent. So a rush, which fills a total before its clock has any effect,
+// cuts off the flows that have had most, as a fair queue would. bpf/share/credit.h is the twin of this file.
+
+// A slow clock counts as having gained so many packets. With fewer, a flow that sends at random loses some far below its share.
+const leastPackets, packetBytes = 16, 1500
+
+// mostTicks bounds a cost and a debt, so that their sums fit in 63 bits.
+const mostTicks = 1 << 60
+
+// A contention sums up the contended totals above a flow.
+type contention struct {
+	// fullness is the greatest of theirs. If none is contended, it is zero, and the rest means nothing.
+	fullness uint64
+	// recent is the least that their clocks gained lately, and spare the least of that times the unspent part.
+	recent, spare uint64
+}
+
+func (c *contention) isContended() bool { return c.fullness != 0 }
+
+func (c *contention) add(rule *compile.Rule, pool *compile.Pool, fullness, recent uint64) {
+	// A flow that is about alone keeps half of its credit until the burst is nearly spent. TCP at
+	// no distance sends a whole burst and then waits out a timeout, and would else leave some unused.
+	alone := since(2*recent, mostRecent(pool))
+	spare := max(unspent(recent, fullness, unreserved(rule)), min(recent/2, unspent(4*alone, fullness, unreserved(rule))))
+	if c.isContended() {
+		recent, spare = min(c.recent, recent), min(c.spare, spare)
+	}
+	*c = contention{max(c.fullness, fullness), recent, spare}
+}
+
+// unreserved returns how full a total may get by packets that no guarantee covers.
+func unreserved(rule *compile.Rule) uint64 {
+	if rule.HasGuarantees {
+		return compile.Full * 7 / 8
+	}
+	return compile.Full
+}
+
+// unspent returns all of an amount for an empty backlog, and none of it from a fullness of most.
+func unspent(amount, fullness, most uint64) uint64 { return amount / most * since(most, fullness) }
+
+// A standing is what a flow owes, what it may owe now, and what it might under an empty backlog.
+type standing struct{ debt, credit, greatestCredit uint64 }
+
+// after returns the debt after a packet. A flow gets the greater of its share and its guarantee, so a packet
+// counts towards both. Towards one that did not admit it, it counts only so far, or that debt would grow without end.
+func (s *standing) after(cost uint64, admitted bool) uint64 {
+	if admitted {
+		return min(s.debt+cost, mostTicks)
+	}
+	return min(s.debt+cost, max(s.debt, s.greatestCredit))
+}
+
+func packetUnits(rule *compile.Rule) uint64 {
+	if rule.InBytes {
+		return packetBytes
+	}
+	return 1
+}
+
+// stand reads the flow's tag. The entry is nil for a new flow.
+func (q *Quote) stand(flow *compile.Limit, entry *table.Entry, nowNanos uint64) {
+	leastUnits := leastPackets * packetUnits(q.rule)
+	least := leastUnits * flow.UnitTicks
+	q.share = standing{
+		credit:         2 * max(q.spare, unspent(least, q.fullness, unreserved(q.rule))),
+		greatestCredit: 2 * max(q.recent, least),
+	}
+	q.guarantee = standing{}
+	if flow.GuaranteeUnit != 0 {
+		greatest := max(creditNanos, 2*leastUnits*flow.GuaranteeUnit>>compile.FractionBits)
+		q.guarantee = standing{credit: unspent(greatest, q.fullness, compile.Full), greatestCredit: greatest}
+	}
+	if entry == nil || entry.CleanAtNanos == 0 {
+		return
+	}
+	if tag := entry.Tag(); tag.Clock == q.clockName && nowNanos < tag.UntilNanos {
+		q.share.debt, q.guarantee.debt = since(tag.Ticks, q.clock.Ticks), since(tag.GuaranteeRestAtNanos, nowNanos)
+	}
+}
+
+func (q *Quote) isWithinShare() bool {
+	return q.share.debt <= q.share.credit && q.fullness <= unreserved(q.rule)
+}
+
+func (q *Quote) isGuaranteed() bool {
+	return q.guarantee.greatestCredit != 0 && q.guarantee.debt <= q.guarantee.credit
+}
+
+// Admits reports whether every total has room for the packet, and it is within its flow's share or guarantee.
+func (q *Quote) Admits() bool {
+	return !q.isFull && (!q.isContended() || q.isWithinShare() || q.isGuaranteed())
+}
+
+// AdmitsAsDebt allows for a further credit, but not for a total's last quarter. That credit must hold
+// all of the packet: at a small share an aggregate would else stall its flow for seconds.
+func (q *Quote) AdmitsAsDebt(flow *compile.Limit, units uint64) bool {
+	if q.Admits() {
+		return true
+	}
+	fits := q.share.debt+costOf(units, flow.UnitTicks) <= q.share.credit+q.share.greatestCredit
+	return fits && !q.isFull && q.fullness <= compile.Full*3/4
+}
+
+// IsInDebt reports whether the flow is further ahead than packets within its share would take it.
+func (q *Quote) IsInDebt(flow *compile.Limit) bool {
+	return q.isContended() && q.share.debt > q.share.credit+2*packetUnits(q.rule)*flow.UnitTicks
+}
+
+// Room is for fair-connections. It says whether the flow is at its share, and what so many units would leave of its credit.
+// A credit moves with the total's backlog, so it counts as half of that, and light connections get twice the margin.
+func (q *Quote) Room(flow *compile.Limit, units uint64) (room connections.Room, isAtShare bool) {
+	share, guarantee := &q.share, &q.guarantee
+	if !q.isContended() || !share.isBusy() || guarantee.greatestCredit != 0 && !guarantee.isBusy() {
+		return 0, false
+	}
+	return max(
+		connections.RoomIn(share.debt+costOf(units, flow.UnitTicks), share.credit),
+		connections.RoomIn(guarantee.debt+guaranteeCost(flow, units), guarantee.credit),
+	) / 2, true
+}
+
+func (s *standing) isBusy() bool { return s.debt > s.credit/4 }
+
+// ChargeFlow moves the flow's tag by so many units. It comes before the charge to the flow's own bucket.
+func (q *Quote) ChargeFlow(flow *compile.Limit, entry *table.Entry, nowNanos, units uint64) {
+	if !q.isContended() {
+		if entry.CleanAtNanos == 0 {
+			// The tag is from before a reset, or is another flow's.
+			entry.Tag().UntilNanos = 0
+		}
+		return
+	}
+	isGuaranteed := q.isGuaranteed()
+	*entry.Tag() = table.Tag{
+		Clock:                q.clockName,
+		Ticks:                q.clock.Ticks + q.share.after(costOf(units, flow.UnitTicks), !isGuaranteed),
+		UntilNanos:           nowNanos + memoryNanos,
+		GuaranteeRestAtNanos: nowNanos + q.guarantee.after(guaranteeCost(flow, units), isGuaranteed),
+	}
+}
+
+func guaranteeCost(flow *compile.Limit, units uint64) (nanos uint64) {
+	return costOf(units, flow.GuaranteeUnit) >> compile.FractionBits
+}
+
+func costOf(units, each uint64) uint64 {
+	if high, low := bits.Mul64(units, each); high == 0 {
+		return min(low, mostTicks)
+	}
+	return mostTicks
+}
