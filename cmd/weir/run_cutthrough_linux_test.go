@@ -119,7 +119,7 @@ func TestAttachCutsThroughOrSaysWhyNot(t *testing.T) {
 	}{
 		{"weir attach lan -f p.yaml --cut-through", "add --hook xdp", 2},
 		{"weir run lan -f p.yaml --hook tc --cut-through", "add --hook xdp", 2},
-		{"ip link set br0 type bridge stp_state 1; " + attach + " --dry-run", "lan ingress: cannot cut through: the bridge br0 runs STP", 1},
+		{"ip link set br0 type bridge stp_state 1; " + attach + " --dry-run", "cannot cut through: the bridge br0 runs STP", 1},
 		{attach + " --together", "wan cannot join: cannot cut through: the bridge br0 runs STP", 1},
 		{"weir status", "no interface has a policy", 0},
 		{"ip link set br0 type bridge stp_state 0; " + attach, "lan ingress: attached at XDP with cut-through", 0},

@@ -136,7 +136,7 @@ func (p *Path) checkPorts() {
 		}
 		// The bridge learns nothing from frames that pass it by, so it must be free to flood.
 		if !has(port, unix.IFLA_BRPORT_UNICAST_FLOOD) || has(port, unix.IFLA_BRPORT_PROXYARP) {
-			p.refusef("the port %s has flood off or proxy_arp on, so it gets frames only for addresses that the bridge has learnt", port.Name)
+			p.refusef("the port %s has flood off or proxy_arp on, so it gets frames only for addresses that were learnt", port.Name)
 		}
 	}
 	if has(p.From, unix.IFLA_BRPORT_ISOLATED) && has(p.To, unix.IFLA_BRPORT_ISOLATED) {

@@ -70,7 +70,10 @@ func New() (*Maps, error) {
 		{Name: routesMap, Type: ebpf.DevMapHash, ValueSize: uint32(unsafe.Sizeof(route{})), MaxEntries: ports},
 		{Name: tableMap, Type: ebpf.Array, ValueSize: uint32(unsafe.Sizeof(Table{})), MaxEntries: 1, Flags: unix.BPF_F_MMAPABLE},
 		{Name: countsMap, Type: ebpf.PerCPUArray, ValueSize: uint32(unsafe.Sizeof(Counters{})), MaxEntries: 1},
-		{Name: refusalsMap, Type: ebpf.Hash, ValueSize: uint32(unsafe.Sizeof(Refusals{})), MaxEntries: ports, Flags: unix.BPF_F_NO_PREALLOC},
+		{
+			Name: refusalsMap, Type: ebpf.Hash, ValueSize: uint32(unsafe.Sizeof(Refusals{})), MaxEntries: ports,
+			Flags: unix.BPF_F_NO_PREALLOC,
+		},
 	} {
 		spec.KeySize = 4
 		m, err := bpfmap.New(spec)
