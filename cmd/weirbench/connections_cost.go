@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/weir/weir/internal/text/figures"
-	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -21,7 +20,7 @@ type flowState struct {
 }
 
 func (b *bench) compareConnectionCosts() error {
-	ample := allowance{packets: 1, period: "minute", burst: 400_000, passes: true}
+	ample := allowance{packets: 1, period: "minute", burst: 250_000, passes: true}
 	states := []flowState{
 		{"under its rate", conformingAtXDP, 0, 1.05},
 		{"at its rate, a packet that passes", ample, 60, 1.5},
@@ -58,7 +57,7 @@ func busyAtXDP(name string, a allowance, spentPercent int) entry {
 			return c, err
 		}
 		keys := fmt.Sprintf("{name: sources, per: src, rate: %s, burst: %d, max-flows: %d%s}", a.rate(), a.burst, r.tableFlows, fairConnections)
-		attachment, err := r.attachWeir(pair, loader.Options{Hook: loader.XDP}, inYAML(func(workload) string { return keys }))
+		attachment, err := r.attachWeir(pair, atXDP, inYAML(func(workload) string { return keys }))
 		if err != nil {
 			return c, err
 		}
@@ -73,11 +72,6 @@ func busyAtXDP(name string, a allowance, spentPercent int) entry {
 		if err := attachment.Apply(context.Background(), policer.Change{Op: policer.OpSet, Rule: "sources", Keys: raised}); err != nil {
 			return c, err
 		}
-		c.passes, c.passed = r.passes, func() (uint64, error) {
-			stats, err := attachment.Stats()
-			return stats.Passed.Packets, err
-		}
-		c.send, err = r.wrapAttached(pair)
-		return c, err
+		return r.contendAtXDP(pair, attachment)
 	}}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/weir/weir/internal/dev/release"
 	"github.com/weir/weir/internal/dev/testnet"
+	"github.com/weir/weir/loader"
 	"github.com/weir/weir/policer"
 )
 
@@ -85,13 +86,17 @@ func policyAtXDP(name string, makePolicy policyMaker) entry {
 		if err != nil {
 			return c, err
 		}
-		c.passes, c.passed = r.passes, func() (uint64, error) {
-			stats, err := attachment.Stats()
-			return stats.Passed.Packets, err
-		}
-		c.send, err = r.wrapAttached(pair)
-		return c, err
+		return r.contendAtXDP(pair, attachment)
 	}}
+}
+
+func (r *race) contendAtXDP(pair *testnet.Pair, attachment *loader.Attachment) (c contender, err error) {
+	c.passes, c.passed = r.passes, func() (uint64, error) {
+		stats, err := attachment.Stats()
+		return stats.Passed.Packets, err
+	}
+	c.send, err = r.wrapAttached(pair)
+	return c, err
 }
 
 // releasedAtXDP has the released command attach the plain policy.
