@@ -149,11 +149,6 @@ func (c *Change) open() (err error) {
 		return err
 	}
 	c.firstLimit = max(c.ledger.Limits, c.bounds.Limits)
-	for id := range c.ledger.Limits {
-		if id < recentLimits || c.ledger.Limits-id <= recentLimits {
-			c.limitIDs[c.limits[id]] = id
-		}
-	}
 	return nil
 }
 
@@ -268,11 +263,25 @@ func (c *Change) limitID(limit compile.Limit, previous uint64) uint32 {
 	limit = limit.Replacing(c.limits, previous, c.clock.NowNanos)
 	id, known := c.limitIDs[limit]
 	if !known {
-		id = c.firstLimit + uint32(len(c.newLimits))
-		c.limitIDs[limit], c.newLimits = id, append(c.newLimits, limit)
+		id = c.findOrAddLimit(&limit)
+		c.limitIDs[limit] = id
 	}
 	c.usedIDs = append(c.usedIDs, id)
 	return id
+}
+
+// findOrAddLimit needs no index, which would take longer to make than all the rest of a small change.
+func (c *Change) findOrAddLimit(limit *compile.Limit) uint32 {
+	count := int(c.ledger.Limits)
+	for _, span := range [...]struct{ start, end int }{{max(count-recentLimits, 0), count}, {0, min(count-recentLimits, recentLimits)}} {
+		for id := span.end - 1; id >= span.start; id-- {
+			if c.limits[id] == *limit {
+				return uint32(id)
+			}
+		}
+	}
+	c.newLimits = append(c.newLimits, *limit)
+	return c.firstLimit + uint32(len(c.newLimits)-1)
 }
 
 func (c *Change) keyOf(rule *compile.Rule, t compile.Target) (key compile.OverrideKey, hasShape bool) {
