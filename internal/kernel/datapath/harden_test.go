@@ -6,6 +6,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/dev/guest"
 )
 
@@ -18,10 +19,15 @@ func TestTheWorstCaseIsCompiledUnderHardening(t *testing.T) {
 	const setting = "/proc/sys/net/core/bpf_jit_harden"
 	noError(t, os.WriteFile(setting, []byte("2"), 0))
 	t.Cleanup(func() { noError(t, os.WriteFile(setting, []byte("0"), 0)) })
-	for name, lane := range map[string]string{"called": heavyLanes["totals"], "inline": lightLane} {
+	for name, load := range map[string]func(*testing.T) *Datapath{
+		"called": func(t *testing.T) *Datapath {
+			return loadWithEverything(t, worstPolicy(t, heavyLanes["totals"]), Target{}, compile.Lanes)
+		},
+		"inline": loadLongestInline,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			info, err := loadWithEverything(t, worstPolicy(t, lane), Target{}).Program().Info()
+			info, err := load(t).Program().Info()
 			noError(t, err)
 			if size, err := info.JitedSize(); err != nil || size == 0 {
 				t.Errorf("the machine code has %d bytes: %v", size, err)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weir/weir/internal/core/compile"
 	"github.com/weir/weir/internal/dev/testnet"
 	"github.com/weir/weir/policer"
 )
@@ -63,7 +64,7 @@ func TestVerifierAcceptsEveryTarget(t *testing.T) {
 				continue
 			}
 			target.Fences = j%2 == 1
-			closeAndCheckMaps(t, loadInAllLanes(t, policyOf(t, rules...), target, nil))
+			closeAndCheckMaps(t, loadInLanes(t, policyOf(t, rules...), target, nil, compile.Lanes))
 		}
 	}
 }

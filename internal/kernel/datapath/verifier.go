@@ -18,7 +18,7 @@ import (
 
 // mostInlineBranches is how many branches the main function may have with its lanes inline: enough for
 // eight plain rules. The verifier of Linux 6.1 walks a long function's paths many times over.
-const mostInlineBranches = 1200
+const mostInlineBranches = 1100
 
 // specialize fits the code to the constants, in which it notes whether the lanes are called.
 func (l *loading) specialize(constants *config) (*ebpf.ProgramSpec, error) {

@@ -5,7 +5,6 @@ package datapath
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"testing"
@@ -47,9 +46,6 @@ var heavyLanes = map[string]string{
 	"slots":    anyLane + "algorithm: sliding-window, slots: 16, action: dscp=cs1, " + grouped,
 }
 
-// lightLane makes about the longest program that has eight lanes inline.
-const lightLane = "per: [src, dst], rate: 7mbit, max-flows: 16, match: {dport: 53}"
-
 // worstPolicy has the most rules. The lanes are alike, and the looped rules bring all other features and the most patterns.
 func worstPolicy(t *testing.T, lane string) *policer.Policy {
 	rules := slices.Concat(slices.Repeat([]string{lane}, compile.Lanes), verifiedRules)
@@ -72,7 +68,7 @@ func worstPolicy(t *testing.T, lane string) *policer.Policy {
 }
 
 // loadWithEverything adds fences, a team, bans, a capture and, at XDP, cut-through.
-func loadWithEverything(t *testing.T, p *policer.Policy, target Target) *Datapath {
+func loadWithEverything(t *testing.T, p *policer.Policy, target Target, lanes int) *Datapath {
 	t.Helper()
 	testnet.RequireRoot(t)
 	team, err := roster.New()
@@ -83,16 +79,29 @@ func loadWithEverything(t *testing.T, p *policer.Policy, target Target) *Datapat
 	previous.WantBans()
 	previous.WantCutThrough(target.XDP)
 	previous.WantCapture(sampler.Selection{Verdicts: 0b1110, PerSecond: 1000, Rule: "r0"})
-	d := loadInAllLanes(t, p, target, previous)
+	d := loadInLanes(t, p, target, previous, lanes)
 	t.Cleanup(func() { _ = d.Close() })
 	return d
 }
 
-// loadInAllLanes fails where Load would take fewer lanes, or the verifier too many steps.
-func loadInAllLanes(t *testing.T, p *policer.Policy, target Target, previous *Datapath) *Datapath {
+// loadLongestInline loads the worst case that is not heavy: as many light lanes as stay inline beside everything else.
+func loadLongestInline(t *testing.T) *Datapath {
+	p := worstPolicy(t, "per: [src, dst], rate: 7mbit, max-flows: 16, match: {dport: 53}")
+	// All eight are too many.
+	for lanes := compile.Lanes - 1; lanes > 0; lanes-- {
+		if d := loadWithEverything(t, p, Target{}, lanes); !callsLanes(t, d) {
+			return d
+		}
+	}
+	t.Fatal("not even one lane stays inline")
+	return nil
+}
+
+// loadInLanes fails where Load would take fewer lanes, or the verifier too many steps.
+func loadInLanes(t *testing.T, p *policer.Policy, target Target, previous *Datapath, lanes int) *Datapath {
 	t.Helper()
 	started := time.Now()
-	l := loading{Datapath: newDatapath(ktime.Now), target: target, previous: previous, mostLanes: compile.Lanes}
+	l := loading{Datapath: newDatapath(ktime.Now), target: target, previous: previous, mostLanes: lanes}
 	d, err := l.load(p, compile.ReplaySeed)
 	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
 		t.Fatalf("%d rules, %+v: %-12v", len(p.Rules), target, refusal)
@@ -115,17 +124,18 @@ func callsLanes(t *testing.T, d *Datapath) bool {
 }
 
 func TestTheWorstCaseLeavesTheVerifierRoom(t *testing.T) {
-	lanes := maps.Clone(heavyLanes)
-	lanes["inline"] = lightLane
-	for name, lane := range lanes {
+	for name, lane := range heavyLanes {
 		// Each takes ten seconds in the guest, where the test of hardening counts the steps of two more.
 		if testing.Short() && name != "weighted" {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			loadWithEverything(t, worstPolicy(t, lane), Target{XDP: name == "weighted", Egress: name == "delay"})
+			loadWithEverything(t, worstPolicy(t, lane), Target{XDP: name == "weighted", Egress: name == "delay"}, compile.Lanes)
 		})
+	}
+	if !testing.Short() {
+		loadLongestInline(t)
 	}
 }
 
