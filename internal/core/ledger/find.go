@@ -138,12 +138,14 @@ func (f *Finder) Around(flows []policer.Flow) (found []*Record) {
 	for _, name := range flows {
 		ask(name)
 	}
-	for i := 0; i < len(found); i++ {
-		for _, name := range found[i].Flows {
+	for followed := 0; followed < len(found); {
+		r := found[followed]
+		followed++
+		for _, name := range r.Flows {
 			ask(name)
 		}
-		if group := found[i].Group; group != "" {
-			ask(policer.Flow{Group: group})
+		if r.Group != "" {
+			ask(policer.Flow{Group: r.Group})
 		}
 	}
 	slices.SortFunc(found, func(a, b *Record) int { return cmp.Compare(a.ID, b.ID) })
