@@ -324,7 +324,7 @@ struct window {
 
 /* A flow's place on its total's clock. It lies in the window, which a token bucket does not use. */
 struct tag {
-	u64 clock, ticks, until_ns, guarantee_rest_at_ns;
+	u64 clock, ticks, lent, guarantee_rest_at_ns;
 };
 
 /* With this bit, the rest of a flow's strikes is the end of its latest penalty. */

@@ -88,12 +88,16 @@ GLOBAL int within_share(struct visit *v, struct page *page, u64 now_ns, u64 clea
 	if (flow->guarantee_unit) {
 		u64 greatest =
 			max(CREDIT_NS, 2 * least_units * flow->guarantee_unit >> FRACTION_BITS);
+		u64 left = unspent(greatest, q->fullness, FULL);
 
-		q->guarantee.credit = unspent(greatest, q->fullness, FULL);
+		q->guarantee.credit = max(left, min(greatest / 3, 4 * left));
 		q->guarantee.greatest_credit = greatest;
 	}
-	if (clean_at_ns && tag->clock == q->clock_name && now_ns < tag->until_ns) {
-		q->share.debt = since(tag->ticks, q->ticks);
+	if (clean_at_ns && tag->clock == q->clock_name &&
+	    now_ns < tag->guarantee_rest_at_ns + MEMORY_NS) {
+		u64 forgiven = since(tag->lent, q->share.greatest_credit);
+
+		q->share.debt = since(tag->ticks - forgiven, q->ticks);
 		q->guarantee.debt = since(tag->guarantee_rest_at_ns, now_ns);
 	}
 	return (q->share.debt <= q->share.credit && q->fullness <= unreserved(rule)) ||
@@ -144,7 +148,7 @@ GLOBAL int move_tag(const struct visit *v, struct page *page, u64 now_ns)
 	u64 cost_ns = guarantee_cost_ns(flow, q->units);
 
 	tag->clock = q->clock_name;
-	tag->until_ns = now_ns + MEMORY_NS;
+	tag->lent = min(q->share.debt, q->share.credit);
 	tag->guarantee_rest_at_ns = now_ns + debt_after(&q->guarantee, cost_ns, guaranteed);
 	tag->ticks =
 		q->ticks + debt_after(&q->share, cost_of(q->units, flow->unit_ticks), !guaranteed);

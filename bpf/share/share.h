@@ -186,7 +186,7 @@ INLINE void charge_share(const struct turn *t, struct page *page, const struct m
 		move_tag(t->v, page, t->work->now_ns);
 	else if (unlikely(!m->clean_at_ns))
 		/* The tag is from before a reset, or is another flow's. */
-		tag_in(page, t->v->entry)->until_ns = 0;
+		tag_in(page, t->v->entry)->clock = 0;
 }
 
 INLINE void settle_totals(const struct turn *t)

@@ -57,7 +57,9 @@ func ticksIn(pool *compile.Pool, steps uint64) uint64 {
 }
 
 // mostRecent is what a clock gains in creditNanos at the total's own rate.
-func mostRecent(pool *compile.Pool) uint64 { return pool.Speed / (1 << compile.SpeedShift / creditNanos) }
+func mostRecent(pool *compile.Pool) uint64 {
+	return pool.Speed / (1 << compile.SpeedShift / creditNanos)
+}
 
 // since returns by how much one reading of a clock is past another, or zero.
 func since(later, earlier uint64) uint64 { return uint64(max(int64(later-earlier), 0)) }

@@ -80,14 +80,20 @@ func (q *Quote) stand(flow *compile.Limit, entry *table.Entry, nowNanos uint64) 
 	q.guarantee = standing{}
 	if flow.GuaranteeUnit != 0 {
 		greatest := max(creditNanos, 2*leastUnits*flow.GuaranteeUnit>>compile.FractionBits)
-		q.guarantee = standing{credit: unspent(greatest, q.fullness, compile.Full), greatestCredit: greatest}
+		// A third of it is left even while other flows have filled all that is not reserved.
+		left := unspent(greatest, q.fullness, compile.Full)
+		q.guarantee = standing{credit: max(left, min(greatest/3, 4*left)), greatestCredit: greatest}
 	}
 	if entry == nil || entry.CleanAtNanos == 0 {
 		return
 	}
-	if tag := entry.Tag(); tag.Clock == q.clockName && nowNanos < tag.UntilNanos {
-		q.share.debt, q.guarantee.debt = since(tag.Ticks, q.clock.Ticks), since(tag.GuaranteeRestAtNanos, nowNanos)
+	tag := entry.Tag()
+	if tag.Clock != q.clockName || nowNanos >= tag.GuaranteeRestAtNanos+memoryNanos {
+		return
 	}
+	// What a flow spent of the credit of a far larger share would take it very long to pay back from this one.
+	forgiven := since(tag.Lent, q.share.greatestCredit)
+	q.share.debt, q.guarantee.debt = since(tag.Ticks-forgiven, q.clock.Ticks), since(tag.GuaranteeRestAtNanos, nowNanos)
 }
 
 func (q *Quote) isWithinShare() bool {
@@ -138,7 +144,7 @@ func (q *Quote) ChargeFlow(flow *compile.Limit, entry *table.Entry, nowNanos, un
 	if !q.isContended() {
 		if entry.CleanAtNanos == 0 {
 			// The tag is from before a reset, or is another flow's.
-			entry.Tag().UntilNanos = 0
+			entry.Tag().Clock = 0
 		}
 		return
 	}
@@ -146,7 +152,7 @@ func (q *Quote) ChargeFlow(flow *compile.Limit, entry *table.Entry, nowNanos, un
 	*entry.Tag() = table.Tag{
 		Clock:                q.clockName,
 		Ticks:                q.clock.Ticks + q.share.after(costOf(units, flow.UnitTicks), !isGuaranteed),
-		UntilNanos:           nowNanos + memoryNanos,
+		Lent:                 min(q.share.debt, q.share.credit),
 		GuaranteeRestAtNanos: nowNanos + q.guarantee.after(guaranteeCost(flow, units), isGuaranteed),
 	}
 }

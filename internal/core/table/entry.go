@@ -133,8 +133,9 @@ type Window struct {
 type Tag struct {
 	// Clock names the clock, and Ticks is when on it the flow will owe nothing.
 	Clock, Ticks uint64
-	// UntilNanos is when the tag is forgotten.
-	UntilNanos           uint64
+	// Lent is how much of its credit the flow had spent before its last packet.
+	Lent uint64
+	// GuaranteeRestAtNanos is when it will owe its guarantee nothing. Without one, that is the time of its last packet.
 	GuaranteeRestAtNanos uint64
 }
 

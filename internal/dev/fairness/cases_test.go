@@ -82,3 +82,16 @@ func TestABurstWithinAShareIsNotCut(t *testing.T) {
 	}
 	wantFirstToLoseAtMost(t, r, 0)
 }
+
+// What it was ahead of the whole total would take it seconds to pay back from a fiftieth.
+func TestAFlowThatWasAloneGetsItsShareAmongNewcomers(t *testing.T) {
+	const total, flows = 50 * mbit, 50
+	r := replayOf(t, "total: 50mbit", crowd(1, 2*total), crowd(flows-1, 3*total/flows))
+	r.run(func(flow int) bool { return flow == 0 }, 2*time.Second)
+	r.run(all, 2*time.Second)
+	before := r.senders[0].passed
+	r.run(all, 2*time.Second)
+	if got := float64((r.senders[0].passed-before)*packetBytes) / (2 * total / flows); got < 0.9 || got > 1.1 {
+		t.Errorf("it got %.2f times its share", got)
+	}
+}

@@ -56,6 +56,12 @@ func (r *rule) noteMember(key policer.Flow, now time.Time, isProtected bool) {
 	if r.gate.named[key] || len(rows) > 0 && rows[0].Group != "" {
 		r.gate.known[key] = true
 	}
+	// A member's entry is given over to its group once it has nothing on record, and its tag goes with that.
+	f := r.flows[key]
+	isClean := f == nil || clone(f.meter).advance(f.limit, instant(now)).isZero()
+	if !r.gate.named[key] && len(rows) > 0 && rows[0].Group != "" && isClean && !now.Before(r.heldUntil[key]) {
+		delete(r.tags, key)
+	}
 }
 
 // ask returns what lets one more flow in at the rate, or nil if none may enter now.

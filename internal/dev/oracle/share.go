@@ -10,8 +10,10 @@ import (
 
 // A tag says when a flow will owe nothing: on a total's clock, and to its guarantee in real time.
 type tag struct {
-	clock                         clockName
-	ticks, guaranteeRestAt, until number
+	clock                  clockName
+	ticks, guaranteeRestAt number
+	// lent is the credit that it had spent before its last packet. What exceeds the greatest credit is forgiven.
+	lent number
 }
 
 // A clockName changes when a total is made anew, or its ticks come to mean something else.
@@ -117,9 +119,11 @@ func (r *rule) share(key policer.Flow, o policer.Override, flow limit, now time.
 	if guarantee := r.guaranteeOf(o); !guarantee.isZero() {
 		s.guaranteeUnitCost = r.unitTime(guarantee)
 		s.guaranteed.greatestCredit = whole(2).mul(least).mul(s.guaranteeUnitCost).div(ticksPerNano).floor().atLeast(creditTime)
-		s.guaranteed.credit = unspent(s.guaranteed.greatestCredit, s.fullness, full)
+		left, third := unspent(s.guaranteed.greatestCredit, s.fullness, full), s.guaranteed.greatestCredit.div(whole(3)).floor()
+		s.guaranteed.credit = left.atLeast(left.mul(whole(4)).atMost(third))
 	}
-	if t := r.tags[key]; t.clock == s.clock && s.now.cmp(t.until) < 0 {
+	if t := r.tags[key]; t.clock == s.clock && s.now.cmp(t.guaranteeRestAt.add(tagMemory)) < 0 {
+		t.ticks = t.ticks.sub(t.lent.sub(s.onClock.greatestCredit).atLeast(number{}))
 		s.onClock.debt, s.guaranteed.debt = t.ticks.sub(c.ticks).atLeast(number{}), t.guaranteeRestAt.sub(s.now).atLeast(number{})
 	}
 	return s
@@ -173,7 +177,7 @@ func (s share) charge(units number) {
 	isGuaranteed := s.guaranteed.isWithin()
 	debt := s.onClock.after(s.cost(units), !isGuaranteed)
 	guaranteeDebt := s.guaranteed.after(s.guaranteeCost(units), isGuaranteed)
-	s.tags[s.key] = tag{s.clock, s.totals[0].clock.ticks.add(debt), s.now.add(guaranteeDebt), s.now.add(tagMemory)}
+	s.tags[s.key] = tag{s.clock, s.totals[0].clock.ticks.add(debt), s.now.add(guaranteeDebt), s.onClock.debt.atMost(s.onClock.credit)}
 }
 
 func (s share) count(size policer.Count, exceeded bool) {

@@ -20,7 +20,7 @@ func TestATotalIsTheOldOrTheNewWhereverItsWriterDies(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	// The flows are new, and so send their first packet at any price.
+	// The flows are new, and so owe nothing.
 	withBurst := func(burst string) *policer.Policy {
 		return policyOf(t, "per: src, rate: 1000/s, total: 1/day, total-burst: "+burst)
 	}
