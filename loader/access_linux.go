@@ -217,6 +217,10 @@ func (a *Attachment) lockInterface(ctx context.Context, index int) (*rundir.Lock
 }
 
 func (a *Attachment) lockKey(ctx context.Context, key int64) (*rundir.Lock, error) {
+	return a.waitForKey(ctx, key, true)
+}
+
+func (a *Attachment) waitForKey(ctx context.Context, key int64, callsOnWait bool) (*rundir.Lock, error) {
 	start := time.Now()
 	lastHolder, lastMoved := "", start
 	return rundir.System.Lock(key, func(holder string) error {
@@ -234,7 +238,7 @@ func (a *Attachment) lockKey(ctx context.Context, key int64) (*rundir.Lock, erro
 		case time.Since(lastMoved) > maxWaitForOne || waited > maxWait:
 			return errs.Of(ErrBusy, "gave up after %v, with nothing changed: the interface is locked by %s; let that finish, or end it",
 				waited.Round(time.Second), holder)
-		case onWait != nil:
+		case callsOnWait && onWait != nil:
 			return onWait(holder, waited)
 		}
 		return nil

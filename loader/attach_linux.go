@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -80,8 +81,9 @@ func (h host) attachRequested(dev string, r attachRequest) (*Attachment, error) 
 	a.refreshAround(a.index)
 	warnings, _ := hooks.Retry(a.readWarnings)
 	for _, w := range warnings {
-		// The transaction's note says that better.
-		if w.Kind != cutThroughKind || !r.awaitsOtherPort {
+		// The transaction's notes say some of these, or say them better.
+		isSaid := w.Kind == cutThroughKind && r.awaitsOtherPort || slices.Contains(a.Notes(), w.Text)
+		if !isSaid {
 			a.setNotes(append(a.Notes(), w.Text))
 		}
 	}

@@ -161,6 +161,7 @@ func TestATotalLoweredUnderItsGuaranteesScalesThem(t *testing.T) {
 			}
 		}
 		expect("40pps", "to 50%", set("", "pools", "name=tower,total=60/s"), set("192.0.2.3", "rate", "7/s"))
+		equal(r, "notes", strings.Join(a.Notes(), "\n"), r.warned(a, "guarantees_scaled"))
 		equal(r, "overrides", len(r.policy(a).Rules[0].Overrides), 3)
 
 		id := r.programID(a)

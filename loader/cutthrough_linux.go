@@ -19,9 +19,14 @@ import (
 
 const cutThroughKind = "cut_through"
 
-// lockRoutes takes the key of index 0, which no interface has. Its holder takes no interface's or policy's lock.
+// lockRoutes takes the key of index 0, which no interface has. Its holder takes no interface's or policy's lock,
+// so the wait is short, and not one for OnWait to end: both ports of a bridge want it at the same moment.
 func (a *Attachment) lockRoutes(ctx context.Context) (*rundir.Lock, error) {
-	return a.lockInterface(ctx, 0)
+	key, err := rundir.Key(0)
+	if err != nil {
+		return nil, err
+	}
+	return a.waitForKey(ctx, key, false)
 }
 
 // inspectPath reads the interface afresh.

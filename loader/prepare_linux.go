@@ -116,6 +116,9 @@ func (p *preparation) load() error {
 		if p.next, err = load(&p.plan, p.dev, p.handle.direction, p.tables); err != nil {
 			return err
 		}
+		if overbooked := p.next.Overbooked(); len(overbooked) > 0 {
+			p.plan.Notes = append(p.plan.Notes, overbooked.String())
+		}
 		program = p.next.Program()
 		if err := p.originMap.Bind(program); err != nil {
 			return bpferr.Wrap("load the policy", err)

@@ -19,10 +19,12 @@ func newBansCommand() *cobra.Command {
 		Long: `Bans prints a line for each ban that has not ended, in the form that weir ban - reads.
 A comment names its owners, unless that is only cli.`,
 		Example: `  sudo weir bans eth0
+  sudo weir bans eth0 --owner fail2ban-sshd
   sudo weir bans eth0 | sudo weir ban eth1 -`,
 		Args: cobra.ExactArgs(1),
 	}
 	direction := addEgressFlag(cmd)
+	owner := addOwnerFlag(cmd, "list only the bans of the owner with this `NAME`")
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON list, with an object for each ban")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return withAttachment(args[0], direction(), func(a *loader.Attachment) error {
@@ -30,6 +32,7 @@ A comment names its owners, unless that is only cli.`,
 			if err != nil {
 				return err
 			}
+			bans = slices.DeleteFunc(bans, func(b ownedBan) bool { return *owner != "" && !slices.Contains(b.Owners, *owner) })
 			if *asJSON {
 				return printJSON(cmd.OutOrStdout(), bans)
 			}

@@ -91,6 +91,9 @@ func TestRunGoesBackToTheBridgeAndReturns(t *testing.T) {
 	b.sh("ip link set wan mtu 1500; ip link set br0 address 02:00:00:00:b0:02")
 	b.expectCut(10, "")
 	b.delivers(&b.line.Box)
+	if strings.Contains(d.log(), "cannot follow the bridge") {
+		t.Error("one port's refresh did not wait for the other's")
+	}
 
 	d.stop(os.Kill)
 	b.expectCut(10, "")

@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -82,6 +83,7 @@ func TestRunReloadsWhenAnyOfItsFilesChanges(t *testing.T) {
 
 	h.save("policy.yaml", tenPackets("second")+"    match: {src: '@sources.txt'}\n    overrides-file: plans.csv\n")
 	d.expectLog("reload failed", 1)
+	h.eventually("status to warn", func() bool { return strings.Contains(h.sh("weir status eth0"), "the last good policy runs") })
 	h.save("sources.txt", "192.0.2.1\n")
 	d.expectLog("reload failed", 2)
 	h.save("plans.csv", "flow,rate,burst\n192.0.2.1,1/day,20\n")

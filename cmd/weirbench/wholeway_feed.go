@@ -62,10 +62,11 @@ func (f *feed) send(packets int, inOrder bool) (float64, error) {
 		return 0, err
 	}
 	before, err := cpuNanos(f.poller)
-	for sent, n := 0, 0; err == nil && sent < packets; sent += n {
+	for sent := 0; err == nil && sent < packets; {
 		batch := min(napiBudget, packets-sent)
 		f.sender.draw(sent, batch, inOrder)
-		n, err = f.sender.write(batch)
+		batch, err = f.sender.write(batch)
+		sent += batch
 		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	after, errClock := cpuNanos(f.poller)

@@ -162,5 +162,5 @@ func (all Overbookings) String() string {
 	if len(all) > 1 {
 		text += fmt.Sprintf(" (and those under %s by as much or less)", figures.Counted(uint64(len(all)-1), "other total"))
 	}
-	return text + ": lower them, or raise the total"
+	return text + ": while those flows are busy, others get next to nothing; lower the guarantees, or raise the total"
 }

@@ -198,7 +198,7 @@ var (
 // newRate returns the rate of so many packets or bytes in a period, if it can be enforced.
 func newRate(amount *big.Rat, period time.Duration, bytes bool) (Rate, error) {
 	if amount.Sign() == 0 {
-		return Rate{}, input.Errorf("is zero: use block to drop every packet")
+		return Rate{}, input.Errorf("is zero: to drop every packet, use block on a rule or an override")
 	}
 	ratio := big.NewRat(1, int64(period))
 	ratio.Mul(ratio, amount)

@@ -27,14 +27,14 @@ func Explanation(e loader.Explanation) string {
 	for i := range e.Flows {
 		f := &e.Flows[i]
 		fmt.Fprintf(&text, "rule %s, flow %v\n", f.Rule, f.Flow)
-		for _, row := range explainFlow(f) {
+		for _, row := range explainFlow(f, len(e.Bans) > 0 && !e.Protected) {
 			fmt.Fprintf(&text, "  %-10s %s\n", row[0], row[1])
 		}
 	}
 	return text.String()
 }
 
-func explainFlow(f *loader.FlowExplanation) (rows [][2]string) {
+func explainFlow(f *loader.FlowExplanation, isBanned bool) (rows [][2]string) {
 	add := func(name, format string, args ...any) {
 		rows = append(rows, [2]string{name, fmt.Sprintf(format, args...)})
 	}
@@ -80,6 +80,8 @@ func explainFlow(f *loader.FlowExplanation) (rows [][2]string) {
 		add("rate now", "in a penalty for %v more, then %s", f.PenaltyLeft.Round(time.Second), f.Rate)
 	case f.HeldByTotal:
 		add("rate now", "%s, its share of a full total; its own rate is %s", perSecond(f.NowPerSecond), f.Rate)
+	case isBanned:
+		add("rate now", "%s, for packets that the ban does not drop", f.Rate)
 	default:
 		add("rate now", "%s", f.Rate)
 	}

@@ -30,8 +30,8 @@ type source struct {
 	desired atomic.Pointer[desiredState]
 	// lastGood is the latest policy that an interface took, or else the one from the state folder.
 	lastGood atomic.Pointer[desiredState]
-	// lostRows is why the last reading was held back, or nil.
-	lostRows atomic.Pointer[lostRowsError]
+	// heldBackFor is the text of unreadable, for the groups.
+	heldBackFor atomic.Pointer[string]
 
 	// The rest belongs to the main loop.
 	hasRead bool

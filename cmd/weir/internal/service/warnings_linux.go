@@ -2,7 +2,6 @@ package service
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -17,7 +16,7 @@ import (
 const (
 	// notEnforced is the kind of warning for a change by hand that takes the file's rules out of force.
 	notEnforced = "not_enforced"
-	// heldBack is that for a file which has lost too many rows to be reloaded.
+	// heldBack is that for files that are not reloaded: they are bad, or have lost too many rows.
 	heldBack = "held_back"
 	// warningSuffix ends the name of the file beside a reservation that has these warnings in JSON, for weir status.
 	warningSuffix = ".warning"
@@ -74,8 +73,8 @@ func (g *group) ownWarnings() (warnings []loader.Warning) {
 	case text != "":
 		warnings = []loader.Warning{{Kind: notEnforced, Text: text}}
 	}
-	if lost := g.target.source.lostRows.Load(); lost != nil {
-		warnings = append(warnings, loader.Warning{Kind: heldBack, Text: "the last good policy runs, because " + lost.Error()})
+	if cause := g.target.source.heldBackFor.Load(); cause != nil {
+		warnings = append(warnings, loader.Warning{Kind: heldBack, Text: "the last good policy runs, because " + *cause})
 	}
 	for _, m := range g.sortedMembers() {
 		m.postWarnings(warnings)
@@ -85,11 +84,11 @@ func (g *group) ownWarnings() (warnings []loader.Warning) {
 
 // noteHeldBack tells a source's groups whether its last reading was held back.
 func (s *service) noteHeldBack(src *source) {
-	var now *lostRowsError
-	if lost, ok := errors.AsType[lostRowsError](src.unreadable); ok {
-		now = &lost
+	var now *string
+	if src.unreadable != nil {
+		now = new(src.unreadable.Error())
 	}
-	if src.lostRows.Swap(now) != now {
+	if src.heldBackFor.Swap(now) != now {
 		s.wakeGroupsOf(src)
 	}
 }

@@ -33,7 +33,6 @@ if grep -q -e 'attach .*--cut-through' /run/page; then
 		ip link set far-$port up
 		ethtool -K far-$port gro on
 	done
-	for switch in /proc/sys/net/bridge/bridge-nf-call-*; do [ ! -e "$switch" ] || echo 0 >"$switch"; done
 fi
 
 sudo() { "$@"; }
