@@ -15,6 +15,7 @@
 #define CELL_BYTES	    64
 #define MOST_CELLS	    1023
 #define WHOLE_ROOM	    4096ULL
+#define BORROWED_ROOM	    (WHOLE_ROOM / 64)
 
 enum fit {
 	FIT_WITHIN,
@@ -168,8 +169,19 @@ GLOBAL u32 room_in_share(const struct visit *v)
 	const struct quote *q = &v->quote;
 	u64 debt = q->share.debt + cost_of(q->units, flow->unit_ticks);
 	u64 debt_ns = q->guarantee.debt + guarantee_cost_ns(flow, q->units);
+	u64 room = max(room_in(debt, q->share.credit), room_in(debt_ns, q->guarantee.credit)) / 2;
 
-	return max(room_in(debt, q->share.credit), room_in(debt_ns, q->guarantee.credit)) / 2;
+	return room < BORROWED_ROOM && fits_share_as_debt(v) ? BORROWED_ROOM : room;
+}
+
+/* Lets a packet that only its share refused go on to its connection's limit. */
+INLINE bool may_borrow(const struct turn *t)
+{
+	if (!has_fair_connections(t->rule) || !shares(t->rule) || !t->v->by_total ||
+	    !fits_share_as_debt(t->v))
+		return false;
+	t->v->by_total = false;
+	return true;
 }
 
 /* Finds the packet's connection, if its flow is busy, and says how it stands to its limit. */

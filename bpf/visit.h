@@ -128,7 +128,8 @@ INLINE enum answer answer_of(const struct turn *t, struct page *page, const stru
 		if (does(t->rule, ACTION_ECN) && has_rule(&t->work->datagram.exceeded, t->index))
 			return ANSWER_ECN;
 		*wait_ns = wait_as_first(t);
-	} else if (!fits_share(t, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns))) {
+	} else if (!fits_share(t, ask(m, t->work->now_ns, first_units(t->rule, p), wait_ns)) &&
+		   !may_borrow(t)) {
 		if (does(t->rule, ACTION_ECN) && !has_fair_connections(t->rule) &&
 		    (p->tos & ECN_BITS || p->proto == IPPROTO_TCP) &&
 		    fits_as_debt(t->v, page, t->work->now_ns, first_units(t->rule, p), p->tos))

@@ -32,6 +32,10 @@ const (
 // Room is the part of its allowance that a packet would leave a flow, in 4096ths.
 type Room uint64
 
+// BorrowedRoom is the least room of a flow that may run into debt at its share. A credit shrinks at once when
+// other flows start, and light connections borrow until the heavy ones have paid. It admits a part p up to a 64th.
+const BorrowedRoom Room = whole / 64
+
 // IsBusy reports whether a flow that has spent so much of an allowance has its connections counted.
 func IsBusy(spent, allowance uint64) bool { return spent > allowance/2 }
 

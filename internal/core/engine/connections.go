@@ -11,6 +11,9 @@ func (v *visit) fitConnection(p *packet.Info, nowNanos uint64) (fit connections.
 	v.connection = connections.Connection{}
 	spentNanos, depthNanos := max(v.Record.CleanAtNanos, nowNanos)-nowNanos, v.Limit.Depth.Nanos
 	shareRoom, isAtShare := v.quote.Room(v.Limit, v.units)
+	if isAtShare && v.quote.AdmitsAsDebt(v.Limit, v.units) {
+		shareRoom = max(shareRoom, connections.BorrowedRoom)
+	}
 	if !isAtShare && !connections.IsBusy(spentNanos, depthNanos) {
 		return connections.Within, false
 	}
@@ -24,6 +27,9 @@ func (v *visit) fitConnection(p *packet.Info, nowNanos uint64) (fit connections.
 
 // answerFairly answers under fair-connections. There ecn runs into no debt, which the light connections would pay for.
 func (v *visit) answerFairly(p *packet.Info, nowNanos uint64, admitted bool) answer {
+	if v.byTotal && v.quote.AdmitsAsDebt(v.Limit, v.units) {
+		admitted, v.byTotal = true, false
+	}
 	if !admitted {
 		return excessAnswer(v.Rule)
 	}

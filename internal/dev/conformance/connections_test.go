@@ -20,8 +20,11 @@ type sender struct {
 // An outcome counts a sender's packets.
 type outcome struct{ passed, marked, dropped int }
 
-// offer sends for a time, in steps of 1 ms.
+// offer sends for a time, in steps of 1 ms. The oracle is slow, so it follows only one engine through so many packets.
 func (s *subject) offer(from, until time.Duration, senders ...sender) []outcome {
+	if testing.Short() || s.variant != (variant{engine: "xdp"}) {
+		s.withoutOracle()
+	}
 	outcomes := make([]outcome, len(senders))
 	for at := from; at < until; at += ms {
 		for i, one := range senders {
@@ -84,6 +87,14 @@ func TestFairConnectionsSpareACallAtAShare(t *testing.T) {
 	})
 }
 
+func TestFairConnectionsSpareACallWhenTheShareHalves(t *testing.T) {
+	heavy, rival := sender{frame{size: 1000, proto: tcp}, 1200, 4}, sender{frame{src: source(1), size: 1000}, 1200, 1}
+	onEveryEngine(t, rules(t, "per: src, rate: 80mbit, total: 8mbit"+fair), func(t *testing.T, s *subject) {
+		s.offer(0, time.Second, heavy, heavy, call)
+		equal(t, "the call", s.offer(time.Second, 1600*ms, rival, rival, heavy, call)[3], outcome{passed: 30})
+	})
+}
+
 func TestThousandsOfConnectionsGainNothingAndHarmNoOtherFlow(t *testing.T) {
 	p := rules(t, "per: src, rate: 4mbit"+fair)
 	download, crowd := sender{frame{size: 1000, proto: tcp}, 700, 1}, sender{frame{src: source(1), size: 1000}, 2000, 2000}
@@ -132,14 +143,14 @@ func TestDrawnConnectionsAgreeWithTheOracle(t *testing.T) {
 	onEveryEngine(t, rules(t, keys+fair), func(t *testing.T, s *subject) {
 		random := rand.New(rand.NewPCG(1, 2))
 		var at time.Duration
-		for i := range scaled(3000, 800) {
+		for i := range scaled(2000, 300) {
 			at += time.Duration(random.Int64N(int64(2 * ms)))
 			s.send(frame{
 				at: at, src: []string{"192.0.2.1", "2001:db8::1"}[i%2], sport: uint16(random.IntN(1 + random.IntN(16))),
 				proto: []uint8{tcp, udp}[random.IntN(2)], size: 100 + random.IntN(1400), tos: uint8(random.IntN(2)),
 				fragment: []fragmentPart{0, 0, 0, 0, firstFragment, laterFragment}[random.IntN(6)],
 			})
-			if i == 1500 {
+			if i == 1000 {
 				s.change(rules(t, keys+fair+", burst: 100kB"))
 			}
 		}

@@ -84,6 +84,10 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 	spent, burst := l.nanosFor(used), l.refill().floor()
 	room := roomIn(spent.add(all.div(l.perNano).floor()), burst)
 	shareRoom, isAtShare := share.room(all)
+	mayBorrow := r.FairConnections && share.admitsAsDebt(first, all)
+	if mayBorrow {
+		shareRoom = shareRoom.atLeast(whole(1).div(whole(64)))
+	}
 	byShare := isAtShare && shareRoom.cmp(room) < 0
 	if byShare {
 		room = shareRoom
@@ -102,7 +106,7 @@ func (r *rule) answer(p Packet, now time.Time) (a answer) {
 		return p.follows.answerFor(r, p, charge)
 	}
 	short := used.add(first).sub(l.allowance).atLeast(number{})
-	fits := short.isZero() && share.admits(first)
+	fits := short.isZero() && (share.admits(first) || mayBorrow)
 	mayOwe := r.Action.Kind == policer.ActionECN && !r.FairConnections
 	fitsAsDebt := mayOwe && short.cmp(l.allowance) <= 0 && share.admitsAsDebt(first, all)
 
