@@ -72,8 +72,8 @@ func (o *oracles) judge(p oracle.Packet) (policer.Decision, bool) {
 func counters(s policer.Stats) policer.Stats {
 	s.Rules = append([]policer.RuleStats(nil), s.Rules...)
 	s.Pools = append([]policer.PoolStats(nil), s.Pools...)
-	for i := range s.Pools {
-		s.Pools[i].TotalPerSecond, s.Pools[i].SharePerSecond = 0, 0
+	for i, p := range s.Pools {
+		s.Pools[i] = policer.PoolStats{Rule: p.Rule, Name: p.Name, Matched: p.Matched, Exceeded: p.Exceeded, InBytes: p.InBytes}
 	}
 	return s
 }
