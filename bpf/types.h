@@ -186,9 +186,9 @@ struct marking {
 
 /* A total: a named pool, or a rule's own. Its limit's pool is the total that it lies in. */
 struct pool {
+	u32 id, latest;
 	struct limit limit;
 	u64 part_ns, speed, name_hash;
-	u32 id, latest;
 };
 
 /*

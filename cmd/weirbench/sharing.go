@@ -84,8 +84,8 @@ func measureSharing(b *bench) error {
 		scattered, stream := among(weirTotal, scatteredRivals(totalMbit)...), customer{cubic, 1, farRoundTrip, 0}
 		lone = append(lone, among(weirTotal, stream), among(weirPerAll, stream))
 		var shared []*contest
-		for _, roundTripMillis := range size(b, []time.Duration{0, 1, 5, 20, 100}, []time.Duration{0, 100}) {
-			shared = append(shared, among(weirTotal, rivals(totalMbit, roundTripMillis*time.Millisecond)...))
+		for _, roundTripMillis := range size(b, []int{0, 1, 5, 20, 100}, []int{0, 100}) {
+			shared = append(shared, among(weirTotal, rivals(totalMbit, time.Duration(roundTripMillis)*time.Millisecond)...))
 		}
 		shared = append(shared, scattered)
 		contests := append(slices.Clip(shared), among(weirPerAll, scattered.customers...))

@@ -79,7 +79,8 @@ func (c *contest) hold(settle, measure time.Duration) error {
 	for i, s := range c.customers {
 		if s.roundTrip == 0 && s.traffic != udp {
 			// As between two containers, its packets cross the veth as aggregates.
-			err = errors.Join(err, pair.Peer.Netlink.AddrAdd(pair.Peer.Link, &netlink.Addr{IPNet: netlink.NewIPNet(customerAddress(i).AsSlice())}))
+			address := &netlink.Addr{IPNet: netlink.NewIPNet(customerAddress(i).AsSlice())}
+			err = errors.Join(err, pair.Peer.Netlink.AddrAdd(pair.Peer.Link, address))
 			continue
 		}
 		roundTrips[customerAddress(i)] = s.roundTrip

@@ -16,7 +16,12 @@ const (
 )
 
 // A Pool is one total: a named pool, or a rule's own. It has the layout of struct pool in bpf/types.h.
+// What every packet reads comes first, and so takes few cache lines.
 type Pool struct {
+	// ID locates the total's state. It stays the same through changes that leave the Limit's rate and burst.
+	ID uint32
+	// Latest is used only in the kernel's map. See struct pool_sides.
+	Latest uint32
 	// Limit is the total's rate and burst. Its Pool is the total that this one lies in.
 	Limit Limit
 	// PartNanos is the backlog that makes one of the Full parts.
@@ -25,10 +30,6 @@ type Pool struct {
 	Speed uint64
 	// NameHash tells the flows' tags on this total's clock from those on another, or in other ticks.
 	NameHash uint64
-	// ID locates the total's state. It stays the same through changes that leave the Limit's rate and burst.
-	ID uint32
-	// Latest is used only in the kernel's map. See struct pool_sides.
-	Latest uint32
 }
 
 // A PoolName is what a total keeps its state by. Name is empty for the rule's own total.

@@ -6,8 +6,8 @@ import (
 	"github.com/weir/weir/policer"
 )
 
-// A total's clock counts ticks. Under share: by-rate a tick is 2^-FractionBits ns of a flow's own rate.
-// Otherwise it is 2^-FractionBits bytes, or 2^-packetShift packets.
+// FractionBits sizes the ticks that a total's clock counts. Under share: by-rate a tick is 2^-FractionBits ns
+// of a flow's own rate. Otherwise it is 2^-FractionBits bytes, or 2^-packetShift packets.
 const FractionBits, packetShift = 16, 24
 
 // SpeedShift makes a Pool's Speed the ticks that its clock gains in 2^SpeedShift ns.

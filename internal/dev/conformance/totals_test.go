@@ -142,7 +142,8 @@ func TestATotalByRateReportsThePartOfAPlan(t *testing.T) {
 	onEveryEngine(t, p, func(t *testing.T, s *subject) {
 		s.contend(0, 4*time.Second, 60, "192.0.2.1", "192.0.2.2")
 		s.wantAbout("in two seconds", s.contend(4*time.Second, 6*time.Second, 60, "192.0.2.1", "192.0.2.2"), 40, 80)
-		if pools := s.stats().Pools; !pools[0].Full || math.Abs(pools[0].ShareOfRate-1.0/3) > 0.03 || pools[1].Full || pools[1].ShareOfRate != 1 {
+		pools := s.stats().Pools
+		if !pools[0].Full || math.Abs(pools[0].ShareOfRate-1.0/3) > 0.03 || pools[1].Full || pools[1].ShareOfRate != 1 {
 			t.Errorf("want a third of a plan in the first, and the second not full: %+v", pools)
 		}
 	})
@@ -151,9 +152,8 @@ func TestATotalByRateReportsThePartOfAPlan(t *testing.T) {
 // TCP at no distance sends all that it can at once, and then waits out a timeout of 200 ms.
 func TestALoneFlowThatPausesFillsItsTotal(t *testing.T) {
 	onEveryEngine(t, rules(t, "per: src, total: 400/s"), func(t *testing.T, s *subject) {
-		s.passes(100, frame{})
-		for round := range time.Duration(4) {
-			s.passes(100, frame{at: (round + 1) * 200 * ms})
+		for at := time.Duration(0); at < time.Second; at += 200 * ms {
+			s.passes(100, frame{at: at})
 		}
 		equal(t, "passed after a pause", s.passes(100, frame{at: time.Second}), 80)
 	})

@@ -49,7 +49,8 @@ func (t *Tree) replayUnder(policy *policer.Policy, stride time.Duration) (_ *rep
 		cycle := f.interval()
 		if f.pattern == onOff {
 			// A flow that paused for longer than its credit lasts would not be due its mean rate.
-			cycle = max(100*time.Millisecond, time.Duration(float64(8*f.packetBytes)/min(shares[i], float64(f.offered))*float64(time.Second)))
+			seconds := float64(8*f.packetBytes) / min(shares[i], float64(f.offered))
+			cycle = max(100*time.Millisecond, time.Duration(seconds*float64(time.Second)))
 		}
 		first := time.Duration(r.random.Int64N(int64(cycle)))
 		r.senders = append(r.senders, sender{next: first, offUntil: first + cycle, cycle: cycle})

@@ -14,7 +14,7 @@ var inTotals = []mutant{
 	{"a clock never slows", "internal/core/share/clock.go", edit{" >> (halvings / 256)", ""}, totals},
 	{"a tag holds on another clock", "bpf/share/credit.h", edit{" && tag->clock == q->clock_name", ""}, totals},
 	{"a tag outlasts a reset", "internal/core/share/credit.go", edit{" || entry.CleanAtNanos == 0", ""}, totals},
-	{"a guarantee is never used up", "bpf/share/credit.h", edit{"q->guarantee.debt = since(tag->guarantee_rest_at_ns, now_ns);", ""}, totals},
+	{"a guarantee is never used up", "bpf/share/credit.h", edit{"since(tag->guarantee_rest_at_ns, now_ns)", "0"}, totals},
 	{"a change of rate refills a total", "internal/core/share/state.go", edit{"return scaled + min(remainder, 1)", "return min(scaled, remainder, 0)"}, totals},
 	{"a lease never ends", "bpf/share/lease.h", edit{"if (until_ns > now_ns + lease->left.ns)", "if (until_ns)"}, totals},
 	{"a lease is never used up", "bpf/share/lease.h", edit{"lease->left = span_subtract(limit, left, cost);", ""}, totals},

@@ -12,7 +12,8 @@ func TestPoolsRankByTheirExcessNow(t *testing.T) {
 	engine.count(0, 0)
 	for i := range uint64(10_000) {
 		engine.stats.Pools = append(engine.stats.Pools,
-			policer.PoolStats{Rule: "dns", Name: fmt.Sprint("p", i), Matched: packets(i), Exceeded: packets(i), SharePerSecond: 25, Full: true})
+			policer.PoolStats{Rule: "dns", Name: fmt.Sprint("p", i), Matched: packets(i), Exceeded: packets(i),
+				SharePerSecond: 25, Full: true})
 	}
 	refresh(m, engine, 0)
 	engine.stats.Pools[7].Matched, engine.stats.Pools[7].Exceeded = packets(7+600), packets(7+200)
