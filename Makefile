@@ -23,13 +23,20 @@ APIDIFF         := golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c8
 export CGO_ENABLED ?= 0
 export GOFLAGS     := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS 2>/dev/null)) -trimpath
 
-.PHONY: build test test-race test-fences test-crossing demo bench generate lint apidiff cross fuzz mutants guest-test test-kernels
+SECTIONS_TEST := TestEverySectionMeasuresItsTargets
+
+.PHONY: build test test-bench test-race test-fences test-crossing demo bench generate lint apidiff cross fuzz mutants guest-test test-kernels
 
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/weir ./cmd/weir
 
+# Many tests mostly wait, for packets or for a service, so more run at once than a small machine has cores.
 test:
-	$(GO) test -timeout 15m ./... $(TESTFLAGS)
+	$(GO) test -timeout 15m -p 3 -parallel 4 -skip $(SECTIONS_TEST) ./... $(TESTFLAGS)
+
+# Runs each section of the benchmark in its quick form, with no other test beside it.
+test-bench:
+	$(GO) test ./cmd/weirbench -run $(SECTIONS_TEST) $(TESTFLAGS)
 
 # The tests of weir run start the test binary as weir, so the service has the detector too. They
 # kill it without reading its exit status, so races are reported to files, and any file fails.

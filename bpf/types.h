@@ -467,7 +467,6 @@ enum optimization {
 	BAN_BITMAP = 1 << 6,
 	KEEP_TALLIES = 1 << 7,
 	USUAL_PARSER = 1 << 8,
-	LAST_FLOW = 1 << 9,
 };
 
 #define is_on(optimization) (!(config.switched_off & (optimization)))

@@ -85,8 +85,9 @@ INLINE u32 way_offset(const struct rule *rule, const struct visit *v, u32 way)
  * Hashes with NH, as UMAC does, so that colliding keys cannot be chosen without the seed. Each
  * set has its header at another offset, or all would compete for the same few lines of the cache.
  */
-INLINE void hash_key(const struct rule *rule, struct visit *v)
+INLINE void place(const struct rule *rule, struct visit *v, const struct packet *p)
 {
+	make_key(rule, v, p);
 	u64 hash = mix(v, 0);
 
 	if (v->key[1])
@@ -105,22 +106,6 @@ INLINE void hash_key(const struct rule *rule, struct visit *v)
 	v->entry = way_offset(rule, v, v->home);
 	/* Zero is the tag of a free way. */
 	v->tag = 1 + ((u64)(u32)home * 255 >> 32);
-}
-
-/*
- * A last-flow cache: packets come in trains, and the visit still has the place of the one before.
- * That is not so with overrides, where it may have gone on to an account.
- */
-INLINE void place(const struct rule *rule, struct visit *v, const struct packet *p)
-{
-	u64 last_high = v->key[0], last_low = v->key[1], last_kind = v->key_kind;
-
-	make_key(rule, v, p);
-	if (is_on(LAST_FLOW) && !has_overrides(rule) && !has_long_key(rule) &&
-	    v->key[0] == last_high && v->key[1] == last_low && v->key_kind == last_kind &&
-	    v->entry != NO_ENTRY)
-		return;
-	hash_key(rule, v);
 }
 
 INLINE bool key_is_at(const struct rule *rule, const struct visit *v, struct page *page, u32 offset,

@@ -77,11 +77,17 @@ func pinThread(thread, n int) error {
 
 // sendOnCores runs the sampler on so many cores at once, and returns what each found.
 func sendOnCores(cores int, send sampler) ([]float64, error) {
-	var senders sync.WaitGroup
+	var senders, pinned sync.WaitGroup
+	pinned.Add(cores)
 	costs, errs := make([]float64, cores), make([]error, cores)
 	for core := range cores {
 		senders.Go(func() {
+			// A new thread may start on another's core, and must get away before that one is busy.
+			arrive := sync.OnceFunc(pinned.Done)
+			defer arrive()
 			errs[core] = onCore(core, func() (err error) {
+				arrive()
+				pinned.Wait()
 				costs[core], err = send()
 				return err
 			})

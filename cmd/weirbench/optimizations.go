@@ -49,18 +49,15 @@ func (b *bench) settings() []setting {
 	general := []optimization{
 		{"prefetch", datapath.Prefetch},
 		{"way prediction", datapath.WayPrediction},
-		{"recent flows", datapath.SpareRecent},
-		{"last flow", datapath.LastFlow},
 		{"usual parser", datapath.UsualParser},
 		{"lanes", datapath.Lanes},
-		{"copy propagation", datapath.CopyPropagation},
 		{"block layout", datapath.BlockLayout},
 	}
+	onTwoCores := []optimization{{"tallies", datapath.Tallies}, {"recent flows", datapath.SpareRecent}}
 	return []setting{
 		{"conforming", plain, conforming, 1, general},
 		{"over the rate", plain, excess, 1, general},
-		{"edge", weirAtXDP(weir, edgeRules), conforming, 1, general[5:]},
-		{"over the rate, two cores", plain, excess, 2, []optimization{{"tallies", datapath.Tallies}, general[2]}},
+		{"over the rate, two cores", plain, excess, 2, onTwoCores},
 		{"one total, two cores", underOneTotal, steered, 2, []optimization{{"leases", datapath.Leases}}},
 		{"an override for each", policyAtXDP(weir, eachOverridden), conforming, 1, []optimization{{"account hints", datapath.AccountHints}}},
 		{"100,000 bans", bannedAtXDP(weir, size(b, 100_000, 1000)), scattered, 1, []optimization{{"bitmap of bans", datapath.BanBitmap}}},

@@ -176,8 +176,9 @@ func nftablesAtPort(write func(workload) ruleset) boxInstaller {
 	}
 }
 
-// mostHTBClasses is what a class's 16-bit number allows.
-const mostHTBClasses = 1<<16 - 2
+// The kernel walks all of HTB's classes to add one, so so many take a quarter of a minute, and one for each of 65,536
+// sources would take five. Sources then share a class, which spares HTB cache misses.
+const mostHTBClasses = 1 << 14
 
 // htbAtExit gives each source a class, in HTB's favour: the classes have no parent and a plain FIFO,
 // and a program picks one by arithmetic.

@@ -3,7 +3,7 @@
 package datapath
 
 // Optimizations is a set of the ways in which the program saves time. None of them changes a verdict.
-// It is the twin of enum optimization in bpf/types.h.
+// Up to UsualParser, it is the twin of enum optimization in bpf/types.h.
 type Optimizations uint32
 
 // The optimizations. docs/design.md says what each gains.
@@ -17,10 +17,8 @@ const (
 	BanBitmap
 	Tallies
 	UsualParser
-	LastFlow
 	Leases
 	Lanes
-	CopyPropagation
 	BlockLayout
 )
 

@@ -25,7 +25,7 @@ func (l *loading) specialize(constants *config) (*ebpf.ProgramSpec, error) {
 	program := *l.spec.Programs[ProgramName]
 	code, err := specialize.Program(program.Instructions, specialize.Facts{
 		ConfigMap: configMap, Config: bpfmap.BytesOf([]config{*constants}), Lanes: compile.Lanes, LaneMaps: tableMaps[:],
-		KeepCopies: SwitchedOff&CopyPropagation != 0, KeepOrder: SwitchedOff&BlockLayout != 0,
+		KeepOrder: SwitchedOff&BlockLayout != 0,
 	})
 	isHeavy := errors.Is(err, specialize.ErrTooLong) || err == nil && specialize.Branches(code) > mostInlineBranches
 	if isHeavy && !constants.CallsLanes {

@@ -162,7 +162,7 @@ func (f *folding) run(b *block) {
 		case ins.IsLoadFromMap() && slices.Contains(f.LaneMaps, ins.Reference()):
 			ins = ins.WithReference(InLane(ins.Reference(), at.lane))
 		}
-		if f.fold(&ins, &known) && (f.KeepCopies || f.followCopies(&ins, &known)) {
+		if f.fold(&ins, &known) {
 			b.code = append(b.code, ins)
 		}
 		if f.isTarget[at.index] {

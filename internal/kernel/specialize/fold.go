@@ -37,7 +37,6 @@ const frameBytes, cellBytes = 512, 4
 type state struct {
 	registers [asm.RFP + 1]value
 	spills    [frameBytes / cellBytes]value
-	copies    [asm.RFP + 1]copied
 }
 
 // keepCommon forgets what the other state does not agree with, and reports whether there was any.
@@ -51,15 +50,6 @@ func (s *state) keepCommon(other *state) (forgot bool) {
 	}
 	keep(s.registers[:], other.registers[:])
 	keep(s.spills[:], other.spills[:])
-	for i, theirs := range other.copies {
-		mine := &s.copies[i]
-		if mine.of != 0 && (mine.of != theirs.of || mine.offset != theirs.offset) {
-			mine.of, mine.offset, forgot = 0, 0, true
-		}
-		if mine.spill != 0 && mine.spill != theirs.spill {
-			mine.spill, forgot = 0, true
-		}
-	}
 	return forgot
 }
 

@@ -40,8 +40,8 @@ type Facts struct {
 	Lanes int
 	// LaneMaps are the maps that become InLane(name, lane) in each lane.
 	LaneMaps []string
-	// KeepCopies and KeepOrder each leave a pass out, to measure what it gains.
-	KeepCopies, KeepOrder bool
+	// KeepOrder leaves slow paths where they are, to measure what moving them gains.
+	KeepOrder bool
 }
 
 // InLane returns the name of a lane's own map or function.
