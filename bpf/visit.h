@@ -154,7 +154,7 @@ INLINE void look(const struct turn *t)
 		v->offends = false;
 	if (page) {
 		if (find(t->rule, v, page) && is_on(WAY_PREDICTION))
-			set_signpost(v, signpost_of(t), t->work->now_ns);
+			set_prediction(v, prediction_of(t), t->work->now_ns);
 		page = find_terms(t, page);
 	}
 	if (kind_of(t) == BLOCKING)

@@ -99,7 +99,7 @@ func (d draw) rule(name string) Rule {
 	for range 120 {
 		k := allKeys[d.IntN(len(allKeys))]
 		if r.Per == 0 && d.IntN(4) == 0 {
-			_ = r.Change(settings("per=src rate=1pps"))
+			_ = r.Change(settings("per=src rate=1pps" + d.of("", "", "", " algorithm=sliding-window")))
 		} else if k.rule != nil {
 			_ = r.Change(map[string]string{k.Name: d.value(k)})
 		}

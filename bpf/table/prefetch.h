@@ -3,47 +3,47 @@
  * prefetch, but the clock waits for loads and not for stores. None of this changes a verdict.
  *
  * One flow in four is away from its home, and finding it by its tag takes up to two more misses. So
- * we use way prediction: each set has a row of predictions, the signposts. The rows lie together
- * after the sets, and mostly stay in the cache. The low bits of a flow's tag pick a signpost, which
- * holds the other bits and the flow's way.
+ * we use way prediction: each set has a row of predictions. The rows lie together
+ * after the sets, and mostly stay in the cache. The low bits of a flow's tag pick a prediction,
+ * which holds the other bits and the flow's way.
  */
 #pragma once
 
 #include "lanes.h"
 #include "table/find.h"
 
-#define SIGNPOSTS (WAYS + 1)
-/* The signposts of more sets would miss the cache themselves. */
-#define SIGNPOSTED_SETS 8192
+#define PREDICTIONS (WAYS + 1)
+/* The predictions of more sets would miss the cache themselves. */
+#define PREDICTED_SETS 8192
 
-INLINE u8 *signpost_of(const struct turn *t)
+INLINE u8 *prediction_of(const struct turn *t)
 {
-	if (t->rule->sets > SIGNPOSTED_SETS || !is_on(WAY_PREDICTION))
+	if (t->rule->sets > PREDICTED_SETS || !is_on(WAY_PREDICTION))
 		return NULL;
 	const struct visit *v = t->v;
 	u32 set_shift = WAY_BITS + t->rule->entry_shift;
 	u64 set_pages = (((u64)t->rule->sets << set_shift) + PAGE_BYTES - 1) / PAGE_BYTES;
 	u64 set = (u64)v->page * PAGE_BYTES + v->set;
-	u64 offset = (set >> set_shift) * SIGNPOSTS + v->tag % SIGNPOSTS;
+	u64 offset = (set >> set_shift) * PREDICTIONS + v->tag % PREDICTIONS;
 	struct page *page = page_at(t, false, set_pages + offset / PAGE_BYTES);
 
 	return page ? in_page(page, offset, 1) : NULL;
 }
 
 /*
- * Points the flow's signpost at its entry, if it has both. All CPUs read the line, and two flows
- * may want the same signpost, so one that is in use changes only in one moment of sixteen. Inlined
- * in eight lanes, its branches would be too many for the verifier of Linux 6.1.
+ * Points the flow's prediction at its entry, if it has both. All CPUs read the line, and two flows
+ * may want the same prediction, so one that is in use changes only in one moment of sixteen.
+ * Inlined in eight lanes, its branches would be too many for the verifier of Linux 6.1.
  */
-GLOBAL int set_signpost(const struct visit *v, u8 *signpost, u64 now_ns)
+GLOBAL int set_prediction(const struct visit *v, u8 *prediction, u64 now_ns)
 {
-	if (!v || !signpost || v->entry == NO_ENTRY)
+	if (!v || !prediction || v->entry == NO_ENTRY)
 		return 0;
-	u8 old = READ_ONCE(*signpost);
-	u8 sign = (v->tag & ~WAYS) | (v->entry ^ v->set) >> rule_at(v->rule)->entry_shift;
+	u8 old = READ_ONCE(*prediction);
+	u8 predicted = (v->tag & ~WAYS) | (v->entry ^ v->set) >> rule_at(v->rule)->entry_shift;
 
-	if (!old || (old != sign && now_ns / 256 % 16 == 0))
-		WRITE_ONCE(*signpost, sign);
+	if (!old || (old != predicted && now_ns / 256 % 16 == 0))
+		WRITE_ONCE(*prediction, predicted);
 	return 0;
 }
 
@@ -65,7 +65,7 @@ INLINE bool uses_tail(const struct rule *rule)
 }
 
 /*
- * Fetches the entry that the flow's signpost names, or else its home, and has the visit expect it
+ * Fetches the entry that the flow's prediction names, or else its home, and has the visit expect it
  * there. The clock does wait for a load of anything stored after a fetch, even a return address, so
  * this must come last. A flow that this CPU saw just now is left alone: it is in the cache, and
  * other CPUs may be reading it too. Says whether it fetched.
@@ -80,11 +80,11 @@ INLINE bool prefetch(const struct turn *t, struct page *page)
 			return false;
 		*recent = v->page;
 	}
-	/* In a flood of new flows no signpost helps, and each packet writes its set's header. */
-	const u8 *signpost = unlikely(v->just_inserted) ? NULL : signpost_of(t);
+	/* In a flood of new flows no prediction helps, and each packet writes its set's header. */
+	const u8 *prediction = unlikely(v->just_inserted) ? NULL : prediction_of(t);
 
-	if (likely(signpost)) {
-		u32 way = READ_ONCE(*signpost) ^ (v->tag & ~WAYS);
+	if (likely(prediction)) {
+		u32 way = READ_ONCE(*prediction) ^ (v->tag & ~WAYS);
 
 		if (unlikely(way - 1 < WAYS))
 			v->entry = way_offset(t->rule, v, way);

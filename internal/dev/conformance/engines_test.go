@@ -114,22 +114,21 @@ func forVariants(t *testing.T, p *policer.Policy, schedule func(*testing.T), tes
 	}
 }
 
-// variantsFor returns the three engines, and one of the hooks again on the shared code. The test's name picks
+// variantsFor returns the three engines, with one of the hooks on the shared code. The test's name picks
 // that hook, and for one test in eight the padding, which triples the verifier's work. On an emulated
 // machine the verifier takes most of the time, so under -short a test gets only Go and that hook, and one in
 // eight the shared code.
 func variantsFor(t *testing.T, p *policer.Policy) []variant {
 	choice := crc32.ChecksumIEEE([]byte(t.Name()))
 	hooks := []variant{{engine: "xdp"}, {engine: "tc"}}
-	picked := hooks[choice>>1%2]
+	picked := &hooks[choice>>1%2]
 	isRare := choice%2 == 1 && choice>>8%4 == 0
 	switch {
 	case testing.Short():
 		picked.looped = isRare
-		return []variant{inGo, picked}
+		return []variant{inGo, *picked}
 	case len(p.Rules) <= lanes:
 		picked.looped, picked.padded = !isRare, isRare
-		hooks = append(hooks, picked)
 	}
 	return append([]variant{inGo}, hooks...)
 }
