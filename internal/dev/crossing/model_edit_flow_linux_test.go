@@ -213,6 +213,9 @@ func (f flowEdit) join(member, given settings) error {
 	group := f.on(groupNamed(member["group"]))
 	if !f.now().exists(group.flow) {
 		group.setLasting(member.only(terms...))
+		for i, made := range f.facts {
+			f.facts[i].makesGroup = made.makesGroup || made.subject == group.subject && made.serial == f.serial
+		}
 		return nil
 	}
 	shared, r := group.target().lasting, f.running.rule(f.rule).clone()
@@ -228,7 +231,8 @@ func (f flowEdit) join(member, given settings) error {
 func (f flowEdit) forgetIfEmpty(name string) {
 	group := f.on(groupNamed(name))
 	isFiles := f.inFile().hasLasting(group.flow) || len(f.inFile().of(group.flow).timed) > 0 || f.has(about(group.subject, removes))
-	if name != "" && len(f.now().members(name)) == 0 && group.target().coveredUntil == "" && !isFiles {
+	isNew := !isFiles || f.has(func(made fact) bool { return made.subject == group.subject && made.makesGroup })
+	if name != "" && len(f.now().members(name)) == 0 && group.target().coveredUntil == "" && isNew {
 		f.drop(about(group.subject, setsKey, setsTimedKey))
 	}
 }

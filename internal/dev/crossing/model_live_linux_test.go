@@ -61,6 +61,8 @@ type fact struct {
 	serial            int
 	// unconfirmed facts go if the change on trial is undone, and those that it has displaced come back.
 	unconfirmed, displaced bool
+	// makesGroup marks the terms that a first member brought, also to a group of the file that had neither terms nor members.
+	makesGroup bool
 }
 
 func over(file *policy) *layered { return &layered{file: file, running: file} }
