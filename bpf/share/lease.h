@@ -21,6 +21,8 @@ MAPPED_ARRAY(struct lease) weir_leases SEC(".maps");
 
 /* How often a CPU may lose the race for the shared word, before it gives up on the packet. */
 #define RENEWAL_TRIES 32
+/* A total of a thousand units a second, or less, is slow. */
+#define SLOW_UNIT_NS 1000000
 
 /* A replay must not depend on the CPUs that it runs on. */
 INLINE u32 first_lease(void)
@@ -73,13 +75,15 @@ INLINE u64 nearly_full_ns(const struct pool *pool)
 
 /*
  * How much to lease beyond a backlog. A total that is nearly at rest loses nothing by long leases,
- * and needs them, as the clock uses up more of a lease there than packets do.
+ * and needs them, as the clock uses up more of a lease there than packets do. CPUs cannot fight
+ * over a slow total, and a lease would only blur its backlog. A test's race leases all the same.
  */
 INLINE u64 extra_ns(const struct pool *pool, u64 backlog_ns)
 {
 	u64 depth_ns = pool->limit.depth.ns;
+	bool is_slow = pool->limit.unit.ns >= SLOW_UNIT_NS && !config.testing;
 
-	if (backlog_ns >= nearly_full_ns(pool) || is_replay())
+	if (backlog_ns >= nearly_full_ns(pool) || is_slow || is_replay())
 		return 0;
 	return (depth_ns >> config.lease_shift) * (backlog_ns < depth_ns / 16 ? 8 : 1);
 }

@@ -261,6 +261,11 @@ func (f flowEdit) join(member terms, earlierGroup string, given map[string]strin
 		}
 		return nil
 	}
+	if member[group] != earlierGroup {
+		// A newcomer that clears a key gives up its own value, and asks for none.
+		given = maps.Clone(given)
+		maps.DeleteFunc(given, func(_, value string) bool { return value == "" })
+	}
 	shared := g.layers[lasting].terms
 	if asked := shared.with(given).shared(); asked == shared || f.allowsTheSame(asked, shared) {
 		return nil

@@ -182,7 +182,11 @@ func (f flowEdit) setTerms(given settings, until string) error {
 	}
 	next := changed(f.now().withTerms(was), given).with(nil)
 	if next.has("group") {
-		if err := f.join(next, given); err != nil {
+		asked := given
+		if next["group"] != was["group"] {
+			asked = given.with(nil)
+		}
+		if err := f.join(next, asked); err != nil {
 			return err
 		}
 	}
