@@ -116,8 +116,12 @@ guest-test:
 		-exec '$(CURDIR)/bin/inguest -linux $(LINUX) $(addprefix -program ,ip tc $(GUEST_PROGRAMS_$(LINUX))) $(addprefix -file ,$(GUEST_FILES))' \
 		$(PKG) $(TESTFLAGS)
 
+# These load many programs to check arithmetic, which no kernel does otherwise. Under emulation that takes minutes.
+NOT_IN_GUEST := KeepsFlowsUnless|IdleFlow|AverageTheRate|OldDebt|ShortOverride|AnotherPrefixLength|OutlastANewTable
+
 test-kernels:
-	$(MAKE) guest-test PKG='./internal/dev/conformance ./internal/kernel/datapath ./internal/kernel/banlist ./loader' TESTFLAGS='-short $(TESTFLAGS)'
+	$(MAKE) guest-test PKG=./internal/dev/conformance TESTFLAGS='-short -skip "$(NOT_IN_GUEST)" $(TESTFLAGS)'
+	$(MAKE) guest-test PKG='./internal/kernel/datapath ./internal/kernel/banlist ./loader' TESTFLAGS='-short $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weir TESTFLAGS='-short -run "OnInterfaces|WithoutRootTheError" $(TESTFLAGS)'
 	$(MAKE) guest-test PKG=./cmd/weirbench TESTFLAGS='-run InTheGuest $(TESTFLAGS)'
 	$(MAKE) guest-test LINUX=6.12 PKG=./loader TESTFLAGS='-short -run On612 $(TESTFLAGS)'

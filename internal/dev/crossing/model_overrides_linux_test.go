@@ -83,7 +83,11 @@ func targetsOf(rows []override) targets {
 		}
 	}
 	// A group has its first member's terms. Another row may spell them otherwise, as by leaving out the rule's own rate.
-	for _, o := range slices.Backward(rows) {
+	// Lasting members come before timed ones.
+	lastingFirst := slices.Concat(
+		slices.DeleteFunc(slices.Clone(rows), func(o override) bool { return o.isTimed() }),
+		slices.DeleteFunc(slices.Clone(rows), func(o override) bool { return !o.isTimed() }))
+	for _, o := range slices.Backward(lastingFirst) {
 		if o.keys.has("group") {
 			all.of(groupNamed(o.keys["group"])).lasting = o.keys.only(terms...)
 		}
