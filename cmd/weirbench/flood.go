@@ -20,15 +20,18 @@ func measureFloods(b *bench) error {
 	return measureScaling(b)
 }
 
+// fromNewSources is a flood on a table of so many flows. A first packet conforms, and at this rate its source stays on record.
+func fromNewSources(tableFlows int) workload {
+	flood := workload{allowance: overRate, sourceMask: 1<<32 - 1, tableFlows: tableFlows}
+	flood.name, flood.passes = "each new", true
+	return flood
+}
+
 func measureNewSources(b *bench) error {
 	const lru, timedBlock, timedRate = "LRU hash", "one timed block", "one timed rate"
-	// A first packet conforms, and at this rate its source stays on record.
-	flood := workload{allowance: overRate, sourceMask: 1<<32 - 1}
-	flood.name, flood.passes = "each new", true
 	table := figures.NewTable(0, "table size", lru, weir, timedBlock, timedRate, "LRU/weir", "block/weir", "rate/weir")
 	for _, flows := range size(b, []int{1 << 16, 1 << 20}, []int{1 << 10}) {
-		flood.tableFlows = flows
-		costs, err := compete(flood, b.xdpSchedule(), peerAtXDP(lru, "xdp_lru"), weirAtXDP(weir, perSource),
+		costs, err := compete(fromNewSources(flows), b.xdpSchedule(), peerAtXDP(lru, "xdp_lru"), weirAtXDP(weir, perSource),
 			weirAtXDP(timedBlock, withTimedOverride("block: true")), weirAtXDP(timedRate, withTimedOverride("rate: 100pps")))
 		if err != nil {
 			return err

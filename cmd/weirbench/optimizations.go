@@ -35,11 +35,7 @@ func (b *bench) settings() []setting {
 		w.steered = sources > 1 && sources <= 1<<16
 		return w
 	}
-	flood := func(flows int) workload {
-		w := workload{allowance: overRate, sourceMask: 1<<32 - 1, tableFlows: max(flows, 64)}
-		w.passes = true
-		return w
-	}
+	flood := func(flows int) workload { return fromNewSources(max(flows, 64)) }
 	scattered := func(sources int) workload {
 		w := conforming(sources)
 		w.sourceMask <<= 10

@@ -86,31 +86,29 @@ func address(a uint32) netip.Addr {
 	return netip.AddrFrom4([4]byte{byte(a >> 24), byte(a >> 16), byte(a >> 8), byte(a)})
 }
 
-// withOverrides gives every source an override, on one of eight plans, and then addresses that do not send.
+// withOverrides gives each of the scattered sources an override, and then addresses that do not send.
 func withOverrides(count int, inGroups bool) policyMaker {
 	return func(w workload) (*policer.Policy, error) {
-		policy, err := inYAML(perSource)(w)
-		if err != nil {
-			return nil, err
+		policy, err := overriding(w, count, func(i uint32) uint32 { return i&0xfc00<<14 | i&0x3ff | i&^0xffff })
+		if err != nil || !inGroups {
+			return policy, err
 		}
-		rates, err := w.planRates(8)
-		if err != nil {
-			return nil, err
-		}
-		for i := range uint32(count) {
-			source := netip.PrefixFrom(address(firstSource|i&0xfc00<<14|i&0x3ff|i&^0xffff), 32)
-			override := policer.Override{Flows: sourceFlows(source), Rate: rates[int(i)%len(rates)]}
-			if inGroups {
-				override.Group = fmt.Sprint("g", i)
-			}
-			policy.Rules[0].Overrides = append(policy.Rules[0].Overrides, override)
+		for i := range policy.Rules[0].Overrides {
+			policy.Rules[0].Overrides[i].Group = fmt.Sprint("g", i)
 		}
 		return policy, nil
 	}
 }
 
-// eachOverridden gives every source of a contiguous range an override, and the rule one plan more.
+// eachOverridden gives an override to every source of a contiguous range, up to a million.
 func eachOverridden(w workload) (*policer.Policy, error) {
+	const mostOverrides = 1_000_000
+	return overriding(w, min(w.sources(), mostOverrides), func(i uint32) uint32 { return i })
+}
+
+// overriding returns the plain policy with so many overrides, on eight plans. sourceBits says how the ith one's
+// address differs from the first source.
+func overriding(w workload, count int, sourceBits func(i uint32) uint32) (*policer.Policy, error) {
 	policy, err := inYAML(perSource)(w)
 	if err != nil {
 		return nil, err
@@ -119,10 +117,10 @@ func eachOverridden(w workload) (*policer.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	const mostOverrides = 1_000_000
-	for i := range min(w.sources(), mostOverrides) {
-		source := netip.PrefixFrom(address(firstSource|uint32(i)), 32)
-		policy.Rules[0].Overrides = append(policy.Rules[0].Overrides, policer.Override{Flows: sourceFlows(source), Rate: rates[i%len(rates)]})
+	for i := range count {
+		source := netip.PrefixFrom(address(firstSource|sourceBits(uint32(i))), 32)
+		override := policer.Override{Flows: sourceFlows(source), Rate: rates[i%len(rates)]}
+		policy.Rules[0].Overrides = append(policy.Rules[0].Overrides, override)
 	}
 	return policy, nil
 }

@@ -176,8 +176,8 @@ func nftablesAtPort(write func(workload) ruleset) boxInstaller {
 	}
 }
 
-// The kernel walks all of HTB's classes to add one, so so many take a quarter of a minute, and one for each of 65,536
-// sources would take five. Sources then share a class, which spares HTB cache misses.
+// The kernel walks all of HTB's classes to add one. This many take about a quarter of a minute, and one for each of 65,536
+// sources over four minutes. Sources then share a class, which spares HTB cache misses.
 const mostHTBClasses = 1 << 14
 
 // htbAtExit gives each source a class, in HTB's favour: the classes have no parent and a plain FIFO,
